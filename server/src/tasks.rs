@@ -57,7 +57,7 @@ pub async fn start(service: Arc<Service>) {
             report(&service, "enforce deadlines", service.enforce_deadlines().await);
             if round % 4 == 0 {
                 report(&service, "remove ephemeral nodes", service.remove_ephemeral_nodes().await);
-                report(&service, "tell of silent nodes", service.tell_of_silences().await);
+                report(&service, "tell of silent nodes", service.report_silent_nodes().await);
             }
             if round % 20 == 19 {
                 report(&service, "mark nodes offline", service.forget_dead_sessions().await);

@@ -12,7 +12,7 @@ use dialhome_shared::id::Sha256;
 use super::Shared;
 use crate::domain::access::Need;
 use crate::listener::Seat;
-use crate::service::{Caller, Deed, Error, Origin, Result, Service};
+use crate::service::{AuditEvent, Caller, Error, Origin, Result, Service};
 
 /// A route that is not here is refused to everyone.
 fn need(method: &Method, route: &str) -> Option<Need> {
@@ -124,7 +124,7 @@ pub async fn guard(
     };
     let answer = answer.await.unwrap_or_else(axum::response::IntoResponse::into_response);
     if let Some(Forbidden(why)) = answer.extensions().get() {
-        let _ = service.audit(&caller, Deed::new("refused", format!("{what}: {why}")).on(node)).await;
+        let _ = service.audit(&caller, AuditEvent::new("refused", format!("{what}: {why}")).on(node)).await;
     }
     Ok(answer)
 }
@@ -133,7 +133,7 @@ async fn pass(service: &Service, caller: &Caller, request: Request, next: Next) 
     if request.method() == Method::GET {
         return tokio::select! {
             answer = next.run(request) => Ok(answer),
-            refusal = service.until_barred(caller, None) => Err(refusal),
+            refusal = service.until_access_ends(caller, None) => Err(refusal),
         };
     }
     // A client that hangs up must not cancel a change between its commit and its wake-ups.

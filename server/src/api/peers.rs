@@ -34,7 +34,7 @@ fn errand(headers: &HeaderMap) -> &[u8] {
 }
 
 async fn probe(State(service): Shared, headers: HeaderMap) -> Result<StatusCode> {
-    let is_alive = service.probe(&service.open_errand(errand(&headers))?.node).await;
+    let is_alive = service.probe(&service.open_request(errand(&headers))?.node).await;
     Ok(if is_alive { StatusCode::NO_CONTENT } else { StatusCode::GONE })
 }
 
@@ -43,7 +43,7 @@ async fn stream(
     Extension(seat): Extension<Arc<Seat>>,
     request: Request,
 ) -> Result<Response> {
-    let errand = service.open_errand(errand(request.headers()))?;
+    let errand = service.open_request(errand(request.headers()))?;
     seat.leave();
     let (key_hash, address) = errand.caller.ok_or_else(Error::no_key)?;
     let caller = service.authenticate(key_hash, address).await?;

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::extract::Path;
 use super::{By, Shared};
 use crate::domain::node::Node;
-use crate::service::{Caller, Deed, Error, Outbound, Result, Service};
+use crate::service::{AuditEvent, Caller, Error, Outbound, Result, Service};
 use crate::websocket::{self, Inbound, Reader, Writer};
 
 /// Proxies close what stays silent.
@@ -114,13 +114,16 @@ async fn attend(
     let ended: anyhow::Result<String> = tokio::select! {
         ended = inward => ended,
         ended = outward => ended,
-        refusal = service.until_barred(caller, Some(&node.id)) => Err(refusal.into()),
+        refusal = service.until_access_ends(caller, Some(&node.id)) => Err(refusal.into()),
     };
     drop(line);
     let how = ended.as_ref().map_or_else(ToString::to_string, String::clone);
     let took = Span(began.elapsed().as_millis() as u64).rounded();
     let _ = service
-        .audit(caller, Deed::new(&format!("{kind}.end"), format!("after {took}: {how}")).on(Some(&node.name)))
+        .audit(
+            caller,
+            AuditEvent::new(&format!("{kind}.end"), format!("after {took}: {how}")).on(Some(&node.name)),
+        )
         .await;
     ended.map(drop)
 }

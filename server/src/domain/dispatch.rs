@@ -44,16 +44,16 @@ pub struct Setting<'a> {
 
 /// What one connection has been told of each job.
 #[derive(Clone, Debug, Default)]
-pub struct Told(BTreeMap<JobId, Said>);
+pub struct Sent(BTreeMap<JobId, SentJob>);
 
 #[derive(Clone, Copy, Debug)]
-struct Said {
+struct SentJob {
     steps: u32,
     stop: Option<Stop>,
     acknowledged: Position,
 }
 
-impl Told {
+impl Sent {
     /// The steps of a job that the node may lack.
     pub fn unsent(&self, job: &Job) -> Range<u32> {
         let sent = self.0.get(&job.id).map_or(0, |said| said.steps);
@@ -64,7 +64,7 @@ impl Told {
     pub fn tell(&mut self, job: &Job, steps: Vec<Step>, setting: &Setting) -> Vec<ToAgent> {
         let first = self.unsent(job).start;
         let said =
-            Said { steps: first + steps.len() as u32, stop: job.stop, acknowledged: job.acknowledged() };
+            SentJob { steps: first + steps.len() as u32, stop: job.stop, acknowledged: job.acknowledged() };
         let before = self.0.insert(job.id, said);
         let mut messages = Vec::new();
         if !steps.is_empty() || before.is_none_or(|before| before.stop != job.stop) {

@@ -18,7 +18,7 @@ const REPLACES: &str = "replaces";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum Membership {
     /// A token holds its name; no machine has come yet.
     Expected,
     Unapproved,
@@ -34,13 +34,13 @@ pub struct Node {
     pub public_key: Option<String>,
     /// An operator has asked for a new key.
     pub is_key_due: bool,
-    pub standing: Standing,
+    pub membership: Membership,
     pub labels: Labels,
     pub warnings: Vec<Warning>,
     pub ephemeral: Option<Span>,
     pub created_at: Time,
-    pub session: Option<i64>,
-    /// The server that holds that session.
+    pub connection: Option<i64>,
+    /// The server that holds that connection.
     pub server: Option<i64>,
     pub online: bool,
     pub facts: Facts,
@@ -50,7 +50,7 @@ pub struct Node {
     pub boot_id: Option<String>,
     pub history: History,
     /// Webhooks have been told that it is silent.
-    pub is_missed: bool,
+    pub is_silence_reported: bool,
     pub replaces: Option<Replacement>,
 }
 
@@ -72,11 +72,12 @@ pub struct History {
     pub drops: Vec<Time>,
     pub last_drop: Option<String>,
     /// How its last connection ended, if that was seen.
-    pub parting: Option<Parting>,
+    #[serde(rename = "parting")]
+    pub disconnect: Option<Disconnect>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Parting {
+pub struct Disconnect {
     /// The agent said goodbye.
     pub is_clean: bool,
     pub cause: String,
@@ -90,12 +91,12 @@ impl Node {
             name_trusted: true,
             public_key: None,
             is_key_due: false,
-            standing: Standing::Expected,
+            membership: Membership::Expected,
             labels,
             warnings: Vec::new(),
             ephemeral: None,
             created_at: now,
-            session: None,
+            connection: None,
             server: None,
             online: false,
             facts: Facts::default(),
@@ -104,18 +105,18 @@ impl Node {
             last_seen_at: None,
             boot_id: None,
             history: History::default(),
-            is_missed: false,
+            is_silence_reported: false,
             replaces: None,
         }
     }
 
     pub fn status(&self) -> NodeStatus {
-        match self.standing {
-            Standing::Expected => NodeStatus::Expected,
-            Standing::Unapproved => NodeStatus::Unapproved,
-            Standing::Revoked => NodeStatus::Revoked,
-            Standing::Member if self.online => NodeStatus::Online,
-            Standing::Member => NodeStatus::Offline,
+        match self.membership {
+            Membership::Expected => NodeStatus::Expected,
+            Membership::Unapproved => NodeStatus::Unapproved,
+            Membership::Revoked => NodeStatus::Revoked,
+            Membership::Member if self.online => NodeStatus::Online,
+            Membership::Member => NodeStatus::Offline,
         }
     }
 
@@ -182,12 +183,12 @@ impl Node {
     }
 
     /// `None` is a connection that the server itself has ended.
-    pub fn part(&mut self, last_heard: Time, parting: Option<Parting>) {
-        (self.session, self.online, self.last_seen_at) = (None, false, Some(last_heard));
-        if let Some(Parting { is_clean: false, cause }) = &parting {
+    pub fn part(&mut self, last_heard: Time, disconnect: Option<Disconnect>) {
+        (self.connection, self.online, self.last_seen_at) = (None, false, Some(last_heard));
+        if let Some(Disconnect { is_clean: false, cause }) = &disconnect {
             self.note_drop(last_heard, cause);
         }
-        self.history.parting = parting;
+        self.history.disconnect = disconnect;
     }
 
     pub fn note_drop(&mut self, time: Time, cause: &str) {

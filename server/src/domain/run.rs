@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use super::job::Job;
 
-const GRAVEST_FIRST: [Status; 4] = [Status::Failed, Status::Interrupted, Status::TimedOut, Status::Cancelled];
+const WORST_FIRST: [Status; 4] = [Status::Failed, Status::Interrupted, Status::TimedOut, Status::Cancelled];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     pub id: String,
     pub name: String,
     pub kind: RunKind,
-    pub terms: Terms,
+    pub terms: RunOptions,
     pub status: Status,
     /// Set once the nodes that were there have been through all stages, or never will.
     pub result: Option<Status>,
@@ -35,7 +35,7 @@ pub struct Run {
 
 /// This and [`Progress`] are stored formats.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct RunOptions {
     pub start_within: Span,
     pub only_online: bool,
     pub repick: bool,
@@ -69,15 +69,17 @@ pub struct Progress {
     pub active: u32,
     pub failed: u32,
     pub untouched: u32,
-    pub gravest: Option<Status>,
+    #[serde(rename = "gravest")]
+    pub worst: Option<Status>,
     pub was_cancelled: bool,
     /// What its message is about.
-    pub hitch: Option<Hitch>,
+    #[serde(rename = "hitch")]
+    pub blocker: Option<Blocker>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Hitch {
+pub enum Blocker {
     Nodes,
     Requirement,
 }
@@ -119,15 +121,15 @@ impl Stage {
                 progress.failed += 1;
                 progress.was_cancelled |= status == Status::Cancelled;
                 if !is_late {
-                    progress.gravest = gravest([status].into_iter().chain(progress.gravest));
+                    progress.worst = worst([status].into_iter().chain(progress.worst));
                 }
             }
         }
     }
 }
 
-fn gravest(statuses: impl Iterator<Item = Status> + Clone) -> Option<Status> {
-    GRAVEST_FIRST.into_iter().find(|grave| statuses.clone().any(|status| status == *grave))
+fn worst(statuses: impl Iterator<Item = Status> + Clone) -> Option<Status> {
+    WORST_FIRST.into_iter().find(|grave| statuses.clone().any(|status| status == *grave))
 }
 
 impl Run {
@@ -183,7 +185,7 @@ impl Run {
             return Status::Cancelled;
         }
         let short = (is_short && self.result.is_none()).then_some(Status::Cancelled);
-        gravest(progresses.filter_map(|progress| progress.gravest).chain(short)).unwrap_or(Status::Succeeded)
+        worst(progresses.filter_map(|progress| progress.worst).chain(short)).unwrap_or(Status::Succeeded)
     }
 
     pub fn watches_fleet(&self) -> bool {
@@ -196,7 +198,7 @@ impl Run {
         let stage = |stage @ Stage { plan, progress }: &Stage| api::Stage {
             name: plan.name.clone(),
             target: plan.target.to_string(),
-            status: match progress.gravest {
+            status: match progress.worst {
                 _ if stage.is_busy() => Status::Running,
                 Some(status) => status,
                 None if progress.untouched > 0 && self.result.is_none_or(|result| !result.is_good()) => {

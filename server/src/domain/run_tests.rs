@@ -15,7 +15,7 @@ fn random_run(random: &mut fastrand::Rng) -> Run {
         };
         Stage { plan, progress: Progress { nodes: random.u32(..8), ..Progress::default() } }
     };
-    let terms = Terms {
+    let terms = RunOptions {
         start_within: Span(1),
         only_online: false,
         repick: false,

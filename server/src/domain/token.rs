@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use super::node::Node;
 
 #[derive(Clone, Debug)]
-pub struct Grant {
+pub struct JoinToken {
     pub id: String,
     pub secret_hash: Sha256,
     pub terms: NewToken,
@@ -46,7 +46,7 @@ pub fn check_terms(terms: &NewToken) -> Result<(), String> {
 /// The labels of an expected node once it joins with the token `used`, which has the labels `own`.
 /// `tokens` are all that were made for its name, oldest first. Of the labels that it has been shown
 /// with, it keeps only those that no token gave it, but an operator.
-pub fn labels_on_joining(expected: &Node, tokens: &[Grant], used: &str, own: &Labels) -> Labels {
+pub fn labels_on_joining(expected: &Node, tokens: &[JoinToken], used: &str, own: &Labels) -> Labels {
     let tokens = tokens.iter().filter(|token| token.created_at >= expected.created_at);
     let mut labels = expected.labels.clone();
     // It has had the first one's labels all along, so an operator's changes to them stand.
@@ -59,9 +59,9 @@ pub fn labels_on_joining(expected: &Node, tokens: &[Grant], used: &str, own: &La
 
 /// Those of a name's `tokens`, oldest first, that must let nobody in once `used` has taken the name.
 /// Only a later one that may replace its holder stays good: it is there for the next rebuild.
-pub fn rivals(tokens: Vec<Grant>, used: &str, now: Time) -> Vec<Grant> {
+pub fn rivals(tokens: Vec<JoinToken>, used: &str, now: Time) -> Vec<JoinToken> {
     let place = tokens.iter().position(|token| token.id == used).unwrap_or(tokens.len());
-    let is_rival = |(index, token): &(usize, Grant)| {
+    let is_rival = |(index, token): &(usize, JoinToken)| {
         token.is_active(now) && (*index < place || (*index > place && !token.terms.replace))
     };
     tokens.into_iter().enumerate().filter(is_rival).map(|(_, token)| token).collect()
@@ -71,7 +71,7 @@ fn network(text: &str) -> Option<IpNet> {
     text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
-impl Grant {
+impl JoinToken {
     pub fn expires_at(&self) -> Option<Time> {
         self.terms.ttl.map(|ttl| self.created_at.plus(ttl))
     }

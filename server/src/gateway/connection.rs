@@ -14,9 +14,9 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
 
 use super::text;
-use crate::domain::node::Parting;
+use crate::domain::node::Disconnect;
 use crate::lock;
-use crate::service::{Conversation, Inbound, Outbound, Service, Session, now};
+use crate::service::{Connection, Conversation, Inbound, Outbound, Service, now};
 use crate::websocket::{self, Reader, Writer};
 
 /// What a node may have waiting to be stored; past it, its socket is not read.
@@ -33,7 +33,7 @@ pub async fn serve(
     service: Arc<Service>,
     mut reader: Reader,
     mut writer: Writer,
-    session: Arc<Session>,
+    session: Arc<Connection>,
     welcome: Welcome,
 ) {
     let (service, session, name) = (&service, &session, welcome.name.clone());
@@ -51,27 +51,27 @@ pub async fn serve(
             _ = ended.wait_for(|ended| *ended) => Ok(None),
         };
         session.ended.send_replace(true);
-        lock(&session.streams).hang_up();
+        lock(&session.streams).close_all();
         tokio::spawn(websocket::part(reader, writer, RETRY_PAUSE));
         result
     };
     // The worker is never cancelled: it ends between transactions, once its queue is closed and empty.
     let (result, ()) = tokio::join!(talk, work(service, session, conversation, queued, outbox));
-    let parting = result
-        .unwrap_or_else(|error| Some(Parting { is_clean: false, cause: harmless(&format!("{error:#}")) }));
-    let cause = parting.as_ref().map_or("the server ended it", |parting| &parting.cause);
+    let disconnect = result
+        .unwrap_or_else(|error| Some(Disconnect { is_clean: false, cause: harmless(&format!("{error:#}")) }));
+    let cause = disconnect.as_ref().map_or("the server ended it", |disconnect| &disconnect.cause);
     tracing::info!(node = name, "node disconnected: {cause}");
-    let _ = Box::pin(service.close_session(session, Time(last_heard.into_inner()), parting)).await;
+    let _ = Box::pin(service.close_session(session, Time(last_heard.into_inner()), disconnect)).await;
 }
 
 async fn read<'a>(
     service: &Service,
-    session: &Session,
+    session: &Connection,
     reader: &mut Reader,
     inbox: mpsc::Sender<Queued<'a>>,
     room: &'a Semaphore,
     last_heard: &AtomicI64,
-) -> Result<Parting> {
+) -> Result<Disconnect> {
     let (patience, limit) =
         (wire::silence_limit(service.settings.heartbeat), service.settings.limits.wire_message.0 as usize);
     // A proxy's own pings and pongs do not show that the node lives.
@@ -90,7 +90,7 @@ async fn read<'a>(
             websocket::Inbound::Text(json) => {
                 match serde_json::from_slice(&json).ok().context("the node sent a malformed message")? {
                     ToServer::Goodbye => {
-                        return Ok(Parting {
+                        return Ok(Disconnect {
                             is_clean: true,
                             cause: "its agent was told to stop".to_owned(),
                         });
@@ -133,7 +133,7 @@ async fn read<'a>(
 
 async fn write(
     service: &Service,
-    session: &Session,
+    session: &Connection,
     writer: &mut Writer,
     mut outgoing: mpsc::Receiver<Outbound>,
 ) -> Result<()> {
@@ -172,7 +172,7 @@ async fn flush(writer: &mut Writer, patience: Duration) -> Result<()> {
 
 async fn work(
     service: &Arc<Service>,
-    session: &Arc<Session>,
+    session: &Arc<Connection>,
     mut conversation: Conversation,
     mut queued: mpsc::Receiver<Queued<'_>>,
     outbox: mpsc::Sender<Outbound>,
@@ -223,7 +223,7 @@ async fn work(
 /// Safe to repeat after a failure at any point.
 async fn round(
     service: &Arc<Service>,
-    session: &Arc<Session>,
+    session: &Arc<Connection>,
     conversation: &mut Conversation,
     batch: &[Inbound],
     outbox: &mpsc::Sender<Outbound>,

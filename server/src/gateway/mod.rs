@@ -15,7 +15,7 @@ use dialhome_shared::wire::{self, Refusal, RefusalCode, ToAgent, ToServer, Welco
 use tokio::time::timeout;
 
 use crate::listener::Seat;
-use crate::service::{self, Error, Origin, Outbound, Service, Session};
+use crate::service::{self, Connection, Error, Origin, Outbound, Service};
 use crate::websocket::{self, Inbound, Reader, Writer};
 
 pub fn router(service: Arc<Service>) -> Router {
@@ -58,7 +58,7 @@ async fn greet(
     seat: &Seat,
     mut reader: Reader,
     mut writer: Writer,
-) -> Result<Option<(Reader, Writer, Arc<Session>, Welcome)>> {
+) -> Result<Option<(Reader, Writer, Arc<Connection>, Welcome)>> {
     let (limits, nonce) = (&service.settings.limits, hex::encode(service::random::<32>()?));
     let (patience, limit) = (limits.handshake_time.duration(), limits.handshake_message);
     let challenge = async {

@@ -8,7 +8,7 @@ use dialhome_shared::id::Sha256;
 use dialhome_shared::name;
 use dialhome_shared::selector::Selector;
 
-use super::audit::{Actor, Deed};
+use super::audit::{Actor, AuditEvent};
 use super::{Error, Paging, Result, Service, nodes, now, random, results};
 use crate::domain::access::{Need, Operator};
 use crate::domain::node::Node;
@@ -115,7 +115,7 @@ impl Service {
     }
 
     /// Ends once the caller's key is no longer good, or no longer reaches the node.
-    pub async fn until_barred(&self, caller: &Caller, node: Option<&str>) -> Error {
+    pub async fn until_access_ends(&self, caller: &Caller, node: Option<&str>) -> Error {
         let mut changes = self.hub.access.subscribe();
         loop {
             let _ = tokio::time::timeout(RECHECK, changes.changed()).await;
@@ -158,7 +158,7 @@ impl Service {
         let mut db = self.store.write().await?;
         if operators.iter().any(|earlier| earlier.name == "admin" && earlier.is_active(now())) {
             let detail = "admin: its key was replaced, as the server started without an admin.toml";
-            Deed::new("operator.revoke", detail).record_by(&mut db, Actor::Server).await?;
+            AuditEvent::new("operator.revoke", detail).record_by(&mut db, Actor::Server).await?;
         }
         operators::save(&mut db, &admin).await?;
         Ok(db.commit().await?)
@@ -211,7 +211,7 @@ impl Service {
         };
         operators::save(&mut db, &operator).await?;
         let confined = operator.scope.as_ref().map(|scope| format!(" for {scope}")).unwrap_or_default();
-        Deed::new("operator.create", format!("{} as {}{confined}", operator.name, role.as_str()))
+        AuditEvent::new("operator.create", format!("{} as {}{confined}", operator.name, role.as_str()))
             .record(&mut db, caller)
             .await?;
         db.commit().await?;
@@ -240,7 +240,7 @@ impl Service {
             Operator { revoked: true, ..operators::get(&mut db, name).await?.ok_or_else(missing)? };
         caller.confine(caller.operator.covers(operator.scope.as_ref()), name)?;
         operators::save(&mut db, &operator).await?;
-        Deed::new("operator.revoke", name).record(&mut db, caller).await?;
+        AuditEvent::new("operator.revoke", name).record(&mut db, caller).await?;
         db.commit().await?;
         self.hub.access.send_replace(());
         Ok(operator.info(now()))

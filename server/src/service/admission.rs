@@ -10,9 +10,9 @@ use dialhome_shared::{name, text};
 use ring::signature::{ED25519, UnparsedPublicKey};
 
 use super::enrolment::good_token;
-use super::{Deed, Error, Service, Session, now};
+use super::{AuditEvent, Connection, Error, Service, now};
 use crate::clock;
-use crate::domain::node::{CLONE_SUSPECTED, Node, Parting, Standing};
+use crate::domain::node::{CLONE_SUSPECTED, Disconnect, Membership, Node};
 use crate::store::{Db, jobs, nodes};
 
 /// An earlier connection has one heartbeat to answer a probe, within these bounds.
@@ -60,13 +60,13 @@ pub(super) fn deny(code: RefusalCode, message: impl Into<String>) -> Denied {
 }
 
 /// Why a node that the server knew may not stay connected, if it may not.
-pub(super) fn expulsion(node: Option<&Node>) -> Option<Refusal> {
+pub(super) fn refusal_of_known(node: Option<&Node>) -> Option<Refusal> {
     let (code, message) = match node {
         None => (
             RefusalCode::NodeUnknown,
             "this node was removed from the server; it needs a new token".to_owned(),
         ),
-        Some(node) if node.standing == Standing::Revoked => {
+        Some(node) if node.membership == Membership::Revoked => {
             let name = &node.name;
             (
                 RefusalCode::NodeRevoked,
@@ -86,10 +86,10 @@ impl Service {
         hello: &Hello,
         nonce: &str,
         from: Origin,
-    ) -> Result<(Arc<Session>, Welcome), Refusal> {
+    ) -> Result<(Arc<Connection>, Welcome), Refusal> {
         match self.try_admit(hello, nonce, from).await {
             Ok(admitted) => Ok(admitted),
-            Err(denied) => Err(self.turn_away(denied, hello, from.address).await),
+            Err(denied) => Err(self.refuse(denied, hello, from.address).await),
         }
     }
 
@@ -102,11 +102,11 @@ impl Service {
                 return Ok(format!("token {} would let it join", good_token(&mut db, hello, from).await?.id));
             };
             let known = format!("the server knows it as {}, which is {}", node.name, node.status().as_str());
-            expulsion(Some(&node)).map_or(Ok(known), |refusal| Err(Denied(refusal)))
+            refusal_of_known(Some(&node)).map_or(Ok(known), |refusal| Err(Denied(refusal)))
         };
         match answer.await {
             Ok(assurance) => Ok(assurance),
-            Err(denied) => Err(self.turn_away(denied, hello, from.address).await),
+            Err(denied) => Err(self.refuse(denied, hello, from.address).await),
         }
     }
 
@@ -119,14 +119,14 @@ impl Service {
         hello: &Hello,
         nonce: &str,
         from: Origin,
-    ) -> Result<(Arc<Session>, Welcome), Denied> {
+    ) -> Result<(Arc<Connection>, Welcome), Denied> {
         let keys = self.check_hello(hello, nonce)?;
         let known = keys.holder(&mut self.store.read().await?).await?;
         let node = match known {
             Some(node) => node,
             None => self.enrol(hello, keys.current, from).await?,
         };
-        if let Some(refusal) = expulsion(Some(&node)) {
+        if let Some(refusal) = refusal_of_known(Some(&node)) {
             return Err(Denied(refusal));
         }
 
@@ -137,13 +137,13 @@ impl Service {
             ));
         }
         if self.is_alive_elsewhere(&node).await {
-            return Err(self.turn_away_clone(&node, from.address).await?);
+            return Err(self.refuse_clone(&node, from.address).await?);
         }
-        let session = Arc::new(Session::new(node.id.clone()));
+        let session = Arc::new(Connection::new(node.id.clone()));
         let mut was_held = false;
         while let Some(holder) = self.hub.claim(&session) {
             if holder.is_alive(self.probe_time()).await {
-                return Err(self.turn_away_clone(&node, from.address).await?);
+                return Err(self.refuse_clone(&node, from.address).await?);
             }
             was_held |= !*holder.ended.borrow();
             self.hub.end(&holder);
@@ -188,7 +188,7 @@ impl Service {
         Ok(Keys { current, next })
     }
 
-    async fn turn_away_clone(&self, node: &Node, from: IpAddr) -> Result<Denied, Denied> {
+    async fn refuse_clone(&self, node: &Node, from: IpAddr) -> Result<Denied, Denied> {
         let mut db = self.store.write().await?;
         if let Some(mut node) = nodes::find(&mut db, &node.id).await? {
             let message = format!(
@@ -208,7 +208,7 @@ impl Service {
 
     async fn open_session(
         &self,
-        session: &Session,
+        session: &Connection,
         hello: &Hello,
         next_key: Option<String>,
         from: IpAddr,
@@ -229,14 +229,14 @@ impl Service {
         }
         if next_key.is_some() && next_key != node.public_key {
             (node.public_key, node.is_key_due) = (next_key, false);
-            Deed::new("node.new_key", "").on(Some(&node.name)).record_from(&mut db, from).await?;
+            AuditEvent::new("node.new_key", "").on(Some(&node.name)).record_from(&mut db, from).await?;
         }
         if was_held {
             node.note_drop(now(), "the node gave up on it, and dialled again");
         }
-        (node.history.booted_at, node.history.parting, node.is_missed) =
+        (node.history.booted_at, node.history.disconnect, node.is_silence_reported) =
             (now().minus(Span(hello.uptime_ms)), None, false);
-        (node.session, node.remote_address, node.last_seen_at) =
+        (node.connection, node.remote_address, node.last_seen_at) =
             (Some(session.id), Some(from.to_string()), Some(now()));
         node.server = Some(self.store.server);
         node.claim_labels(&hello.labels);
@@ -250,16 +250,16 @@ impl Service {
     /// If this cannot be stored, `forget_dead_sessions` does it later.
     pub async fn close_session(
         &self,
-        session: &Session,
+        session: &Connection,
         last_heard: Time,
-        parting: Option<Parting>,
+        disconnect: Option<Disconnect>,
     ) -> super::Result<()> {
         self.hub.end(session);
         let mut db = self.store.write().await?;
         if let Some(mut node) =
-            nodes::find(&mut db, &session.node).await?.filter(|node| node.session == Some(session.id))
+            nodes::find(&mut db, &session.node).await?.filter(|node| node.connection == Some(session.id))
         {
-            node.part(last_heard, parting);
+            node.part(last_heard, disconnect);
             nodes::save(&mut db, &node).await?;
         }
         db.commit().await?;

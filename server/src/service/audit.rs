@@ -11,7 +11,7 @@ use crate::domain::refusal_limit::Source;
 pub use crate::store::audit::Filter;
 use crate::store::{Db, audit};
 
-pub struct Deed(AuditEntry);
+pub struct AuditEvent(AuditEntry);
 
 /// Who has caused a change.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub(super) enum Actor<'a> {
     Server,
 }
 
-impl Deed {
+impl AuditEvent {
     pub fn new(action: &str, detail: impl AsRef<str>) -> Self {
         Self(AuditEntry {
             // A record must not move when the clock is set.
@@ -70,9 +70,9 @@ impl Deed {
 
 impl Service {
     /// For what changes nothing in the database. It must not be done if this fails.
-    pub async fn audit(&self, caller: &Caller, deed: Deed) -> Result<()> {
+    pub async fn audit(&self, caller: &Caller, event: AuditEvent) -> Result<()> {
         let mut db = self.store.write().await?;
-        deed.record(&mut db, caller).await?;
+        event.record(&mut db, caller).await?;
         Ok(db.commit().await?)
     }
 

@@ -9,7 +9,7 @@ use dialhome_shared::wire::{self, ToAgent};
 
 use super::rendering::{self, Drafts};
 use super::{Result, Service, blobs, now, results};
-use crate::domain::dispatch::{self, STEPS_PER_ROUND, Setting, Told};
+use crate::domain::dispatch::{self, STEPS_PER_ROUND, Sent, Setting};
 use crate::domain::job::Job;
 use crate::domain::node::Node;
 use crate::store::steps::{self, Prepared};
@@ -36,7 +36,7 @@ impl Service {
         &self,
         db: &mut Db,
         node: &Node,
-        told: &mut Told,
+        told: &mut Sent,
         drafts: &Drafts,
         answers: &mut Vec<ToAgent>,
     ) -> Result<Left> {
@@ -164,7 +164,7 @@ impl Service {
         Ok((serde_json::from_slice(&json)?, json.len()))
     }
 
-    async fn unsent(&self, db: &mut Db, job: &Job, told: &Told) -> Result<Vec<Step>> {
+    async fn unsent(&self, db: &mut Db, job: &Job, told: &Sent) -> Result<Vec<Step>> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         for number in told.unsent(job) {
             let (step, size) = self.rendered(db, job, number).await?;

@@ -6,10 +6,10 @@ use dialhome_shared::wire::{Hello, RefusalCode};
 
 use super::admission::{Denied, deny};
 use super::audit::Actor;
-use super::{Deed, Origin, Service, clock_mark, new_id, now, removal};
+use super::{AuditEvent, Origin, Service, clock_mark, new_id, now, removal};
 use crate::clock;
-use crate::domain::node::{CLONE_SUSPECTED, NAME_CLASH, Node, Standing};
-use crate::domain::token::{self, Grant};
+use crate::domain::node::{CLONE_SUSPECTED, Membership, NAME_CLASH, Node};
+use crate::domain::token::{self, JoinToken};
 use crate::store::{Db, nodes, tokens};
 
 impl Service {
@@ -20,11 +20,11 @@ impl Service {
         if let Some(node) = nodes::with_key(&mut db, &key).await? {
             return Ok(node);
         }
-        let mut grant = good_token(&mut db, hello, from).await?;
-        grant.used = grant.used.saturating_add(1);
-        tokens::update(&mut db, &grant).await?;
+        let mut join_token = good_token(&mut db, hello, from).await?;
+        join_token.used = join_token.used.saturating_add(1);
+        tokens::update(&mut db, &join_token).await?;
 
-        let terms = grant.terms;
+        let terms = join_token.terms;
         let wanted = terms.name.clone().unwrap_or_else(|| hello.name.clone());
         let joined_at = clock_mark::time_of_joining(&mut db).await?;
         let mut node =
@@ -35,24 +35,24 @@ impl Service {
         match nodes::find(&mut db, &wanted).await? {
             None => {}
             Some(holder)
-                if holder.standing == Standing::Expected
+                if holder.membership == Membership::Expected
                     && node.name_trusted
-                    && holder.is_in(grant.scope.as_ref()) =>
+                    && holder.is_in(join_token.scope.as_ref()) =>
             {
                 let all = tokens::for_name(&mut db, &wanted).await?;
-                let labels = token::labels_on_joining(&holder, &all, &grant.id, &terms.labels);
+                let labels = token::labels_on_joining(&holder, &all, &join_token.id, &terms.labels);
                 node = Node { labels, ..holder };
             }
             // A clone carries its original's token, but is not its rebuild.
             Some(mut holder)
                 if terms.replace
-                    && holder.is_in(grant.scope.as_ref())
+                    && holder.is_in(join_token.scope.as_ref())
                     && hello.cloned_from.as_ref() != Some(&holder.id) =>
             {
-                if terms.approval && holder.standing != Standing::Revoked {
-                    node.wait_to_replace(&wanted, &grant.id);
+                if terms.approval && holder.membership != Membership::Revoked {
+                    node.wait_to_replace(&wanted, &join_token.id);
                 } else {
-                    removal::replace_node(&mut db, &mut holder, &node, &grant.id, actor).await?;
+                    removal::replace_node(&mut db, &mut holder, &node, &join_token.id, actor).await?;
                     replaced = Some(holder);
                 }
             }
@@ -66,7 +66,7 @@ impl Service {
             }
         }
         if terms.name.as_ref() == Some(&node.name) {
-            removal::revoke_rival_tokens(&mut db, &node.name, &grant.id, actor).await?;
+            removal::revoke_rival_tokens(&mut db, &node.name, &join_token.id, actor).await?;
         }
         if let Some(original) = &hello.cloned_from
             && let Some(original) = nodes::find(&mut db, original).await?
@@ -76,39 +76,42 @@ impl Service {
                 Some(format!("it says that it is a clone of {}", original.name)),
             );
         }
-        node.standing = if terms.approval { Standing::Unapproved } else { Standing::Member };
+        node.membership = if terms.approval { Membership::Unapproved } else { Membership::Member };
         (node.public_key, node.ephemeral, node.last_seen_at) = (Some(key), terms.ephemeral, Some(now()));
         nodes::save(&mut db, &node).await?;
-        self.tell_of_joining(&mut db, &node).await?;
-        Deed::new("node.join", format!("with the token {}", grant.id))
+        self.emit_node_joined(&mut db, &node).await?;
+        AuditEvent::new("node.join", format!("with the token {}", join_token.id))
             .on(Some(&node.name))
             .record_from(&mut db, from.address)
             .await?;
         self.commit(db, Vec::new()).await?;
         self.hub.fleet.notify_one();
-        tracing::info!(node = node.name, id = node.id, token = grant.id, address = %from.address, "node joined");
+        tracing::info!(node = node.name, id = node.id, token = join_token.id, address = %from.address, "node joined");
         replaced.inspect(|old| self.announce(old, "replaced"));
         Ok(node)
     }
 }
 
-pub(super) async fn good_token(db: &mut Db, hello: &Hello, from: Origin) -> Result<Grant, Denied> {
+pub(super) async fn good_token(db: &mut Db, hello: &Hello, from: Origin) -> Result<JoinToken, Denied> {
     let Some(token) = &hello.token else {
         let message = "the server does not know this node, which has no token; give it one from `dialhome token create`";
         return Err(deny(RefusalCode::NodeUnknown, message));
     };
-    let grant =
-        tokens::get(db, &token.id()).await?.filter(|grant| grant.secret_hash == Sha256::of(&token.secret));
+    let join_token = tokens::get(db, &token.id())
+        .await?
+        .filter(|join_token| join_token.secret_hash == Sha256::of(&token.secret));
     let wrong =
         || format!("token {} is wrong: this server did not make it; check it for typing errors", token.id());
-    let grant = grant.ok_or_else(|| deny(RefusalCode::TokenUnknown, wrong()))?;
-    if let Some(doubt) = from.doubt.filter(|_| !grant.terms.from.is_empty() && grant.is_active(now())) {
-        let (id, address) = (&grant.id, from.address);
+    let join_token = join_token.ok_or_else(|| deny(RefusalCode::TokenUnknown, wrong()))?;
+    if let Some(doubt) =
+        from.doubt.filter(|_| !join_token.terms.from.is_empty() && join_token.is_active(now()))
+    {
+        let (id, address) = (&join_token.id, from.address);
         let message = format!(
             "token {id} is only for some addresses, and this machine's is not known: {address} {doubt}"
         );
         return Err(deny(RefusalCode::TokenAddress, message));
     }
-    grant.admits(from.address, now(), clock::ahead()).map_err(Denied)?;
-    Ok(grant)
+    join_token.admits(from.address, now(), clock::ahead()).map_err(Denied)?;
+    Ok(join_token)
 }

@@ -41,7 +41,7 @@ impl Service {
     }
 
     /// `late_joiner` is the node that has failed under a standing plan.
-    pub(super) async fn tell_of_failure(
+    pub(super) async fn emit_run_failed(
         &self,
         db: &mut Db,
         run: &Run,
@@ -53,7 +53,7 @@ impl Service {
             .await
     }
 
-    pub(super) async fn tell_of_joining(&self, db: &mut Db, node: &Node) -> Result<()> {
+    pub(super) async fn emit_node_joined(&self, db: &mut Db, node: &Node) -> Result<()> {
         self.emit(
             db,
             Event::NodeJoined,
@@ -64,7 +64,7 @@ impl Service {
     }
 
     /// The time for which this server was down does not count.
-    pub async fn tell_of_silences(&self) -> Result<()> {
+    pub async fn report_silent_nodes(&self) -> Result<()> {
         let since = now().minus(self.settings.silent_after);
         if self.settings.webhooks.is_empty()
             || since < self.started_at
@@ -74,9 +74,9 @@ impl Service {
         }
         let mut db = self.store.write().await?;
         for mut node in nodes::silent(&mut db, since).await? {
-            node.is_missed = true;
+            node.is_silence_reported = true;
             nodes::save(&mut db, &node).await?;
-            let is_clean = node.history.parting.as_ref().map(|parting| parting.is_clean);
+            let is_clean = node.history.disconnect.as_ref().map(|disconnect| disconnect.is_clean);
             let text = format!("{0} has gone silent; see `dialhome why {0}`", node.name);
             self.emit(
                 &mut db,

@@ -10,10 +10,10 @@ use dialhome_shared::wire::{self, Chunk, Report, ToAgent, ToServer};
 
 use super::dispatch::Left;
 use super::rendering::Drafts;
-use super::{Result, Service, Session, admission, metrics, now};
-use crate::domain::dispatch::Told;
+use super::{Connection, Result, Service, admission, metrics, now};
+use crate::domain::dispatch::Sent;
 use crate::domain::job::{Change, Job};
-use crate::domain::node::{Node, Standing};
+use crate::domain::node::{Membership, Node};
 use crate::store::{Db, jobs, nodes};
 
 const MAX_FACTS_BYTES: usize = 64 << 10;
@@ -49,7 +49,7 @@ impl Inbound {
 /// What one connection remembers between rounds. It changes only when a round commits.
 #[derive(Clone, Default)]
 pub struct Conversation {
-    told: Told,
+    told: Sent,
     drafts: Drafts,
     /// The node has sent its facts and its jobs, so work can be rendered for it.
     ready: bool,
@@ -68,7 +68,7 @@ impl Conversation {
     }
 
     /// Counts a message that moved no work on.
-    pub fn note_idle(&mut self, session: &Session) {
+    pub fn note_idle(&mut self, session: &Connection) {
         if !session.may_send(1) {
             self.offence = Some("it flooded the server");
         }
@@ -82,7 +82,7 @@ impl Service {
     /// On an error nothing was stored, and the same batch can be offered again.
     pub async fn exchange(
         self: &Arc<Self>,
-        session: &Arc<Session>,
+        session: &Arc<Connection>,
         conversation: &mut Conversation,
         batch: &[Inbound],
     ) -> Result<Vec<ToAgent>> {
@@ -93,8 +93,9 @@ impl Service {
             && batch.iter().all(is_metrics);
         let mut db = if is_local { self.store.write_local().await? } else { self.store.write().await? };
         let found = nodes::find(&mut db, &session.node).await?;
-        let expelled = admission::expulsion(found.as_ref());
-        let Some(before) = found.filter(|node| node.session == Some(session.id) && expelled.is_none()) else {
+        let expelled = admission::refusal_of_known(found.as_ref());
+        let Some(before) = found.filter(|node| node.connection == Some(session.id) && expelled.is_none())
+        else {
             conversation.over = true;
             // What was read may be part of a batch that is yet to commit.
             db.commit().await?;
@@ -153,7 +154,7 @@ impl Service {
             nodes::save(&mut db, &node).await?;
         }
         let mut left = Left::default();
-        if next.ready && !is_local && node.standing == Standing::Member {
+        if next.ready && !is_local && node.membership == Membership::Member {
             left = self.dispatch(&mut db, &node, &mut next.told, &next.drafts, &mut answers).await?;
         }
         next.unfinished = left.unfinished;
@@ -176,7 +177,7 @@ impl Service {
         &self,
         db: &mut Db,
         node: &mut Node,
-        session: &Session,
+        session: &Connection,
         touched: &mut Touched,
         message: ToServer,
         arrived: Time,

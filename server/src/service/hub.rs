@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, mpsc, watch};
 
-use super::conduct::{Allowance, BAN};
-use super::streams::Switchboard;
+use super::rate_limit::{BAN, RateLimit};
+use super::streams::StreamTable;
 use crate::lock;
 
 pub enum Outbound {
@@ -16,7 +16,7 @@ pub enum Outbound {
 }
 
 /// One connection of a node.
-pub struct Session {
+pub struct Connection {
     pub id: i64,
     pub node: String,
     pub wake: Notify,
@@ -26,13 +26,13 @@ pub struct Session {
     pub ended: watch::Sender<bool>,
     /// Weak, so that the connection's writer ends with its worker.
     pub outbox: OnceLock<mpsc::WeakSender<Outbound>>,
-    pub streams: Mutex<Switchboard>,
-    allowance: Mutex<Allowance>,
+    pub streams: Mutex<StreamTable>,
+    allowance: Mutex<RateLimit>,
     /// When the unanswered ping was sent, and how long the last answer took.
     ping: Mutex<(Option<Instant>, Option<Duration>)>,
 }
 
-impl Session {
+impl Connection {
     pub fn new(node: String) -> Self {
         let (probe, answer, ended) = Default::default();
         Self {
@@ -92,7 +92,7 @@ impl Session {
 
 #[derive(Default)]
 pub struct Hub {
-    sessions: Mutex<HashMap<String, Arc<Session>>>,
+    sessions: Mutex<HashMap<String, Arc<Connection>>>,
     runs: watch::Sender<()>,
     /// A node has come, gone or changed, which a waiting or standing run may care about.
     pub fleet: Notify,
@@ -110,18 +110,18 @@ impl Hub {
         Self { elsewhere: is_shared.then(Mutex::default), ..Self::default() }
     }
 
-    fn sessions(&self) -> MutexGuard<'_, HashMap<String, Arc<Session>>> {
+    fn sessions(&self) -> MutexGuard<'_, HashMap<String, Arc<Connection>>> {
         lock(&self.sessions)
     }
 
     /// Makes this the node's session, or gives the one that is.
-    pub fn claim(&self, session: &Arc<Session>) -> Option<Arc<Session>> {
+    pub fn claim(&self, session: &Arc<Connection>) -> Option<Arc<Connection>> {
         let mut sessions = self.sessions();
         let holder = sessions.entry(session.node.clone()).or_insert_with(|| Arc::clone(session));
         (holder.id != session.id).then(|| Arc::clone(holder))
     }
 
-    pub fn end(&self, session: &Session) {
+    pub fn end(&self, session: &Connection) {
         session.ended.send_replace(true);
         let mut sessions = self.sessions();
         if sessions.get(&session.node).is_some_and(|holder| holder.id == session.id) {
@@ -134,7 +134,7 @@ impl Hub {
         self.sessions().iter().map(|(node, session)| (node.clone(), session.id)).collect()
     }
 
-    pub fn session(&self, node: &str) -> Option<Arc<Session>> {
+    pub fn session(&self, node: &str) -> Option<Arc<Connection>> {
         self.sessions().get(node).cloned()
     }
 

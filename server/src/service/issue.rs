@@ -10,9 +10,9 @@ use dialhome_shared::units::{Span, Time};
 use dialhome_shared::{text, wire};
 
 use super::rollout::Woken;
-use super::{Caller, Deed, Error, Result, Service, clock_mark, new_id, now, results};
-use crate::domain::muster;
-use crate::domain::run::{Progress, Run, Stage, Terms};
+use super::{AuditEvent, Caller, Error, Result, Service, clock_mark, new_id, now, results};
+use crate::domain::run::{Progress, Run, RunOptions, Stage};
+use crate::domain::stage_selection;
 use crate::store::runs::Request;
 use crate::store::{Db, Transaction, blobs, expiry, jobs, members, runs};
 
@@ -70,15 +70,19 @@ impl Service {
         let blank = new_run(name, kind, stages, start_within, clock_mark::time_of_issue(&mut db).await?)?;
         let generated =
             plan.generated.keys().map(|name| (name.clone(), format!("{}/{name}", blank.name))).collect();
-        let terms = Terms { only_online: new.online, repick, pass_through, generated, scope, ..blank.terms };
+        let terms =
+            RunOptions { only_online: new.online, repick, pass_through, generated, scope, ..blank.terms };
         let run = Run { terms, standing, ..blank };
         let warnings = warnings?;
         check_targets(&mut db, caller, &run).await?;
         let action = if is_dry { "run.dry" } else { "run.create" };
-        Deed::new(action, format!("{} on {}", command.as_ref().unwrap_or(&run.name), run.view().target))
-            .in_run(&run.id)
-            .record(&mut db, caller)
-            .await?;
+        AuditEvent::new(
+            action,
+            format!("{} on {}", command.as_ref().unwrap_or(&run.name), run.view().target),
+        )
+        .in_run(&run.id)
+        .record(&mut db, caller)
+        .await?;
         let mut woken = Woken::new();
         if !is_dry {
             self.replace_standing(&mut db, &run, &mut woken).await?;
@@ -114,7 +118,7 @@ impl Service {
         if before.status.is_final() {
             return Err(Error::Conflict(format!("{id} has already ended as {}", before.status)));
         }
-        Deed::new("run.cancel", &before.name).in_run(id).record(&mut db, caller).await?;
+        AuditEvent::new("run.cancel", &before.name).in_run(id).record(&mut db, caller).await?;
         let (mut run, mut woken) = (Run { status: Status::Cancelling, ..before.clone() }, Woken::new());
         for mut job in jobs::open_in(&mut db, id).await? {
             let changes = job.cancel();
@@ -179,7 +183,7 @@ pub(super) fn new_run(
         id: new_id("run_")?,
         name,
         kind,
-        terms: Terms {
+        terms: RunOptions {
             start_within,
             only_online: false,
             repick: false,
@@ -238,7 +242,7 @@ async fn check_targets(db: &mut Db, caller: &Caller, run: &Run) -> Result<()> {
         } else {
             None
         };
-        if let Some(fault) = pick.and_then(|pick| muster::pick_fault(run, index, &matching, &pick)) {
+        if let Some(fault) = pick.and_then(|pick| stage_selection::pick_fault(run, index, &matching, &pick)) {
             return Err(Error::Conflict(format!("the stage {}: {fault}", plan.name)));
         }
         if matching.len().saturating_mul(plan.steps.len()) > MAX_STAGE_STEPS {

@@ -6,7 +6,7 @@ use dialhome_shared::selector::Selector;
 use dialhome_shared::units::{Span, Time};
 use dialhome_shared::wire::ToAgent;
 
-use super::{Caller, Paging, Result, Service, Session, nodes, now, results};
+use super::{Caller, Connection, Paging, Result, Service, nodes, now, results};
 use crate::clock::{self, shown};
 use crate::domain::findings;
 use crate::domain::node::Node;
@@ -29,7 +29,7 @@ pub(super) struct Batch {
 pub(super) async fn record(
     db: &mut Db,
     node: &mut Node,
-    session: &Session,
+    session: &Connection,
     batch: Batch,
     arrived: Time,
 ) -> Result<ToAgent> {

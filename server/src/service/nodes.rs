@@ -6,8 +6,8 @@ use dialhome_shared::selector::Selector;
 use dialhome_shared::text;
 
 use super::audit::Actor;
-use super::{Caller, Deed, Error, Paging, Result, Service, access, now, removal};
-use crate::domain::node::{CLONE_SUSPECTED, CUT_OFF, NAME_CLASH, Node, Replacement, Standing};
+use super::{AuditEvent, Caller, Error, Paging, Result, Service, access, now, removal};
+use crate::domain::node::{CLONE_SUSPECTED, CUT_OFF, Membership, NAME_CLASH, Node, Replacement};
 use crate::store::{self, Db, nodes, tokens};
 
 const SCAN_ROWS: usize = 1000;
@@ -97,7 +97,7 @@ async fn take_over_name(db: &mut Db, caller: &Caller, node: &mut Node) -> Result
     let mut holder = nodes::find(db, &node.name).await?;
     if let Some(holder) = &mut holder {
         caller.confine(caller.operator.reaches(holder), format!("{}, which it replaces,", holder.name))?;
-        let scope = tokens::get(db, &token).await?.and_then(|grant| grant.scope);
+        let scope = tokens::get(db, &token).await?.and_then(|join_token| join_token.scope);
         if !holder.is_in(scope.as_ref()) {
             return Err(Error::Conflict(format!(
                 "{} is now outside the scope of the token {token}, which may not replace it; \
@@ -144,7 +144,7 @@ impl Service {
         let (before, detail) = (node.clone(), renaming.chain(labels).collect::<Vec<_>>().join(", "));
         if let Some(name) = change.name {
             name::check_name(&name).map_err(Error::BadRequest)?;
-            if node.standing == Standing::Expected {
+            if node.membership == Membership::Expected {
                 return Err(Error::Conflict(format!(
                     "{} has yet to join, and its token holds its name",
                     node.name
@@ -176,33 +176,33 @@ impl Service {
         name::check_labels(&given).map_err(Error::BadRequest)?;
         node.labels = given.into_iter().chain(claimed).collect();
         access::check_gain(&mut db, caller, Some(&before), &node).await?;
-        self.conclude(db, caller, node, Deed::new("node.change", detail), "changed").await
+        self.conclude(db, caller, node, AuditEvent::new("node.change", detail), "changed").await
     }
 
     /// It takes effect when the node is next connected.
     pub async fn rotate_node_key(&self, caller: &Caller, name_or_id: &str) -> Result<api::Node> {
         let mut db = self.store.write().await?;
         let node = Node { is_key_due: true, ..require(&mut db, caller, name_or_id).await? };
-        if matches!(node.standing, Standing::Expected | Standing::Revoked) {
+        if matches!(node.membership, Membership::Expected | Membership::Revoked) {
             return Err(Error::Conflict(format!(
                 "{} is {}, and has no key in use",
                 node.name,
                 node.status().as_str()
             )));
         }
-        self.conclude(db, caller, node, Deed::new("node.rotate_key", ""), "asked for a new key").await
+        self.conclude(db, caller, node, AuditEvent::new("node.rotate_key", ""), "asked for a new key").await
     }
 
     /// Also clears the warnings that asked for an operator's look.
     pub async fn approve_node(&self, caller: &Caller, name_or_id: &str) -> Result<api::Node> {
         let mut db = self.store.write().await?;
         let mut node = require(&mut db, caller, name_or_id).await?;
-        match node.standing {
-            Standing::Unapproved | Standing::Member => node.standing = Standing::Member,
-            Standing::Expected => {
+        match node.membership {
+            Membership::Unapproved | Membership::Member => node.membership = Membership::Member,
+            Membership::Expected => {
                 return Err(Error::Conflict(format!("{} has not dialled home yet", node.name)));
             }
-            Standing::Revoked => {
+            Membership::Revoked => {
                 return Err(Error::Conflict(format!(
                     "{} is revoked; remove it, and let it join with a new token",
                     node.name
@@ -213,7 +213,7 @@ impl Service {
         node.set_warning(CLONE_SUSPECTED, None);
         node.set_warning(CUT_OFF, None);
         let replaced = take_over_name(&mut db, caller, &mut node).await?;
-        let node = self.conclude(db, caller, node, Deed::new("node.approve", ""), "approved").await?;
+        let node = self.conclude(db, caller, node, AuditEvent::new("node.approve", ""), "approved").await?;
         replaced.inspect(|old| self.announce(old, "replaced"));
         Ok(node)
     }
@@ -253,10 +253,10 @@ impl Service {
         mut db: store::Transaction,
         caller: &Caller,
         node: Node,
-        deed: Deed,
+        event: AuditEvent,
         what: &str,
     ) -> Result<api::Node> {
-        deed.on(Some(&node.name)).record(&mut db, caller).await?;
+        event.on(Some(&node.name)).record(&mut db, caller).await?;
         nodes::save(&mut db, &node).await?;
         self.commit(db, Vec::new()).await?;
         self.announce(&node, what);

@@ -11,7 +11,7 @@ use dialhome_shared::plan::{Output, Product};
 use dialhome_shared::step::{Outcome, Status, Stream, Verdict};
 use dialhome_shared::wire::Report;
 
-use super::{Caller, Deed, Error, Paging, Result, Service, results};
+use super::{AuditEvent, Caller, Error, Paging, Result, Service, results};
 use crate::domain::job::{Change, Job};
 use crate::store::Db;
 use crate::store::products::{self, Stored};
@@ -129,7 +129,7 @@ impl Service {
             caller.needs(crate::domain::access::Need::Operate)?;
             self.audit(
                 caller,
-                Deed::new("secret.read", "its secret outputs").in_run(&self.run(id).await?.id),
+                AuditEvent::new("secret.read", "its secret outputs").in_run(&self.run(id).await?.id),
             )
             .await?;
         }
@@ -206,7 +206,7 @@ impl Service {
         if offset == 0 || !data.is_empty() && !self.downloads.has(&download) {
             self.audit(
                 caller,
-                Deed::new("copy.fetched", format!("the file of step {number}"))
+                AuditEvent::new("copy.fetched", format!("the file of step {number}"))
                     .on(Some(&file.node_name))
                     .in_run(id),
             )

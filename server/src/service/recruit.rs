@@ -9,9 +9,9 @@ use dialhome_shared::units::Span;
 
 use super::rollout::Woken;
 use super::{Result, Service, now, results};
-use crate::domain::muster::{self, Muster, Pick, Roll};
 use crate::domain::node::Node;
-use crate::domain::run::{Hitch, Run};
+use crate::domain::run::{Blocker, Run};
+use crate::domain::stage_selection::{self, NodeResults, Pick, Selection};
 use crate::store::members::{self, Member};
 use crate::store::{Db, jobs, runs};
 
@@ -34,48 +34,49 @@ impl Service {
         let (plan, is_dry) = (&stage.plan, run.kind == RunKind::DryRun);
         let fleet =
             super::nodes::select(db, Some(&plan.target), run.terms.scope.as_ref(), "", usize::MAX).await?;
-        let roll = if index == 0 { Roll::default() } else { members::roll(db, &run.id).await? };
+        let results =
+            if index == 0 { NodeResults::default() } else { members::node_results(db, &run.id).await? };
         let pick = if plan.pick.is_some() { members::pick(db, &run.name, &plan.name).await? } else { None };
         let deadline = stage.progress.deadline.unwrap_or(now().plus(run.start_within(&stage)));
 
-        let (chosen, note) = match muster::muster(run, index, &fleet, &roll, pick.as_ref()) {
-            Muster::Ready(chosen) => (chosen, String::new()),
-            Muster::Waiting(have) if is_dry => {
+        let (chosen, note) = match stage_selection::select(run, index, &fleet, &results, pick.as_ref()) {
+            Selection::Ready(chosen) => (chosen, String::new()),
+            Selection::Waiting(have) if is_dry => {
                 let mut eager = run.clone();
                 (eager.standing, eager.stages[index as usize].plan.count) = (false, None);
-                let found = muster::muster(&eager, index, &fleet, &roll, pick.as_ref());
+                let found = stage_selection::select(&eager, index, &fleet, &results, pick.as_ref());
                 (
-                    if let Muster::Ready(chosen) = found { chosen } else { Vec::new() },
+                    if let Selection::Ready(chosen) = found { chosen } else { Vec::new() },
                     format!("would wait for `{}`: {have}", plan.target),
                 )
             }
-            Muster::Impossible(why)
+            Selection::Impossible(why)
                 if is_dry && run.stages.iter().any(|stage| !stage.progress.message.is_empty()) =>
             {
                 (Vec::new(), format!("as yet, {why}"))
             }
-            Muster::Waiting(have) if now() < deadline => {
+            Selection::Waiting(have) if now() < deadline => {
                 let progress = &mut run.stages[index as usize].progress;
-                (progress.hitch, progress.deadline, progress.message) =
-                    (Some(Hitch::Nodes), Some(deadline), format!("waiting for `{}`: {have}", plan.target));
+                (progress.blocker, progress.deadline, progress.message) =
+                    (Some(Blocker::Nodes), Some(deadline), format!("waiting for `{}`: {have}", plan.target));
                 return Ok(false);
             }
-            Muster::Waiting(have) => {
+            Selection::Waiting(have) => {
                 let why = format!(
                     "gave up after {} of waiting for `{}`: {have}",
                     run.start_within(&stage),
                     plan.target
                 );
-                return self.give_up(db, run, index, Status::TimedOut, Hitch::Nodes, why).await;
+                return self.give_up(db, run, index, Status::TimedOut, Blocker::Nodes, why).await;
             }
-            Muster::Impossible(why) => {
-                return self.give_up(db, run, index, Status::Failed, Hitch::Nodes, why).await;
+            Selection::Impossible(why) => {
+                return self.give_up(db, run, index, Status::Failed, Blocker::Nodes, why).await;
             }
         };
-        if let Some(why) = muster::shortfall(plan, &chosen) {
-            return self.give_up(db, run, index, Status::Failed, Hitch::Requirement, why).await;
+        if let Some(why) = stage_selection::unmet_requirement(plan, &chosen) {
+            return self.give_up(db, run, index, Status::Failed, Blocker::Requirement, why).await;
         }
-        run.stages[index as usize].progress.hitch = None;
+        run.stages[index as usize].progress.blocker = None;
 
         // Before they catch up, so that what they are given there cannot change the choice.
         if plan.pick.is_some() && !is_dry {
@@ -83,7 +84,7 @@ impl Service {
             members::save_pick(db, &run.name, &plan.name, &pick).await?;
         }
         let behind: Vec<(u32, &Node)> =
-            chosen.iter().filter_map(|node| Some((roll.missed(run, node, index)?, *node))).collect();
+            chosen.iter().filter_map(|node| Some((results.missed(run, node, index)?, *node))).collect();
         if let Some(missed) = behind.iter().map(|(missed, _)| *missed).min() {
             let late: Vec<&Node> =
                 behind.iter().filter(|(stage, _)| *stage == missed).map(|(_, node)| *node).collect();
@@ -97,10 +98,9 @@ impl Service {
         let progress = &mut run.stages[index as usize].progress;
         (progress.is_open, progress.message) = (true, note);
         // They are left out, but a retry owes them this stage.
-        for node in fleet
-            .iter()
-            .filter(|node| plan.pick.is_none() && roll.has_failed(&node.id) && roll.is_for(run, index, node))
-        {
+        for node in fleet.iter().filter(|node| {
+            plan.pick.is_none() && results.has_failed(&node.id) && results.is_for(run, index, node)
+        }) {
             members::save(db, &run.id, &Member { status: Some(Status::Skipped), ..member(index, node) })
                 .await?;
         }
@@ -113,7 +113,7 @@ impl Service {
         run: &mut Run,
         index: u32,
         status: Status,
-        hitch: Hitch,
+        blocker: Blocker,
         why: String,
     ) -> Result<bool> {
         let is_only_stage = run.stages.len() == 1;
@@ -123,8 +123,8 @@ impl Service {
         } else {
             format!("the stage {} cannot start: {why}", stage.plan.name)
         };
-        (stage.progress.gravest, stage.progress.hitch, stage.progress.message) =
-            (Some(status), Some(hitch), why);
+        (stage.progress.worst, stage.progress.blocker, stage.progress.message) =
+            (Some(status), Some(blocker), why);
         self.halt(db, run, message).await.map(|()| true)
     }
 
@@ -167,15 +167,15 @@ impl Service {
 
     /// Each goes through the stages that it matches by itself, in order.
     async fn take_late_joiners(&self, db: &mut Db, run: &mut Run, woken: &mut Woken) -> Result<()> {
-        let (fleet, roll) = (
+        let (fleet, results) = (
             super::nodes::select(db, None, run.terms.scope.as_ref(), "", usize::MAX).await?,
-            members::roll(db, &run.id).await?,
+            members::node_results(db, &run.id).await?,
         );
         let mut late: BTreeMap<u32, Vec<&Node>> = BTreeMap::new();
         for node in fleet.iter().filter(|node| {
-            node.status() == NodeStatus::Online && !roll.has_failed(&node.id) && !roll.is_at_work(node)
+            node.status() == NodeStatus::Online && !results.has_failed(&node.id) && !results.is_at_work(node)
         }) {
-            if let Some(stage) = roll.missed(run, node, u32::MAX) {
+            if let Some(stage) = results.missed(run, node, u32::MAX) {
                 late.entry(stage).or_default().push(node);
             }
         }

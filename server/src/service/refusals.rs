@@ -8,7 +8,7 @@ use dialhome_shared::wire::{self, Hello, Refusal, RefusalCode};
 use dialhome_shared::{name, text};
 
 use super::admission::Denied;
-use super::{Deed, Result, Service, now};
+use super::{AuditEvent, Result, Service, now};
 use crate::domain::refusal_limit::{LeftOut, Source};
 use crate::store::{self, operators, tokens};
 
@@ -25,7 +25,7 @@ fn source_of(code: RefusalCode, hello: &Hello) -> Source {
 }
 
 impl Service {
-    pub(super) async fn turn_away(&self, Denied(refusal): Denied, hello: &Hello, from: IpAddr) -> Refusal {
+    pub(super) async fn refuse(&self, Denied(refusal): Denied, hello: &Hello, from: IpAddr) -> Refusal {
         let code = wire::to_json(&refusal.code);
         let code = code.trim_matches('"');
         let source = source_of(refusal.code, hello);
@@ -40,10 +40,10 @@ impl Service {
 
     /// The name that its token holds, or else its own.
     async fn name_behind(&self, hello: &Hello) -> String {
-        let grant = async {
+        let join_token = async {
             tokens::get(&mut self.store.read().await.ok()?, &hello.token.as_ref()?.id()).await.ok()?
         };
-        grant.await.and_then(|grant| grant.terms.name).unwrap_or_else(|| hello.name.clone())
+        join_token.await.and_then(|join_token| join_token.terms.name).unwrap_or_else(|| hello.name.clone())
     }
 
     /// Of a machine that has not come as far as a hello.
@@ -63,7 +63,7 @@ impl Service {
         };
         let detail = text::shorten(detail, 600);
         if self.admits_refusal(&source, from, &detail) {
-            self.record(source, from, Deed::new("refused", detail), None).await;
+            self.record(source, from, AuditEvent::new("refused", detail), None).await;
         }
     }
 
@@ -80,7 +80,7 @@ impl Service {
         name: Option<&str>,
     ) {
         tracing::warn!(address = %from, code, "refused a machine: {message}");
-        let entry = Deed::new("refused", &message).on(name);
+        let entry = AuditEvent::new("refused", &message).on(name);
         let refused = Refused { time: now(), address: from.to_string(), code: code.to_owned(), message };
         self.record(source, from, entry, Some((refused, name))).await;
     }
@@ -89,7 +89,7 @@ impl Service {
         &self,
         source: Source,
         from: IpAddr,
-        entry: Deed,
+        entry: AuditEvent,
         machine: Option<(Refused, Option<&str>)>,
     ) {
         let stored: Result<()> = async {
@@ -115,7 +115,7 @@ impl Service {
         let stored = async {
             let mut db = self.store.write().await?;
             for some in &left_out {
-                let entry = Deed::new("refused.left_out", some.describe());
+                let entry = AuditEvent::new("refused.left_out", some.describe());
                 entry.record_refusal(&mut db, some.last_address, &some.source).await?;
             }
             Ok(db.commit().await?)

@@ -3,9 +3,9 @@
 use dialhome_shared::units::Time;
 
 use super::audit::Actor;
-use super::{Deed, Result, now};
-use crate::domain::node::{Node, Standing};
-use crate::domain::token::{self, Grant};
+use super::{AuditEvent, Result, now};
+use crate::domain::node::{Membership, Node};
+use crate::domain::token::{self, JoinToken};
 use crate::store::{Db, jobs, nodes, tokens};
 
 /// Why it is done, where that is not simply an operator's wish.
@@ -26,16 +26,16 @@ pub(super) async fn remove_node(db: &mut Db, node: &Node, actor: Actor<'_>, caus
     // Its failed steps keep their samples.
     super::upkeep::thin(db, &node.id, Time(i64::MAX)).await?;
     nodes::delete(db, &node.id).await?;
-    Deed::new("node.remove", cause.unwrap_or_default()).on(Some(&node.name)).record_by(db, actor).await
+    AuditEvent::new("node.remove", cause.unwrap_or_default()).on(Some(&node.name)).record_by(db, actor).await
 }
 
 pub(super) async fn revoke_node(db: &mut Db, node: &mut Node, actor: Actor<'_>) -> Result<()> {
     stop_expecting(db, node, actor).await?;
     end_work(db, node, "revoked").await?;
-    node.standing = Standing::Revoked;
+    node.membership = Membership::Revoked;
     node.stop_replacing();
     nodes::save(db, node).await?;
-    Deed::new("node.revoke", "").on(Some(&node.name)).record_by(db, actor).await
+    AuditEvent::new("node.revoke", "").on(Some(&node.name)).record_by(db, actor).await
 }
 
 /// Revokes `holder`, and frees its name for `successor`, which came with `token`.
@@ -50,25 +50,25 @@ pub(super) async fn replace_node(
     end_work(db, holder, "replaced by a rebuilt machine").await?;
     let name = holder.name.clone();
     holder.name = holder.suffixed_name(&name);
-    holder.standing = Standing::Revoked;
+    holder.membership = Membership::Revoked;
     nodes::save(db, holder).await?;
     let detail = format!(
         "replaced by {}, with the token {token}; the old node is now named {}",
         successor.id, holder.name
     );
-    Deed::new("node.revoke", detail).on(Some(&name)).record_by(db, actor).await
+    AuditEvent::new("node.revoke", detail).on(Some(&name)).record_by(db, actor).await
 }
 
 pub(super) async fn revoke_token(
     db: &mut Db,
-    grant: &mut Grant,
+    join_token: &mut JoinToken,
     actor: Actor<'_>,
     cause: Cause<'_>,
 ) -> Result<()> {
-    grant.revoked = true;
-    tokens::update(db, grant).await?;
-    let detail = cause.map_or(grant.id.clone(), |cause| format!("{}: {cause}", grant.id));
-    Deed::new("token.revoke", detail).on(grant.terms.name.as_deref()).record_by(db, actor).await
+    join_token.revoked = true;
+    tokens::update(db, join_token).await?;
+    let detail = cause.map_or(join_token.id.clone(), |cause| format!("{}: {cause}", join_token.id));
+    AuditEvent::new("token.revoke", detail).on(join_token.terms.name.as_deref()).record_by(db, actor).await
 }
 
 /// Once the token `used` has given a node its name.
@@ -82,10 +82,10 @@ pub(super) async fn revoke_rival_tokens(db: &mut Db, name: &str, used: &str, act
 
 /// Giving up on an expected node also gives up the tokens that would bring it.
 async fn stop_expecting(db: &mut Db, node: &Node, actor: Actor<'_>) -> Result<()> {
-    if node.standing == Standing::Expected {
-        for mut grant in tokens::for_name(db, &node.name).await? {
-            if grant.is_active(now()) {
-                revoke_token(db, &mut grant, actor, Some("its node is no longer expected")).await?;
+    if node.membership == Membership::Expected {
+        for mut join_token in tokens::for_name(db, &node.name).await? {
+            if join_token.is_active(now()) {
+                revoke_token(db, &mut join_token, actor, Some("its node is no longer expected")).await?;
             }
         }
     }

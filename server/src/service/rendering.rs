@@ -11,7 +11,7 @@ use dialhome_shared::step::{Action, Status, Step};
 use dialhome_shared::wire;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Error, Result, Service, Session, results};
+use super::{Connection, Error, Result, Service, results};
 use crate::domain::dispatch::{self, STEPS_PER_ROUND};
 use crate::domain::job::Job;
 use crate::domain::node::Node;
@@ -149,7 +149,7 @@ pub(super) fn out_of_scope(run: &Run, node: &Node) -> Option<Rendered> {
 
 impl Service {
     /// Has a job's next steps rendered, and then wakes its session to store them.
-    pub(super) fn start_rendering(self: &Arc<Self>, session: &Arc<Session>, drafts: &Drafts, job: Job) {
+    pub(super) fn start_rendering(self: &Arc<Self>, session: &Arc<Connection>, drafts: &Drafts, job: Job) {
         if lock(&drafts.0).contains_key(&job.id) {
             return;
         }

@@ -10,7 +10,7 @@ use super::{Caller, Error, Paging, Result, Service, now};
 use crate::clock::shown;
 use crate::domain::dispatch::MAX_COMMANDS;
 
-use crate::domain::node::{Node, Standing};
+use crate::domain::node::{Membership, Node};
 use crate::domain::run::Run;
 use crate::store::jobs::Stuck;
 use crate::store::steps::Filter;
@@ -197,9 +197,9 @@ impl Service {
 pub(super) fn why_stuck(Stuck { job, behind, .. }: &Stuck, node: &Node) -> String {
     let since = node.last_seen_at.map(|time| format!(" since {}", shown(time))).unwrap_or_default();
     let unless = format!("the work starts if that changes by {}", job.start_by);
-    match (node.standing, behind) {
-        (Standing::Expected, _) => format!("expected, but it has never dialled home; {unless}"),
-        (Standing::Unapproved, _) => {
+    match (node.membership, behind) {
+        (Membership::Expected, _) => format!("expected, but it has never dialled home; {unless}"),
+        (Membership::Unapproved, _) => {
             format!("not approved (`dialhome node approve {}`); {unless}", node.name)
         }
         _ if !node.online && job.offered => format!(

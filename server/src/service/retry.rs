@@ -5,14 +5,14 @@ use dialhome_shared::step::Status;
 
 use super::issue::{already_made, new_run, request};
 use super::rollout::Woken;
-use super::{Caller, Deed, Error, Result, Service, now, results};
-use crate::domain::node::Standing;
-use crate::domain::run::{Progress, Run, Stage, Terms};
+use super::{AuditEvent, Caller, Error, Result, Service, now, results};
+use crate::domain::node::Membership;
+use crate::domain::run::{Progress, Run, RunOptions, Stage};
 use crate::store::members::{self, Member};
 use crate::store::{Db, jobs, nodes, products, runs, secrets, steps};
 
 async fn is_gone(db: &mut Db, node: &str) -> Result<bool> {
-    Ok(nodes::find(db, node).await?.is_none_or(|node| node.standing == Standing::Revoked))
+    Ok(nodes::find(db, node).await?.is_none_or(|node| node.membership == Membership::Revoked))
 }
 
 impl Service {
@@ -60,12 +60,12 @@ impl Service {
         let stages = old.stages.iter().map(stage).collect();
         let issued_at = super::clock_mark::time_of_issue(&mut db).await?;
         let blank = new_run(old.name.clone(), old.kind, stages, retry.start_within, issued_at)?;
-        let terms = Terms { start_within: blank.terms.start_within, pass_through: false, ..old.terms };
+        let terms = RunOptions { start_within: blank.terms.start_within, pass_through: false, ..old.terms };
         let run = Run { terms, standing: old.standing, retry_of: Some(old.id), ..blank };
         let mut woken = Woken::new();
         self.replace_standing(&mut db, &run, &mut woken).await?;
         runs::insert(&mut db, &run, &request).await?;
-        Deed::new("run.retry", format!("{}, after {id}", run.name))
+        AuditEvent::new("run.retry", format!("{}, after {id}", run.name))
             .in_run(&run.id)
             .record(&mut db, caller)
             .await?;
@@ -92,10 +92,10 @@ impl Service {
         index: u32,
         woken: &mut Woken,
     ) -> Result<()> {
-        let (roll, all) = (members::roll(db, &run.id).await?, members::of_run(db, &run.id).await?);
+        let (results, all) = (members::node_results(db, &run.id).await?, members::of_run(db, &run.id).await?);
         run.stages[index as usize].progress.is_open = true;
         for member in all.into_iter().filter(|member| member.stage == index && member.status.is_none()) {
-            if roll.has_failed(&member.node) {
+            if results.has_failed(&member.node) {
                 members::save(db, &run.id, &Member { status: Some(Status::Skipped), ..member }).await?;
                 continue;
             }

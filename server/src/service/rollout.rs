@@ -7,7 +7,7 @@ use dialhome_shared::step::Status;
 
 use super::{Result, Service, now, results};
 use crate::domain::job::{Job, job_id};
-use crate::domain::node::Standing;
+use crate::domain::node::Membership;
 use crate::domain::run::{Move, Run};
 use crate::store::members::{self, Member};
 use crate::store::{Db, Transaction, jobs, nodes, runs};
@@ -69,14 +69,14 @@ impl Service {
 
         let places = stage.plan.on_failure.clone();
         if run.result.is_some() && status.is_failure() {
-            self.tell_of_failure(db, run, Some(&job.node_name)).await?;
+            self.emit_run_failed(db, run, Some(&job.node_name)).await?;
         }
         let has_failed = job.offered && status.is_failure();
         if places.is_empty() || !has_failed || run.status == Status::Cancelling || run.kind == RunKind::DryRun
         {
             return Ok(());
         }
-        if nodes::find(db, &job.node).await?.is_some_and(|node| node.standing == Standing::Member) {
+        if nodes::find(db, &job.node).await?.is_some_and(|node| node.membership == Membership::Member) {
             let id = job_id(&run.id, job.stage, &job.node, true);
             let rescue = Job {
                 id,
@@ -109,7 +109,7 @@ impl Service {
                 }
             };
             if was_open && run.result.is_some_and(Status::is_failure) && run.kind != RunKind::DryRun {
-                self.tell_of_failure(db, run, None).await?;
+                self.emit_run_failed(db, run, None).await?;
             }
             if !has_moved {
                 return Ok(());

@@ -10,7 +10,7 @@ use dialhome_shared::selector::Selector;
 use dialhome_shared::units::Size;
 use dialhome_shared::{name, text, wire};
 
-use super::{Caller, Deed, Error, Paging, Result, Service, now, random};
+use super::{AuditEvent, Caller, Error, Paging, Result, Service, now, random};
 use crate::domain::job::{Job, job_id};
 use crate::domain::node::Node;
 use crate::store::{Db, secrets};
@@ -88,7 +88,7 @@ impl Service {
             )
             .await?;
         }
-        Deed::new("secret.set", name).record(&mut db, caller).await?;
+        AuditEvent::new("secret.set", name).record(&mut db, caller).await?;
         let info = SecretInfo { name: name.to_owned(), scope, updated_at: now() };
         secrets::save(&mut db, &info, caller.scope(), &self.sealed(&purpose(name), value.as_bytes())?)
             .await?;
@@ -106,7 +106,7 @@ impl Service {
 
     pub async fn reveal_secret(&self, caller: &Caller, name: &str) -> Result<SecretValue> {
         let (_, sealed) = require(&mut self.store.read().await?, caller, name).await?;
-        self.audit(caller, Deed::new("secret.read", name)).await?;
+        self.audit(caller, AuditEvent::new("secret.read", name)).await?;
         tracing::info!(secret = text::harmless(name), "secret read");
         Ok(SecretValue { value: self.value_of(name, &sealed)? })
     }
@@ -115,7 +115,7 @@ impl Service {
         let mut db = self.store.write().await?;
         let (info, _) = require(&mut db, caller, name).await?;
         secrets::delete(&mut db, name).await?;
-        Deed::new("secret.remove", name).record(&mut db, caller).await?;
+        AuditEvent::new("secret.remove", name).record(&mut db, caller).await?;
         db.commit().await?;
         tracing::info!(secret = text::harmless(name), "secret removed");
         Ok(info)

@@ -8,9 +8,9 @@ use dialhome_shared::stream::{self, MAX_IN_FLIGHT, MAX_STREAMS, Packet, Request}
 use dialhome_shared::wire::{self, Frame, ToAgent};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::audit::Deed;
+use super::audit::AuditEvent;
 use super::hub::Outbound;
-use super::{Caller, Error, Result, Service, Session, nodes};
+use super::{Caller, Connection, Error, Result, Service, nodes};
 use crate::domain::node::Node;
 use crate::lock;
 
@@ -18,12 +18,12 @@ type Queued = (Vec<u8>, OwnedSemaphorePermit);
 
 /// One connection's streams.
 #[derive(Default)]
-pub struct Switchboard {
+pub struct StreamTable {
     last: u32,
     lines: BTreeMap<u32, (mpsc::UnboundedSender<Queued>, Arc<Semaphore>)>,
 }
 
-impl Switchboard {
+impl StreamTable {
     /// Never waits, so a slow operator holds up nobody else. False if there is no such stream, or no longer.
     pub fn deliver(&mut self, id: u32, packet: Vec<u8>) -> bool {
         let Some((queue, room)) = self.lines.get(&id) else { return false };
@@ -35,25 +35,25 @@ impl Switchboard {
         is_queued
     }
 
-    pub fn hang_up(&mut self) {
+    pub fn close_all(&mut self) {
         self.lines.clear();
     }
 }
 
 /// The way to the node. Dropping it ends the stream there.
-pub struct Line {
-    session: Arc<Session>,
+pub struct NodeStream {
+    session: Arc<Connection>,
     id: u32,
 }
 
-impl Line {
+impl NodeStream {
     /// False once the link is gone.
     pub async fn send(&self, packet: &[u8]) -> bool {
         self.session.send(Outbound::Binary(Frame::stream(self.id, packet))).await
     }
 }
 
-impl Drop for Line {
+impl Drop for NodeStream {
     fn drop(&mut self) {
         lock(&self.session.streams).lines.remove(&self.id);
         let (session, last) = (
@@ -83,11 +83,11 @@ impl Service {
         caller: &Caller,
         node: &Node,
         request: Request,
-    ) -> Result<(Line, mpsc::UnboundedReceiver<Queued>)> {
+    ) -> Result<(NodeStream, mpsc::UnboundedReceiver<Queued>)> {
         let gone = || Error::Conflict(format!("{} has just lost its link; try again", node.name));
         let session = self.hub.session(&node.id).ok_or_else(gone)?;
         let (action, detail) = request.describe();
-        self.audit(caller, Deed::new(action, detail).on(Some(&node.name))).await?;
+        self.audit(caller, AuditEvent::new(action, detail).on(Some(&node.name))).await?;
         let (queue, packets) = mpsc::unbounded_channel();
         let id = {
             let mut board = lock(&session.streams);
@@ -102,7 +102,7 @@ impl Service {
             board.lines.insert(id, (queue, Arc::new(Semaphore::new(MAX_IN_FLIGHT))));
             id
         };
-        let line = Line { session, id };
+        let line = NodeStream { session, id };
         let is_sent =
             line.session.send(Outbound::Text(wire::to_json(&ToAgent::Open { stream: id, request }))).await;
         is_sent.then_some((line, packets)).ok_or_else(gone)

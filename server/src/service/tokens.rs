@@ -7,10 +7,10 @@ use dialhome_shared::token::Token;
 use dialhome_shared::units::Span;
 
 use super::audit::Actor;
-use super::{Caller, Deed, Error, Paging, Result, Service, access, new_id, now, random, removal};
+use super::{AuditEvent, Caller, Error, Paging, Result, Service, access, new_id, now, random, removal};
 use crate::domain::access::Need;
-use crate::domain::node::{Node, Standing};
-use crate::domain::token::{self, Grant};
+use crate::domain::node::{Membership, Node};
+use crate::domain::token::{self, JoinToken};
 use crate::store::{nodes, tokens};
 
 impl Service {
@@ -35,12 +35,12 @@ impl Service {
             match nodes::find(&mut db, name).await? {
                 None => nodes::save(&mut db, &expected).await?,
                 // Its machine would be sent the work that waits for that node, or would put it out of the fleet.
-                Some(holder) if holder.standing == Standing::Expected || terms.replace => {
+                Some(holder) if holder.membership == Membership::Expected || terms.replace => {
                     caller
                         .needs(Need::Operate)
                         .map_err(|error| Error::Forbidden(format!("the name {name} is taken: {error}")))?;
                     caller.confine(caller.operator.reaches(&holder), name)?;
-                    let labels = if holder.standing == Standing::Expected {
+                    let labels = if holder.membership == Membership::Expected {
                         let earlier = tokens::for_name(&mut db, name).await?;
                         token::labels_on_joining(&holder, &earlier, &token.id(), &terms.labels)
                     } else {
@@ -56,7 +56,7 @@ impl Service {
             }
         }
         let secret_hash = Sha256::of(&token.secret);
-        let grant = Grant {
+        let join_token = JoinToken {
             id: token.id(),
             secret_hash,
             terms,
@@ -66,28 +66,32 @@ impl Service {
             created_at,
             fetched: None,
         };
-        tokens::insert(&mut db, &grant).await?;
-        let detail = format!("{} {}", grant.id, dialhome_shared::wire::to_json(&grant.terms));
-        Deed::new("token.create", detail).on(grant.terms.name.as_deref()).record(&mut db, caller).await?;
+        tokens::insert(&mut db, &join_token).await?;
+        let detail = format!("{} {}", join_token.id, dialhome_shared::wire::to_json(&join_token.terms));
+        AuditEvent::new("token.create", detail)
+            .on(join_token.terms.name.as_deref())
+            .record(&mut db, caller)
+            .await?;
         db.commit().await?;
         self.hub.fleet.notify_one();
-        tracing::info!(token = grant.id, "token created");
-        Ok(TokenInfo { token: Some(token.to_string()), ..grant.info(now()) })
+        tracing::info!(token = join_token.id, "token created");
+        Ok(TokenInfo { token: Some(token.to_string()), ..join_token.info(now()) })
     }
 
     /// Anyone can say this, so it is noted only now and then, and only for a node that is expected.
     pub async fn note_download(&self, id: &str, from: std::net::IpAddr) -> Result<()> {
-        let is_news = |grant: &Grant| {
-            grant.terms.name.is_some()
-                && grant.used == 0
-                && grant.fetched.as_ref().is_none_or(|(time, _)| now().since(*time) > Span::seconds(10))
+        let is_news = |join_token: &JoinToken| {
+            join_token.terms.name.is_some()
+                && join_token.used == 0
+                && join_token.fetched.as_ref().is_none_or(|(time, _)| now().since(*time) > Span::seconds(10))
         };
         if tokens::get(&mut self.store.read().await?, id).await?.filter(is_news).is_none() {
             return Ok(());
         }
         let mut db = self.store.write().await?;
-        if let Some(grant) = tokens::get(&mut db, id).await? {
-            tokens::update(&mut db, &Grant { fetched: Some((now(), from.to_string())), ..grant }).await?;
+        if let Some(join_token) = tokens::get(&mut db, id).await? {
+            tokens::update(&mut db, &JoinToken { fetched: Some((now(), from.to_string())), ..join_token })
+                .await?;
         }
         Ok(db.commit().await?)
     }
@@ -96,8 +100,8 @@ impl Service {
         let rows =
             tokens::page(&mut self.store.read().await?, paging.number(i64::MAX)?, paging.reach(caller))
                 .await?;
-        let Page { items, next } = paging.page_of_seen(caller, rows, |grant| grant.scope.as_ref());
-        Ok(Page { items: items.iter().map(|grant| grant.info(now())).collect(), next })
+        let Page { items, next } = paging.page_of_seen(caller, rows, |join_token| join_token.scope.as_ref());
+        Ok(Page { items: items.iter().map(|join_token| join_token.info(now())).collect(), next })
     }
 
     /// Nodes that the token has let in stay. A node that only it was expecting goes.
@@ -105,12 +109,12 @@ impl Service {
         let mut db = self.store.write().await?;
         let missing =
             || Error::NotFound("there is no token with that ID; `dialhome token list` shows them".to_owned());
-        let mut grant = tokens::get(&mut db, id).await?.ok_or_else(missing)?;
-        caller.confine(caller.operator.covers(grant.scope.as_ref()), format!("the token {id}"))?;
-        removal::revoke_token(&mut db, &mut grant, Actor::Operator(caller), None).await?;
-        if let Some(name) = &grant.terms.name
+        let mut join_token = tokens::get(&mut db, id).await?.ok_or_else(missing)?;
+        caller.confine(caller.operator.covers(join_token.scope.as_ref()), format!("the token {id}"))?;
+        removal::revoke_token(&mut db, &mut join_token, Actor::Operator(caller), None).await?;
+        if let Some(name) = &join_token.terms.name
             && let Some(mut node) =
-                nodes::find(&mut db, name).await?.filter(|node| node.standing == Standing::Expected)
+                nodes::find(&mut db, name).await?.filter(|node| node.membership == Membership::Expected)
         {
             let all = tokens::for_name(&mut db, name).await?;
             if let Some(next) = all.iter().find(|other| other.is_active(now())) {
@@ -122,7 +126,7 @@ impl Service {
             }
         }
         self.commit(db, Vec::new()).await?;
-        tracing::info!(token = grant.id, "token revoked");
-        Ok(grant.info(now()))
+        tracing::info!(token = join_token.id, "token revoked");
+        Ok(join_token.info(now()))
     }
 }

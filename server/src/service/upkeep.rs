@@ -65,8 +65,8 @@ impl Service {
         drop(db);
         let mut held = self.hub.held();
         dead.retain(|found| {
-            let is_here = held.get(&found.node) == Some(&found.session);
-            if is_here && !found.needs_a_word {
+            let is_here = held.get(&found.node) == Some(&found.connection);
+            if is_here && !found.must_be_told {
                 held.remove(&found.node);
             }
             !is_here
@@ -78,7 +78,7 @@ impl Service {
             return Ok(());
         }
         let mut db = self.store.write().await?;
-        for nodes::Connected { node, session, .. } in dead {
+        for nodes::Connected { node, connection: session, .. } in dead {
             nodes::forget_session(&mut db, &node, session).await?;
         }
         Ok(db.commit().await?)

@@ -10,8 +10,8 @@ use dialhome_shared::units::{Span, Time};
 use super::{Caller, Error, Result, Service, now, results};
 use crate::clock;
 use crate::domain::findings::{self, finding, machine};
-use crate::domain::node::{Node, Standing};
-use crate::domain::run::{Hitch, Run};
+use crate::domain::node::{Membership, Node};
+use crate::domain::run::{Blocker, Run};
 use crate::domain::series;
 use crate::store::{self, Db, failures, jobs, metrics, nodes, output, steps, tokens};
 
@@ -45,7 +45,7 @@ impl Service {
         let (found, recent) = examine(&mut db, &node).await?;
         let (name, status) = (&node.name, node.status().as_str());
         let summary = match recent.last() {
-            _ if node.standing == Standing::Unapproved => {
+            _ if node.membership == Membership::Unapproved => {
                 format!("{name} gets no work until `dialhome node approve {name}`")
             }
             Some(latest) if found.is_empty() && node.online => {
@@ -59,7 +59,7 @@ impl Service {
     pub async fn why_run(&self, id: &str) -> Result<Diagnosis> {
         let mut db = self.store.read().await?;
         let (run, _) = results::require(&mut db, id).await?;
-        let (mut found, mut absent) = hitches(&mut db, &run).await?;
+        let (mut found, mut absent) = blockers(&mut db, &run).await?;
         let mut failed = Vec::new();
         for (job, step) in steps::troubled(&mut db, id, MAX_STEPS).await? {
             let (lines, scene) = (last_lines(&mut db, job, &step).await?, scene(&mut db, job, &step).await?);
@@ -118,14 +118,14 @@ async fn recent(db: &mut Db, node: &Node) -> Result<Vec<Metric>> {
 }
 
 /// What keeps stages and jobs from starting, and the nodes that they wait for.
-async fn hitches(db: &mut Db, run: &Run) -> Result<(Vec<Finding>, Vec<Node>)> {
+async fn blockers(db: &mut Db, run: &Run) -> Result<(Vec<Finding>, Vec<Node>)> {
     let (mut found, mut absent) = (Vec::new(), Vec::new());
     for stage in &run.stages {
-        match stage.progress.hitch {
-            Some(Hitch::Requirement) => {
+        match stage.progress.blocker {
+            Some(Blocker::Requirement) => {
                 found.push(findings::step::requirement_unmet(&stage.progress.message))
             }
-            Some(Hitch::Nodes) => {
+            Some(Blocker::Nodes) => {
                 let advice =
                     "Boot the missing machines, check that their tokens carry the labels, or lower `count`";
                 found.push(finding(

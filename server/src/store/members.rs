@@ -5,8 +5,8 @@ use dialhome_shared::step::Status;
 
 use super::row::{Row, json};
 use super::{Db, Result, nodes, sql};
-use crate::domain::muster::{Pick, Roll};
 use crate::domain::node::Node;
+use crate::domain::stage_selection::{NodeResults, Pick};
 
 pub struct Member {
     pub stage: u32,
@@ -37,12 +37,12 @@ pub async fn of_run(db: &mut Db, run: &str) -> Result<Vec<Member>> {
     rows.iter().map(member).collect()
 }
 
-pub async fn roll(db: &mut Db, run: &str) -> Result<Roll> {
-    let mut roll = Roll::default();
+pub async fn node_results(db: &mut Db, run: &str) -> Result<NodeResults> {
+    let mut results = NodeResults::default();
     for member in of_run(db, run).await? {
-        roll.0.entry(member.node).or_default().insert(member.stage, member.status);
+        results.0.entry(member.node).or_default().insert(member.stage, member.status);
     }
-    Ok(roll)
+    Ok(results)
 }
 
 /// A stage's nodes that are still in the fleet and have succeeded, or with `also_open` have not failed.

@@ -9,24 +9,28 @@ use super::{Db, Result, sql};
 use crate::domain::block::Block;
 
 #[derive(Default)]
-pub struct Pulse {
+pub struct RecentSamples {
     pub boot_id: Option<String>,
     /// The last sample's time since that boot.
     pub sampled_through: u64,
     pub block: Block,
 }
 
-pub async fn pulse(db: &mut Db, node: &str) -> Result<Pulse> {
+pub async fn pulse(db: &mut Db, node: &str) -> Result<RecentSamples> {
     let text = "SELECT boot_id, sampled_through, block FROM pulses WHERE node_id = $1";
-    let Some(row) = sql!(text, node).fetch_optional(db).await? else { return Ok(Pulse::default()) };
+    let Some(row) = sql!(text, node).fetch_optional(db).await? else { return Ok(RecentSamples::default()) };
     let block = Block::open(&row.field::<Vec<u8>>("block")?);
-    Ok(Pulse { boot_id: row.field("boot_id")?, sampled_through: row.field("sampled_through")?, block })
+    Ok(RecentSamples {
+        boot_id: row.field("boot_id")?,
+        sampled_through: row.field("sampled_through")?,
+        block,
+    })
 }
 
 pub async fn append(
     db: &mut Db,
     node: &str,
-    mut pulse: Pulse,
+    mut pulse: RecentSamples,
     metrics: &[Metric],
     totals: Option<&Totals>,
 ) -> Result<()> {

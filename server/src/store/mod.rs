@@ -4,6 +4,7 @@
 
 pub mod audit;
 pub mod blobs;
+pub mod console_logins;
 mod contents;
 mod db;
 pub mod deliveries;
@@ -16,7 +17,6 @@ pub mod metrics;
 pub mod nodes;
 pub mod operators;
 pub mod output;
-pub mod passes;
 mod postgres;
 mod postgres_url;
 mod primary;

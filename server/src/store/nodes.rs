@@ -12,12 +12,12 @@ pub(super) fn node(row: &Row) -> Result<Node> {
         name: row.field("name")?,
         name_trusted: row.field("name_trusted")?,
         public_key: row.field("public_key")?,
-        standing: row.field("standing")?,
+        membership: row.field("standing")?,
         labels: row.json("labels")?,
         warnings: row.json("warnings")?,
         ephemeral: row.field("ephemeral_ms")?,
         created_at: row.field("created_at")?,
-        session: row.field("session")?,
+        connection: row.field("session")?,
         server: row.field("server")?,
         online: row.field("online")?,
         facts: row.json("facts")?,
@@ -26,7 +26,7 @@ pub(super) fn node(row: &Row) -> Result<Node> {
         last_seen_at: row.field("last_seen_at")?,
         boot_id: row.field("boot_id")?,
         history: row.json("history")?,
-        is_missed: row.field("is_missed")?,
+        is_silence_reported: row.field("is_missed")?,
         is_key_due: row.field("is_key_due")?,
         replaces: row.json("replaces")?,
     })
@@ -42,10 +42,10 @@ pub async fn save(db: &mut Db, node: &Node) -> Result<()> {
              warnings = $7, ephemeral_ms = $8, session = $10, online = $11, facts = $12, storage_problem = $13,
              remote_address = $14, last_seen_at = $15, boot_id = $16, history = $17,
              is_missed = $18, is_key_due = $19, server = $20, replaces = $21",
-        node.id, node.name, node.name_trusted, node.public_key, node.standing, json(&node.labels),
-        json(&node.warnings), node.ephemeral, node.created_at, node.session, node.online, json(&node.facts),
+        node.id, node.name, node.name_trusted, node.public_key, node.membership, json(&node.labels),
+        json(&node.warnings), node.ephemeral, node.created_at, node.connection, node.online, json(&node.facts),
         node.storage_problem, node.remote_address, node.last_seen_at, node.boot_id, json(&node.history),
-        node.is_missed, node.is_key_due, node.server, json(&node.replaces),
+        node.is_silence_reported, node.is_key_due, node.server, json(&node.replaces),
     )
     .execute(db)
     .await
@@ -86,20 +86,20 @@ pub async fn overdue(db: &mut Db, counting_from: Time, now: Time) -> Result<Vec<
 
 pub struct Connected {
     pub node: String,
-    pub session: i64,
+    pub connection: i64,
     pub server: i64,
     /// It is revoked, or owes a new key.
-    pub needs_a_word: bool,
+    pub must_be_told: bool,
 }
 
 pub async fn connected(db: &mut Db) -> Result<Vec<Connected>> {
-    let text = "SELECT id, session, server, CASE standing WHEN 'revoked' THEN 1 ELSE is_key_due END AS needs_a_word FROM nodes WHERE session IS NOT NULL";
+    let text = "SELECT id, session, server, CASE standing WHEN 'revoked' THEN 1 ELSE is_key_due END AS must_be_told FROM nodes WHERE session IS NOT NULL";
     let connected = |row: &Row| {
         Ok(Connected {
             node: row.field("id")?,
-            session: row.field("session")?,
+            connection: row.field("session")?,
             server: row.field("server")?,
-            needs_a_word: row.field("needs_a_word")?,
+            must_be_told: row.field("must_be_told")?,
         })
     };
     sql!(text).fetch_all(db).await?.iter().map(connected).collect()

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Error, Result};
-use crate::domain::node::Standing;
+use crate::domain::node::Membership;
 
 type Fault = Box<dyn std::error::Error>;
 
@@ -117,7 +117,7 @@ convert! {
     Selector as String: |selector| without_nul(&selector.to_string()), |text| Ok(text.parse()?);
     Status as String: word, from_word;
     Stop as String: word, from_word;
-    Standing as String: word, from_word;
+    Membership as String: word, from_word;
     RunKind as String: word, from_word;
     Role as String: word, from_word;
     Vec<u8> as Vec<u8>: Vec::clone, Ok;

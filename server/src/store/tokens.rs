@@ -2,10 +2,10 @@
 
 use super::row::{Row, json};
 use super::{Db, Result, sql};
-use crate::domain::token::Grant;
+use crate::domain::token::JoinToken;
 
-fn grant(row: &Row) -> Result<Grant> {
-    Ok(Grant {
+fn join_token(row: &Row) -> Result<JoinToken> {
+    Ok(JoinToken {
         id: row.field("id")?,
         secret_hash: row.field("secret_hash")?,
         terms: row.json("terms")?,
@@ -17,45 +17,50 @@ fn grant(row: &Row) -> Result<Grant> {
     })
 }
 
-pub async fn insert(db: &mut Db, grant: &Grant) -> Result<()> {
+pub async fn insert(db: &mut Db, join_token: &JoinToken) -> Result<()> {
     let text = "INSERT INTO tokens (id, secret_hash, terms, reserved_name, created_at, scope) VALUES ($1, $2, $3, $4, $5, $6)";
     sql!(
         text,
-        grant.id,
-        grant.secret_hash,
-        json(&grant.terms),
-        grant.terms.name,
-        grant.created_at,
-        grant.scope
+        join_token.id,
+        join_token.secret_hash,
+        json(&join_token.terms),
+        join_token.terms.name,
+        join_token.created_at,
+        join_token.scope
     )
     .execute(db)
     .await
     .map(drop)
 }
 
-pub async fn update(db: &mut Db, grant: &Grant) -> Result<()> {
-    let (time, address) = grant.fetched.clone().unzip();
+pub async fn update(db: &mut Db, join_token: &JoinToken) -> Result<()> {
+    let (time, address) = join_token.fetched.clone().unzip();
     let text = "UPDATE tokens SET used = $2, revoked = $3, fetched_at = $4, fetched_from = $5 WHERE id = $1";
-    sql!(text, grant.id, grant.used, grant.revoked, time, address).execute(db).await.map(drop)
+    sql!(text, join_token.id, join_token.used, join_token.revoked, time, address).execute(db).await.map(drop)
 }
 
-pub async fn get(db: &mut Db, id: &str) -> Result<Option<Grant>> {
-    sql!("SELECT * FROM tokens WHERE id = $1", id).fetch_optional(db).await?.as_ref().map(grant).transpose()
+pub async fn get(db: &mut Db, id: &str) -> Result<Option<JoinToken>> {
+    sql!("SELECT * FROM tokens WHERE id = $1", id)
+        .fetch_optional(db)
+        .await?
+        .as_ref()
+        .map(join_token)
+        .transpose()
 }
 
-pub async fn for_name(db: &mut Db, name: &str) -> Result<Vec<Grant>> {
+pub async fn for_name(db: &mut Db, name: &str) -> Result<Vec<JoinToken>> {
     sql!("SELECT * FROM tokens WHERE reserved_name = $1 ORDER BY seq", name)
         .fetch_all(db)
         .await?
         .iter()
-        .map(grant)
+        .map(join_token)
         .collect()
 }
 
 /// Newest first, each with its paging key.
-pub async fn page(db: &mut Db, before: i64, limit: usize) -> Result<Vec<(i64, Grant)>> {
+pub async fn page(db: &mut Db, before: i64, limit: usize) -> Result<Vec<(i64, JoinToken)>> {
     let rows = sql!("SELECT * FROM tokens WHERE seq < $1 ORDER BY seq DESC LIMIT $2", before, limit)
         .fetch_all(db)
         .await?;
-    rows.iter().map(|row| Ok((row.field("seq")?, grant(row)?))).collect()
+    rows.iter().map(|row| Ok((row.field("seq")?, join_token(row)?))).collect()
 }

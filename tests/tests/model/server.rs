@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dialhome_server::domain::dispatch::{self, Setting, Told};
+use dialhome_server::domain::dispatch::{self, Sent, Setting};
 use dialhome_server::domain::job::{Change, Job};
 use dialhome_shared::id::JobId;
 use dialhome_shared::plan::Reads;
@@ -31,7 +31,7 @@ pub struct Stored {
 pub struct Server {
     /// Oldest first. All that survives a crash.
     pub database: Vec<Stored>,
-    told: Told,
+    told: Sent,
     ready: bool,
 }
 
@@ -67,7 +67,7 @@ impl Server {
     }
 
     pub fn disconnect(&mut self) {
-        (self.told, self.ready) = (Told::default(), false);
+        (self.told, self.ready) = (Sent::default(), false);
     }
 
     pub fn find(&mut self, id: JobId) -> Option<&mut Stored> {

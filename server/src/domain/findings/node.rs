@@ -6,8 +6,8 @@ use dialhome_shared::metrics::Sample;
 use dialhome_shared::units::{Span, Time};
 
 use super::{about, finding, machine};
-use crate::domain::node::{CLOCK_SKEW, CLONE_SUSPECTED, Node, Standing};
-use crate::domain::token::Grant;
+use crate::domain::node::{CLOCK_SKEW, CLONE_SUSPECTED, Membership, Node};
+use crate::domain::token::JoinToken;
 
 const FLAPS: usize = 3;
 const FLAPPING_WITHIN: Span = Span::seconds(600);
@@ -19,7 +19,7 @@ pub struct Case<'a> {
     /// Its figures, if they have lasted.
     pub state: Option<&'a Sample>,
     /// The newest token that holds its name.
-    pub token: Option<&'a Grant>,
+    pub token: Option<&'a JoinToken>,
     /// The latest that may be of this machine.
     pub refusal: Option<&'a Refused>,
     pub now: Time,
@@ -30,7 +30,7 @@ pub struct Case<'a> {
 impl Case<'_> {
     pub fn findings(&self) -> Vec<Finding> {
         let node = self.node;
-        if node.standing == Standing::Revoked {
+        if node.membership == Membership::Revoked {
             return Vec::new();
         }
         let since = node.last_seen_at.unwrap_or(node.created_at);
@@ -38,10 +38,10 @@ impl Case<'_> {
             .refusal
             .filter(|refusal| !node.online && refusal.time >= since)
             .map(|refusal| token_refused(refusal, self.ahead));
-        let absent = match node.standing {
-            Standing::Expected if refused.is_some() => None,
-            Standing::Expected => Some(self.never_dialled()),
-            _ => node.session.is_none().then(|| self.went_silent()),
+        let absent = match node.membership {
+            Membership::Expected if refused.is_some() => None,
+            Membership::Expected => Some(self.never_dialled()),
+            _ => node.connection.is_none().then(|| self.went_silent()),
         };
         let warned = |code: &str, summary: &str, advice: &str| {
             node.warnings
@@ -81,9 +81,9 @@ impl Case<'_> {
     fn never_dialled(&self) -> Finding {
         let token = self
             .token
-            .map(|grant| format!("; token {} is {}", grant.id, grant.info(self.now).status))
+            .map(|join_token| format!("; token {} is {}", join_token.id, join_token.info(self.now).status))
             .unwrap_or_default();
-        let (fetch, advice) = match self.token.and_then(|grant| grant.fetched.as_ref()) {
+        let (fetch, advice) = match self.token.and_then(|join_token| join_token.fetched.as_ref()) {
             Some((time, address)) => (
                 format!("its agent was downloaded from {address} at {}", self.ago(*time)),
                 format!(
@@ -106,16 +106,16 @@ impl Case<'_> {
     }
 
     fn went_silent(&self) -> Finding {
-        let (summary, how, advice) = match &self.node.history.parting {
-            Some(parting) if parting.is_clean => (
+        let (summary, how, advice) = match &self.node.history.disconnect {
+            Some(disconnect) if disconnect.is_clean => (
                 "It shut down cleanly, and has not come back",
                 "its agent was told to stop, as at a shutdown, and said goodbye".to_owned(),
                 "Start the machine or its agent; if it is gone for good, `dialhome node remove` it"
                     .to_owned(),
             ),
-            Some(parting) => (
+            Some(disconnect) => (
                 "It went silent without shutting down",
-                format!("it did not shut down cleanly: {}", parting.cause),
+                format!("it did not shut down cleanly: {}", disconnect.cause),
                 format!("It lost power, crashed, or lost its network; {ON_THE_MACHINE}"),
             ),
             None => (

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::audit::Deed;
-use super::{Result, Service, Session};
+use super::audit::AuditEvent;
+use super::{Connection, Result, Service};
 use crate::clock;
 use crate::store::nodes;
 
@@ -13,15 +13,15 @@ const PER_SECOND: f64 = 50.0;
 pub(super) const BAN: Duration = Duration::from_secs(60);
 
 /// For the messages that nobody asked for. Results and output that move work on are free.
-pub struct Allowance(f64, Instant);
+pub struct RateLimit(f64, Instant);
 
-impl Default for Allowance {
+impl Default for RateLimit {
     fn default() -> Self {
         Self(BURST, Instant::now())
     }
 }
 
-impl Allowance {
+impl RateLimit {
     /// False once it is used up.
     pub fn spend(&mut self, messages: usize) -> bool {
         let earned = std::mem::replace(&mut self.1, Instant::now()).elapsed().as_secs_f64() * PER_SECOND;
@@ -31,7 +31,7 @@ impl Allowance {
 }
 
 impl Service {
-    pub async fn cut_off(&self, session: &Session, offence: &str) -> Result<()> {
+    pub async fn cut_off(&self, session: &Connection, offence: &str) -> Result<()> {
         self.hub.ban(&session.node);
         // Ending the session cancels whoever has called, so that comes last.
         let noted = self.note_offence(session, offence).await;
@@ -39,7 +39,7 @@ impl Service {
         noted
     }
 
-    async fn note_offence(&self, session: &Session, offence: &str) -> Result<()> {
+    async fn note_offence(&self, session: &Connection, offence: &str) -> Result<()> {
         let mut db = self.store.write().await?;
         let Some(mut node) = nodes::find(&mut db, &session.node).await? else { return Ok(()) };
         tracing::warn!(node = node.name, "cut a node off for a minute: {offence}");
@@ -48,7 +48,7 @@ impl Service {
             Some(format!("it was cut off at {}: {offence}; it may be compromised", clock::wall())),
         );
         nodes::save(&mut db, &node).await?;
-        Deed::new("node.cut_off", offence)
+        AuditEvent::new("node.cut_off", offence)
             .on(Some(&node.name))
             .record_from(&mut db, node.remote_address.as_deref().unwrap_or_default())
             .await?;

@@ -26,7 +26,7 @@ pub type Beats = HashMap<i64, (i64, u32)>;
 
 /// What one server asks of the one that holds a node's link.
 #[derive(Serialize, Deserialize)]
-pub struct Errand {
+pub struct PeerRequest {
     to: i64,
     pub node: String,
     /// The hash of the operator's key, and the operator's address.
@@ -87,7 +87,7 @@ impl Service {
     }
 
     pub fn is_elsewhere(&self, node: &Node) -> bool {
-        node.session.is_some() && node.server != Some(self.store.server)
+        node.connection.is_some() && node.server != Some(self.store.server)
     }
 
     /// Whether the node answers on the link that another server holds.
@@ -110,8 +110,8 @@ impl Service {
         let found = holder.and_then(|server| Some((server.id, server.url.parse::<ServerUrl>().ok()?)));
         let (to, url) = found
             .ok_or_else(|| Error::Conflict(format!("{} has just lost its link; try again", node.name)))?;
-        let errand =
-            self.sealed(ERRAND, wire::to_json(&Errand { to, node: node.id.clone(), caller }).as_bytes())?;
+        let errand = self
+            .sealed(ERRAND, wire::to_json(&PeerRequest { to, node: node.id.clone(), caller }).as_bytes())?;
         let request = request
             .header(header::HOST, url.authority())
             .header(peer::ERRAND_HEADER, hex::encode(errand))
@@ -122,10 +122,10 @@ impl Service {
         })
     }
 
-    pub fn open_errand(&self, sealed: &[u8]) -> Result<Errand> {
+    pub fn open_request(&self, sealed: &[u8]) -> Result<PeerRequest> {
         let errand = hex::decode(sealed)
             .ok()
-            .and_then(|sealed| serde_json::from_slice::<Errand>(&self.seal.undo(ERRAND, &sealed)?).ok());
+            .and_then(|sealed| serde_json::from_slice::<PeerRequest>(&self.seal.undo(ERRAND, &sealed)?).ok());
         errand
             .filter(|errand| errand.to == self.store.server)
             .ok_or_else(|| Error::Conflict("the node's server has been restarted; try again".to_owned()))

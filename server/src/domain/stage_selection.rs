@@ -7,7 +7,7 @@ use dialhome_shared::plan::Stage;
 use dialhome_shared::step::Status;
 use dialhome_shared::text::{self, some_names};
 
-use super::node::{Node, Standing};
+use super::node::{Membership, Node};
 use super::run::Run;
 
 /// The IDs and names of the nodes that a stage picked.
@@ -15,15 +15,15 @@ pub type Pick = Vec<(String, String)>;
 
 /// By node and stage: how each member has fared, if it has ended.
 #[derive(Default)]
-pub struct Roll(pub BTreeMap<String, BTreeMap<u32, Option<Status>>>);
+pub struct NodeResults(pub BTreeMap<String, BTreeMap<u32, Option<Status>>>);
 
-pub enum Muster<'a> {
+pub enum Selection<'a> {
     Ready(Vec<&'a Node>),
     Waiting(String),
     Impossible(String),
 }
 
-impl Roll {
+impl NodeResults {
     fn has(&self, node: &Node, stage: u32) -> bool {
         self.0.get(&node.id).is_some_and(|stages| stages.contains_key(&stage))
     }
@@ -55,51 +55,57 @@ impl Roll {
 }
 
 /// `fleet` holds at least the nodes that match the stage's target, by name.
-pub fn muster<'a>(run: &Run, index: u32, fleet: &'a [Node], roll: &Roll, pick: Option<&Pick>) -> Muster<'a> {
+pub fn select<'a>(
+    run: &Run,
+    index: u32,
+    fleet: &'a [Node],
+    results: &NodeResults,
+    pick: Option<&Pick>,
+) -> Selection<'a> {
     let Some(plan) = run.stages.get(index as usize).map(|stage| &stage.plan) else {
-        return Muster::Ready(Vec::new());
+        return Selection::Ready(Vec::new());
     };
-    let meant: Vec<&Node> = fleet.iter().filter(|node| roll.is_for(run, index, node)).collect();
+    let meant: Vec<&Node> = fleet.iter().filter(|node| results.is_for(run, index, node)).collect();
     let is_able =
-        |node: &&Node| node.takes_work(&plan.target, run.terms.only_online) && !roll.has_failed(&node.id);
+        |node: &&Node| node.takes_work(&plan.target, run.terms.only_online) && !results.has_failed(&node.id);
     let mut able: Vec<&Node> = meant.iter().copied().filter(is_able).collect();
-    let absent = || absentees(run, index, fleet, roll);
+    let absent = || describe_uncounted(run, index, fleet, results);
 
     let wanted = plan.count.or(plan.pick.filter(|_| run.standing)).unwrap_or(0) as usize;
     let online = able.iter().filter(|node| node.online).count();
     if let Some(fault) =
         pick.filter(|_| !run.terms.repick).and_then(|pick| pick_fault(run, index, fleet, pick))
     {
-        return Muster::Impossible(fault);
+        return Selection::Impossible(fault);
     }
     if online < wanted {
-        return Muster::Waiting(format!("{online} of {wanted}{}", absent()));
+        return Selection::Waiting(format!("{online} of {wanted}{}", absent()));
     }
     let Some(size) = plan.pick.map(|size| size as usize) else {
         let is_emptied = meant.is_empty()
-            && fleet.iter().any(|node| plan.except.iter().any(|other| roll.has(node, *other)));
+            && fleet.iter().any(|node| plan.except.iter().any(|other| results.has(node, *other)));
         return match able.is_empty() && !run.standing && !is_emptied && plan.count != Some(0) {
-            true => Muster::Impossible(format!(
+            true => Selection::Impossible(format!(
                 "no node that matches `{}` can be given this work{}",
                 plan.target,
                 absent()
             )),
-            false => Muster::Ready(able),
+            false => Selection::Ready(able),
         };
     };
 
     let was_picked = |node: &Node| pick.is_some_and(|pick| pick.iter().any(|(id, _)| *id == node.id));
     if let Some(node) =
-        meant.iter().find(|node| was_picked(node) && node.standing == Standing::Member && !is_able(node))
+        meant.iter().find(|node| was_picked(node) && node.membership == Membership::Member && !is_able(node))
     {
-        return Muster::Impossible(format!(
+        return Selection::Impossible(format!(
             "its picked node {} cannot be given this work{}",
             node.name,
             absent()
         ));
     }
     if able.len() < size {
-        return Muster::Impossible(format!(
+        return Selection::Impossible(format!(
             "it is to pick {}, and has {}{}",
             text::count(size, "node"),
             able.len(),
@@ -109,7 +115,7 @@ pub fn muster<'a>(run: &Run, index: u32, fleet: &'a [Node], roll: &Roll, pick: O
     able.sort_by_key(|node| (!was_picked(node), !node.online));
     able.truncate(size);
     able.sort_by_key(|node| &node.name);
-    Muster::Ready(able)
+    Selection::Ready(able)
 }
 
 /// Why a stored pick cannot be used as it is.
@@ -118,7 +124,7 @@ pub fn pick_fault(run: &Run, index: u32, fleet: &[Node], pick: &Pick) -> Option<
     let is_there = |id: &String| {
         fleet
             .iter()
-            .any(|node| node.id == *id && node.standing == Standing::Member && node.matches(&plan.target))
+            .any(|node| node.id == *id && node.membership == Membership::Member && node.matches(&plan.target))
     };
     let gone: Vec<&String> = pick.iter().filter(|(id, _)| !is_there(id)).map(|(_, name)| name).collect();
     let fault = match plan.pick? as usize {
@@ -134,7 +140,7 @@ pub fn pick_fault(run: &Run, index: u32, fleet: &[Node], pick: &Pick) -> Option<
 }
 
 /// Who is not counted, and why; each part starts with `; `.
-fn absentees(run: &Run, index: u32, fleet: &[Node], roll: &Roll) -> String {
+fn describe_uncounted(run: &Run, index: u32, fleet: &[Node], results: &NodeResults) -> String {
     let Some(plan) = run.stages.get(index as usize).map(|stage| &stage.plan) else { return String::new() };
     let mut groups: BTreeMap<(u8, &str), Vec<&str>> = BTreeMap::new();
     for node in fleet.iter().filter(|node| node.matches(&plan.target)) {
@@ -142,8 +148,8 @@ fn absentees(run: &Run, index: u32, fleet: &[Node], roll: &Roll) -> String {
             _ if !node.matches_as_of(&plan.target, run.terms.issued_at) => {
                 (5, "not counted, as the name is its own choice (use a label, or a token with --name):")
             }
-            _ if !roll.is_for(run, index, node) => continue,
-            _ if roll.has_failed(&node.id) => (3, "failed earlier:"),
+            _ if !results.is_for(run, index, node) => continue,
+            _ if results.has_failed(&node.id) => (3, "failed earlier:"),
             NodeStatus::Online => continue,
             NodeStatus::Expected => (0, "missing"),
             NodeStatus::Offline => (1, "offline:"),
@@ -157,7 +163,7 @@ fn absentees(run: &Run, index: u32, fleet: &[Node], roll: &Roll) -> String {
 
 /// Wanted and found, if more nodes fall short of the stage's `require` than may fail. Those that are
 /// offline may have changed, and check for themselves.
-pub fn shortfall(plan: &Stage, chosen: &[&Node]) -> Option<String> {
+pub fn unmet_requirement(plan: &Stage, chosen: &[&Node]) -> Option<String> {
     let requirement = plan.require.as_ref()?;
     let short: Vec<String> = chosen
         .iter()

@@ -6,15 +6,15 @@ use dialhome_shared::api::SignIn;
 use dialhome_shared::id::Sha256;
 use dialhome_shared::units::Span;
 
-use super::{Caller, Deed, Error, Result, Service, now, random};
-use crate::store::{Db, passes};
+use super::{AuditEvent, Caller, Error, Result, Service, now, random};
+use crate::store::{Db, console_logins};
 
 const LINK_LIFE: Span = Span::seconds(10 * 60);
 const COOKIE_LIFE: Span = Span::seconds(24 * 3600);
 
 async fn issue(db: &mut Db, caller: &Caller, is_link: bool) -> Result<String> {
     let (secret, life) = (hex::encode(random::<32>()?), if is_link { LINK_LIFE } else { COOKIE_LIFE });
-    passes::insert(
+    console_logins::insert(
         db,
         Sha256::of(secret.as_bytes()),
         is_link,
@@ -23,7 +23,7 @@ async fn issue(db: &mut Db, caller: &Caller, is_link: bool) -> Result<String> {
         now(),
     )
     .await?;
-    Deed::new(if is_link { "console.link" } else { "console.sign_in" }, "").record(db, caller).await?;
+    AuditEvent::new(if is_link { "console.link" } else { "console.sign_in" }, "").record(db, caller).await?;
     Ok(secret)
 }
 
@@ -43,16 +43,16 @@ impl Service {
         };
         let link = code.map(|code| Sha256::of(code.as_bytes()));
         let key_hash = match link {
-            Some(link) => {
-                passes::key_hash(&mut self.store.read().await?, link, true, now()).await?.ok_or_else(spent)?
-            }
+            Some(link) => console_logins::key_hash(&mut self.store.read().await?, link, true, now())
+                .await?
+                .ok_or_else(spent)?,
             None => Sha256::of(key.unwrap_or_default().trim().as_bytes()),
         };
         let caller = self.authenticate(key_hash, from).await?;
 
         let mut db = self.store.write().await?;
         if let Some(link) = link
-            && !passes::delete(&mut db, link).await?
+            && !console_logins::delete(&mut db, link).await?
         {
             return Err(spent());
         }
@@ -61,16 +61,20 @@ impl Service {
     }
 
     pub async fn key_behind(&self, cookie: &str) -> Result<Sha256> {
-        let found =
-            passes::key_hash(&mut self.store.read().await?, Sha256::of(cookie.as_bytes()), false, now())
-                .await?;
+        let found = console_logins::key_hash(
+            &mut self.store.read().await?,
+            Sha256::of(cookie.as_bytes()),
+            false,
+            now(),
+        )
+        .await?;
         found.ok_or_else(|| Error::Unauthorized("the session has ended; sign in again".to_owned()))
     }
 
     pub async fn sign_out(&self, caller: &Caller, cookie: &str) -> Result<()> {
         let mut db = self.store.write().await?;
-        passes::delete(&mut db, Sha256::of(cookie.as_bytes())).await?;
-        Deed::new("console.sign_out", "").record(&mut db, caller).await?;
+        console_logins::delete(&mut db, Sha256::of(cookie.as_bytes())).await?;
+        AuditEvent::new("console.sign_out", "").record(&mut db, caller).await?;
         Ok(db.commit().await?)
     }
 }
