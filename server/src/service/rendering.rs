@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use dialhome_shared::api::RunKind;
 use dialhome_shared::id::JobId;
-use dialhome_shared::plan::{PlannedStep, Rendered, Scope};
+use dialhome_shared::plan::{PlannedStep, Rendered, Scope, Vars};
 use dialhome_shared::step::{Action, Status, Step};
 use dialhome_shared::wire;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -102,7 +102,7 @@ pub(super) struct JobRenderer {
 
 impl JobRenderer {
     pub async fn new(db: &mut Db, job: &Job, node: Node) -> Result<Self> {
-        let scope = Scope { vars: runs::vars(db, &job.run).await?, ..Scope::default() };
+        let scope = Scope { vars: Vars::new(runs::vars(db, &job.run).await?).into(), ..Scope::default() };
         Ok(Self { run: results::require(db, &job.run).await?.0, node, scope })
     }
 

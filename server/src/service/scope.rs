@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use dialhome_shared::api::RunKind;
-use dialhome_shared::plan::{Peer, Reads, Scope};
+use dialhome_shared::plan::{Peer, Reads, Scope, StageNodes};
 
 use super::{Result, Service};
 use crate::domain::job::Job;
@@ -39,7 +39,7 @@ impl Service {
                             .await?,
                     );
                 }
-                scope.stages.insert(name.clone(), peers);
+                scope.stages.insert(name.clone(), StageNodes::new(peers).into());
             }
         }
         scope.secrets.clear();

@@ -13,6 +13,7 @@ mod recipe;
 mod render;
 pub mod restarts;
 mod rules;
+mod sameness;
 mod scan;
 mod schema;
 mod scope;
@@ -27,7 +28,7 @@ use serde_json::{Map, Value};
 pub use render::{Product, Rendered};
 pub use rules::check_process;
 pub use schema::json_schema;
-pub use scope::{Output, Peer, Scope};
+pub use scope::{Output, Peer, Scope, StageNodes, Vars};
 
 use crate::diagnostic::{self, Diagnostic};
 use crate::id::Blob;
@@ -157,6 +158,8 @@ pub struct Reads {
     pub secrets: BTreeSet<String>,
     /// Whether it names a secret, or a secret output.
     pub is_secret: bool,
+    /// Whether it reads nothing but vars and stages. False in what 0.1.0 stored.
+    pub is_same_for_all_nodes: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -181,6 +184,16 @@ impl PlannedStep {
     /// Whether rendering it may take a while.
     pub fn has_templates(&self) -> bool {
         matches!(self.body, Body::Recipe(_))
+    }
+
+    /// Whether `render` and `preview` read nothing of their scope but `vars` and `stages`. Such a step may
+    /// still have to wait, as its `reads` say.
+    pub fn is_same_for_all_nodes(&self) -> bool {
+        match self.body {
+            Body::Literal(_) => true,
+            Body::Recipe(_) => self.reads.is_same_for_all_nodes,
+            Body::ByArch(_) => false,
+        }
     }
 
     /// Whether it restarts or reloads a service when another step has changed something.
@@ -234,5 +247,12 @@ pub fn check(
         return Err(vec![Diagnostic::at(source.file, "", 0, message)]);
     }
     let text = diagnostic::decode(source.file, source.bytes).map_err(|error| vec![error])?;
-    check::plan(source.file, &text, given, files, limits)
+    let mut plan = check::plan(source.file, &text, given, files, limits)?;
+    // Only now, because a later `service` step adds to the steps that it watches.
+    for PlannedStep { reads, body, .. } in &mut plan.steps {
+        if let Body::Recipe(recipe) = body {
+            reads.is_same_for_all_nodes = !reads.is_secret && sameness::is_same_for_all_nodes(recipe);
+        }
+    }
+    Ok(plan)
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::recipe::Recipe;
 use super::render::{self, Rendered, Renderer};
-use super::{Output, Reads, Scope};
+use super::{Reads, Scope};
 use crate::limits::Limits;
 use crate::step::{Action, Command, Content, Probe, Process, Status, Step};
 use crate::text;
@@ -35,7 +35,7 @@ pub fn step(recipe: &Recipe, reads: &Reads, scope: &Scope, is_online: bool, limi
         }
     }
 
-    let shown_scope = with_stand_ins(scope, reads);
+    let shown_scope = scope.with_stand_ins(reads);
     let shown = match Renderer::new(recipe, reads, &shown_scope, limits).step() {
         Ok(rendered) => rendered,
         Err(message) if needs_a_real_run || !reads.is_secret => return gave_up(&real, message),
@@ -70,21 +70,6 @@ pub fn step(recipe: &Recipe, reads: &Reads, scope: &Scope, is_online: bool, limi
         ..Step::new(Action::Preview { shown, action: action.map(Box::new) })
     };
     Rendered { secret_parts, ..step.into() }
-}
-
-/// With a name in place of each secret, and of each value that has not been captured.
-fn with_stand_ins(scope: &Scope, reads: &Reads) -> Scope {
-    let mut scope = scope.clone();
-    for (name, value) in &mut scope.secrets {
-        value.iter_mut().for_each(|value| *value = format!("<secret {name}>"));
-    }
-    for peer in scope.peers_mut() {
-        let stand_in = |name: &String| {
-            (name.clone(), Output { value: json!(format!("<{name} of {}>", peer.name)), is_secret: false })
-        };
-        peer.outputs = reads.outputs.iter().map(stand_in).collect();
-    }
-    scope
 }
 
 fn describe(Rendered { step, product, .. }: &Rendered, with_content: bool) -> Vec<String> {

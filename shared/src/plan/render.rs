@@ -17,6 +17,7 @@ use crate::mask::{self, Mask, Masker};
 use crate::step::{Action, Capture, Command, Content, Probe, Process, ServiceState, Status, Step, Verdict};
 use crate::{text, wire};
 
+#[derive(Clone)]
 pub struct Rendered {
     pub step: Step,
     /// What to hide in the node's output from now on.
@@ -202,8 +203,8 @@ impl<'a> Renderer<'a> {
 
     /// A template's error may quote a value.
     pub fn hide_secrets(&self, message: &str) -> String {
-        let secrets =
-            self.scope.secrets.values().flatten().cloned().chain(self.scope.secret_outputs(self.reads));
+        let named = self.reads.secrets.iter().filter_map(|name| self.scope.secrets.get(name));
+        let secrets = named.flatten().cloned().chain(self.scope.secret_outputs(self.reads));
         let parts = secrets.flat_map(|secret| mask::parts(&secret)).chain(self.engine.made_from_secrets());
         Masker::new(parts.map(|part| Mask::of(&part, 0)).collect()).apply(message)
     }
@@ -334,7 +335,7 @@ impl<'a> Renderer<'a> {
 
         let shared = self.shared[usize::from(self.sees_secrets)].get_or_insert_with(|| {
             let roots = self.scope.values(self.reads, self.sees_secrets);
-            roots.into_iter().map(|(name, value)| (name.to_owned(), Serde(value).into())).collect()
+            roots.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
         });
         let mut roots = shared.clone();
         roots.extend(
@@ -365,7 +366,8 @@ impl<'a> Renderer<'a> {
             return restarts;
         };
         let names = vec![restarts::service_name(name), restarts::service_name(&typed.source)];
-        let owed = self.scope.owed.iter().filter(|owed| names.contains(&owed.restart.service));
+        let owed = self.scope.owed.iter().filter(|_| recipe.task.watches_steps());
+        let owed = owed.filter(|owed| names.contains(&owed.restart.service));
         if let Some(Owed { restart, earlier_run }) = owed.max_by_key(|owed| owed.restart.verb)
             && state.and_then(Verb::done_by) < Some(restart.verb)
         {

@@ -1,8 +1,11 @@
 //! What the templates of one step can see.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use serde_json::{Map, Value, json};
+use minijinja::Value;
+use minijinja::value::Serde;
+use serde_json::{Map, Value as Json, json};
 
 use super::Reads;
 use super::restarts::Owed;
@@ -13,14 +16,17 @@ use crate::step::{Status, Verdict};
 pub const NODE_FIELDS: &[&str] = &["name", "labels", "facts", "outputs"];
 pub const STEP_FIELDS: &[&str] = &["status", "changed", "exit_code"];
 
+/// Each is a copy of a whole stage.
+const MAX_CACHED_VIEWS: usize = 4;
+
 /// Holds at least what the step's [`Reads`] name.
 #[derive(Clone, Default)]
 pub struct Scope {
-    pub vars: Map<String, Value>,
+    pub vars: Arc<Vars>,
     pub node: Peer,
     /// By place.
     pub steps: BTreeMap<u32, Verdict>,
-    pub stages: BTreeMap<String, Vec<Peer>>,
+    pub stages: BTreeMap<String, Arc<StageNodes>>,
     /// An error says why this node cannot have it.
     pub secrets: BTreeMap<String, Result<String, String>>,
     /// By the node, for a step that [watches others](super::PlannedStep::watches_steps).
@@ -37,42 +43,131 @@ pub struct Peer {
 
 #[derive(Clone)]
 pub struct Output {
-    pub value: Value,
+    pub value: Json,
     pub is_secret: bool,
+}
+
+/// A run's vars, converted for the engine once for all renders.
+#[derive(Default)]
+pub struct Vars {
+    json: Map<String, Json>,
+    converted: OnceLock<Value>,
+}
+
+/// The nodes of a stage, converted for the engine once for all renders.
+pub struct StageNodes {
+    peers: Vec<Peer>,
+    /// By the output's name, the indexes of the peers that hold it as a secret.
+    secret_holders: BTreeMap<String, Vec<usize>>,
+    /// By the secret outputs that they show.
+    converted: Views<Value>,
+    /// For dry runs, by the outputs that are stood in for.
+    with_stand_ins: Views<Arc<StageNodes>>,
+}
+
+/// The last few forms of a stage, each for a set of output names.
+struct Views<T>(Mutex<Vec<(BTreeSet<String>, T)>>);
+
+impl<T: Clone> Views<T> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    /// Renders that want a view while it is being made wait for it.
+    fn get_or_make(&self, outputs: &BTreeSet<String>, make: impl FnOnce() -> T) -> T {
+        let mut views = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let found = views.iter().position(|(known, _)| known == outputs);
+        let (outputs, view) = found.map_or_else(|| (outputs.clone(), make()), |index| views.remove(index));
+        views.insert(0, (outputs, view.clone()));
+        views.truncate(MAX_CACHED_VIEWS);
+        view
+    }
+}
+
+impl Vars {
+    pub fn new(json: Map<String, Json>) -> Self {
+        Self { json, converted: OnceLock::new() }
+    }
+
+    fn value(&self) -> Value {
+        self.converted.get_or_init(|| Serde(&self.json).into()).clone()
+    }
+}
+
+impl StageNodes {
+    pub fn new(peers: Vec<Peer>) -> Self {
+        let mut secret_holders = BTreeMap::<_, Vec<_>>::new();
+        for (index, peer) in peers.iter().enumerate() {
+            for (name, _) in peer.outputs.iter().filter(|(_, output)| output.is_secret) {
+                secret_holders.entry(name.clone()).or_default().push(index);
+            }
+        }
+        Self { peers, secret_holders, converted: Views::new(), with_stand_ins: Views::new() }
+    }
+
+    pub fn peers(&self) -> &[Peer] {
+        &self.peers
+    }
+
+    fn value(&self, shown_secrets: &BTreeSet<String>) -> Value {
+        let held = shown_secrets.iter().filter(|name| self.secret_holders.contains_key(*name));
+        let shown = held.cloned().collect();
+        self.converted.get_or_make(&shown, || {
+            let nodes: Value = self.peers.iter().map(|peer| peer.value(&shown)).collect();
+            BTreeMap::from([("nodes", nodes)]).into()
+        })
+    }
+
+    fn secret_values<'a>(&'a self, names: &'a BTreeSet<String>) -> impl Iterator<Item = &'a Json> {
+        names.iter().flat_map(|name| {
+            let holders = self.secret_holders.get(name).into_iter().flatten();
+            holders.filter_map(|index| Some(&self.peers.get(*index)?.outputs.get(name)?.value))
+        })
+    }
+
+    fn with_stand_ins(&self, outputs: &BTreeSet<String>) -> Arc<Self> {
+        self.with_stand_ins.get_or_make(outputs, || {
+            Arc::new(Self::new(self.peers.iter().map(|peer| peer.with_stand_ins(outputs)).collect()))
+        })
+    }
+}
+
+impl Peer {
+    fn value(&self, shown_secrets: &BTreeSet<String>) -> Value {
+        let seen =
+            self.outputs.iter().filter(|(name, output)| !output.is_secret || shown_secrets.contains(*name));
+        let outputs: Map<_, _> = seen.map(|(name, output)| (name.clone(), output.value.clone())).collect();
+        Serde(json!({ "name": self.name, "labels": self.labels, "facts": self.facts, "outputs": outputs }))
+            .into()
+    }
+
+    fn with_stand_ins(&self, outputs: &BTreeSet<String>) -> Self {
+        let stand_in = |name: &String| {
+            (name.clone(), Output { value: json!(format!("<{name} of {}>", self.name)), is_secret: false })
+        };
+        Self { outputs: outputs.iter().map(stand_in).collect(), ..self.clone() }
+    }
 }
 
 impl Scope {
     /// What is not known is absent, so that reading it is an error.
     pub(super) fn values(&self, reads: &Reads, with_secrets: bool) -> [(&'static str, Value); 4] {
-        let peer = |peer: &Peer| {
-            let is_seen = |(name, output): &(&String, &Output)| {
-                !output.is_secret || with_secrets && reads.outputs.contains(*name)
-            };
-            let outputs: Map<_, _> = peer
-                .outputs
-                .iter()
-                .filter(is_seen)
-                .map(|(name, output)| (name.clone(), output.value.clone()))
-                .collect();
-            json!({ "name": peer.name, "labels": peer.labels, "facts": peer.facts, "outputs": outputs })
-        };
-        let stage = |(name, peers): (&String, &Vec<Peer>)| {
-            (name.clone(), json!({ "nodes": peers.iter().map(peer).collect::<Vec<_>>() }))
-        };
-        let stages: Map<_, _> = self.stages.iter().map(stage).collect();
+        let none = BTreeSet::new();
+        let shown_secrets = if with_secrets { &reads.outputs } else { &none };
+        let stages = self.stages.iter().map(|(name, stage)| (name.clone(), stage.value(shown_secrets)));
         let secrets = self.secrets.iter().filter(|_| with_secrets);
         let secrets: Map<_, _> =
             secrets.filter_map(|(name, value)| Some((name.clone(), json!(value.as_ref().ok()?)))).collect();
         [
-            ("vars", json!(self.vars)),
-            ("node", peer(&self.node)),
-            ("stages", stages.into()),
-            ("secrets", secrets.into()),
+            ("vars", self.vars.value()),
+            ("node", self.node.value(shown_secrets)),
+            ("stages", stages.collect::<BTreeMap<_, _>>().into()),
+            ("secrets", Serde(secrets).into()),
         ]
     }
 
     /// Several steps under one name count as changed if any did, and as the first that went wrong.
-    pub(super) fn result(&self, places: &[u32]) -> Value {
+    pub(super) fn result(&self, places: &[u32]) -> Json {
         let verdicts = || places.iter().filter_map(|place| self.steps.get(place));
         let telling = (verdicts().find(|verdict| !verdict.status.is_good()))
             .or_else(|| verdicts().rfind(|verdict| verdict.status == Status::Succeeded));
@@ -84,15 +179,23 @@ impl Scope {
         fields
     }
 
-    pub(super) fn peers_mut(&mut self) -> impl Iterator<Item = &mut Peer> {
-        self.stages.values_mut().flatten().chain([&mut self.node])
+    /// With a name in place of each secret, and of each value that has not been captured.
+    pub(super) fn with_stand_ins(&self, reads: &Reads) -> Self {
+        let mut scope = self.clone();
+        for (name, value) in &mut scope.secrets {
+            value.iter_mut().for_each(|value| *value = format!("<secret {name}>"));
+        }
+        for stage in scope.stages.values_mut() {
+            *stage = stage.with_stand_ins(&reads.outputs);
+        }
+        Self { node: self.node.with_stand_ins(&reads.outputs), ..scope }
     }
 
     /// The secret outputs that a step can see.
-    pub(super) fn secret_values<'a>(&'a self, reads: &'a Reads) -> impl Iterator<Item = &'a Value> {
-        let outputs = self.stages.values().flatten().chain([&self.node]).flat_map(|peer| &peer.outputs);
-        let seen = outputs.filter(|(name, output)| output.is_secret && reads.outputs.contains(*name));
-        seen.map(|(_, output)| &output.value)
+    pub(super) fn secret_values<'a>(&'a self, reads: &'a Reads) -> impl Iterator<Item = &'a Json> {
+        let own = reads.outputs.iter().filter_map(|name| self.node.outputs.get(name));
+        let own = own.filter(|output| output.is_secret).map(|output| &output.value);
+        self.stages.values().flat_map(|stage| stage.secret_values(&reads.outputs)).chain(own)
     }
 
     /// The same as texts.

@@ -1,12 +1,15 @@
 //! Files in memory and a node to render for.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use dialhome_shared::diagnostic::Diagnostic;
 use dialhome_shared::facts::Facts;
 use dialhome_shared::id::Blob;
 use dialhome_shared::limits::Limits;
-use dialhome_shared::plan::{self, Files, Given, Output, Peer, Plan, PlannedStep, Reads, Scope, Source};
+use dialhome_shared::plan::{
+    self, Files, Given, Output, Peer, Plan, PlannedStep, Reads, Scope, Source, StageNodes, Vars,
+};
 use dialhome_shared::step::{Action, Content, Status, Step, Verdict};
 
 pub const SECRET: &str = "open sesame";
@@ -87,10 +90,14 @@ pub fn scope(plan: &Plan, reads: &Reads) -> Scope {
         ..Verdict::new(Status::Failed, "")
     };
     Scope {
-        vars: plan.vars.clone(),
+        vars: Arc::new(Vars::new(plan.vars.clone())),
         node: peer(1),
         steps: reads.places.iter().map(|place| (*place, verdict(*place))).collect(),
-        stages: reads.stages.iter().map(|name| (name.clone(), vec![peer(1), peer(2)])).collect(),
+        stages: reads
+            .stages
+            .iter()
+            .map(|name| (name.clone(), Arc::new(StageNodes::new(vec![peer(1), peer(2)]))))
+            .collect(),
         secrets: reads.secrets.iter().map(|name| (name.clone(), Ok(SECRET.to_owned()))).collect(),
         owed: Vec::new(),
     }

@@ -13,6 +13,7 @@ mod properties;
 mod published;
 mod rendering;
 mod reuse;
+mod sameness;
 mod stages;
 mod truth;
 mod work;

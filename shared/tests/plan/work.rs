@@ -1,7 +1,7 @@
 //! No expression takes unbounded time or memory. Each case here would run for hours, or abort, if it were not refused.
 
 use dialhome_shared::limits::Limits;
-use dialhome_shared::plan::{Peer, PlannedStep, Scope};
+use dialhome_shared::plan::{Peer, PlannedStep, Scope, StageNodes};
 use dialhome_shared::step::{Action, Status};
 
 use crate::fixture::{self, Setup, with_steps};
@@ -125,7 +125,7 @@ fn a_stage_of_ten_thousand_nodes_fits() {
     let plan = setup.check(with_steps("- file: { path: a, template: t }")).unwrap();
     let mut scope = fixture::scope(&plan, &plan.steps[0].reads);
     let peers = (0..10_000).map(|number| Peer { name: format!("web-{number}"), ..scope.node.clone() });
-    scope.stages.insert("main".into(), peers.collect());
+    scope.stages.insert("main".into(), StageNodes::new(peers.collect()).into());
     let text = crate::rendering::text_of(plan.steps[0].render(&scope, &Limits::default()).step.action);
     assert!(text.ends_with("web-9999 9999"));
 }

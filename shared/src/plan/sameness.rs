@@ -1,0 +1,101 @@
+//! Decides whether a step renders the same for every node, so that it can be rendered once.
+//!
+//! A wrong yes would send one node's step to another. So every field is named here, and the compiler
+//! asks about a new one.
+
+use minijinja::machinery::Token;
+
+use super::engine;
+use super::recipe::{Binding, Bound, Locals, Payload, Recipe, Task, Text, Until, Words};
+use super::scan::{self, Form};
+
+/// The root names whose values differ from node to node.
+const PER_NODE: &[&str] = &["node", "secrets", "steps"];
+
+pub fn is_same_for_all_nodes(recipe: &Recipe) -> bool {
+    let Recipe {
+        file: _,
+        line: _,
+        conditions,
+        locals,
+        task,
+        env,
+        user,
+        cwd,
+        shell,
+        creates,
+        unless,
+        policy: _,
+        capture: _,
+        watchers,
+    } = recipe;
+    conditions.iter().all(is_same_condition)
+        && are_same_locals(locals)
+        && is_same_task(task)
+        && env.values().all(is_same_text)
+        && [user, cwd, shell, creates].into_iter().flatten().all(is_same_text)
+        && unless.iter().all(are_same_words)
+        && watchers.iter().all(|watcher| is_same_value(&watcher.service))
+}
+
+fn is_same_task(task: &Task) -> bool {
+    match task {
+        Task::Run(words) | Task::Wait(Until::Command(words)) => are_same_words(words),
+        Task::Script(_) | Task::Wait(Until::CloudInit | Until::Headroom(_)) => true,
+        Task::File { path, payload, mode, owner, group } => {
+            let content = match payload {
+                Payload::Content(text) | Payload::Template { file: _, text } => Some(text),
+                Payload::Source(_) | Payload::Folder(_) => None,
+            };
+            [mode, owner, group].into_iter().flatten().chain(content).chain([path]).all(is_same_text)
+        }
+        Task::Package { names, present: _ } => names.iter().all(is_same_text),
+        Task::Service { name, state: _, enabled: _, restart_on, reload_on } => {
+            restart_on.is_empty() && reload_on.is_empty() && is_same_text(name)
+        }
+        Task::Fetch { path, to } => is_same_text(path) && is_same_text(to),
+        Task::Wait(Until::Tcp(text) | Until::Http(text) | Until::Path(text)) => is_same_text(text),
+        Task::Reboot(words) => words.iter().all(are_same_words),
+    }
+}
+
+fn are_same_words(words: &Words) -> bool {
+    match words {
+        Words::Shell(_) => true,
+        Words::Argv(items) => items.iter().all(is_same_text),
+    }
+}
+
+/// One that is decided at an earlier step reads that step's result.
+fn is_same_condition(Bound { file: _, text, locals, is_secret: _, decided_at }: &Bound) -> bool {
+    decided_at.is_none() && are_same_locals(locals) && is_same_template(&text.source, Form::Expression)
+}
+
+fn is_same_value(bound: &Bound) -> bool {
+    !bound.is_secret && are_same_locals(&bound.locals) && is_same_text(&bound.text)
+}
+
+/// Every param is rendered, and can fail, whether or not a given text names it.
+fn are_same_locals(Locals { item: _, params, steps: _ }: &Locals) -> bool {
+    params.values().all(|binding| match binding {
+        Binding::Known(_) => true,
+        Binding::Late(bound) => is_same_value(bound),
+    })
+}
+
+fn is_same_text(text: &Text) -> bool {
+    !engine::is_template(&text.source) || is_same_template(&text.source, Form::File)
+}
+
+fn is_same_template(source: &str, form: Form) -> bool {
+    let Ok(tokens) = scan::tokens(source, form) else { return false };
+    let has_word = |words: &[&str]| {
+        tokens.iter().any(|(token, _)| matches!(token, Token::Ident(word) if words.contains(word)))
+    };
+    if !has_word(PER_NODE) {
+        return true;
+    }
+    // A loop's own `node` hides the real one. A `set` hides it only if its branch is taken.
+    !has_word(&["set"])
+        && engine::free_names(source, form).is_ok_and(|free| !PER_NODE.iter().any(|name| free.contains(name)))
+}
