@@ -20,3 +20,44 @@ ALTER TABLE refusals ADD COLUMN refusal_class TEXT NOT NULL DEFAULT 'unknown_mac
 ALTER TABLE audit ADD COLUMN refusal_class TEXT;
 UPDATE audit SET refusal_class = 'unknown_machine' WHERE operator IS NULL AND action = 'refused';
 CREATE INDEX audit_by_refusal_class ON audit (refusal_class, seq) WHERE refusal_class IS NOT NULL;
+
+-- A server of 0.1.0 that is still running can read no node after this, and so does no work that it would get wrong.
+ALTER TABLE nodes RENAME COLUMN session TO connection_id;
+ALTER TABLE nodes RENAME COLUMN standing TO membership;
+ALTER TABLE nodes RENAME COLUMN is_missed TO is_silence_reported;
+ALTER TABLE pulses RENAME TO recent_samples;
+ALTER TABLE passes RENAME TO console_logins;
+
+-- A job's end is counted in the same change that stores it.
+DROP INDEX uncounted_jobs;
+ALTER TABLE jobs DROP COLUMN counted;
+
+-- A step has a row only once it is rendered or has a result. For those after the step that ended the job,
+-- the job has their status, and the revision of the last.
+ALTER TABLE jobs ADD COLUMN dropped TEXT;
+ALTER TABLE jobs ADD COLUMN dropped_through BIGINT;
+CREATE INDEX dropped_steps ON jobs (run_id, dropped_through) WHERE dropped_through IS NOT NULL;
+DROP INDEX steps_by_revision;
+CREATE INDEX steps_by_revision ON steps (run_id, revision) WHERE revision > 0;
+
+-- It has a batch to release, a stage to open, or must halt.
+ALTER TABLE runs ADD COLUMN is_due BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX due_runs ON runs (seq) WHERE is_due = 1;
+
+-- Nodes that have something new to hear, for whichever server holds them.
+CREATE TABLE wakeups (
+    number BIGINT PRIMARY KEY,
+    server BIGINT NOT NULL,
+    run_id TEXT NOT NULL,
+    nodes TEXT NOT NULL
+);
+
+-- When a token was first seen to be spent, expired or revoked.
+ALTER TABLE tokens ADD COLUMN ended_at BIGINT;
+CREATE INDEX ended_tokens ON tokens (ended_at) WHERE ended_at IS NOT NULL;
+CREATE INDEX replacing_nodes ON nodes (id) WHERE replaces <> 'null';
+
+-- Runs that are gone, and whose rows are still being deleted.
+CREATE TABLE deleted_runs (
+    id TEXT PRIMARY KEY
+);

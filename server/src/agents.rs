@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use dialhome_shared::id::Sha256;
 
 use crate::domain::elf;
-use crate::service::Service;
+use crate::service::Files;
 
 /// As `scripts/package` and cargo name them.
 const BESIDE: [&str; 3] = ["dialhome-agent-linux-x86_64", "dialhome-agent-linux-aarch64", "dialhome-agent"];
 
-pub async fn import(service: &Service, given: &[PathBuf]) -> Result<()> {
+pub async fn import(files: &Files, given: &[PathBuf]) -> Result<()> {
     let program = std::env::current_exe()?;
     let mut beside = BESIDE.map(|name| program.with_file_name(name)).to_vec();
     beside.retain(|path| path.exists());
@@ -27,7 +27,7 @@ pub async fn import(service: &Service, given: &[PathBuf]) -> Result<()> {
         let agent = elf::describe(&bytes, Sha256::of(&bytes))
             .with_context(|| format!("{} is not a 64-bit Linux program", path.display()))?;
         // A full disk must not keep the server from answering.
-        if let Err(error) = service.offer_agent(&agent, &bytes).await {
+        if let Err(error) = files.offer_agent(&agent, &bytes).await {
             tracing::error!("cannot store the agent {}: {error}", path.display());
         }
     }

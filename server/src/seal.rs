@@ -11,6 +11,16 @@ use crate::data_dir;
 
 const VERSION: u8 = 1;
 
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the kernel gave no random bytes")]
+    NoRandomness,
+    #[error("a value is too large to be sealed")]
+    TooLarge,
+    #[error("a sealed value in the database is damaged")]
+    Damaged,
+}
+
 pub struct Seal {
     key: LessSafeKey,
     pub print: String,
@@ -42,24 +52,27 @@ impl Seal {
     }
 
     /// `purpose` must be the same when it is opened, so that one sealed value cannot stand in for another.
-    pub fn close(&self, purpose: &str, plain: &[u8]) -> Option<Vec<u8>> {
-        let (mut nonce, mut body) = ([0; NONCE_LEN], plain.to_vec());
-        SystemRandom::new().fill(&mut nonce).ok()?;
-        self.key
-            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(purpose), &mut body)
-            .ok()?;
-        Some([&[VERSION][..], &nonce, &body].concat())
+    pub fn seal(&self, purpose: &str, plain: &[u8]) -> Result<Vec<u8>, Error> {
+        let mut nonce = [0; NONCE_LEN];
+        let mut body = plain.to_vec();
+        SystemRandom::new().fill(&mut nonce).map_err(|_| Error::NoRandomness)?;
+        let sealed = self.key.seal_in_place_append_tag(
+            Nonce::assume_unique_for_key(nonce),
+            Aad::from(purpose),
+            &mut body,
+        );
+        sealed.map_err(|_| Error::TooLarge)?;
+        Ok([&[VERSION][..], &nonce, &body].concat())
     }
 
-    pub fn undo(&self, purpose: &str, sealed: &[u8]) -> Option<Vec<u8>> {
-        let (nonce, body) = sealed.strip_prefix(&[VERSION])?.split_first_chunk()?;
+    pub fn unseal(&self, purpose: &str, sealed: &[u8]) -> Result<Vec<u8>, Error> {
+        let parts = sealed.strip_prefix(&[VERSION]).and_then(<[u8]>::split_first_chunk);
+        let (nonce, body) = parts.ok_or(Error::Damaged)?;
         let mut body = body.to_vec();
-        let length = self
-            .key
-            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(purpose), &mut body)
-            .ok()?
-            .len();
+        let plain =
+            self.key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(purpose), &mut body);
+        let length = plain.map_err(|_| Error::Damaged)?.len();
         body.truncate(length);
-        Some(body)
+        Ok(body)
     }
 }

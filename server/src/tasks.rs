@@ -1,105 +1,223 @@
-//! Work that the clock starts.
+//! The server's background tasks. One that fails or panics is logged and goes on.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
 use crate::clock;
-use crate::service::{MARK_CLOCK_EVERY, Result, Retention, Service};
+use crate::service::{FleetChanges, MARK_CLOCK_EVERY, Result, Retention, Services, mark_clock};
 
-/// For deadlines; a change in the fleet is looked at at once.
-const LOOK_AT_FLEET: Duration = Duration::from_secs(1);
-
-const LOOK_FOR_DRY_RUNS: Duration = Duration::from_millis(250);
+/// For deadlines, and in case a signal was lost with its server. A signal is acted on at once.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const DEADLINES_EVERY: Duration = Duration::from_millis(500);
+const ABSENT_NODES_EVERY: Duration = Duration::from_secs(2);
+const TIDY_EVERY: Duration = Duration::from_secs(10);
 const PRUNE_EVERY: Duration = Duration::from_secs(600);
-const BEAT: Duration = Duration::from_secs(1);
 
-pub async fn start(service: Arc<Service>) {
-    if service.is_shared() {
-        keep_company(&service).await;
+pub async fn start(services: &Arc<Services>) {
+    if services.database.store.is_shared() {
+        report(
+            services,
+            "tell other servers of this one",
+            services.peers.beat(&mut Default::default()).await,
+        );
+        keep_running("beating", services, beat);
+        keep_running("publishing", services, publish);
+        keep_running("listening", services, listen);
+        keep_running("reading news", services, read_news);
     }
     // First of all, as the last server's connections are gone.
-    report(&service, "mark nodes offline", service.forget_dead_sessions().await);
-    report(&service, "store the time", service.mark_clock().await);
-    let watcher = Arc::clone(&service);
-    tokio::spawn(async move {
-        loop {
-            let began = Instant::now();
-            report(&watcher, "look for the nodes that runs wait for", watcher.look_at_fleet().await);
-            // However large and restless the fleet, this takes at most a fifth of the time.
-            tokio::time::sleep(began.elapsed() * 4).await;
-            let _ = tokio::time::timeout(LOOK_AT_FLEET, watcher.hub.fleet.notified()).await;
-        }
-    });
-    let shower = Arc::clone(&service);
-    tokio::spawn(async move {
-        loop {
-            match shower.show_offline_dry_runs().await {
-                Ok(true) => continue,
-                result => report(&shower, "show offline nodes' part in a dry run", result.map(drop)),
-            }
-            tokio::time::sleep(LOOK_FOR_DRY_RUNS).await;
-        }
-    });
-    let pruner = Arc::clone(&service);
-    tokio::spawn(async move {
-        let Retention { detail, runs, .. } = pruner.settings.retention;
-        loop {
-            report(&pruner, "delete old data", pruner.prune().await);
-            tokio::time::sleep((detail.min(runs).duration() / 4).min(PRUNE_EVERY)).await;
-        }
-    });
-    tokio::spawn(async move {
-        let mut tick = tokio::time::interval(Duration::from_millis(500));
-        tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let mut marked = (Instant::now(), clock::ahead());
-        for round in 0u64.. {
-            tick.tick().await;
-            report(&service, "enforce deadlines", service.enforce_deadlines().await);
-            if round % 4 == 0 {
-                report(&service, "remove ephemeral nodes", service.remove_ephemeral_nodes().await);
-                report(&service, "tell of silent nodes", service.report_silent_nodes().await);
-            }
-            if round % 20 == 19 {
-                report(&service, "mark nodes offline", service.forget_dead_sessions().await);
-                report(&service, "count refusals", service.record_left_out_refusals().await);
-            }
-            if marked.0.elapsed() >= MARK_CLOCK_EVERY.duration() || marked.1 != clock::ahead() {
-                marked = (Instant::now(), clock::ahead());
-                report(&service, "store the time", service.mark_clock().await);
-            }
-        }
-    });
+    report(services, "mark nodes offline", services.absent_nodes.forget_dead_connections().await);
+    report(services, "store the time", mark_clock(&services.database).await);
+    keep_running("rounds", services, |services| Arc::clone(&services.rounds).run());
+    keep_running("moving runs", services, move_runs);
+    keep_running("watching the fleet", services, watch_fleet);
+    keep_running("offline dry runs", services, show_dry_runs);
+    keep_running("deadlines", services, enforce_deadlines);
+    keep_running("absent nodes", services, mind_absent_nodes);
+    keep_running("tidying", services, tidy);
+    keep_running("marking the clock", services, keep_clock_marked);
+    keep_running("pruning", services, prune);
 }
 
-/// The beat is also the poll behind the notices.
-async fn keep_company(service: &Arc<Service>) {
-    let [beating, publishing, listening] = [(); 3].map(|()| Arc::clone(service));
-    let mut beats = Default::default();
-    report(service, "tell other servers of this one", service.beat(&mut beats).await);
-    tokio::spawn(async move {
-        while !beating.hub.is_stopping() {
-            report(&beating, "tell other servers of this one", beating.beat(&mut beats).await);
-            tokio::time::sleep(BEAT).await;
-        }
-    });
+/// Starts a task, and starts it again if it ever panics.
+pub fn keep_running<S, F>(name: &'static str, state: &Arc<S>, task: impl Fn(Arc<S>) -> F + Send + 'static)
+where
+    S: Send + Sync + 'static,
+    F: Future<Output = ()> + Send + 'static,
+{
+    let state = Arc::clone(state);
     tokio::spawn(async move {
         loop {
-            report(&publishing, "wake other servers", publishing.publish().await);
-        }
-    });
-    tokio::spawn(async move {
-        loop {
-            let _ = listening.listen().await;
-            tokio::time::sleep(BEAT).await;
+            let running = tokio::spawn(task(Arc::clone(&state)));
+            match running.await {
+                Err(error) if error.is_panic() => {
+                    tracing::error!("the task for {name} has failed, and starts again: {error}")
+                }
+                _ => return,
+            }
+            sleep(LOOK_EVERY).await;
         }
     });
 }
 
 /// A task that the server's own stop cuts short has not failed.
-fn report(service: &Service, task: &str, result: Result<()>) {
-    if let Err(error) = result
-        && !service.hub.is_stopping()
+fn report<T>(services: &Services, task: &str, result: Result<T>) -> Option<T> {
+    if let Err(error) = &result
+        && !services.database.signals.is_stopping()
     {
         tracing::error!("cannot {task}: {error}");
+    }
+    result.ok()
+}
+
+async fn wait_for(signal: &Notify) {
+    let _ = timeout(LOOK_EVERY, signal.notified()).await;
+}
+
+async fn move_runs(services: Arc<Services>) {
+    loop {
+        report(&services, "move a run on", services.rollout.move_due_runs().await);
+        wait_for(&services.database.signals.run_is_due).await;
+    }
+}
+
+async fn watch_fleet(services: Arc<Services>) {
+    let signals = &services.database.signals;
+    let mut changes = FleetChanges::Any;
+    let mut timed_at = Instant::now();
+    loop {
+        let began = Instant::now();
+        let has_time_passed = timed_at.elapsed() >= TIDY_EVERY;
+        if has_time_passed {
+            timed_at = began;
+        }
+        changes.add(signals.take_fleet_changes());
+        let looked = services.rollout.watch_fleet(&changes, has_time_passed).await;
+        match report(&services, "look for the nodes that runs wait for", looked) {
+            Some(()) => changes = FleetChanges::default(),
+            None => sleep(LOOK_EVERY).await,
+        }
+        // However large and restless the fleet, this takes at most a fifth of the time.
+        sleep((began.elapsed() * 4).min(TIDY_EVERY)).await;
+        wait_for(&signals.fleet_has_changed).await;
+    }
+}
+
+async fn show_dry_runs(services: Arc<Services>) {
+    loop {
+        let shown = services.offline_dry_runs.show_some().await;
+        if report(&services, "show offline nodes' part in a dry run", shown) != Some(true) {
+            wait_for(&services.database.signals.dry_run_has_jobs).await;
+        }
+    }
+}
+
+async fn enforce_deadlines(services: Arc<Services>) {
+    loop {
+        if report(&services, "enforce deadlines", services.rollout.enforce_deadlines().await) != Some(true) {
+            sleep(DEADLINES_EVERY).await;
+        }
+    }
+}
+
+async fn mind_absent_nodes(services: Arc<Services>) {
+    loop {
+        report(&services, "remove ephemeral nodes", services.absent_nodes.remove_ephemeral().await);
+        report(&services, "tell of silent nodes", services.absent_nodes.report_silent().await);
+        sleep(ABSENT_NODES_EVERY).await;
+    }
+}
+
+async fn tidy(services: Arc<Services>) {
+    loop {
+        sleep(TIDY_EVERY).await;
+        report(&services, "mark nodes offline", services.absent_nodes.forget_dead_connections().await);
+        report(&services, "count refusals", services.refusals.record_left_out_refusals().await);
+    }
+}
+
+async fn keep_clock_marked(services: Arc<Services>) {
+    loop {
+        let marked_at = Instant::now();
+        let ahead = clock::ahead();
+        while marked_at.elapsed() < MARK_CLOCK_EVERY.duration() && ahead == clock::ahead() {
+            sleep(DEADLINES_EVERY).await;
+        }
+        report(&services, "store the time", mark_clock(&services.database).await);
+    }
+}
+
+async fn prune(services: Arc<Services>) {
+    let Retention { detail, runs, .. } = services.pruner.retention;
+    loop {
+        report(&services, "delete old data", services.pruner.prune().await);
+        sleep((detail.min(runs).duration() / 4).min(PRUNE_EVERY)).await;
+    }
+}
+
+async fn beat(services: Arc<Services>) {
+    let mut beats = Default::default();
+    while !services.database.signals.is_stopping() {
+        if report(&services, "tell other servers of this one", services.peers.beat(&mut beats).await)
+            == Some(true)
+        {
+            // It may not have acted on the last changes that it made to the fleet.
+            services.database.signals.note_fleet(FleetChanges::Any);
+            report(&services, "mark nodes offline", services.absent_nodes.forget_dead_connections().await);
+        }
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+async fn publish(services: Arc<Services>) {
+    loop {
+        services.database.signals.news_to_publish.notified().await;
+        report(&services, "wake other servers", services.peers.publish().await);
+    }
+}
+
+async fn listen(services: Arc<Services>) {
+    loop {
+        let _ = services.peers.listen().await;
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+async fn read_news(services: Arc<Services>) {
+    let Some(mut failovers) = services.database.store.failovers() else { return };
+    let mut last = 0;
+    loop {
+        report(&services, "hear from other servers", services.peers.read_news(&mut last).await);
+        tokio::select! {
+            biased;
+            // The new primary may lack what nodes were told is stored. Only a new connection has them send it again.
+            Ok(()) = failovers.changed() => {
+                last = 0;
+                services.connections.end_all();
+                services.database.signals.note_fleet(FleetChanges::Any);
+            }
+            () = wait_for(&services.database.signals.news_heard) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_panics_is_started_again() {
+        let state = Arc::new((AtomicU32::new(0), Notify::new()));
+        keep_running("a test", &state, async |state| {
+            assert!(state.0.fetch_add(1, Ordering::Relaxed) > 0, "the first start fails on purpose");
+            state.1.notify_one();
+        });
+        timeout(Duration::from_secs(60), state.1.notified()).await.unwrap();
+        assert_eq!(state.0.load(Ordering::Relaxed), 2);
     }
 }

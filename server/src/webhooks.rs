@@ -14,14 +14,14 @@ use tokio::net::TcpStream;
 
 use crate::clock::{self, shown};
 use crate::config::Webhook;
-use crate::service::{self, Delivery, Service};
+use crate::service::{self, Delivery, Services};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
-pub async fn deliver(service: Arc<Service>, hooks: Vec<Webhook>) {
+pub async fn deliver(service: Arc<Services>, hooks: Vec<Webhook>) {
     while !hooks.is_empty() {
-        let due = service.claim_deliveries().await.unwrap_or_default();
+        let due = service.deliveries.claim_deliveries().await.unwrap_or_default();
         futures_util::future::join_all(due.iter().map(|delivery| attempt(&service, &hooks, delivery))).await;
         if due.is_empty() {
             tokio::time::sleep(LOOK_EVERY).await;
@@ -29,17 +29,17 @@ pub async fn deliver(service: Arc<Service>, hooks: Vec<Webhook>) {
     }
 }
 
-async fn attempt(service: &Service, hooks: &[Webhook], delivery: &Delivery) -> service::Result<()> {
+async fn attempt(service: &Services, hooks: &[Webhook], delivery: &Delivery) -> service::Result<()> {
     let Some(hook) = hooks.iter().find(|hook| hook.id == delivery.hook) else {
         tracing::warn!(id = delivery.id, "dropped an event whose webhook is no longer in the config");
-        return service.settle_delivery(delivery, true).await.map(drop);
+        return service.deliveries.settle_delivery(delivery, true).await.map(drop);
     };
     let trust = Trust { pin: service.settings.pin, roots: Some(hook.roots.clone()) };
     let called = tokio::time::timeout(PATIENCE, call(hook, trust, delivery))
         .await
         .context("no answer in 10s")
         .flatten();
-    let again = service.settle_delivery(delivery, called.is_ok()).await?;
+    let again = service.deliveries.settle_delivery(delivery, called.is_ok()).await?;
     if let Err(error) = called {
         let next = again.map_or("giving up".to_owned(), |time| format!("trying again at {}", shown(time)));
         tracing::warn!(host = hook.url.host(), id = delivery.id, "a webhook failed: {error:#}; {next}");

@@ -7,8 +7,9 @@ use dialhome_shared::units::Span;
 
 use super::extract::{Body, PageQuery, Path, Query, paging};
 use super::{By, Shared};
+use crate::clock::now;
 use crate::clock::{self, shown};
-use crate::service::{AuditFilter, Result, now};
+use crate::service::{AuditFilter, Result};
 
 /// The operator whose key this is.
 #[utoipa::path(get, path = "/v1/whoami", responses((status = 200, body = OperatorInfo)))]
@@ -19,31 +20,31 @@ pub async fn whoami(Extension(caller): By) -> Json<OperatorInfo> {
 /// Operators, by name.
 #[utoipa::path(get, path = "/v1/operators", params(PageQuery), responses((status = 200, body = Page<OperatorInfo>)))]
 pub async fn list_operators(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Query(page): Query<PageQuery>,
 ) -> Result<Json<Page<OperatorInfo>>> {
-    service.operators(&caller, &page.paging()?).await.map(shown).map(Json)
+    services.access.operators(&caller, &page.paging()?).await.map(shown).map(Json)
 }
 
 /// Make an operator. Only this answer holds the key.
 #[utoipa::path(post, path = "/v1/operators", request_body = NewOperator, responses((status = 200, body = OperatorInfo)))]
 pub async fn create_operator(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Body(new): Body<NewOperator>,
 ) -> Result<Json<OperatorInfo>> {
-    service.create_operator(&caller, new).await.map(shown).map(Json)
+    services.access.create_operator(&caller, new).await.map(shown).map(Json)
 }
 
 /// Revoke an operator's key, and end its sessions. The runs that it has issued go on.
 #[utoipa::path(post, path = "/v1/operators/{name}/revoke", responses((status = 200, body = OperatorInfo)))]
 pub async fn revoke_operator(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(name): Path<String>,
 ) -> Result<Json<OperatorInfo>> {
-    service.revoke_operator(&caller, &name).await.map(shown).map(Json)
+    services.access.revoke_operator(&caller, &name).await.map(shown).map(Json)
 }
 
 #[derive(serde::Deserialize, utoipa::IntoParams)]
@@ -63,7 +64,7 @@ pub struct AuditQuery {
 /// The audit log, newest first.
 #[utoipa::path(get, path = "/v1/audit", params(AuditQuery), responses((status = 200, body = Page<AuditEntry>)))]
 pub async fn list_audit(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Query(query): Query<AuditQuery>,
 ) -> Result<Json<Page<AuditEntry>>> {
@@ -74,5 +75,5 @@ pub async fn list_audit(
         node,
         since: since.map(|span| clock::wall().minus(span)).unwrap_or_default(),
     };
-    service.audit_log(&caller, &filter, &paging(after, limit)?).await.map(Json)
+    services.access.audit_log(&caller, &filter, &paging(after, limit)?).await.map(Json)
 }

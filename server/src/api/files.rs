@@ -46,23 +46,23 @@ fn hash(text: &str) -> Result<Sha256> {
 /// An agent binary. Every one that this server has ever offered stays here.
 #[utoipa::path(get, path = "/agent/{sha256}", security(()), params(Download), responses((status = 200, content_type = "application/octet-stream")))]
 pub async fn download_agent(
-    State(service): Shared,
+    State(services): Shared,
     Extension(peer): Extension<Origin>,
     Extension(seat): Extension<Arc<Seat>>,
     Path(sha256): Path<String>,
     Query(Download { token }): Query<Download>,
 ) -> Result<impl IntoResponse> {
-    let agent = service.agent(hash(&sha256)?).await?;
+    let agent = services.files.agent(hash(&sha256)?).await?;
     seat.allow_more(std::time::Duration::from_secs(600));
     tracing::info!(address = %peer.address, "a machine is fetching the agent");
     if let Some(id) = token {
         // A full disk must not keep a machine from its agent.
-        let _ = service.note_download(&id, peer.address).await;
+        let _ = services.tokens.note_download(&id, peer.address).await;
     }
     let parts = stream::try_unfold(0, move |offset| {
-        let service = Arc::clone(&service);
+        let services = Arc::clone(&services);
         async move {
-            let part = service.agent_part(agent, offset).await?;
+            let part = services.files.agent_part(agent, offset).await?;
             let next = offset + part.len() as u64;
             Ok::<_, Error>((next > offset).then_some((part, next)))
         }
@@ -76,8 +76,8 @@ pub async fn download_agent(
 
 /// Whether a file has been uploaded.
 #[utoipa::path(get, path = "/v1/blobs/{sha256}", responses((status = 200, body = BlobInfo)))]
-pub async fn get_blob(State(service): Shared, Path(sha256): Path<String>) -> Result<Json<BlobInfo>> {
-    let Blob { sha256, size } = service.blob(hash(&sha256)?).await?;
+pub async fn get_blob(State(services): Shared, Path(sha256): Path<String>) -> Result<Json<BlobInfo>> {
+    let Blob { sha256, size } = services.files.blob(hash(&sha256)?).await?;
     Ok(Json(BlobInfo { sha256, size }))
 }
 
@@ -93,7 +93,7 @@ pub async fn get_blob(State(service): Shared, Path(sha256): Path<String>) -> Res
     )
 )]
 pub async fn put_blob(
-    State(service): Shared,
+    State(services): Shared,
     Path(sha256): Path<String>,
     Query(Part { offset, size }): Query<Part>,
     request: Request,
@@ -108,7 +108,7 @@ pub async fn put_blob(
         .into_body()
         .into_data_stream()
         .map_err(|error| Error::BadRequest(format!("the upload broke off: {error}")));
-    Ok(match service.upload(Blob { sha256, size }, offset, body).await? {
+    Ok(match services.files.upload(Blob { sha256, size }, offset, body).await? {
         None => Json(BlobInfo { sha256, size }).into_response(),
         Some(received) => {
             (StatusCode::ACCEPTED, Json(Upload { received, takes_parts: true })).into_response()
@@ -118,18 +118,18 @@ pub async fn put_blob(
 
 /// The `offset` from which an upload that broke off can go on.
 #[utoipa::path(get, path = "/v1/uploads/{sha256}", responses((status = 200, body = Upload)))]
-pub async fn get_upload(State(service): Shared, Path(sha256): Path<String>) -> Result<Json<Upload>> {
-    service.received(hash(&sha256)?).await.map(|received| Json(Upload { received, takes_parts: true }))
+pub async fn get_upload(State(services): Shared, Path(sha256): Path<String>) -> Result<Json<Upload>> {
+    services.files.received(hash(&sha256)?).await.map(|received| Json(Upload { received, takes_parts: true }))
 }
 
 /// The files that a run has brought back.
 #[utoipa::path(get, path = "/v1/runs/{run}/files", params(PageQuery), responses((status = 200, body = Page<Fetched>)))]
 pub async fn list_fetched(
-    State(service): Shared,
+    State(services): Shared,
     Path(run): Path<String>,
     Query(page): Query<PageQuery>,
 ) -> Result<Json<Page<Fetched>>> {
-    service.fetched(&run, &page.paging()?).await.map(Json)
+    services.runs.fetched(&run, &page.paging()?).await.map(Json)
 }
 
 /// About 1 MiB of a fetched file, and nothing at its end. Check the whole against its hash.
@@ -140,10 +140,10 @@ pub async fn list_fetched(
     responses((status = 200, content_type = "application/octet-stream"))
 )]
 pub async fn read_fetched(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path((run, node_id, number)): Path<(String, String, u32)>,
     Query(Offset { offset }): Query<Offset>,
 ) -> Result<Vec<u8>> {
-    service.read_fetched(&caller, &run, &node_id, number, offset.unwrap_or(0)).await
+    services.runs.read_fetched(&caller, &run, &node_id, number, offset.unwrap_or(0)).await
 }

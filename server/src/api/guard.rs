@@ -12,7 +12,7 @@ use dialhome_shared::id::Sha256;
 use super::Shared;
 use crate::domain::access::Need;
 use crate::listener::Seat;
-use crate::service::{AuditEvent, Caller, Error, Origin, Result, Service};
+use crate::service::{AuditEvent, Caller, Error, Origin, Result, Services};
 
 /// A route that is not here is refused to everyone.
 fn need(method: &Method, route: &str) -> Option<Need> {
@@ -82,7 +82,7 @@ fn need(method: &Method, route: &str) -> Option<Need> {
 pub struct Forbidden(pub String);
 
 pub async fn guard(
-    State(service): Shared,
+    State(services): Shared,
     Extension(origin): Extension<Origin>,
     Extension(seat): Extension<Arc<Seat>>,
     route: MatchedPath,
@@ -95,15 +95,15 @@ pub async fn guard(
     let key =
         given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, key)| key.trim());
     let key_hash = match super::sessions::cookie(request.headers()) {
-        Some(cookie) => service.key_behind(cookie).await?,
+        Some(cookie) => services.access.key_behind(cookie).await?,
         // A browser that has yet to sign in is no intruder.
         None if key.is_empty() && route.as_str() == "/v1/whoami" => return Err(Error::no_key()),
         None => Sha256::of(key.as_bytes()),
     };
-    let caller = match service.authenticate(key_hash, origin.address).await {
+    let caller = match services.access.authenticate(key_hash, origin.address).await {
         Err(Error::Unauthorized(why)) => {
             let detail = format!("{} {}: {why}", request.method(), route.as_str());
-            service.note_refused_key(origin.address, key_hash, &detail).await;
+            services.refusals.note_refused_key(origin.address, key_hash, &detail).await;
             return Err(Error::Unauthorized(why));
         }
         found => found?,
@@ -119,21 +119,24 @@ pub async fn guard(
             need(request.method(), route.as_str())
                 .ok_or_else(|| Error::BadRequest("this route does not take that method".to_owned()))?,
         )?;
-        service.check_reach(&caller, node, run).await?;
-        pass(&service, &caller, request, next).await
+        services.access.check_reach(&caller, node, run).await?;
+        pass(&services, &caller, request, next).await
     };
     let answer = answer.await.unwrap_or_else(axum::response::IntoResponse::into_response);
     if let Some(Forbidden(why)) = answer.extensions().get() {
-        let _ = service.audit(&caller, AuditEvent::new("refused", format!("{what}: {why}")).on(node)).await;
+        let _ = services
+            .access
+            .audit(&caller, AuditEvent::new("refused", format!("{what}: {why}")).on(node))
+            .await;
     }
     Ok(answer)
 }
 
-async fn pass(service: &Service, caller: &Caller, request: Request, next: Next) -> Result<Response> {
+async fn pass(services: &Services, caller: &Caller, request: Request, next: Next) -> Result<Response> {
     if request.method() == Method::GET {
         return tokio::select! {
             answer = next.run(request) => Ok(answer),
-            refusal = service.until_access_ends(caller, None) => Err(refusal),
+            refusal = services.access.until_access_ends(caller, None) => Err(refusal),
         };
     }
     // A client that hangs up must not cancel a change between its commit and its wake-ups.

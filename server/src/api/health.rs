@@ -17,11 +17,12 @@ use crate::service::Result;
 /// Nodes by name, each with its latest sample.
 #[utoipa::path(get, path = "/v1/fleet", params(NodesQuery), responses((status = 200, body = Page<Glance>)))]
 pub async fn list_glances(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Query(query): Query<NodesQuery>,
 ) -> Result<Json<Page<Glance>>> {
-    service
+    services
+        .nodes
         .glances(&caller, query.selector.as_ref(), &paging(query.after, query.limit)?)
         .await
         .map(shown)
@@ -44,13 +45,14 @@ pub struct MetricsQuery {
 /// A node's samples, oldest first.
 #[utoipa::path(get, path = "/v1/nodes/{node}/metrics", params(MetricsQuery), responses((status = 200, body = Page<Metric>)))]
 pub async fn list_metrics(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(node): Path<String>,
     Query(query): Query<MetricsQuery>,
 ) -> Result<Json<Page<Metric>>> {
     let since = query.since.unwrap_or(Span::seconds(3600));
-    service
+    services
+        .nodes
         .metrics(&caller, &node, since, query.step, &paging(query.after, query.limit)?)
         .await
         .map(shown)
@@ -68,27 +70,27 @@ pub struct StepQuery {
 /// The samples around one step. Those of a failed step are kept for as long as its run.
 #[utoipa::path(get, path = "/v1/runs/{run}/metrics", params(StepQuery), responses((status = 200, body = Page<Metric>)))]
 pub async fn list_step_metrics(
-    State(service): Shared,
+    State(services): Shared,
     Path(run): Path<String>,
     Query(query): Query<StepQuery>,
 ) -> Result<Json<Page<Metric>>> {
-    service.step_metrics(&run, &query.node, query.step).await.map(shown).map(Json)
+    services.nodes.step_metrics(&run, &query.node, query.step).await.map(shown).map(Json)
 }
 
 /// Why a node is absent or unwell.
 #[utoipa::path(get, path = "/v1/nodes/{node}/why", responses((status = 200, body = Diagnosis)))]
 pub async fn explain_node(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(node): Path<String>,
 ) -> Result<Json<Diagnosis>> {
-    service.why_node(&caller, &node).await.map(Json)
+    services.diagnoses.why_node(&caller, &node).await.map(Json)
 }
 
 /// Why a run has failed, or does not end.
 #[utoipa::path(get, path = "/v1/runs/{run}/why", responses((status = 200, body = Diagnosis)))]
-pub async fn explain_run(State(service): Shared, Path(run): Path<String>) -> Result<Json<Diagnosis>> {
-    service.why_run(&run).await.map(Json)
+pub async fn explain_run(State(services): Shared, Path(run): Path<String>) -> Result<Json<Diagnosis>> {
+    services.diagnoses.why_run(&run).await.map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -105,11 +107,12 @@ pub struct OverviewQuery {
 /// How many nodes are online and in trouble, and the first of them in some order.
 #[utoipa::path(get, path = "/v1/overview", params(OverviewQuery), responses((status = 200, body = Overview)))]
 pub async fn overview(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Query(query): Query<OverviewQuery>,
 ) -> Result<Json<Overview>> {
-    service
+    services
+        .nodes
         .overview(&caller, query.selector.as_ref(), query.order, paging(None, query.limit)?.limit)
         .await
         .map(shown)

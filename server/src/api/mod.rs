@@ -28,9 +28,9 @@ use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::service::{Caller, Error, Service};
+use crate::service::{Caller, Error, Services};
 
-type Shared = State<Arc<Service>>;
+type Shared = State<Arc<Services>>;
 type By = axum::Extension<Caller>;
 
 #[derive(utoipa::OpenApi)]
@@ -41,15 +41,15 @@ type By = axum::Extension<Caller>;
 )]
 struct Document;
 
-fn public() -> OpenApiRouter<Arc<Service>> {
+fn public() -> OpenApiRouter<Arc<Services>> {
     OpenApiRouter::new().routes(routes!(system::health)).routes(routes!(files::download_agent))
 }
 
-fn signing_in() -> OpenApiRouter<Arc<Service>> {
+fn signing_in() -> OpenApiRouter<Arc<Services>> {
     OpenApiRouter::new().routes(routes!(sessions::sign_in))
 }
 
-fn guarded() -> OpenApiRouter<Arc<Service>> {
+fn guarded() -> OpenApiRouter<Arc<Services>> {
     OpenApiRouter::new()
         .routes(routes!(system::info))
         .routes(routes!(system::list_refusals))
@@ -95,16 +95,17 @@ fn guarded() -> OpenApiRouter<Arc<Service>> {
 }
 
 /// What machines need, for a port that does not serve the API.
-pub fn router_for_machines(service: Arc<Service>) -> Router {
+pub fn router_for_machines(services: Arc<Services>) -> Router {
     let elsewhere = "this port is for agents; the API is at the server's `api_listen`";
-    Router::from(public()).fallback(async || Error::NotFound(elsewhere.to_owned())).with_state(service)
+    Router::from(public()).fallback(async || Error::NotFound(elsewhere.to_owned())).with_state(services)
 }
 
-pub fn router(service: Arc<Service>) -> Router {
+pub fn router(services: Arc<Services>) -> Router {
     // JSON can take six bytes to write one, and a plan comes with its variables.
-    let body_limit = (service.settings.limits.plan_text.0 as usize).saturating_mul(6).saturating_add(1 << 20);
+    let body_limit =
+        (services.settings.limits.plan_text.0 as usize).saturating_mul(6).saturating_add(1 << 20);
     let guarded = Router::from(guarded())
-        .route_layer(middleware::from_fn_with_state(Arc::clone(&service), guard::guard));
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&services), guard::guard));
     let document = openapi_json();
     guarded
         .merge(public())
@@ -127,7 +128,7 @@ pub fn router(service: Arc<Service>) -> Router {
             answer.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
             answer
         }))
-        .with_state(service)
+        .with_state(services)
 }
 
 pub fn openapi_json() -> String {

@@ -25,11 +25,12 @@ pub struct NodesQuery {
 /// Nodes, by name.
 #[utoipa::path(get, path = "/v1/nodes", params(NodesQuery), responses((status = 200, body = Page<Node>)))]
 pub async fn list_nodes(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Query(query): Query<NodesQuery>,
 ) -> Result<Json<Page<Node>>> {
-    service
+    services
+        .nodes
         .nodes(&caller, query.selector.as_ref(), &paging(query.after, query.limit)?)
         .await
         .map(shown)
@@ -39,60 +40,60 @@ pub async fn list_nodes(
 /// One node, by name or ID.
 #[utoipa::path(get, path = "/v1/nodes/{node}", responses((status = 200, body = Node)))]
 pub async fn get_node(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(node): Path<String>,
 ) -> Result<Json<Node>> {
-    service.node(&caller, &node).await.map(shown).map(Json)
+    services.nodes.node(&caller, &node).await.map(shown).map(Json)
 }
 
 /// Rename or label a node.
 #[utoipa::path(patch, path = "/v1/nodes/{node}", request_body = NodeChange, responses((status = 200, body = Node)))]
 pub async fn change_node(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(node): Path<String>,
     Body(change): Body<NodeChange>,
 ) -> Result<Json<Node>> {
-    service.change_node(&caller, &node, change).await.map(shown).map(Json)
+    services.nodes.change_node(&caller, &node, change).await.map(shown).map(Json)
 }
 
 /// Forget a node and its metrics, and end its open work. With a good token it can join again.
 #[utoipa::path(delete, path = "/v1/nodes/{node}", responses((status = 200, body = Node)))]
 pub async fn remove_node(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(node): Path<String>,
 ) -> Result<Json<Node>> {
-    service.remove_node(&caller, &node).await.map(shown).map(Json)
+    services.nodes.remove_node(&caller, &node).await.map(shown).map(Json)
 }
 
 /// Let a node be given work, and clear its name and clone warnings.
 #[utoipa::path(post, path = "/v1/nodes/{node}/approve", responses((status = 200, body = Node)))]
 pub async fn approve_node(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(node): Path<String>,
 ) -> Result<Json<Node>> {
-    service.approve_node(&caller, &node).await.map(shown).map(Json)
+    services.nodes.approve_node(&caller, &node).await.map(shown).map(Json)
 }
 
 /// Cut a node's link, refuse its key from now on, and end its open work.
 #[utoipa::path(post, path = "/v1/nodes/{node}/revoke", responses((status = 200, body = Node)))]
 pub async fn revoke_node(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(node): Path<String>,
 ) -> Result<Json<Node>> {
-    service.revoke_node(&caller, &node).await.map(shown).map(Json)
+    services.nodes.revoke_node(&caller, &node).await.map(shown).map(Json)
 }
 
 /// Have a node replace its key, now or when it next connects.
 #[utoipa::path(post, path = "/v1/nodes/{node}/rotate-key", responses((status = 200, body = Node)))]
 pub async fn rotate_node_key(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(node): Path<String>,
 ) -> Result<Json<Node>> {
-    service.rotate_node_key(&caller, &node).await.map(shown).map(Json)
+    services.nodes.rotate_node_key(&caller, &node).await.map(shown).map(Json)
 }

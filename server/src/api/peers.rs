@@ -17,44 +17,44 @@ use crate::domain::access::Need;
 use crate::domain::node::Node;
 use crate::listener::Seat;
 use crate::peer;
-use crate::service::{Caller, Error, Result, Service};
+use crate::service::{Caller, Error, Result, Services};
 
 /// Longer than either end waits for a heartbeat.
 const PATIENCE: Duration = Duration::from_secs(90);
 
-pub fn router(service: Arc<Service>) -> Router {
+pub fn router(services: Arc<Services>) -> Router {
     Router::new()
         .route(peer::PROBE_PATH, routing::get(probe))
         .route(peer::STREAM_PATH, routing::get(stream))
-        .with_state(service)
+        .with_state(services)
 }
 
-fn errand(headers: &HeaderMap) -> &[u8] {
+fn sealed_request(headers: &HeaderMap) -> &[u8] {
     headers.get(peer::ERRAND_HEADER).map_or(&[], |value| value.as_bytes())
 }
 
-async fn probe(State(service): Shared, headers: HeaderMap) -> Result<StatusCode> {
-    let is_alive = service.probe(&service.open_request(errand(&headers))?.node).await;
+async fn probe(State(services): Shared, headers: HeaderMap) -> Result<StatusCode> {
+    let is_alive = services.peers.probe(&services.peers.open_request(sealed_request(&headers))?.node).await;
     Ok(if is_alive { StatusCode::NO_CONTENT } else { StatusCode::GONE })
 }
 
 async fn stream(
-    State(service): Shared,
+    State(services): Shared,
     Extension(seat): Extension<Arc<Seat>>,
     request: Request,
 ) -> Result<Response> {
-    let errand = service.open_request(errand(request.headers()))?;
+    let asked = services.peers.open_request(sealed_request(request.headers()))?;
     seat.leave();
-    let (key_hash, address) = errand.caller.ok_or_else(Error::no_key)?;
-    let caller = service.authenticate(key_hash, address).await?;
+    let (key_hash, address) = asked.caller.ok_or_else(Error::no_key)?;
+    let caller = services.access.authenticate(key_hash, address).await?;
     caller.needs(Need::Operate)?;
-    let node = service.node_for_stream(&caller, &errand.node).await?;
-    super::streams::accept(service, caller, node, request)
+    let node = services.streams.node_for_stream(&caller, &asked.node).await?;
+    super::streams::accept(services, caller, node, request)
 }
 
 /// Passes the upgrade on, and then its bytes. The node's server does the checking and the auditing.
 pub async fn relay(
-    service: &Service,
+    services: &Services,
     caller: &Caller,
     node: &Node,
     mut request: Request,
@@ -65,7 +65,7 @@ pub async fn relay(
             request.headers().get_all(&name).iter().fold(onward, |onward, value| onward.header(&name, value));
     }
     let mut answer =
-        service.ask_holder(node, Some((caller.operator.key_hash, caller.address)), onward).await?;
+        services.peers.ask_holder(node, Some((caller.operator.key_hash, caller.address)), onward).await?;
     let (near, far) = (hyper::upgrade::on(&mut request), hyper::upgrade::on(&mut answer));
     tokio::spawn(async move {
         let (near, far) =

@@ -31,7 +31,7 @@ pub struct Scrape {
 /// The nodes' figures and the server's own, for Prometheus.
 #[utoipa::path(get, path = "/metrics", params(Scrape), responses((status = 200, content_type = "text/plain")))]
 pub async fn scrape(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Query(Scrape { selector }): Query<Scrape>,
 ) -> Result<impl IntoResponse> {
@@ -39,7 +39,7 @@ pub async fn scrape(
     let mut statuses =
         BTreeMap::from(["online", "offline", "expected", "unapproved", "revoked"].map(|status| (status, 0)));
     while let readings @ [.., (last, _)] =
-        &service.readings(&caller, selector.as_ref(), &after, NODES_AT_ONCE, true).await?[..]
+        &services.nodes.readings(&caller, selector.as_ref(), &after, NODES_AT_ONCE, true).await?[..]
     {
         for (node, latest) in readings {
             let status = node.status().as_str();
@@ -63,7 +63,7 @@ pub async fn scrape(
     statuses
         .iter()
         .for_each(|(status, nodes)| page.add("dialhome_nodes", &[("status", status)], Some(nodes)));
-    let (runs, deliveries) = service.backlog().await?;
+    let (runs, deliveries) = services.nodes.backlog().await?;
     page.add("dialhome_open_runs", &[], Some(runs));
     page.add("dialhome_pending_webhook_calls", &[], Some(deliveries));
     page.add_process();

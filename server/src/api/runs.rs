@@ -27,11 +27,12 @@ pub struct RunsQuery {
 /// Runs, newest first.
 #[utoipa::path(get, path = "/v1/runs", params(RunsQuery), responses((status = 200, body = Page<Run>)))]
 pub async fn list_runs(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Query(query): Query<RunsQuery>,
 ) -> Result<Json<Page<Run>>> {
-    service
+    services
+        .runs
         .runs(&caller, query.standing == Some(true), &paging(query.after, query.limit)?)
         .await
         .map(shown)
@@ -47,28 +48,28 @@ pub async fn list_runs(
     responses((status = 200, body = Run))
 )]
 pub async fn create_run(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     IdempotencyKey(key): IdempotencyKey,
     Body(new): Body<NewRun>,
 ) -> Result<Json<Run>> {
-    service.create_run(&caller, new, key).await.map(shown).map(Json)
+    services.runs.create_run(&caller, new, key).await.map(shown).map(Json)
 }
 
 /// One run.
 #[utoipa::path(get, path = "/v1/runs/{run}", responses((status = 200, body = Run)))]
-pub async fn get_run(State(service): Shared, Path(run): Path<String>) -> Result<Json<Run>> {
-    service.run(&run).await.map(shown).map(Json)
+pub async fn get_run(State(services): Shared, Path(run): Path<String>) -> Result<Json<Run>> {
+    services.runs.run(&run).await.map(shown).map(Json)
 }
 
 /// Ask for a run to end. It is `cancelling` until every node that had it confirms.
 #[utoipa::path(post, path = "/v1/runs/{run}/cancel", responses((status = 200, body = Run)))]
 pub async fn cancel_run(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(run): Path<String>,
 ) -> Result<Json<Run>> {
-    service.cancel_run(&caller, &run).await.map(shown).map(Json)
+    services.runs.cancel_run(&caller, &run).await.map(shown).map(Json)
 }
 
 /// Make a new run that goes on from the failed step of each failed node.
@@ -80,13 +81,13 @@ pub async fn cancel_run(
     responses((status = 200, body = Run))
 )]
 pub async fn retry_run(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(run): Path<String>,
     IdempotencyKey(key): IdempotencyKey,
     Body(retry): Body<Retry>,
 ) -> Result<Json<Run>> {
-    service.retry_run(&caller, &run, retry, key).await.map(shown).map(Json)
+    services.runs.retry_run(&caller, &run, retry, key).await.map(shown).map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -102,11 +103,12 @@ pub struct StepsQuery {
 /// A run's steps, node by node, in the order in which the run took them in.
 #[utoipa::path(get, path = "/v1/runs/{run}/steps", params(StepsQuery), responses((status = 200, body = Page<StepResult>)))]
 pub async fn list_steps(
-    State(service): Shared,
+    State(services): Shared,
     Path(run): Path<String>,
     Query(query): Query<StepsQuery>,
 ) -> Result<Json<Page<StepResult>>> {
-    service
+    services
+        .runs
         .steps(&run, query.node.as_deref(), query.step.as_deref(), &paging(query.after, query.limit)?)
         .await
         .map(shown)
@@ -128,12 +130,12 @@ pub struct OutputQuery {
 /// One step's stored output.
 #[utoipa::path(get, path = "/v1/runs/{run}/output", params(OutputQuery), responses((status = 200, body = Page<Output>)))]
 pub async fn list_output(
-    State(service): Shared,
+    State(services): Shared,
     Path(run): Path<String>,
     Query(query): Query<OutputQuery>,
 ) -> Result<Json<Page<Output>>> {
     let limit = paging(None, query.limit)?.limit;
-    service.output(&run, &query.node, query.step, query.after.unwrap_or(0), limit).await.map(Json)
+    services.runs.output(&run, &query.node, query.step, query.after.unwrap_or(0), limit).await.map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -151,7 +153,7 @@ pub struct FeedQuery {
 /// Follow a run. It is over when its status is final and the feed has caught up.
 #[utoipa::path(get, path = "/v1/runs/{run}/feed", params(FeedQuery), responses((status = 200, body = Feed)))]
 pub async fn follow_run(
-    State(service): Shared,
+    State(services): Shared,
     Path(run): Path<String>,
     Query(query): Query<FeedQuery>,
 ) -> Result<Json<Feed>> {
@@ -159,26 +161,31 @@ pub async fn follow_run(
     if wait > MAX_WAIT {
         return Err(Error::BadRequest(format!("`wait` may be at most {MAX_WAIT}")));
     }
-    service.feed(&run, query.after.unwrap_or(0), wait, query.output != Some(false)).await.map(shown).map(Json)
+    services
+        .runs
+        .feed(&run, query.after.unwrap_or(0), wait, query.output != Some(false))
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Say how far pass-through output has been delivered, at least once for each MiB.
 #[utoipa::path(post, path = "/v1/runs/{run}/read", request_body = ReadProgress, responses((status = 204)))]
 pub async fn report_reading(
-    State(service): Shared,
+    State(services): Shared,
     Path(run): Path<String>,
     Body(read): Body<ReadProgress>,
 ) -> Result<StatusCode> {
-    service.reader_reached(&run, read.offset).await.map(|()| StatusCode::NO_CONTENT)
+    services.runs.reader_reached(&run, read.offset).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// The steps that have started on a node, newest first.
 #[utoipa::path(get, path = "/v1/nodes/{node}/steps", params(PageQuery), responses((status = 200, body = Page<PastStep>)))]
 pub async fn list_past_steps(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(node): Path<String>,
     Query(page): Query<PageQuery>,
 ) -> Result<Json<Page<PastStep>>> {
-    service.history(&caller, &node, &page.paging()?).await.map(shown).map(Json)
+    services.runs.history(&caller, &node, &page.paging()?).await.map(shown).map(Json)
 }

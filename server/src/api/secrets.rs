@@ -14,42 +14,42 @@ use crate::service::Result;
 /// Secrets by name, without their values.
 #[utoipa::path(get, path = "/v1/secrets", params(PageQuery), responses((status = 200, body = Page<SecretInfo>)))]
 pub async fn list_secrets(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Query(page): Query<PageQuery>,
 ) -> Result<Json<Page<SecretInfo>>> {
-    service.secrets(&caller, &page.paging()?).await.map(shown).map(Json)
+    services.secrets.secrets(&caller, &page.paging()?).await.map(shown).map(Json)
 }
 
 /// Set a secret. Steps that are rendered from now on get this value.
 #[utoipa::path(put, path = "/v1/secrets/{name}", request_body = NewSecret, responses((status = 200, body = SecretInfo)))]
 pub async fn set_secret(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(name): Path<String>,
     Body(new): Body<NewSecret>,
 ) -> Result<Json<SecretInfo>> {
-    service.set_secret(&caller, &name, new).await.map(shown).map(Json)
+    services.secrets.set_secret(&caller, &name, new).await.map(shown).map(Json)
 }
 
 /// Remove a secret.
 #[utoipa::path(delete, path = "/v1/secrets/{name}", responses((status = 200, body = SecretInfo)))]
 pub async fn remove_secret(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(name): Path<String>,
 ) -> Result<Json<SecretInfo>> {
-    service.remove_secret(&caller, &name).await.map(shown).map(Json)
+    services.secrets.remove_secret(&caller, &name).await.map(shown).map(Json)
 }
 
 /// Read a secret back. That goes into the audit log.
 #[utoipa::path(post, path = "/v1/secrets/{name}/reveal", responses((status = 200, body = SecretValue)))]
 pub async fn reveal_secret(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(name): Path<String>,
 ) -> Result<Json<SecretValue>> {
-    service.reveal_secret(&caller, &name).await.map(Json)
+    services.secrets.reveal_secret(&caller, &name).await.map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -64,12 +64,13 @@ pub struct OutputsQuery {
 /// What a run's steps have captured, by step.
 #[utoipa::path(get, path = "/v1/runs/{run}/outputs", params(OutputsQuery), responses((status = 200, body = Page<Captured>)))]
 pub async fn list_outputs(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(run): Path<String>,
     Query(query): Query<OutputsQuery>,
 ) -> Result<Json<Page<Captured>>> {
-    service
+    services
+        .runs
         .outputs(&caller, &run, query.reveal == Some(true), &paging(query.after, query.limit)?)
         .await
         .map(Json)

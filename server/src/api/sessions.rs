@@ -11,9 +11,10 @@ use dialhome_shared::id::Sha256;
 
 use super::extract::Body;
 use super::{By, Shared};
+use crate::clock::now;
 use crate::clock::shown;
 use crate::listener::Seat;
-use crate::service::{Error, Origin, Result, now};
+use crate::service::{Error, Origin, Result};
 
 const COOKIE: &str = "__Host-dialhome=";
 const TERMS: &str = "Path=/; Secure; HttpOnly; SameSite=Strict";
@@ -33,20 +34,20 @@ pub fn cookie(headers: &HeaderMap) -> Option<&str> {
 /// Make a link that signs in to the console once, within ten minutes. It needs a key, not a session.
 #[utoipa::path(post, path = "/v1/console/links", responses((status = 200, body = ConsoleLink)))]
 pub async fn create_link(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     headers: HeaderMap,
 ) -> Result<Json<ConsoleLink>> {
     if cookie(&headers).is_some() {
         return Err(Error::Forbidden("a session cannot make a link, which would outlast it".to_owned()));
     }
-    service.make_link(&caller).await.map(|code| Json(ConsoleLink { path: format!("/#/link/{code}") }))
+    services.access.make_link(&caller).await.map(|code| Json(ConsoleLink { path: format!("/#/link/{code}") }))
 }
 
 /// Trade a key or a link's code for a cookie. This request and all that use the cookie need the header `Dialhome-Console`.
 #[utoipa::path(post, path = "/v1/console/sign-in", security(()), request_body = SignIn, responses((status = 200, body = OperatorInfo)))]
 pub async fn sign_in(
-    State(service): Shared,
+    State(services): Shared,
     Extension(origin): Extension<Origin>,
     Extension(seat): Extension<Arc<Seat>>,
     headers: HeaderMap,
@@ -56,10 +57,10 @@ pub async fn sign_in(
         return Err(Error::BadRequest("signing in needs the header Dialhome-Console".to_owned()));
     }
     let key_hash = Sha256::of(asked.key.as_deref().unwrap_or_default().trim().as_bytes());
-    let signed_in = service.sign_in(asked, origin.address).await;
+    let signed_in = services.access.sign_in(asked, origin.address).await;
     if let Err(refusal @ (Error::Unauthorized(_) | Error::Forbidden(_))) = &signed_in {
         let detail = format!("signing in to the console: {refusal}");
-        service.note_refused_key(origin.address, key_hash, &detail).await;
+        services.refusals.note_refused_key(origin.address, key_hash, &detail).await;
     }
     let (caller, cookie) = signed_in?;
     seat.leave();
@@ -72,10 +73,10 @@ pub async fn sign_in(
 /// End the session.
 #[utoipa::path(post, path = "/v1/console/sign-out", responses((status = 204)))]
 pub async fn sign_out(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse> {
-    service.sign_out(&caller, cookie(&headers).unwrap_or_default()).await?;
+    services.access.sign_out(&caller, cookie(&headers).unwrap_or_default()).await?;
     Ok((StatusCode::NO_CONTENT, [(header::SET_COOKIE, format!("{COOKIE}; {TERMS}; Max-Age=0"))]))
 }

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::extract::Path;
 use super::{By, Shared};
 use crate::domain::node::Node;
-use crate::service::{AuditEvent, Caller, Error, Outbound, Result, Service};
+use crate::service::{AuditEvent, Caller, Error, Outbound, Result, Services};
 use crate::websocket::{self, Inbound, Reader, Writer};
 
 /// Proxies close what stays silent.
@@ -24,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// A WebSocket to a node that is online. docs/architecture.md describes its messages.
 #[utoipa::path(get, path = "/v1/nodes/{node}/stream", responses((status = 101, description = "The WebSocket")))]
 pub async fn open_stream(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(node): Path<String>,
     request: Request,
@@ -32,20 +32,20 @@ pub async fn open_stream(
     if let Some(refusal) = websocket::wrong_version(&request) {
         return Ok(refusal);
     }
-    let node = service.node_for_stream(&caller, &node).await?;
-    match service.is_elsewhere(&node) {
-        true => super::peers::relay(&service, &caller, &node, request).await,
-        false => accept(service, caller, node, request),
+    let node = services.streams.node_for_stream(&caller, &node).await?;
+    match services.peers.is_elsewhere(&node) {
+        true => super::peers::relay(&services, &caller, &node, request).await,
+        false => accept(services, caller, node, request),
     }
 }
 
-pub fn accept(service: Arc<Service>, caller: Caller, node: Node, mut request: Request) -> Result<Response> {
+pub fn accept(services: Arc<Services>, caller: Caller, node: Node, mut request: Request) -> Result<Response> {
     let (answer, upgraded) = websocket::accept(&mut request).ok_or_else(|| {
         Error::BadRequest("this route is a WebSocket; a proxy must forward its upgrade".to_owned())
     })?;
     tokio::spawn(async move {
         let (mut reader, mut writer) = upgraded.await.ok()?;
-        if let Err(error) = attend(&service, &caller, &node, &mut reader, &mut writer).await
+        if let Err(error) = attend(&services, &caller, &node, &mut reader, &mut writer).await
             && !reader.is_closing()
         {
             let _ = timeout(
@@ -61,13 +61,13 @@ pub fn accept(service: Arc<Service>, caller: Caller, node: Node, mut request: Re
 }
 
 async fn attend(
-    service: &Arc<Service>,
+    services: &Arc<Services>,
     caller: &Caller,
     node: &Node,
     reader: &mut Reader,
     writer: &mut Writer,
 ) -> anyhow::Result<()> {
-    let limit = service.settings.limits.wire_message.0 as usize - 1024;
+    let limit = services.settings.limits.wire_message.0 as usize - 1024;
     let Inbound::Text(json) = timeout(PATIENCE, websocket::next_data(reader, writer, limit))
         .await
         .context("the stream's request did not come")??
@@ -76,7 +76,7 @@ async fn attend(
     };
     let request: dialhome_shared::stream::Request = serde_json::from_slice(&json)?;
     let (kind, _) = request.describe();
-    let (line, mut packets) = service.open_stream(caller, node, request).await?;
+    let (line, mut packets) = services.streams.open_stream(caller, node, request).await?;
     let (began, lost) = (Instant::now(), || anyhow!("lost the link to {}", node.name));
     let inward = async {
         loop {
@@ -114,12 +114,13 @@ async fn attend(
     let ended: anyhow::Result<String> = tokio::select! {
         ended = inward => ended,
         ended = outward => ended,
-        refusal = service.until_access_ends(caller, Some(&node.id)) => Err(refusal.into()),
+        refusal = services.access.until_access_ends(caller, Some(&node.id)) => Err(refusal.into()),
     };
     drop(line);
     let how = ended.as_ref().map_or_else(ToString::to_string, String::clone);
     let took = Span(began.elapsed().as_millis() as u64).rounded();
-    let _ = service
+    let _ = services
+        .access
         .audit(
             caller,
             AuditEvent::new(&format!("{kind}.end"), format!("after {took}: {how}")).on(Some(&node.name)),

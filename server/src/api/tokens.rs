@@ -12,39 +12,39 @@ use crate::service::Result;
 /// Join tokens, newest first.
 #[utoipa::path(get, path = "/v1/tokens", params(PageQuery), responses((status = 200, body = Page<TokenInfo>)))]
 pub async fn list_tokens(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Query(page): Query<PageQuery>,
 ) -> Result<Json<Page<TokenInfo>>> {
-    service.tokens(&caller, &page.paging()?).await.map(shown).map(Json)
+    services.tokens.tokens(&caller, &page.paging()?).await.map(shown).map(Json)
 }
 
 /// Make a join token. Only this answer holds it.
 #[utoipa::path(post, path = "/v1/tokens", request_body = NewToken, responses((status = 200, body = TokenInfo)))]
 pub async fn create_token(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Body(terms): Body<NewToken>,
 ) -> Result<Json<TokenInfo>> {
-    service.create_token(&caller, terms).await.map(shown).map(Json)
+    services.tokens.create_token(&caller, terms).await.map(shown).map(Json)
 }
 
 /// Revoke a join token. Nodes that joined with it stay.
 #[utoipa::path(post, path = "/v1/tokens/{id}/revoke", responses((status = 200, body = TokenInfo)))]
 pub async fn revoke_token(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Path(id): Path<String>,
 ) -> Result<Json<TokenInfo>> {
-    service.revoke_token(&caller, &id).await.map(shown).map(Json)
+    services.tokens.revoke_token(&caller, &id).await.map(shown).map(Json)
 }
 
 /// Make a join token, and a document that makes a new machine join with it.
 #[utoipa::path(post, path = "/v1/boot-documents", request_body = NewBootDocument, responses((status = 200, body = BootDocument)))]
 pub async fn create_boot_document(
-    State(service): Shared,
+    State(services): Shared,
     Extension(caller): By,
     Body(new): Body<NewBootDocument>,
 ) -> Result<Json<BootDocument>> {
-    service.create_boot_document(&caller, new).await.map(Json)
+    services.tokens.create_boot_document(&caller, new).await.map(Json)
 }

@@ -20,6 +20,7 @@ pub(super) struct Written {
     ca: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct Webhook {
     /// May hold a secret, so only its host is ever shown.
     pub url: Uri,

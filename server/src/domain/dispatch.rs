@@ -13,29 +13,32 @@ use super::job::Job;
 
 /// Commands that one node runs at a time; more wait their turn.
 pub const MAX_COMMANDS: usize = 64;
-/// Of one job in one round, so that a long plan does not keep the writer from other nodes.
-pub const STEPS_PER_ROUND: u32 = 200;
 
-/// Of a node's released jobs, those that it has first and then the oldest, those that are its to work on: the first plan, commands,
-/// and whatever it must be told to stop.
-pub fn due(open: Vec<Job>) -> Vec<Job> {
-    let (mut plans, mut commands) = (0, 0);
-    let is_due = |job: &Job| {
+/// Of a node's jobs, those that are its to work on: one plan, some commands, and whatever it must be told to stop.
+/// Those that it has come first, then `on_failure` steps, then the oldest.
+pub fn due<'a>(jobs: impl Iterator<Item = &'a Job>) -> Vec<JobId> {
+    let mut open: Vec<&Job> =
+        jobs.filter(|job| job.ended.is_none() && (job.offered || job.released_at.is_some())).collect();
+    open.sort_by_key(|job| (!job.offered, !job.is_rescue, job.seq));
+    let mut plans = 0;
+    let mut commands = 0;
+    let is_due = |job: &&Job| {
         let (taken, room) = if job.is_plan { (&mut plans, 1) } else { (&mut commands, MAX_COMMANDS) };
         *taken += 1;
         *taken <= room || job.stop.is_some()
     };
-    open.into_iter().filter(is_due).collect()
+    open.into_iter().filter(is_due).map(|job| job.id).collect()
 }
 
-/// Whether every result that a step reads is in. A node sends its facts before each result.
-pub fn can_render(job: &Job, number: u32, reads: &Reads) -> bool {
-    reads.places.last().is_none_or(|place| *place < job.first_place + job.stored.step)
-        && (!reads.facts || number <= job.stored.step)
+/// The place that a job must have reached before the step at `place` is rendered, so that every result
+/// that it reads is in. A node sends its facts before each result.
+pub fn rendered_from(place: u32, reads: &Reads) -> u32 {
+    let after_results = reads.places.last().map_or(0, |last| last + 1);
+    after_results.max(if reads.facts { place } else { 0 })
 }
 
 /// What an assignment needs beside its job.
-pub struct Setting<'a> {
+pub struct AssignmentContext<'a> {
     pub node_name: &'a str,
     pub reader_patience: Span,
     pub server_started: Time,
@@ -56,30 +59,35 @@ struct SentJob {
 impl Sent {
     /// The steps of a job that the node may lack.
     pub fn unsent(&self, job: &Job) -> Range<u32> {
-        let sent = self.0.get(&job.id).map_or(0, |said| said.steps);
+        let sent = self.0.get(&job.id).map_or(0, |sent_job| sent_job.steps);
         sent.max(job.accepted).max(job.stored.step)..job.rendered
     }
 
+    /// Whether the node has been sent this step of the job.
+    pub fn has_step(&self, job: JobId, step: u32) -> bool {
+        self.0.get(&job).is_some_and(|sent| step < sent.steps)
+    }
+
     /// What to say of an open job, given the first of its [`unsent`](Self::unsent) steps.
-    pub fn tell(&mut self, job: &Job, steps: Vec<Step>, setting: &Setting) -> Vec<ToAgent> {
+    pub fn tell(&mut self, job: &Job, steps: Vec<Step>, context: &AssignmentContext) -> Vec<ToAgent> {
         let first = self.unsent(job).start;
-        let said =
+        let sent_job =
             SentJob { steps: first + steps.len() as u32, stop: job.stop, acknowledged: job.acknowledged() };
-        let before = self.0.insert(job.id, said);
+        let before = self.0.insert(job.id, sent_job);
         let mut messages = Vec::new();
         if !steps.is_empty() || before.is_none_or(|before| before.stop != job.stop) {
             messages.push(ToAgent::Assign(Assignment {
                 job: job.id,
                 issued_at: job.issued_at,
-                predates_server: job.issued_at <= setting.server_started,
-                node: setting.node_name.to_owned(),
+                predates_server: job.issued_at <= context.server_started,
+                node: context.node_name.to_owned(),
                 exclusive: job.is_plan,
                 total: job.total,
                 output: OutputPolicy {
                     keep: job.keep_output,
-                    patience: job.reader_at.map(|_| setting.reader_patience),
+                    patience: job.reader_at.map(|_| context.reader_patience),
                 },
-                start_within: job.start_by.since(setting.now),
+                start_within: job.start_by.since(context.now),
                 stop: job.stop,
                 accepted: job.accepted,
                 stored: job.stored,
@@ -87,8 +95,8 @@ impl Sent {
                 steps,
             }));
         }
-        if before.is_some_and(|before| before.acknowledged != said.acknowledged) {
-            messages.push(ToAgent::Stored { job: job.id, position: said.acknowledged });
+        if before.is_some_and(|before| before.acknowledged != sent_job.acknowledged) {
+            messages.push(ToAgent::Stored { job: job.id, position: sent_job.acknowledged });
         }
         messages
     }

@@ -18,6 +18,8 @@ const FORGOTTEN: [&str; 2] = ["the node has forgotten this job", "the node no lo
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Job {
     pub id: JobId,
+    /// The order in which jobs were stored; zero until this one is.
+    pub seq: i64,
     pub run: String,
     pub stage: u32,
     pub node: String,
@@ -45,6 +47,10 @@ pub struct Job {
     pub reader_at: Option<u64>,
     pub held_since: Option<Time>,
     pub ended: Option<Status>,
+    /// The status of all the steps after the one that ended it. They have no rows of their own.
+    pub dropped: Option<Status>,
+    /// The revision of the last of those steps, which have one each.
+    pub dropped_through: Option<u64>,
 }
 
 /// What must be stored along with the job.
@@ -98,9 +104,23 @@ impl Job {
         self.conclude(Outcome::halt(Status::Skipped, format!("never touched: {why}")))
     }
 
+    /// The plan's first step that has not ended.
+    pub fn next_place(&self) -> u32 {
+        self.first_place + self.stored.step
+    }
+
+    pub fn end_place(&self) -> u32 {
+        self.first_place + self.total
+    }
+
     /// Where a retry goes on.
     pub fn last_place(&self) -> u32 {
         self.first_place + self.stored.step.saturating_sub(1)
+    }
+
+    /// Whether a step's result, which follows its output up to `after`, is the next thing to store.
+    pub fn takes_result(&self, step: u32, after: u64) -> bool {
+        self.ended.is_none() && self.offered && step == self.stored.step && after <= self.stored.output
     }
 
     pub fn report(&mut self, report: Report) -> Vec<Change> {
@@ -117,9 +137,7 @@ impl Job {
                 let cancelling = (self.stop == Some(Stop::Cancel)).then_some(Change::Cancelling { step });
                 return [Change::Started { step, attempt }].into_iter().chain(cancelling).collect();
             }
-            Report::Finished { step, after, outcome }
-                if step == self.stored.step && after <= self.stored.output =>
-            {
+            Report::Finished { step, after, outcome } if self.takes_result(step, after) => {
                 return self.finish(outcome);
             }
             _ => {}
@@ -204,18 +222,9 @@ impl Job {
         self.finish(Outcome::halt(Status::TimedOut, message))
     }
 
-    /// Readies the job to be sent to its node, unless it is too late for that.
-    pub fn offer(&mut self, now: Time) -> Vec<Change> {
-        let changes = self.expire(now);
-        self.offered |= self.ended.is_none();
-        self.rendered = self.rendered.max(self.stored.step);
-        changes
-    }
-
     /// A node that holds the job was offered it, even if this database is too old to know.
-    pub fn held_by_node(&mut self) -> Vec<Change> {
+    pub fn held_by_node(&mut self) {
         self.offered = true;
-        Vec::new()
     }
 
     /// The node has booted anew after this long away.
@@ -265,6 +274,7 @@ impl Job {
 
         let mut changes = vec![Change::Finished { step, outcome }];
         if halts && next < self.total {
+            self.dropped = Some(rest);
             changes.push(Change::Dropped { from: next, status: rest });
         }
         if halts || next >= self.total {

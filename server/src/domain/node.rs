@@ -5,6 +5,7 @@ use dialhome_shared::facts::Facts;
 use dialhome_shared::name::{self, Labels};
 use dialhome_shared::selector::Selector;
 use dialhome_shared::units::{Span, Time};
+use dialhome_shared::wire::{Refusal, RefusalCode};
 use serde::{Deserialize, Serialize};
 
 /// A clock that is out by more than this is reported.
@@ -43,7 +44,7 @@ pub struct Node {
     /// The server that holds that connection.
     pub server: Option<i64>,
     pub online: bool,
-    pub facts: Facts,
+    pub facts: FactsJson,
     pub storage_problem: Option<String>,
     pub remote_address: Option<String>,
     pub last_seen_at: Option<Time>,
@@ -52,6 +53,26 @@ pub struct Node {
     /// Webhooks have been told that it is silent.
     pub is_silence_reported: bool,
     pub replaces: Option<Replacement>,
+}
+
+/// A node's facts as they are stored. Most work on a node never reads them, so they are parsed only on demand.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FactsJson(pub String);
+
+impl Default for FactsJson {
+    fn default() -> Self {
+        Self("{}".to_owned())
+    }
+}
+
+impl FactsJson {
+    pub fn of(facts: &Facts) -> Self {
+        Self(dialhome_shared::wire::to_json(facts))
+    }
+
+    pub fn parse(&self) -> Facts {
+        serde_json::from_str(&self.0).unwrap_or_default()
+    }
 }
 
 /// The name that a node takes over once it is approved. A stored format.
@@ -76,11 +97,30 @@ pub struct History {
     pub disconnect: Option<Disconnect>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Disconnect {
     /// The agent said goodbye.
     pub is_clean: bool,
     pub cause: String,
+}
+
+/// Why a node that the server knew may not be connected, if it may not. `None` has been removed.
+pub fn refusal_of_known(node: Option<&Node>) -> Option<Refusal> {
+    let (code, message) = match node {
+        None => (
+            RefusalCode::NodeUnknown,
+            "this node was removed from the server; it needs a new token".to_owned(),
+        ),
+        Some(Node { membership: Membership::Revoked, name, .. }) => (
+            RefusalCode::NodeRevoked,
+            format!(
+                "node {name} was revoked; to let it back, `dialhome node remove {name}` and give it a new token"
+            ),
+        ),
+        Some(_) => return None,
+    };
+    Some(Refusal { code, message })
 }
 
 impl Node {
@@ -99,7 +139,7 @@ impl Node {
             connection: None,
             server: None,
             online: false,
-            facts: Facts::default(),
+            facts: FactsJson::default(),
             storage_problem: None,
             remote_address: None,
             last_seen_at: None,
@@ -183,7 +223,7 @@ impl Node {
     }
 
     /// `None` is a connection that the server itself has ended.
-    pub fn part(&mut self, last_heard: Time, disconnect: Option<Disconnect>) {
+    pub fn disconnect(&mut self, last_heard: Time, disconnect: Option<Disconnect>) {
         (self.connection, self.online, self.last_seen_at) = (None, false, Some(last_heard));
         if let Some(Disconnect { is_clean: false, cause }) = &disconnect {
             self.note_drop(last_heard, cause);
@@ -215,7 +255,7 @@ impl Node {
             status,
             key: self.public_key,
             labels: self.labels,
-            facts: self.facts,
+            facts: self.facts.parse(),
             created_at: self.created_at,
             last_seen_at: if self.online { Some(now) } else { self.last_seen_at },
             remote_address: self.remote_address,

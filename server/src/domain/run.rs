@@ -34,7 +34,8 @@ pub struct Run {
 }
 
 /// This and [`Progress`] are stored formats.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RunOptions {
     pub start_within: Span,
     pub only_online: bool,
@@ -159,6 +160,10 @@ impl Run {
         }
         for (index, stage) in (0..).zip(&self.stages) {
             match stage.progress {
+                // A large retry is given its jobs in several moves.
+                Progress { is_inherited: true, is_open: false, nodes: 1.., .. } if !is_stopped => {
+                    return Move::Open(index);
+                }
                 Progress { active: 0, withheld: 1.., .. } => {
                     return Move::Release { stage: index, count: stage.batch().unwrap_or(u32::MAX) };
                 }
@@ -186,6 +191,31 @@ impl Run {
         }
         let short = (is_short && self.result.is_none()).then_some(Status::Cancelled);
         worst(progresses.filter_map(|progress| progress.worst).chain(short)).unwrap_or(Status::Succeeded)
+    }
+
+    /// Whether it has a move to make now, whatever the fleet does.
+    pub fn is_due(&self) -> bool {
+        match self.next() {
+            Move::Wait => false,
+            Move::Open(index) => {
+                self.stages.get(index as usize).is_some_and(|stage| stage.progress.deadline.is_none())
+            }
+            _ => true,
+        }
+    }
+
+    /// With the steps that a retry has carried over.
+    pub fn places_of(&self, job: &Job) -> std::ops::Range<u32> {
+        let stage = self.stages.get(job.stage as usize).filter(|_| !job.is_rescue);
+        stage.map_or(job.first_place, |stage| stage.plan.steps.start)..job.end_place()
+    }
+
+    pub fn takes_late_joiners(&self) -> bool {
+        self.is_standing() && self.result.is_some() && self.status != Status::Cancelling
+    }
+
+    pub fn is_standing(&self) -> bool {
+        self.standing && self.kind != RunKind::DryRun && !self.halted && !self.status.is_final()
     }
 
     pub fn watches_fleet(&self) -> bool {
@@ -226,10 +256,7 @@ impl Run {
             message: self.message.clone(),
             nodes: self.nodes,
             stages,
-            standing: self.standing
-                && self.kind != RunKind::DryRun
-                && !self.halted
-                && !self.status.is_final(),
+            standing: self.is_standing(),
             result: self.result,
             created_at: self.created_at,
             start_by: self.created_at.plus(self.terms.start_within),

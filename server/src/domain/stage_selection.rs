@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use dialhome_shared::api::NodeStatus;
+use dialhome_shared::id::JobId;
 use dialhome_shared::plan::Stage;
 use dialhome_shared::step::Status;
 use dialhome_shared::text::{self, some_names};
@@ -15,7 +16,25 @@ pub type Pick = Vec<(String, String)>;
 
 /// By node and stage: how each member has fared, if it has ended.
 #[derive(Default)]
-pub struct NodeResults(pub BTreeMap<String, BTreeMap<u32, Option<Status>>>);
+pub struct NodeResults(BTreeMap<String, BTreeMap<u32, Option<Status>>>);
+
+/// One node of one stage.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub stage: u32,
+    pub node: String,
+    pub name: String,
+    /// `None` until its steps have ended.
+    pub status: Option<Status>,
+    /// Its latest job that has ended, which in a retry is at first the earlier run's.
+    pub job: Option<JobId>,
+}
+
+impl Member {
+    pub fn new(stage: u32, node: &Node) -> Self {
+        Self { stage, node: node.id.clone(), name: node.name.clone(), status: None, job: None }
+    }
+}
 
 pub enum Selection<'a> {
     Ready(Vec<&'a Node>),
@@ -24,6 +43,14 @@ pub enum Selection<'a> {
 }
 
 impl NodeResults {
+    pub fn of(members: &[Member]) -> Self {
+        let mut results = Self::default();
+        for member in members {
+            results.0.entry(member.node.clone()).or_default().insert(member.stage, member.status);
+        }
+        results
+    }
+
     fn has(&self, node: &Node, stage: u32) -> bool {
         self.0.get(&node.id).is_some_and(|stages| stages.contains_key(&stage))
     }
@@ -168,7 +195,7 @@ pub fn unmet_requirement(plan: &Stage, chosen: &[&Node]) -> Option<String> {
     let short: Vec<String> = chosen
         .iter()
         .filter(|node| node.online)
-        .map(|node| (&node.name, requirement.unmet(&node.facts)))
+        .map(|node| (&node.name, requirement.unmet(&node.facts.parse())))
         .filter(|(_, unmet)| !unmet.is_empty())
         .map(|(name, unmet)| format!("{name}: {}", unmet.join(", and ")))
         .collect();

@@ -1,155 +1,175 @@
-//! An admitted node's connection: a reader, a writer, and between them a worker that uses the database.
-//! Heartbeats and streams pass only through the first two, so a slow or full database does not drop the link.
+//! An admitted node's socket. What needs the database goes to the queue of rounds; heartbeats and streams
+//! do not, so a slow or full database does not drop the link.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use dialhome_shared::id::Sha256;
 use dialhome_shared::text::harmless;
 use dialhome_shared::tls;
 use dialhome_shared::units::Time;
 use dialhome_shared::wire::{self, Frame, MAX_FRAME_DATA, Piece, ToAgent, ToServer, Welcome};
-use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
 
-use super::text;
+use crate::clock::now;
 use crate::domain::node::Disconnect;
+use crate::domain::round::Inbound;
 use crate::lock;
-use crate::service::{Connection, Conversation, Inbound, Outbound, Service, now};
+use crate::service::{Connection, Outbound, Services};
 use crate::websocket::{self, Reader, Writer};
 
-/// What a node may have waiting to be stored; past it, its socket is not read.
-const INBOX_MESSAGES: usize = 256;
-const INBOX_BYTES: usize = 2 * wire::MAX_MESSAGE;
 const OUTBOX_MESSAGES: usize = 8;
+const WAITING_WANTS: usize = 16;
 const FLUSH_BYTES: usize = 64 << 10;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-const SAMPLES_EVERY_MS: u64 = 100;
+const FLOODED: &str = "it flooded the server";
 
-type Queued<'a> = Box<(Inbound, SemaphorePermit<'a>)>;
-
-pub async fn serve(
-    service: Arc<Service>,
-    mut reader: Reader,
-    mut writer: Writer,
-    session: Arc<Connection>,
-    welcome: Welcome,
-) {
-    let (service, session, name) = (&service, &session, welcome.name.clone());
-    let room = Semaphore::new(INBOX_BYTES);
-    let (inbox, queued) = mpsc::channel(INBOX_MESSAGES);
-    let (outbox, outgoing) = mpsc::channel(OUTBOX_MESSAGES);
-    let (last_heard, conversation) = (AtomicI64::new(now().0), Conversation::after(&welcome));
-    session.outbox.get_or_init(|| outbox.downgrade());
-    writer.queue(&text(&ToAgent::Welcome(welcome)));
-    let talk = async {
-        let mut ended = session.ended.subscribe();
-        let result = tokio::select! {
-            result = read(service, session, &mut reader, inbox, &room, &last_heard) => result.map(Some),
-            result = write(service, session, &mut writer, outgoing) => result.map(|()| None),
-            _ = ended.wait_for(|ended| *ended) => Ok(None),
-        };
-        session.ended.send_replace(true);
-        lock(&session.streams).close_all();
-        tokio::spawn(websocket::part(reader, writer, RETRY_PAUSE));
-        result
-    };
-    // The worker is never cancelled: it ends between transactions, once its queue is closed and empty.
-    let (result, ()) = tokio::join!(talk, work(service, session, conversation, queued, outbox));
-    let disconnect = result
-        .unwrap_or_else(|error| Some(Disconnect { is_clean: false, cause: harmless(&format!("{error:#}")) }));
-    let cause = disconnect.as_ref().map_or("the server ended it", |disconnect| &disconnect.cause);
-    tracing::info!(node = name, "node disconnected: {cause}");
-    let _ = Box::pin(service.close_session(session, Time(last_heard.into_inner()), disconnect)).await;
+/// One window of a file.
+struct Want {
+    sha256: Sha256,
+    offset: u64,
+    length: u64,
 }
 
-async fn read<'a>(
-    service: &Service,
-    session: &Connection,
+pub fn text(message: &ToAgent) -> Outbound {
+    Outbound::Text(wire::to_json(message))
+}
+
+pub async fn serve(
+    services: Arc<Services>,
+    mut reader: Reader,
+    mut writer: Writer,
+    connection: Arc<Connection>,
+    welcome: Welcome,
+) {
+    let name = welcome.name.clone();
+    let (wants, wanted) = mpsc::channel(WAITING_WANTS);
+    let (outbox, outgoing) = mpsc::channel(OUTBOX_MESSAGES);
+    let last_heard = AtomicI64::new(now().0);
+    connection.outbox.get_or_init(|| outbox);
+    writer.queue(&text(&ToAgent::Welcome(welcome)));
+    let mut ended = connection.ended.subscribe();
+    let result = tokio::select! {
+        result = read(&services, &connection, &mut reader, wants, &last_heard) => result.map(Some),
+        result = write(&services, &connection, &mut writer, outgoing) => result.map(|()| None),
+        () = send_files(&services, &connection, wanted) => Ok(None),
+        _ = ended.wait_for(|ended| *ended) => Ok(None),
+    };
+    let cause = result
+        .unwrap_or_else(|error| Some(Disconnect { is_clean: false, cause: harmless(&format!("{error:#}")) }));
+    tracing::info!(
+        node = name,
+        "node disconnected: {}",
+        cause.as_ref().map_or("the server ended it", |disconnect| &disconnect.cause)
+    );
+    // If this cannot be stored, the search for dead connections finds it later.
+    let last_heard = Time(last_heard.into_inner());
+    services.connections.queue.deliver(&connection, Inbound::Disconnected { last_heard, cause }, 0);
+    services.connections.end(&connection);
+    lock(&connection.streams).close_all();
+    tokio::spawn(websocket::part(reader, writer, RETRY_PAUSE));
+}
+
+async fn read(
+    services: &Services,
+    connection: &Arc<Connection>,
     reader: &mut Reader,
-    inbox: mpsc::Sender<Queued<'a>>,
-    room: &'a Semaphore,
+    wants: mpsc::Sender<Box<Want>>,
     last_heard: &AtomicI64,
 ) -> Result<Disconnect> {
-    let (patience, limit) =
-        (wire::silence_limit(service.settings.heartbeat), service.settings.limits.wire_message.0 as usize);
+    let patience = wire::silence_limit(services.settings.heartbeat);
+    let limit = services.settings.limits.wire_message.0 as usize;
+    let deliver = |inbound, bytes| services.connections.queue.deliver(connection, inbound, bytes);
     // A proxy's own pings and pongs do not show that the node lives.
     let mut silent_since = None;
     loop {
+        connection.until_it_has_room().await;
         let deadline = *silent_since.get_or_insert_with(Instant::now) + patience;
         let message = timeout_at(deadline, reader.next(limit))
             .await
             .map_err(|_| anyhow!("no heartbeat for {patience:?}"))?;
+        let arrived = now();
         if !matches!(message, Ok(websocket::Inbound::Other)) {
             silent_since = None;
-            last_heard.store(now().0, Ordering::Relaxed);
+            last_heard.store(arrived.0, Ordering::Relaxed);
         }
-        let (size, unasked, inbound) = match message.map_err(|error| anyhow!(tls::plainly(error)))? {
-            // The parser's message could quote the node's text at any length.
+        // How many messages that nobody asked for it counts as.
+        let unasked = match message.map_err(|error| anyhow!(tls::plainly(error)))? {
             websocket::Inbound::Text(json) => {
-                match serde_json::from_slice(&json).ok().context("the node sent a malformed message")? {
+                // The parser's message could quote the node's text at any length.
+                let message: Box<ToServer> =
+                    serde_json::from_slice(&json).ok().context("the node sent a malformed message")?;
+                let unasked = match *message {
+                    ToServer::Report { .. } | ToServer::Want { .. } => 0,
+                    ToServer::Metrics { ref samples, .. } => 1 + samples.len() / 10 + json.len() / 4096,
+                    _ => 1 + json.len() / 4096,
+                };
+                match *message {
                     ToServer::Goodbye => {
                         return Ok(Disconnect {
                             is_clean: true,
                             cause: "its agent was told to stop".to_owned(),
                         });
                     }
-                    ToServer::Pong { nonce } => {
-                        session.note_pong(nonce);
-                        (json.len(), 1, None)
+                    ToServer::Pong { nonce } => connection.note_pong(nonce),
+                    ToServer::Ping | ToServer::Unknown => {}
+                    ToServer::Want { sha256, offset, length } => {
+                        _ = wants.send(Box::new(Want { sha256, offset, length })).await
                     }
-                    ToServer::Ping | ToServer::Unknown => (json.len(), 1, None),
-                    message => {
-                        let unasked = match &message {
-                            ToServer::Report { .. } | ToServer::Want { .. } => 0,
-                            ToServer::Metrics { samples, .. } => 1 + samples.len() / 10,
-                            _ => 1,
-                        };
-                        (json.len(), unasked, Some(Inbound::Message(Box::new(message), now())))
-                    }
+                    _ => deliver(Inbound::Message(message, arrived), json.len()),
                 }
+                unasked
             }
             websocket::Inbound::Binary(bytes) => {
                 match Frame::decode(&bytes).context("the node sent a malformed frame")? {
-                    Frame::Output(chunk) => (bytes.len(), 0, Some(Inbound::Output(chunk))),
-                    Frame::Stream(id, packet) => {
-                        (0, usize::from(!lock(&session.streams).deliver(id, packet)), None)
+                    Frame::Output(chunk) => {
+                        deliver(Inbound::Output(chunk), bytes.len());
+                        0
                     }
-                    _ => (bytes.len(), 1, None),
+                    Frame::Stream(id, packet) => usize::from(!lock(&connection.streams).deliver(id, packet)),
+                    _ => 1 + bytes.len() / 4096,
                 }
             }
-            websocket::Inbound::Other => (0, 1, None),
+            websocket::Inbound::Other => 1,
         };
-        if unasked > 0 && !session.may_send(unasked + size / 4096) {
-            Box::pin(service.cut_off(session, "it flooded the server")).await?;
-        }
-        if let Some(inbound) = inbound {
-            // If the worker has ended, the writer still has its last words to send.
-            let _ = inbox.send(Box::new((inbound, room.acquire_many(size as u32).await?))).await;
+        if unasked > 0 && !connection.may_send(unasked) {
+            Box::pin(services.rounds.cut_off(connection, FLOODED)).await?;
         }
     }
 }
 
 async fn write(
-    service: &Service,
-    session: &Connection,
+    services: &Services,
+    connection: &Arc<Connection>,
     writer: &mut Writer,
     mut outgoing: mpsc::Receiver<Outbound>,
 ) -> Result<()> {
-    let patience = wire::silence_limit(service.settings.heartbeat).max(Duration::from_secs(60));
-    let mut beat = tokio::time::interval(service.settings.heartbeat.duration());
+    let patience = wire::silence_limit(services.settings.heartbeat).max(Duration::from_secs(60));
+    let mut beat = tokio::time::interval(services.settings.heartbeat.duration());
     beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut probes = session.probe.subscribe();
+    let mut probes = connection.probe.subscribe();
     let ping = || {
-        session.note_ping();
-        Some(text(&ToAgent::Ping { nonce: *session.probe.borrow() }))
+        connection.note_ping();
+        Some(text(&ToAgent::Ping { nonce: *connection.probe.borrow() }))
     };
     loop {
         let next = tokio::select! {
             biased;
             _ = probes.changed() => ping(),
             _ = beat.tick() => ping(),
+            () = connection.has_answers.notified() => {
+                let (answers, is_last) = lock(&connection.mailbox).take_answers();
+                answers.into_iter().for_each(|answer| _ = writer.queue(&Outbound::Text(answer)));
+                flush(writer, patience).await?;
+                if is_last {
+                    return Ok(());
+                }
+                services.connections.queue.note_answers_sent(connection);
+                continue;
+            }
             message = outgoing.recv() => message,
             () = writer.pong_is_due() => {
                 flush(writer, patience).await?;
@@ -170,86 +190,30 @@ async fn flush(writer: &mut Writer, patience: Duration) -> Result<()> {
         .map_err(|_| anyhow!("the node read nothing for {patience:?}"))??)
 }
 
-async fn work(
-    service: &Arc<Service>,
-    session: &Arc<Connection>,
-    mut conversation: Conversation,
-    mut queued: mpsc::Receiver<Queued<'_>>,
-    outbox: mpsc::Sender<Outbound>,
-) {
-    while !conversation.over {
-        let mut received = Vec::new();
-        let is_closed = tokio::select! {
-            biased;
-            count = queued.recv_many(&mut received, INBOX_MESSAGES) => count == 0,
-            () = session.wake.notified() => false,
-            () = async {}, if conversation.unfinished => false,
-        };
-        if let [only] = &received[..]
-            && only.0.is_one_sample()
-        {
-            // Samples can wait for those of other nodes, and share their commit.
-            let next_turn =
-                Duration::from_millis(SAMPLES_EVERY_MS - now().0.unsigned_abs() % SAMPLES_EVERY_MS);
-            tokio::select! {
-                () = tokio::time::sleep(next_turn) => {}
-                _ = queued.recv_many(&mut received, INBOX_MESSAGES) => {}
-                () = session.wake.notified() => session.wake.notify_one(),
-            }
-        }
-        // What a closed link left unstored was never acknowledged, so the node sends it again.
-        if is_closed || *session.ended.borrow() {
-            return;
-        }
-        let (batch, _room): (Vec<Inbound>, Vec<SemaphorePermit>) =
-            received.into_iter().map(|queued| *queued).unzip();
-        let mut told = false;
-        // Boxed, so that an idle node does not hold the room for a round.
-        while let Err(error) = Box::pin(round(service, session, &mut conversation, &batch, &outbox)).await {
-            if *session.ended.borrow() {
-                return;
-            }
-            if !std::mem::replace(&mut told, true) {
-                tracing::error!(
-                    node = session.node,
-                    "cannot store what a node sent, and will keep trying: {error}"
-                );
-            }
-            tokio::time::sleep(RETRY_PAUSE).await;
+async fn send_files(services: &Services, connection: &Connection, mut wanted: mpsc::Receiver<Box<Want>>) {
+    while let Some(want) = wanted.recv().await {
+        // Boxed, so that an idle node does not hold the room for it. The database's failure is in the log already.
+        while Box::pin(send_window(services, connection, &want)).await.is_err() {
+            Box::pin(tokio::time::sleep(RETRY_PAUSE)).await;
         }
     }
 }
 
-/// Safe to repeat after a failure at any point.
-async fn round(
-    service: &Arc<Service>,
-    session: &Arc<Connection>,
-    conversation: &mut Conversation,
-    batch: &[Inbound],
-    outbox: &mpsc::Sender<Outbound>,
+async fn send_window(
+    services: &Services,
+    connection: &Connection,
+    &Want { sha256, offset, length }: &Want,
 ) -> Result<()> {
-    let send = async |message| outbox.send(message).await.map_err(|_| anyhow!("the link is gone"));
-    for answer in service.exchange(session, conversation, batch).await? {
-        send(text(&answer)).await?;
-    }
-    for inbound in batch {
-        if let Inbound::Message(message, _) = inbound
-            && let ToServer::Want { sha256, offset, length } = **message
-        {
-            let Some(data) = service.read_for_node(&session.node, sha256, offset, length).await? else {
-                conversation.note_idle(session);
-                send(text(&ToAgent::NoSuchBlob { sha256 })).await?;
-                continue;
-            };
-            for (index, data) in data.chunks(MAX_FRAME_DATA).enumerate() {
-                let piece =
-                    Piece { sha256, offset: offset + (index * MAX_FRAME_DATA) as u64, data: data.to_vec() };
-                send(Outbound::Binary(Frame::File(piece).encode())).await?;
-            }
+    let Some(data) = services.files.read_for_node(&connection.node, sha256, offset, length).await? else {
+        if !connection.may_send(1) {
+            return Ok(services.rounds.cut_off(connection, FLOODED).await?);
         }
-    }
-    if let Some(offence) = conversation.offence {
-        service.cut_off(session, offence).await?;
+        connection.send(text(&ToAgent::NoSuchBlob { sha256 })).await;
+        return Ok(());
+    };
+    for (index, data) in data.chunks(MAX_FRAME_DATA).enumerate() {
+        let piece = Piece { sha256, offset: offset + (index * MAX_FRAME_DATA) as u64, data: data.to_vec() };
+        connection.send(Outbound::Binary(Frame::File(piece).encode())).await;
     }
     Ok(())
 }

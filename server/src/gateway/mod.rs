@@ -11,19 +11,20 @@ use axum::extract::{Request, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router, routing};
+use connection::text;
 use dialhome_shared::wire::{self, Refusal, RefusalCode, ToAgent, ToServer, Welcome};
 use tokio::time::timeout;
 
 use crate::listener::Seat;
-use crate::service::{self, Connection, Error, Origin, Outbound, Service};
+use crate::service::{self, Connection, Error, Origin, Services};
 use crate::websocket::{self, Inbound, Reader, Writer};
 
-pub fn router(service: Arc<Service>) -> Router {
-    Router::new().route(wire::PATH, routing::get(upgrade)).with_state(service)
+pub fn router(services: Arc<Services>) -> Router {
+    Router::new().route(wire::PATH, routing::get(upgrade)).with_state(services)
 }
 
 async fn upgrade(
-    State(service): State<Arc<Service>>,
+    State(services): State<Arc<Services>>,
     Extension(peer): Extension<Origin>,
     Extension(seat): Extension<Arc<Seat>>,
     mut request: Request,
@@ -36,16 +37,17 @@ async fn upgrade(
         if request.headers().contains_key(header::SEC_WEBSOCKET_KEY) {
             let cause =
                 "a proxy dropped its WebSocket upgrade; have it forward Upgrade and Connection over HTTP/1.1";
-            service.note_refusal(peer.address, "no_upgrade", cause).await;
+            services.refusals.note_refusal(peer.address, "no_upgrade", cause).await;
         }
         return Error::BadRequest("this path is the agents' WebSocket".to_owned()).into_response();
     };
     tokio::spawn(async move {
         let (reader, writer) = upgraded.await?;
         // In a task of its own, so that a node does not keep the room that its admission took.
-        if let Some((reader, writer, session, welcome)) = greet(&service, peer, &seat, reader, writer).await?
+        if let Some((reader, writer, admitted, welcome)) =
+            greet(&services, peer, &seat, reader, writer).await?
         {
-            tokio::spawn(connection::serve(service, reader, writer, session, welcome));
+            tokio::spawn(connection::serve(services, reader, writer, admitted, welcome));
         }
         anyhow::Ok(())
     });
@@ -53,13 +55,13 @@ async fn upgrade(
 }
 
 async fn greet(
-    service: &Service,
+    services: &Services,
     from: Origin,
     seat: &Seat,
     mut reader: Reader,
     mut writer: Writer,
 ) -> Result<Option<(Reader, Writer, Arc<Connection>, Welcome)>> {
-    let (limits, nonce) = (&service.settings.limits, hex::encode(service::random::<32>()?));
+    let (limits, nonce) = (&services.settings.limits, hex::encode(service::random::<32>()?));
     let (patience, limit) = (limits.handshake_time.duration(), limits.handshake_message);
     let challenge = async {
         writer.send(text(&ToAgent::Challenge { protocol: wire::PROTOCOL, nonce: nonce.clone() })).await?;
@@ -70,17 +72,18 @@ async fn greet(
         () = seat.lost() => return Ok(None),
     };
     let bad = async |message: String| {
-        service.note_refusal(from.address, "bad_hello", &message).await;
+        services.refusals.note_refusal(from.address, "bad_hello", &message).await;
         ToAgent::Refused(Refusal { code: RefusalCode::BadHello, message })
     };
     let last_word = match opening.map(|opening| {
         if let Inbound::Text(json) = opening { serde_json::from_slice(&json).ok() } else { None }
     }) {
-        Ok(Some(ToServer::Hello(hello))) => match service.admit(&hello, &nonce, from).await {
-            Ok((session, welcome)) => return Ok(Some((reader, writer, session, welcome))),
+        Ok(Some(ToServer::Hello(hello))) => match services.admission.admit(&hello, &nonce, from).await {
+            Ok((admitted, welcome)) => return Ok(Some((reader, writer, admitted, welcome))),
             Err(refusal) => ToAgent::Refused(refusal),
         },
-        Ok(Some(ToServer::Enquiry(hello))) => service
+        Ok(Some(ToServer::Enquiry(hello))) => services
+            .admission
             .enquire(&hello, &nonce, from)
             .await
             .map_or_else(ToAgent::Refused, |message| ToAgent::WouldAdmit { message }),
@@ -103,8 +106,4 @@ async fn part(seat: &Seat, reader: Reader, writer: Writer, patience: Duration) {
         () = websocket::part(reader, writer, patience) => {}
         () = seat.lost() => {}
     }
-}
-
-fn text(message: &ToAgent) -> Outbound {
-    Outbound::Text(wire::to_json(message))
 }

@@ -21,7 +21,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use crate::service::{Origin, Service};
+use crate::service::{Origin, Services};
 use lobby::Lobby;
 pub use lobby::Seat;
 pub use origin::{Network, Proxies};
@@ -36,7 +36,7 @@ pub struct Door {
     pub idle_timeout: Duration,
     /// Each request is given its [`Origin`] and its [`Seat`].
     pub routes: Router,
-    pub service: Arc<Service>,
+    pub service: Arc<Services>,
 }
 
 pub async fn serve(socket: TcpListener, door: Door) {
@@ -73,7 +73,9 @@ async fn connection(tcp: TcpStream, peer: IpAddr, seat: Arc<Seat>, door: Arc<Doo
 
     let (stream, peer) = match accepted {
         Ok(Ok(accepted)) => accepted,
-        Ok(Err(Some((from, code, cause)))) => return door.service.note_refusal(from, code, cause).await,
+        Ok(Err(Some((from, code, cause)))) => {
+            return door.service.refusals.note_refusal(from, code, cause).await;
+        }
         _ => return,
     };
     let routes = TowerToHyperService::new(door.routes.clone());

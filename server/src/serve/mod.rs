@@ -13,11 +13,10 @@ use dialhome_shared::url::ServerUrl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
 
 use crate::config::{Config, LogFormat};
 use crate::listener::Door;
-use crate::service::{self, Service, Settings};
+use crate::service::{self, Services, Settings};
 use crate::{agents, api, gateway, listener, tasks, webhooks};
 use address::main_address;
 use installation::Installation;
@@ -48,9 +47,8 @@ pub async fn serve(mut config: Config) -> Result<()> {
     let urls = config.urls.clone().unwrap_or_else(|| vec![ServerUrl::at(main_address(address))]);
     let Installation { store, authority, seal } = installation::open(&config).await?;
     let pin = authority.pin();
-    let failovers = store.failovers();
     service::resume_clock(&store).await?;
-    let service = Arc::new(Service::new(
+    let services = Arc::new(Services::new(
         store,
         seal,
         Settings {
@@ -82,15 +80,13 @@ pub async fn serve(mut config: Config) -> Result<()> {
         if api_socket.is_some() { vec![ServerUrl::at(main_address(api_address))] } else { urls.clone() };
     let others: Vec<_> = public_urls.iter().filter(|url| !operator_urls.contains(url)).cloned().collect();
     operator_urls.extend(others);
-    service.set_admin_key(&key, known_key.is_none()).await?;
+    services.access.set_admin_key(&key, known_key.is_none()).await?;
     folder.write_admin_config(&operator_urls, &Trust { pin, roots: config.front.roots.clone() }, &key)?;
 
-    agents::import(&service, &config.agents).await?;
-    tasks::start(Arc::clone(&service)).await;
-    if let Some(failovers) = failovers {
-        tokio::spawn(end_links_at(failovers, Arc::clone(&service)));
-    }
-    tokio::spawn(webhooks::deliver(Arc::clone(&service), std::mem::take(&mut config.webhooks)));
+    agents::import(&services.files, &config.agents).await?;
+    tasks::start(&services).await;
+    let hooks = std::mem::take(&mut config.webhooks);
+    tasks::keep_running("webhooks", &services, move |services| webhooks::deliver(services, hooks.clone()));
 
     let tls =
         authority.tls_config(&[&operator_urls[..], &urls].concat(), config.front.certificate.clone())?;
@@ -102,19 +98,19 @@ pub async fn serve(mut config: Config) -> Result<()> {
         proxies: proxies.clone(),
         idle_timeout: config.http_idle_timeout.duration(),
         routes,
-        service: Arc::clone(&service),
+        service: Arc::clone(&services),
     };
-    let mut routes = api::router(Arc::clone(&service)).merge(crate::console::router());
+    let mut routes = api::router(Arc::clone(&services)).merge(crate::console::router());
     if let Some(api_socket) = api_socket {
         tokio::spawn(listener::serve(api_socket, door(routes)));
-        routes = api::router_for_machines(Arc::clone(&service));
+        routes = api::router_for_machines(Arc::clone(&services));
     }
     let serving = listener::serve(
         socket,
         door(
             routes
-                .merge(gateway::router(Arc::clone(&service)))
-                .merge(api::peers::router(Arc::clone(&service))),
+                .merge(gateway::router(Arc::clone(&services)))
+                .merge(api::peers::router(Arc::clone(&services))),
         ),
     );
     greet(&config, address, &urls);
@@ -124,17 +120,8 @@ pub async fn serve(mut config: Config) -> Result<()> {
         _ = interrupt.recv() => {}
     }
     tracing::info!("stopping; nodes keep working and will redial");
-    service.shut_down().await;
+    services.shut_down().await;
     Ok(())
-}
-
-/// The new primary may lack what nodes were told is stored. Only a new connection has them send it again.
-async fn end_links_at<T>(mut failovers: watch::Receiver<T>, service: Arc<Service>) {
-    while failovers.changed().await.is_ok() {
-        for session in service.hub.held().keys().filter_map(|node| service.hub.session(node)) {
-            service.hub.end(&session);
-        }
-    }
 }
 
 async fn bind(address: Option<SocketAddr>) -> Result<TcpListener> {

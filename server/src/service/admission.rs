@@ -2,34 +2,28 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
+use dialhome_shared::name;
 use dialhome_shared::units::{Span, Time};
 use dialhome_shared::wire::{self, Hello, Refusal, RefusalCode, Welcome};
-use dialhome_shared::{name, text};
 use ring::signature::{ED25519, UnparsedPublicKey};
+use tokio::sync::oneshot;
 
-use super::enrolment::good_token;
-use super::{AuditEvent, Connection, Error, Service, now};
-use crate::clock;
-use crate::domain::node::{CLONE_SUSPECTED, Disconnect, Membership, Node};
-use crate::store::{Db, jobs, nodes};
-
-/// An earlier connection has one heartbeat to answer a probe, within these bounds.
-const PROBE_TIME: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(15));
-/// Where a request came from.
-#[derive(Clone, Copy)]
-pub struct Origin {
-    pub address: IpAddr,
-    /// Why that may be a proxy's address rather than the client's, in words that follow it.
-    pub doubt: Option<&'static str>,
-}
-
-impl From<IpAddr> for Origin {
-    fn from(address: IpAddr) -> Self {
-        Self { address, doubt: None }
-    }
-}
+use super::audit::{Actor, AuditEvent};
+use super::connections::{Connection, Connections};
+use super::database::Database;
+use super::error::Error;
+use super::peers::Peers;
+use super::random::new_id;
+use super::refusals::Refusals;
+use super::settings::Settings;
+use super::{clock_mark, removal, webhook_events};
+use crate::domain::joining::{self, Applicant, Joined, Origin};
+use crate::domain::node::{CLONE_SUSPECTED, Node, refusal_of_known};
+use crate::domain::round::{Connected, Inbound};
+use crate::domain::token::JoinToken;
+use crate::store::{Db, nodes, tokens};
+use crate::{clock, lock};
 
 /// A hello's keys, in their one stored spelling.
 struct Keys {
@@ -39,7 +33,7 @@ struct Keys {
 
 impl Keys {
     /// The node may not have heard that its next key has been taken.
-    async fn holder(&self, db: &mut Db) -> super::Result<Option<Node>> {
+    async fn holder(&self, db: &mut Db) -> Result<Option<Node>, Error> {
         Ok(match (nodes::with_key(db, &self.current).await?, &self.next) {
             (None, Some(next)) => nodes::with_key(db, next).await?,
             (found, _) => found,
@@ -47,7 +41,7 @@ impl Keys {
     }
 }
 
-pub(super) struct Denied(pub Refusal);
+struct Denied(Refusal);
 
 impl<E: Into<Error>> From<E> for Denied {
     fn from(error: E) -> Self {
@@ -55,32 +49,19 @@ impl<E: Into<Error>> From<E> for Denied {
     }
 }
 
-pub(super) fn deny(code: RefusalCode, message: impl Into<String>) -> Denied {
+fn deny(code: RefusalCode, message: impl Into<String>) -> Denied {
     Denied(Refusal { code, message: message.into() })
 }
 
-/// Why a node that the server knew may not stay connected, if it may not.
-pub(super) fn refusal_of_known(node: Option<&Node>) -> Option<Refusal> {
-    let (code, message) = match node {
-        None => (
-            RefusalCode::NodeUnknown,
-            "this node was removed from the server; it needs a new token".to_owned(),
-        ),
-        Some(node) if node.membership == Membership::Revoked => {
-            let name = &node.name;
-            (
-                RefusalCode::NodeRevoked,
-                format!(
-                    "node {name} was revoked; to let it back, `dialhome node remove {name}` and give it a new token"
-                ),
-            )
-        }
-        Some(_) => return None,
-    };
-    Some(Refusal { code, message })
+pub struct Admission {
+    pub(super) database: Arc<Database>,
+    pub(super) connections: Arc<Connections>,
+    pub(super) peers: Arc<Peers>,
+    pub(super) refusals: Arc<Refusals>,
+    pub(super) settings: Arc<Settings>,
 }
 
-impl Service {
+impl Admission {
     pub async fn admit(
         &self,
         hello: &Hello,
@@ -89,7 +70,7 @@ impl Service {
     ) -> Result<(Arc<Connection>, Welcome), Refusal> {
         match self.try_admit(hello, nonce, from).await {
             Ok(admitted) => Ok(admitted),
-            Err(denied) => Err(self.refuse(denied, hello, from.address).await),
+            Err(Denied(refusal)) => Err(self.refusals.refuse(refusal, hello, from.address).await),
         }
     }
 
@@ -97,21 +78,20 @@ impl Service {
     pub async fn enquire(&self, hello: &Hello, nonce: &str, from: Origin) -> Result<String, Refusal> {
         let answer = async {
             let keys = self.check_hello(hello, nonce)?;
-            let mut db = self.store.read().await?;
-            let Some(node) = keys.holder(&mut db).await? else {
-                return Ok(format!("token {} would let it join", good_token(&mut db, hello, from).await?.id));
+            let known = keys.holder(&mut self.database.read().await?).await?;
+            let Some(node) = known else {
+                return Ok(format!(
+                    "token {} would let it join",
+                    self.check_token(hello, &keys.current, from).await?.id
+                ));
             };
             let known = format!("the server knows it as {}, which is {}", node.name, node.status().as_str());
             refusal_of_known(Some(&node)).map_or(Ok(known), |refusal| Err(Denied(refusal)))
         };
         match answer.await {
             Ok(assurance) => Ok(assurance),
-            Err(denied) => Err(self.refuse(denied, hello, from.address).await),
+            Err(Denied(refusal)) => Err(self.refusals.refuse(refusal, hello, from.address).await),
         }
-    }
-
-    pub(super) fn probe_time(&self) -> Duration {
-        self.settings.heartbeat.duration().clamp(PROBE_TIME.0, PROBE_TIME.1)
     }
 
     async fn try_admit(
@@ -121,56 +101,129 @@ impl Service {
         from: Origin,
     ) -> Result<(Arc<Connection>, Welcome), Denied> {
         let keys = self.check_hello(hello, nonce)?;
-        let known = keys.holder(&mut self.store.read().await?).await?;
+        let known = keys.holder(&mut self.database.read().await?).await?;
         let node = match known {
             Some(node) => node,
-            None => self.enrol(hello, keys.current, from).await?,
+            None => self.join(hello, &keys.current, from).await?,
         };
         if let Some(refusal) = refusal_of_known(Some(&node)) {
             return Err(Denied(refusal));
         }
 
-        if self.hub.is_banned(&node.id) {
+        if self.connections.is_banned(&node.id) {
             return Err(deny(
                 RefusalCode::Unavailable,
                 format!("{0} is cut off for a minute; see `dialhome node show {0}`", node.name),
             ));
         }
-        if self.is_alive_elsewhere(&node).await {
+        if self.peers.is_alive_elsewhere(&node).await {
             return Err(self.refuse_clone(&node, from.address).await?);
         }
-        let session = Arc::new(Connection::new(node.id.clone()));
-        let mut was_held = false;
-        while let Some(holder) = self.hub.claim(&session) {
-            if holder.is_alive(self.probe_time()).await {
+        let connection = self.connections.create(node.id.clone());
+        let mut replaces_connection = false;
+        while let Some(holder) = self.connections.claim(&connection) {
+            if holder.is_alive(self.settings.probe_time()).await {
                 return Err(self.refuse_clone(&node, from.address).await?);
             }
-            was_held |= !*holder.ended.borrow();
-            self.hub.end(&holder);
+            replaces_connection |= !*holder.ended.borrow();
+            self.connections.end(&holder);
         }
-        let opened = self
-            .open_session(&session, hello, keys.next, from.address, was_held)
+        let connected = Connected {
+            address: from.address,
+            boot_id: hello.boot_id.clone(),
+            uptime: Span(hello.uptime_ms),
+            clock: Time(hello.clock_ms),
+            labels: hello.labels.clone(),
+            next_key: keys.next,
+            replaces_connection,
+        };
+        let node = self
+            .store_connection(&connection, connected)
             .await
-            .inspect_err(|_| self.hub.end(&session))?;
-        let (urls, heartbeat) = (self.settings.urls.clone(), self.settings.heartbeat);
-        Ok((
-            session,
-            Welcome {
-                node: opened.id,
-                name: opened.name,
-                urls,
-                heartbeat,
-                roots: self.settings.roots.clone(),
-                pin: self.settings.pin,
-                rotate_key: opened.is_key_due,
+            .inspect_err(|_| self.connections.end(&connection))?;
+        tracing::info!(node = node.name, address = %from.address, "node connected");
+        let welcome = Welcome {
+            node: node.id,
+            name: node.name,
+            urls: self.settings.urls.clone(),
+            heartbeat: self.settings.heartbeat,
+            roots: self.settings.roots.clone(),
+            pin: self.settings.pin,
+            rotate_key: node.is_key_due,
+        };
+        Ok((connection, welcome))
+    }
+
+    /// Its first round makes it the one that speaks for the node.
+    async fn store_connection(
+        &self,
+        connection: &Arc<Connection>,
+        connected: Connected,
+    ) -> Result<Node, Denied> {
+        let (sender, admitted) = oneshot::channel();
+        lock(&connection.mailbox).admitted = Some(sender);
+        self.connections.queue.deliver(connection, Inbound::Connected(Box::new(connected)), 0);
+        admitted.await.map_err(|_| deny(RefusalCode::Unavailable, "the server is stopping"))?.map_err(Denied)
+    }
+
+    /// Makes a node of a new key that comes with a good token: loads, has the [domain](joining::join) decide, and stores.
+    async fn join(&self, hello: &Hello, key: &str, origin: Origin) -> Result<Node, Denied> {
+        // Checked once on a reader, so that bad tokens never hold up the writer.
+        self.check_token(hello, key, origin).await?;
+        let mut db = self.database.write().await?;
+        if let Some(node) = nodes::with_key(&mut db, key).await? {
+            return Ok(node);
+        }
+        let token = stored_token(&mut db, hello).await?;
+        let name = joining::wanted_name(hello, token.as_ref());
+        let has_name = token.as_ref().is_some_and(|token| token.terms.name.is_some());
+        let loaded = joining::Loaded {
+            name_holder: nodes::find(&mut db, name).await?,
+            name_tokens: if has_name { tokens::for_name(&mut db, name).await? } else { Vec::new() },
+            original: match &hello.cloned_from {
+                Some(original) => nodes::find(&mut db, original).await?,
+                None => None,
             },
-        ))
+            token,
+        };
+        let now = clock_mark::time_of_joining(&mut db).await?;
+
+        let applicant = Applicant { hello, key, origin, now, ahead: clock::ahead() };
+        let Joined { node, token, mut replaced, rival_tokens } =
+            joining::join(&applicant, loaded, new_id(name::NODE_ID_PREFIX)?).map_err(Denied)?;
+
+        let actor = Actor::Machine(origin.address);
+        tokens::update(&mut db, &token).await?;
+        if let Some(holder) = &mut replaced {
+            removal::replace_node(&mut db, holder, &node, &token.id, actor).await?;
+        }
+        removal::revoke_rival_tokens(&mut db, rival_tokens, &token.id, actor).await?;
+        nodes::save(&mut db, &node).await?;
+        db.note_fleet_change(&node.id);
+        db.emit(webhook_events::node_joined(&node)).await?;
+        AuditEvent::new("node.join", format!("with the token {}", token.id))
+            .on(Some(&node.name))
+            .record_by(&mut db, actor)
+            .await?;
+        db.commit().await?;
+        tracing::info!(node = node.name, id = node.id, token = token.id, address = %origin.address, "node joined");
+        replaced.inspect(|old| removal::log(old, "replaced"));
+        Ok(node)
+    }
+
+    async fn check_token(&self, hello: &Hello, key: &str, origin: Origin) -> Result<JoinToken, Denied> {
+        let stored = stored_token(&mut self.database.read().await?, hello).await?;
+        joining::check_token(
+            &Applicant { hello, key, origin, now: clock::now(), ahead: clock::ahead() },
+            stored,
+        )
+        .map_err(Denied)
     }
 
     fn check_hello(&self, hello: &Hello, nonce: &str) -> Result<Keys, Denied> {
         let check = |key: &str, signature: &str| {
-            let (key, signature) =
-                (hex::decode(key).unwrap_or_default(), hex::decode(signature).unwrap_or_default());
+            let key = hex::decode(key).unwrap_or_default();
+            let signature = hex::decode(signature).unwrap_or_default();
             let is_for = |pin: &_| {
                 UnparsedPublicKey::new(&ED25519, &key)
                     .verify(wire::challenge_text(*pin, nonce).as_bytes(), &signature)
@@ -189,7 +242,7 @@ impl Service {
     }
 
     async fn refuse_clone(&self, node: &Node, from: IpAddr) -> Result<Denied, Denied> {
-        let mut db = self.store.write().await?;
+        let mut db = self.database.write().await?;
         if let Some(mut node) = nodes::find(&mut db, &node.id).await? {
             let message = format!(
                 "a second machine, at {from}, dialled with this node's key at {}: a clone of it",
@@ -205,65 +258,9 @@ impl Service {
         );
         Ok(deny(RefusalCode::Clone, message))
     }
+}
 
-    async fn open_session(
-        &self,
-        session: &Connection,
-        hello: &Hello,
-        next_key: Option<String>,
-        from: IpAddr,
-        was_held: bool,
-    ) -> Result<Node, Denied> {
-        let mut db = self.store.write().await?;
-        let found = nodes::find(&mut db, &session.node).await?;
-        let mut node =
-            found.ok_or_else(|| deny(RefusalCode::NodeUnknown, "this node has just been removed"))?;
-        let boot_id = Some(text::shorten(&hello.boot_id, 64));
-        if node.boot_id != boot_id {
-            let away = now().since(node.last_seen_at.unwrap_or(node.created_at));
-            for mut job in jobs::open_on(&mut db, &node.id).await? {
-                job.rebooted(away);
-                jobs::save(&mut db, &job, Vec::new(), now()).await?;
-            }
-            node.boot_id = boot_id;
-        }
-        if next_key.is_some() && next_key != node.public_key {
-            (node.public_key, node.is_key_due) = (next_key, false);
-            AuditEvent::new("node.new_key", "").on(Some(&node.name)).record_from(&mut db, from).await?;
-        }
-        if was_held {
-            node.note_drop(now(), "the node gave up on it, and dialled again");
-        }
-        (node.history.booted_at, node.history.disconnect, node.is_silence_reported) =
-            (now().minus(Span(hello.uptime_ms)), None, false);
-        (node.connection, node.remote_address, node.last_seen_at) =
-            (Some(session.id), Some(from.to_string()), Some(now()));
-        node.server = Some(self.store.server);
-        node.claim_labels(&hello.labels);
-        node.note_clock(Time(hello.clock_ms), clock::wall());
-        nodes::save(&mut db, &node).await?;
-        db.commit().await?;
-        tracing::info!(node = node.name, address = %from, "node connected");
-        Ok(node)
-    }
-
-    /// If this cannot be stored, `forget_dead_sessions` does it later.
-    pub async fn close_session(
-        &self,
-        session: &Connection,
-        last_heard: Time,
-        disconnect: Option<Disconnect>,
-    ) -> super::Result<()> {
-        self.hub.end(session);
-        let mut db = self.store.write().await?;
-        if let Some(mut node) =
-            nodes::find(&mut db, &session.node).await?.filter(|node| node.connection == Some(session.id))
-        {
-            node.part(last_heard, disconnect);
-            nodes::save(&mut db, &node).await?;
-        }
-        db.commit().await?;
-        self.hub.fleet.notify_one();
-        Ok(())
-    }
+async fn stored_token(db: &mut Db, hello: &Hello) -> Result<Option<JoinToken>, Error> {
+    let Some(token) = &hello.token else { return Ok(None) };
+    Ok(tokens::get(db, &token.id()).await?)
 }

@@ -1,14 +1,15 @@
-//! Writes and reads the audit log. A change and its entry are one transaction.
+//! Writes the audit log. A change and its entry are one transaction.
 
 use std::net::IpAddr;
 
-use dialhome_shared::api::{AuditEntry, Page};
+use dialhome_shared::api::AuditEntry;
 use dialhome_shared::text;
 
-use super::{Caller, Paging, Result, Service};
+use super::caller::Caller;
+use super::database::Database;
+use super::error::Result;
 use crate::clock;
 use crate::domain::refusal_limit::Source;
-pub use crate::store::audit::Filter;
 use crate::store::{Db, audit};
 
 pub struct AuditEvent(AuditEntry);
@@ -49,6 +50,13 @@ impl AuditEvent {
         Ok(audit::insert(db, &entry, caller.scope(), None).await?)
     }
 
+    /// For what changes nothing in the database. It must not be done if this fails.
+    pub(super) async fn commit(self, database: &Database, caller: &Caller) -> Result<()> {
+        let mut db = database.write().await?;
+        self.record(&mut db, caller).await?;
+        db.commit().await
+    }
+
     /// Of a machine.
     pub(super) async fn record_from(self, db: &mut Db, address: impl ToString) -> Result<()> {
         Ok(audit::insert(db, &AuditEntry { address: address.to_string(), ..self.0 }, None, None).await?)
@@ -65,32 +73,5 @@ impl AuditEvent {
             Actor::Machine(address) => self.record_from(db, address).await,
             Actor::Server => self.record_from(db, "").await,
         }
-    }
-}
-
-impl Service {
-    /// For what changes nothing in the database. It must not be done if this fails.
-    pub async fn audit(&self, caller: &Caller, event: AuditEvent) -> Result<()> {
-        let mut db = self.store.write().await?;
-        event.record(&mut db, caller).await?;
-        Ok(db.commit().await?)
-    }
-
-    pub async fn audit_log(
-        &self,
-        caller: &Caller,
-        filter: &Filter,
-        paging: &Paging,
-    ) -> Result<Page<AuditEntry>> {
-        let rows = audit::page(
-            &mut self.store.read().await?,
-            filter,
-            paging.number(i64::MAX)?,
-            paging.reach(caller),
-        )
-        .await?;
-        let rows = rows.into_iter().map(|(key, scope, entry)| (key, (scope, entry))).collect();
-        let Page { items, next } = paging.page_of_seen(caller, rows, |(scope, _)| scope.as_ref());
-        Ok(Page { items: items.into_iter().map(|(_, entry)| entry).collect(), next })
     }
 }

@@ -2,8 +2,9 @@
 
 use dialhome_shared::units::{Span, Time};
 
-use super::{Result, Service, now};
-use crate::clock;
+use super::database::Database;
+use super::error::Result;
+use crate::clock::{self, now};
 use crate::store::{self, Db, Store, nodes};
 
 pub const MARK_CLOCK_EVERY: Span = Span::seconds(60);
@@ -40,14 +41,12 @@ pub async fn resume_clock(store: &Store) -> Result<()> {
     Ok(())
 }
 
-impl Service {
-    pub async fn mark_clock(&self) -> Result<()> {
-        let mut db = self.store.write().await?;
-        if store::clock_mark(&mut db).await?.is_none() {
-            // Release 0.1.0 stored the wall clock's times.
-            nodes::clamp_created_at(&mut db, now()).await?;
-        }
-        mark(&mut db, Span(0)).await?;
-        Ok(db.commit().await?)
+pub async fn mark_clock(database: &Database) -> Result<()> {
+    let mut db = database.write().await?;
+    if store::clock_mark(&mut db).await?.is_none() {
+        // Release 0.1.0 stored the wall clock's times.
+        nodes::clamp_created_at(&mut db, now()).await?;
     }
+    mark(&mut db, Span(0)).await?;
+    db.commit().await
 }

@@ -38,6 +38,12 @@ impl From<serde_json::Error> for Error {
     }
 }
 
+impl From<crate::seal::Error> for Error {
+    fn from(error: crate::seal::Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
 impl Error {
     pub fn no_key() -> Self {
         Self::Unauthorized("the API key is missing or not valid here; use this server's admin.toml, or ask an admin for a key".to_owned())
@@ -57,7 +63,7 @@ impl From<store::Error> for Error {
                 Self::Unavailable("the server is stopping; try again when it is back".to_owned())
             }
             store::Error::Failed(cause) => {
-                let second = super::now().0 / 1000;
+                let second = crate::clock::now().0 / 1000;
                 if LOGGED_AT.swap(second, Ordering::Relaxed) != second {
                     tracing::error!("the database failed: {cause}");
                 }

@@ -1,73 +1,100 @@
 //! Takes an offline node's part in a dry run: its steps are shown, and compared with nothing.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use dialhome_shared::step::{Action, Outcome, Status, Stream, Verdict};
 use dialhome_shared::wire::{Chunk, Report};
 
-use super::rendering::{JobRenderer, TURN_TIME};
-use super::{Result, Service, now};
-use crate::domain::job::{Change, Job};
+use super::database::Database;
+use super::error::Result;
+use super::rendering::{Renderer, TURN_TIME};
+use crate::clock::now;
+use crate::domain::job::Job;
+use crate::domain::job_update::JobUpdate;
+use crate::domain::round;
 use crate::store::{jobs, nodes};
 
-/// A job as it was found, as it has ended, and all that happened between.
-struct Shown {
-    before: Job,
-    after: Job,
-    changes: Vec<Change>,
+/// A transaction takes jobs until it has this many rows. A job is always stored whole.
+const MAX_ROWS: usize = 3000;
+
+pub struct OfflineDryRuns {
+    pub database: Arc<Database>,
+    pub renderer: Arc<Renderer>,
 }
 
-impl Service {
+impl OfflineDryRuns {
     /// Says whether there may be more.
-    pub async fn show_offline_dry_runs(&self) -> Result<bool> {
-        let found = jobs::offline_in_dry_runs(&mut self.store.read().await?).await?;
+    pub async fn show_some(&self) -> Result<bool> {
+        let found = jobs::offline_in_dry_runs(&mut self.database.read().await?).await?;
+        // Held throughout, so that the jobs of a run share one reading of its stages.
+        let _queues: Vec<_> = found.iter().map(|job| self.renderer.queue(&job.run)).collect();
         let began = Instant::now();
-        let mut all = Vec::new();
-        for job in found.into_iter().take_while(|_| began.elapsed() < TURN_TIME && !self.hub.is_stopping()) {
-            all.extend(self.show(job).await?);
-        }
-        if all.is_empty() {
-            return Ok(false);
-        }
-        let mut db = self.store.write().await?;
-        for Shown { before, after, changes } in all {
-            // Its node may have come back meanwhile, and been sent it.
-            if jobs::of_node(&mut db, &before.node, before.id).await? == Some(before) {
-                jobs::save(&mut db, &after, changes, now()).await?;
+        let mut shown = Vec::new();
+        let mut rows = 0;
+        for job in found {
+            if let Some(update) = self.show(job.clone(), began).await? {
+                rows += update.cost();
+                shown.push((job, update));
+            }
+            if rows > MAX_ROWS || began.elapsed() > TURN_TIME || self.database.signals.is_stopping() {
+                break;
             }
         }
-        self.commit(db, Vec::new()).await.map(|()| true)
+        if shown.is_empty() {
+            return Ok(false);
+        }
+
+        let mut db = self.database.write_nodes().await?;
+        let ids: Vec<&String> = shown.iter().map(|(job, _)| &job.node).collect();
+        let (_, busy) = nodes::lock(&mut db, &ids).await?;
+        // Its node may have come back meanwhile, and been sent it.
+        let stored = jobs::with_ids(&mut db, shown.iter().map(|(job, _)| job.id)).await?;
+        shown.retain(|(before, _)| stored.contains(before) && !busy.contains(&before.node));
+        let has_stored = !shown.is_empty();
+        db.update_jobs(shown.into_iter().map(|(_, update)| update).collect()).await?;
+        db.commit().await.map(|()| has_stored)
     }
 
-    async fn show(&self, before: Job) -> Result<Option<Shown>> {
-        let mut db = self.store.read().await?;
-        let Some(node) = nodes::find(&mut db, &before.node).await? else { return Ok(None) };
-        let mut renderer = JobRenderer::new(&mut db, &before, node).await?;
-        drop(db);
+    async fn show(&self, job: Job, asked_at: Instant) -> Result<Option<JobUpdate>> {
+        let Some(node) = nodes::find(&mut self.database.read().await?, &job.node).await? else {
+            return Ok(None);
+        };
+        let queue = self.renderer.queue(&job.run);
+        let mut renderer = self.renderer.for_job(&job, &queue, false, asked_at).await?;
+        let refusal = round::out_of_scope(renderer.run.run.terms.scope.as_ref(), &node);
+        renderer.node = Some(node);
 
-        let mut job = before.clone();
-        let mut changes = job.offer(now());
-        while job.ended.is_none() {
-            let step = job.stored.step;
-            let _turn = self.turns.take(&job.run).await?;
-            let Some(rendered) = renderer.render(self, &job, step).await? else { return Ok(None) };
-            let (shown, verdict) = match rendered.step.action {
-                Action::Decided { status, message } => (String::new(), Verdict::new(status, message)),
+        let mut update = JobUpdate::of(job, now(), |job| job.expire(now()));
+        while update.job.ended.is_none() {
+            update.job.offered = true;
+            let step = update.job.stored.step;
+            let _slot = queue.take_slot().await?;
+            let Some(rendered) = renderer.render(&update.job, step).await? else { return Ok(None) };
+            let (shown, verdict) = match &refusal.as_ref().unwrap_or(&rendered).step.action {
+                Action::Decided { status, message } => ("", Verdict::new(*status, message)),
                 Action::Preview { shown, .. } => {
-                    (shown, Verdict::new(Status::Skipped, "not compared, as the node is offline"))
+                    (shown.as_str(), Verdict::new(Status::Skipped, "not compared, as the node is offline"))
                 }
-                _ => (String::new(), Verdict::new(Status::Skipped, "")),
+                _ => ("", Verdict::new(Status::Skipped, "")),
             };
-            renderer.scope.steps.insert(job.first_place + step, verdict.clone());
+            renderer.scope.steps.insert(update.job.next_place(), verdict.clone());
             let end = shown.len() as u64;
-            let data = shown.into();
-            let chunk = Chunk { job: job.id, step, stream: Stream::Stdout, follows: 0, offset: 0, data };
-            changes.extend(job.output(chunk, now()));
+            let chunk = Chunk {
+                job: update.job.id,
+                step,
+                stream: Stream::Stdout,
+                follows: 0,
+                offset: 0,
+                data: shown.into(),
+            };
             let halts = !verdict.status.is_good();
             let outcome =
                 Outcome { halts, output_end: end, ..Outcome::halt(verdict.status, verdict.message) };
-            changes.extend(job.report(Report::Finished { step, after: end, outcome }));
+            let time = now();
+            update.apply(time, |job| job.output(chunk, time));
+            update.apply(time, |job| job.report(Report::Finished { step, after: end, outcome }));
         }
-        Ok(Some(Shown { before, after: job, changes }))
+        Ok(Some(update))
     }
 }

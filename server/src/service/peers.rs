@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::{Request, Response, header, request};
@@ -11,15 +12,17 @@ use dialhome_shared::wire;
 use hyper::body::Incoming;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Result, Service};
+use super::connections::{Connections, Lane};
+use super::database::Database;
+use super::error::{Error, Result};
+use super::settings::Settings;
 use crate::domain::node::Node;
 use crate::peer;
 use crate::store::servers;
 
 /// Counted in this server's own looks, so that neither clocks nor an outage of the database matter.
 const MISSED_BEATS: u32 = 10;
-const NODES_IN_A_NOTICE: usize = 400;
-const ERRAND: &str = "errand";
+const PURPOSE: &str = "errand";
 
 /// Each other server's last beat, and how many looks have found it unchanged.
 pub type Beats = HashMap<i64, (i64, u32)>;
@@ -33,61 +36,78 @@ pub struct PeerRequest {
     pub caller: Option<(Sha256, IpAddr)>,
 }
 
-impl Service {
-    pub fn is_shared(&self) -> bool {
-        self.store.is_shared()
-    }
+pub struct Peers {
+    pub(super) database: Arc<Database>,
+    pub(super) connections: Arc<Connections>,
+    pub(super) settings: Arc<Settings>,
+}
 
-    /// Says that this server lives, and gives up on those that no longer do.
-    pub async fn beat(&self, beats: &mut Beats) -> Result<()> {
-        let (mut db, own, mut has_evicted) = (self.store.read().await?, self.store.server, false);
+impl Peers {
+    /// Says that this server lives, and gives up on those that no longer do. True if another has gone.
+    pub async fn beat(&self, beats: &mut Beats) -> Result<bool> {
+        let mut db = self.database.read().await?;
+        let own = self.database.store.server;
         servers::beat(&mut db, own, &self.settings.peer_url).await?;
-        let earlier = std::mem::take(beats);
+        let mut latest = Beats::new();
         for server in servers::all(&mut db).await?.into_iter().filter(|server| server.id != own) {
-            let missed = earlier
+            let missed = beats
                 .get(&server.id)
                 .filter(|(beat, _)| *beat == server.beat)
                 .map_or(0, |(_, missed)| missed + 1);
-            beats.insert(server.id, (server.beat, missed));
-            if missed >= MISSED_BEATS {
-                tracing::warn!(
-                    url = server.url,
-                    "another server has stopped; its nodes count as offline until they dial again"
-                );
-                servers::evict(&mut db, server.id).await?;
-                has_evicted = true;
+            if missed < MISSED_BEATS {
+                latest.insert(server.id, (server.beat, missed));
+                continue;
             }
+            tracing::warn!(
+                url = server.url,
+                "another server has stopped; its nodes count as offline until they dial again"
+            );
+            servers::evict(&mut db, server.id).await?;
         }
-        servers::owed_work(&mut db, own).await?.iter().for_each(|node| self.hub.wake_here(node));
-        self.hub.wake_watchers_here();
-        drop(db);
-        if has_evicted { self.forget_dead_sessions().await } else { Ok(()) }
+        let has_one_gone = beats.keys().any(|server| !latest.contains_key(server));
+        *beats = latest;
+        Ok(has_one_gone)
     }
 
-    /// Waits for wake-ups that others may need, and passes them on. A notice is its sender, then nodes.
+    /// Says that this server is gone.
+    pub async fn leave(&self) -> Result<()> {
+        Ok(servers::remove(&mut self.database.read().await?, self.database.store.server).await?)
+    }
+
+    /// Tells the others to look at the database now, and not only within a second.
     pub async fn publish(&self) -> Result<()> {
-        let nodes = self.hub.news().await;
-        let mut db = self.store.read().await?;
-        for some in nodes.chunks(NODES_IN_A_NOTICE).chain(nodes.is_empty().then_some(&nodes[..])) {
-            servers::notify(&mut db, &format!("{} {}", self.store.server, some.join(" "))).await?;
+        Ok(servers::notify(&mut self.database.read().await?, &self.database.store.server.to_string()).await?)
+    }
+
+    pub async fn listen(&self) -> Result<()> {
+        let own = self.database.store.server.to_string();
+        let hear = |sender: &str| {
+            if sender != own {
+                self.database.signals.news_heard.notify_one();
+            }
+        };
+        Ok(self.database.store.listen(hear).await?)
+    }
+
+    /// Acts on what other servers have committed. `last` is the number of the last wake-up that was read.
+    pub async fn read_news(&self, last: &mut i64) -> Result<()> {
+        self.database.signals.runs.send_replace(());
+        for wakeup in servers::wakeups_after(&mut self.database.read().await?, *last).await? {
+            if std::mem::replace(last, wakeup.number) + 1 != wakeup.number {
+                self.connections
+                    .all()
+                    .iter()
+                    .for_each(|connection| self.connections.queue.wake(connection, Lane::general()));
+            }
+            if wakeup.server != self.database.store.server {
+                self.connections.wake(wakeup.nodes.split(' '), Lane::of(&wakeup.run));
+            }
         }
         Ok(())
     }
 
-    pub async fn listen(&self) -> Result<()> {
-        let own = self.store.server.to_string();
-        let hear = |notice: &str| {
-            let mut words = notice.split(' ');
-            if words.next() != Some(&own) {
-                words.for_each(|node| self.hub.wake_here(node));
-                self.hub.wake_watchers_here();
-            }
-        };
-        Ok(self.store.listen(hear).await?)
-    }
-
     pub fn is_elsewhere(&self, node: &Node) -> bool {
-        node.connection.is_some() && node.server != Some(self.store.server)
+        node.connection.is_some() && node.server != Some(self.database.store.server)
     }
 
     /// Whether the node answers on the link that another server holds.
@@ -105,16 +125,18 @@ impl Service {
         caller: Option<(Sha256, IpAddr)>,
         request: request::Builder,
     ) -> Result<Response<Incoming>> {
-        let all = servers::all(&mut self.store.read().await?).await?;
+        let all = servers::all(&mut self.database.read().await?).await?;
         let holder = all.into_iter().find(|server| Some(server.id) == node.server);
         let found = holder.and_then(|server| Some((server.id, server.url.parse::<ServerUrl>().ok()?)));
         let (to, url) = found
             .ok_or_else(|| Error::Conflict(format!("{} has just lost its link; try again", node.name)))?;
-        let errand = self
-            .sealed(ERRAND, wire::to_json(&PeerRequest { to, node: node.id.clone(), caller }).as_bytes())?;
+        let asked = self
+            .database
+            .seal
+            .seal(PURPOSE, wire::to_json(&PeerRequest { to, node: node.id.clone(), caller }).as_bytes())?;
         let request = request
             .header(header::HOST, url.authority())
-            .header(peer::ERRAND_HEADER, hex::encode(errand))
+            .header(peer::ERRAND_HEADER, hex::encode(asked))
             .body(Body::empty());
         let answer = async { peer::call(&url, self.settings.pin, request?).await };
         answer.await.map_err(|error| {
@@ -123,20 +145,20 @@ impl Service {
     }
 
     pub fn open_request(&self, sealed: &[u8]) -> Result<PeerRequest> {
-        let errand = hex::decode(sealed)
-            .ok()
-            .and_then(|sealed| serde_json::from_slice::<PeerRequest>(&self.seal.undo(ERRAND, &sealed)?).ok());
-        errand
-            .filter(|errand| errand.to == self.store.server)
+        let asked = hex::decode(sealed).ok().and_then(|sealed| {
+            serde_json::from_slice::<PeerRequest>(&self.database.seal.unseal(PURPOSE, &sealed).ok()?).ok()
+        });
+        asked
+            .filter(|asked| asked.to == self.database.store.server)
             .ok_or_else(|| Error::Conflict("the node's server has been restarted; try again".to_owned()))
     }
 
     /// For another server, at which the node's key has turned up. A link that does not answer is ended.
     pub async fn probe(&self, node: &str) -> bool {
-        let Some(session) = self.hub.session(node) else { return false };
-        let is_alive = session.is_alive(self.probe_time()).await;
+        let Some(connection) = self.connections.of_node(node) else { return false };
+        let is_alive = connection.is_alive(self.settings.probe_time()).await;
         if !is_alive {
-            self.hub.end(&session);
+            self.connections.end(&connection);
         }
         is_alive
     }

@@ -1,15 +1,20 @@
 //! Records the machines and keys that are turned away.
 
 use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
 
-use dialhome_shared::api::Refused;
+use dialhome_shared::api::{Page, Refused};
 use dialhome_shared::id::Sha256;
 use dialhome_shared::wire::{self, Hello, Refusal, RefusalCode};
 use dialhome_shared::{name, text};
 
-use super::admission::Denied;
-use super::{AuditEvent, Result, Service, now};
-use crate::domain::refusal_limit::{LeftOut, Source};
+use super::audit::AuditEvent;
+use super::caller::Caller;
+use super::database::Database;
+use super::error::Result;
+use super::paging::Paging;
+use crate::clock::now;
+use crate::domain::refusal_limit::{LeftOut, RefusalLimit, Source};
 use crate::store::{self, operators, tokens};
 
 /// These codes are given only after the token's secret or the node's signature has been checked.
@@ -24,8 +29,26 @@ fn source_of(code: RefusalCode, hello: &Hello) -> Source {
     }
 }
 
-impl Service {
-    pub(super) async fn refuse(&self, Denied(refusal): Denied, hello: &Hello, from: IpAddr) -> Refusal {
+pub struct Refusals {
+    database: Arc<Database>,
+    limit: Mutex<RefusalLimit>,
+}
+
+impl Refusals {
+    pub(super) fn new(database: Arc<Database>) -> Self {
+        Self { database, limit: Mutex::default() }
+    }
+
+    /// A machine that was turned away is in no scope.
+    pub async fn list(&self, caller: &Caller, paging: &Paging) -> Result<Page<Refused>> {
+        if caller.scope().is_some() {
+            return Ok(Page { items: Vec::new(), next: None });
+        }
+        let mut db = self.database.read().await?;
+        Ok(paging.page(store::refusals(&mut db, paging.number(i64::MAX)?, paging.limit + 1).await?))
+    }
+
+    pub(super) async fn refuse(&self, refusal: Refusal, hello: &Hello, from: IpAddr) -> Refusal {
         let code = wire::to_json(&refusal.code);
         let code = code.trim_matches('"');
         let source = source_of(refusal.code, hello);
@@ -41,7 +64,7 @@ impl Service {
     /// The name that its token holds, or else its own.
     async fn name_behind(&self, hello: &Hello) -> String {
         let join_token = async {
-            tokens::get(&mut self.store.read().await.ok()?, &hello.token.as_ref()?.id()).await.ok()?
+            tokens::get(&mut self.database.read().await.ok()?, &hello.token.as_ref()?.id()).await.ok()?
         };
         join_token.await.and_then(|join_token| join_token.terms.name).unwrap_or_else(|| hello.name.clone())
     }
@@ -56,7 +79,8 @@ impl Service {
 
     /// Of a request whose key is unknown, revoked or expired.
     pub async fn note_refused_key(&self, from: IpAddr, key_hash: Sha256, detail: &str) {
-        let holder = async { operators::with_key(&mut self.store.read().await.ok()?, key_hash).await.ok()? };
+        let holder =
+            async { operators::with_key(&mut self.database.read().await.ok()?, key_hash).await.ok()? };
         let source = match holder.await {
             Some(operator) => Source::Known(format!("the key of {}", operator.name)),
             None => Source::UnknownKeys,
@@ -68,7 +92,7 @@ impl Service {
     }
 
     fn admits_refusal(&self, source: &Source, from: IpAddr, message: &str) -> bool {
-        crate::lock(&self.refusals).admits(source, from, message, now())
+        crate::lock(&self.limit).admits(source, from, message, now())
     }
 
     async fn record_machine(
@@ -93,36 +117,36 @@ impl Service {
         machine: Option<(Refused, Option<&str>)>,
     ) {
         let stored: Result<()> = async {
-            let mut db = self.store.write().await?;
+            let mut db = self.database.write().await?;
             if let Some((refused, name)) = &machine {
                 store::add_refusal(&mut db, refused, *name, source.class()).await?;
             }
             entry.record_refusal(&mut db, from, &source).await?;
-            Ok(db.commit().await?)
+            db.commit().await
         }
         .await;
         if stored.is_err() {
-            crate::lock(&self.refusals).count(LeftOut { source, count: 1, last_address: from, due: now() });
+            crate::lock(&self.limit).count(LeftOut { source, count: 1, last_address: from, due: now() });
         }
     }
 
     /// Gives the refusals that had no entry of their own one for each source.
     pub async fn record_left_out_refusals(&self) -> Result<()> {
-        let left_out = crate::lock(&self.refusals).take_left_out(now());
+        let left_out = crate::lock(&self.limit).take_left_out(now());
         if left_out.is_empty() {
             return Ok(());
         }
         let stored = async {
-            let mut db = self.store.write().await?;
+            let mut db = self.database.write().await?;
             for some in &left_out {
                 let entry = AuditEvent::new("refused.left_out", some.describe());
                 entry.record_refusal(&mut db, some.last_address, &some.source).await?;
             }
-            Ok(db.commit().await?)
+            db.commit().await
         };
         let stored = stored.await;
         if stored.is_err() {
-            left_out.into_iter().for_each(|some| crate::lock(&self.refusals).count(some));
+            left_out.into_iter().for_each(|some| crate::lock(&self.limit).count(some));
         }
         stored
     }

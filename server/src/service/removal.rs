@@ -2,34 +2,43 @@
 
 use dialhome_shared::units::Time;
 
-use super::audit::Actor;
-use super::{AuditEvent, Result, now};
+use super::audit::{Actor, AuditEvent};
+use super::database::Transaction;
+use super::error::Result;
+use crate::clock::now;
+use crate::domain::job_update::JobUpdate;
 use crate::domain::node::{Membership, Node};
-use crate::domain::token::{self, JoinToken};
-use crate::store::{Db, jobs, nodes, tokens};
+use crate::domain::token::JoinToken;
+use crate::store::{Db, failures, jobs, metrics, nodes, tokens};
 
 /// Why it is done, where that is not simply an operator's wish.
 pub(super) type Cause<'a> = Option<&'a str>;
 
 /// Ends the work of a node that will never report again. `how` completes "the node was".
-async fn end_work(db: &mut Db, node: &Node, how: &str) -> Result<()> {
-    for mut job in jobs::open_on(db, &node.id).await? {
-        let changes = job.node_gone(how);
-        jobs::save(db, &job, changes, now()).await?;
-    }
-    Ok(())
+async fn end_work(db: &mut Transaction<'_>, node: &Node, how: &str) -> Result<()> {
+    let open = jobs::open_on(db, &node.id).await?;
+    db.note_node_change(node);
+    db.update_jobs(open.into_iter().map(|job| JobUpdate::of(job, now(), |job| job.node_gone(how))).collect())
+        .await
 }
 
-pub(super) async fn remove_node(db: &mut Db, node: &Node, actor: Actor<'_>, cause: Cause<'_>) -> Result<()> {
+pub(super) async fn remove_node(
+    db: &mut Transaction<'_>,
+    node: &Node,
+    actor: Actor<'_>,
+    cause: Cause<'_>,
+) -> Result<()> {
     stop_expecting(db, node, actor).await?;
     end_work(db, node, cause.unwrap_or("removed")).await?;
     // Its failed steps keep their samples.
-    super::upkeep::thin(db, &node.id, Time(i64::MAX)).await?;
+    if failures::any_on(db, &node.id).await? {
+        metrics::thin(db, &node.id, Time(i64::MAX)).await?;
+    }
     nodes::delete(db, &node.id).await?;
     AuditEvent::new("node.remove", cause.unwrap_or_default()).on(Some(&node.name)).record_by(db, actor).await
 }
 
-pub(super) async fn revoke_node(db: &mut Db, node: &mut Node, actor: Actor<'_>) -> Result<()> {
+pub(super) async fn revoke_node(db: &mut Transaction<'_>, node: &mut Node, actor: Actor<'_>) -> Result<()> {
     stop_expecting(db, node, actor).await?;
     end_work(db, node, "revoked").await?;
     node.membership = Membership::Revoked;
@@ -40,7 +49,7 @@ pub(super) async fn revoke_node(db: &mut Db, node: &mut Node, actor: Actor<'_>) 
 
 /// Revokes `holder`, and frees its name for `successor`, which came with `token`.
 pub(super) async fn replace_node(
-    db: &mut Db,
+    db: &mut Transaction<'_>,
     holder: &mut Node,
     successor: &Node,
     token: &str,
@@ -72,9 +81,14 @@ pub(super) async fn revoke_token(
 }
 
 /// Once the token `used` has given a node its name.
-pub(super) async fn revoke_rival_tokens(db: &mut Db, name: &str, used: &str, actor: Actor<'_>) -> Result<()> {
+pub(super) async fn revoke_rival_tokens(
+    db: &mut Db,
+    rivals: Vec<JoinToken>,
+    used: &str,
+    actor: Actor<'_>,
+) -> Result<()> {
     let cause = format!("the token {used} has taken its name");
-    for mut rival in token::rivals(tokens::for_name(db, name).await?, used, now()) {
+    for mut rival in rivals {
         revoke_token(db, &mut rival, actor, Some(&cause)).await?;
     }
     Ok(())
@@ -90,4 +104,9 @@ async fn stop_expecting(db: &mut Db, node: &Node, actor: Actor<'_>) -> Result<()
         }
     }
     Ok(())
+}
+
+/// Once the change is committed.
+pub(super) fn log(node: &Node, what: &str) {
+    tracing::info!(node = node.name, id = node.id, "node {what}");
 }

@@ -1,194 +1,219 @@
-//! Carries out what [`Run::next`] decides, in the transaction that gave rise to it.
+//! Moves runs on: loads what the next move needs, has the [domain](crate::domain::rollout) make it, and stores that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
-use dialhome_shared::api::RunKind;
-use dialhome_shared::step::Status;
+use dialhome_shared::units::{Span, Time};
 
-use super::{Result, Service, now, results};
-use crate::domain::job::{Job, job_id};
-use crate::domain::node::Membership;
+use super::database::{Database, Transaction};
+use super::error::Result;
+use super::lookup;
+use super::signals::FleetChanges;
+use crate::clock::now;
+use crate::domain::job_update::JobUpdate;
+use crate::domain::node::{Membership, Node};
+use crate::domain::rollout::{RetriedMember, RunChange};
 use crate::domain::run::{Move, Run};
-use crate::store::members::{self, Member};
-use crate::store::{Db, Transaction, jobs, nodes, runs};
+use crate::domain::stage_selection::{Member, NodeResults};
+use crate::store::{Db, jobs, members, nodes, runs};
 
-/// The nodes that have something new to hear once the transaction commits.
-pub(super) type Woken = Vec<String>;
+/// A late joiner that has been silent for this long no longer holds up the next.
+const GIVEN_UP: Span = Span::seconds(15 * 60);
+/// A retry that has copied this many rows leaves its further moves to other transactions.
+const MAX_ROWS: usize = 10_000;
 
-impl Service {
-    /// Commits a transaction in which jobs may have ended.
-    pub(super) async fn commit(&self, mut db: Transaction, mut woken: Woken) -> Result<()> {
-        self.settle(&mut db, &mut woken).await?;
-        db.commit().await?;
-        woken.iter().for_each(|node| self.hub.wake_node(node));
-        self.hub.wake_watchers();
+/// Makes the run's moves until it must wait, and gives it as it then is.
+pub async fn advance(db: &mut Transaction<'_>, id: &str) -> Result<Run> {
+    loop {
+        let mut change = db.change_run(id).await?;
+        make_move(db, &mut change).await?;
+        let is_stuck = change.is_empty();
+        let has_copied_enough = !change.carried.is_empty() && change.cost() > MAX_ROWS;
+        let run = db.apply(change).await?;
+        if is_stuck || has_copied_enough || !run.is_due() {
+            return Ok(run);
+        }
+    }
+}
+
+/// It only reads, so it can also be tried outside a transaction.
+async fn make_move(db: &mut Db, change: &mut RunChange) -> Result<()> {
+    let run = &change.run;
+    match run.next() {
+        Move::Wait | Move::Conclude(_) | Move::Finish(_) => {}
+        Move::Halt(message) => {
+            let open = jobs::open_in(db, &run.id).await?;
+            change.halt(open, message);
+        }
+        Move::Release { stage, count } => {
+            // A late joiner that has gone again must not take the place of one that is there.
+            let batch = jobs::withheld(db, &run.id, stage, run.result.is_some(), count).await?;
+            change.release_batch(batch);
+        }
+        Move::Open(index) => {
+            let Some(stage) = run.stages.get(index as usize) else { return Ok(()) };
+            let is_first = index == 0 && !stage.progress.is_inherited;
+            let members = if is_first { Vec::new() } else { members::of_run(db, &run.id).await? };
+            let results = NodeResults::of(&members);
+            if stage.progress.is_inherited {
+                let undone = undone_members(db, &run.id, index, members).await?;
+                change.reopen_stage(index, undone, &results);
+            } else {
+                let plan = &stage.plan;
+                let fleet =
+                    lookup::select(db, Some(&plan.target), run.terms.scope.as_ref(), "", usize::MAX).await?;
+                let pick =
+                    if plan.pick.is_some() { members::pick(db, &run.name, &plan.name).await? } else { None };
+                change.open_stage(index, &fleet, &results, pick.as_ref());
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn undone_members(
+    db: &mut Db,
+    run: &str,
+    stage: u32,
+    mut members: Vec<Member>,
+) -> Result<Vec<RetriedMember>> {
+    let with_jobs = jobs::nodes_in_stage(db, run, stage).await?;
+    members.retain(|member| {
+        member.stage == stage && member.status.is_none() && !with_jobs.contains(&member.node)
+    });
+    let earlier = jobs::with_ids(db, members.iter().filter_map(|member| member.job)).await?;
+    let mut earlier: HashMap<_, _> = earlier.into_iter().map(|job| (job.id, job)).collect();
+    let present = present_nodes(db, &members).await?;
+    let retried = |member: Member| RetriedMember {
+        earlier_job: member.job.and_then(|id| earlier.remove(&id)),
+        is_gone: !present.contains(&member.node),
+        member,
+    };
+    Ok(members.into_iter().map(retried).collect())
+}
+
+/// Those of their nodes that have been neither removed nor revoked.
+pub async fn present_nodes(db: &mut Db, members: &[Member]) -> Result<BTreeSet<String>> {
+    let found = nodes::with_ids(db, members.iter().map(|member| &member.node)).await?;
+    Ok(found.into_iter().filter(|node| node.membership != Membership::Revoked).map(|node| node.id).collect())
+}
+
+async fn add_late_joiners(db: &mut Db, change: &mut RunChange, candidates: &FleetChanges) -> Result<()> {
+    let run = &change.run;
+    let (mut nodes, members): (Vec<Node>, _) = match candidates {
+        FleetChanges::Any => (
+            lookup::select(db, None, run.terms.scope.as_ref(), "", usize::MAX).await?,
+            members::of_run(db, &run.id).await?,
+        ),
+        FleetChanges::Nodes(ids) => {
+            let nodes = nodes::with_ids(db, ids.iter()).await?;
+            let members = members::of_nodes(db, &run.id, run.stages.len(), &nodes).await?;
+            (nodes, members)
+        }
+    };
+    nodes.sort_by(|one, other| one.name.cmp(&other.name));
+    change.add_late_joiners(&nodes, &NodeResults::of(&members));
+    Ok(())
+}
+
+async fn release_late_joiners(db: &mut Db, change: &mut RunChange) -> Result<()> {
+    let run = &change.run;
+    let mut batch = Vec::new();
+    for (index, stage) in (0..).zip(&run.stages).filter(|(_, stage)| stage.progress.withheld > 0) {
+        let at_work = jobs::count_alive(db, &run.id, index, now().minus(GIVEN_UP)).await?;
+        let room = stage.batch().unwrap_or(u32::MAX).saturating_sub(at_work);
+        batch.extend(jobs::withheld(db, &run.id, index, true, room).await?);
+    }
+    change.release_batch(batch);
+    Ok(())
+}
+
+/// The moves that no request and no round makes. Each is looked for on a reader first, so an idle server writes nothing.
+pub struct Rollout {
+    pub database: Arc<Database>,
+    pub reader_patience: Span,
+    pub started_at: Time,
+}
+
+impl Rollout {
+    /// A round touches no other node, so it leaves releasing a batch, opening a stage and halting to this.
+    pub async fn move_due_runs(&self) -> Result<()> {
+        let due = runs::due(&mut self.database.read().await?).await?;
+        let mut result = Ok(());
+        for id in due.iter().take_while(|_| !self.database.signals.is_stopping()) {
+            result = result.and(self.move_run(id).await);
+        }
+        result
+    }
+
+    async fn move_run(&self, id: &str) -> Result<()> {
+        let mut db = self.database.write().await?;
+        advance(&mut db, id).await?;
+        db.commit().await
+    }
+
+    /// Lets waiting and standing runs see what has changed in the fleet. With no change, it only minds their deadlines.
+    pub async fn watch_fleet(&self, changes: &FleetChanges, has_time_passed: bool) -> Result<()> {
+        let watching = runs::watching_fleet(&mut self.database.read().await?).await?;
+        for (run, revision) in watching.into_iter().take_while(|_| !self.database.signals.is_stopping()) {
+            let is_overdue = run.stages.iter().any(|stage| {
+                !stage.progress.is_open && stage.progress.deadline.is_some_and(|time| time <= now())
+            });
+            let has_withheld = run.stages.iter().any(|stage| stage.progress.withheld > 0);
+            if changes.is_empty() && !is_overdue && !(has_time_passed && has_withheld) {
+                continue;
+            }
+            let mut db = self.database.read().await?;
+            let mut trial = self.database.begin_change(run, revision);
+            if trial.run.takes_late_joiners() {
+                release_late_joiners(&mut db, &mut trial).await?;
+                add_late_joiners(&mut db, &mut trial, changes).await?;
+            } else {
+                make_move(&mut db, &mut trial).await?;
+            }
+            drop(db);
+            match trial {
+                _ if trial.is_empty() => {}
+                _ if trial.before.takes_late_joiners() => self.start_late_joiners(trial).await?,
+                _ => self.move_run(&trial.run.id).await?,
+            }
+        }
         Ok(())
     }
 
-    /// Counts the jobs that have ended, and moves their runs on, which may end more.
-    pub(super) async fn settle(&self, db: &mut Db, woken: &mut Woken) -> Result<()> {
-        loop {
-            let mut by_run: BTreeMap<String, Vec<Job>> = BTreeMap::new();
-            for job in jobs::take_ended(db).await? {
-                by_run.entry(job.run.clone()).or_default().push(job);
-            }
-            if by_run.is_empty() {
-                return Ok(());
-            }
-            for (id, ended) in by_run {
-                let before = results::require(db, &id).await?.0;
-                let mut run = before.clone();
-                for job in ended {
-                    self.count(db, &mut run, &job, woken).await?;
-                }
-                self.advance(db, &mut run, woken).await?;
-                runs::save(db, &run, &before).await?;
-                if run.watches_fleet() {
-                    self.hub.fleet.notify_one();
-                }
-            }
+    async fn start_late_joiners(&self, trial: RunChange) -> Result<()> {
+        let joiners = FleetChanges::Nodes(trial.new_jobs.into_iter().map(|job| job.node).collect());
+        let mut db = self.database.write().await?;
+        let mut change = db.change_run(&trial.run.id).await?;
+        if change.run.takes_late_joiners() {
+            add_late_joiners(&mut db, &mut change, &joiners).await?;
+            db.apply(change).await?;
+            let mut change = db.change_run(&trial.run.id).await?;
+            release_late_joiners(&mut db, &mut change).await?;
+            db.apply(change).await?;
         }
+        db.commit().await
     }
 
-    async fn count(&self, db: &mut Db, run: &mut Run, job: &Job, woken: &mut Woken) -> Result<()> {
-        let (Some(stage), Some(status)) = (run.stages.get_mut(job.stage as usize), job.ended) else {
-            return Ok(());
-        };
-        stage.count(job, status, run.result.is_some());
-        if job.is_rescue {
-            return Ok(());
-        }
-        let member = Member {
-            stage: job.stage,
-            node: job.node.clone(),
-            name: job.node_name.clone(),
-            status: Some(status),
-            job: Some(job.id),
-        };
-        members::save(db, &run.id, &member).await?;
-
-        let places = stage.plan.on_failure.clone();
-        if run.result.is_some() && status.is_failure() {
-            self.emit_run_failed(db, run, Some(&job.node_name)).await?;
-        }
-        let has_failed = job.offered && status.is_failure();
-        if places.is_empty() || !has_failed || run.status == Status::Cancelling || run.kind == RunKind::DryRun
+    /// Ends jobs that are past their start deadline, and stops waiting for readers that have gone.
+    /// Says whether there may be more.
+    pub async fn enforce_deadlines(&self) -> Result<bool> {
+        let now = now();
+        // A reader cannot be blamed for the time that this server was down.
+        let held_before = Some(now.minus(self.reader_patience)).filter(|time| *time > self.started_at);
+        if self.database.signals.is_stopping()
+            || jobs::overdue(&mut self.database.read().await?, now, held_before).await?.is_empty()
         {
-            return Ok(());
-        }
-        if nodes::find(db, &job.node).await?.is_some_and(|node| node.membership == Membership::Member) {
-            let id = job_id(&run.id, job.stage, &job.node, true);
-            let rescue = Job {
-                id,
-                is_rescue: true,
-                first_place: places.start,
-                total: places.len() as u32,
-                ..self.new_job(run, &member)
-            };
-            self.add_job(db, run, rescue, true, woken).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn advance(&self, db: &mut Db, run: &mut Run, woken: &mut Woken) -> Result<()> {
-        loop {
-            let was_open = run.result.is_none();
-            let has_moved = match run.next() {
-                Move::Wait => false,
-                Move::Halt(message) => self.halt(db, run, message).await.map(|()| true)?,
-                Move::Release { stage, count } => self.release(db, run, stage, count, woken).await?,
-                Move::Open(stage) => self.open_stage(db, run, stage, woken).await?,
-                Move::Conclude(result) => {
-                    (run.result, run.status) = (Some(result), Status::Running);
-                    true
-                }
-                Move::Finish(status) => {
-                    (run.status, run.result, run.finished_at) =
-                        (status, run.result.or(Some(status)), Some(now()));
-                    false
-                }
-            };
-            if was_open && run.result.is_some_and(Status::is_failure) && run.kind != RunKind::DryRun {
-                self.emit_run_failed(db, run, None).await?;
-            }
-            if !has_moved {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Nodes that are at work go on; no other starts.
-    pub(super) async fn halt(&self, db: &mut Db, run: &mut Run, message: String) -> Result<()> {
-        for mut job in jobs::open_in(db, &run.id).await? {
-            let changes = job.pass_over(&message);
-            if !changes.is_empty() {
-                jobs::save(db, &job, changes, now()).await?;
-            }
-        }
-        (run.halted, run.message) = (true, message);
-        Ok(())
-    }
-
-    /// Says whether there was a job to release.
-    pub(super) async fn release(
-        &self,
-        db: &mut Db,
-        run: &mut Run,
-        index: u32,
-        count: u32,
-        woken: &mut Woken,
-    ) -> Result<bool> {
-        // A late joiner that has gone again must not take the place of one that is there.
-        let batch = jobs::withheld(db, &run.id, index, run.result.is_some(), count).await?;
-        let (Some(stage), false) = (run.stages.get(index as usize), batch.is_empty()) else {
             return Ok(false);
-        };
-        let start_within = run.start_within(stage);
-        let progress = &mut run.stages[index as usize].progress;
-        for mut job in batch {
-            job.release(now(), start_within);
-            jobs::save(db, &job, Vec::new(), now()).await?;
-            (progress.withheld, progress.active) = (progress.withheld.saturating_sub(1), progress.active + 1);
-            woken.push(job.node);
         }
-        Ok(true)
-    }
-
-    pub(super) fn new_job(&self, run: &Run, member: &Member) -> Job {
-        let places = run.stages.get(member.stage as usize).map_or(0..0, |stage| stage.plan.steps.clone());
-        Job {
-            id: job_id(&run.id, member.stage, &member.node, false),
-            run: run.id.clone(),
-            stage: member.stage,
-            node: member.node.clone(),
-            node_name: member.name.clone(),
-            is_plan: run.kind == RunKind::Plan,
-            first_place: places.start,
-            total: places.len() as u32,
-            // A restored server makes the job again, and the node must then doubt it as an old one.
-            issued_at: if run.result.is_some() { now() } else { run.created_at },
-            keep_output: self.settings.limits.step_output.0,
-            reader_at: run.terms.pass_through.then_some(0),
-            ..Job::default()
+        let mut db = self.database.write().await?;
+        let mut updates = Vec::new();
+        for mut job in jobs::overdue(&mut db, now, held_before).await? {
+            db.wake(&job.run, vec![job.node.clone()]);
+            job.drop_reader();
+            updates.push(JobUpdate::of(job, now, |job| job.expire(now)));
         }
-    }
-
-    pub(super) async fn add_job(
-        &self,
-        db: &mut Db,
-        run: &mut Run,
-        mut job: Job,
-        starts_now: bool,
-        woken: &mut Woken,
-    ) -> Result<Job> {
-        let Some(stage) = run.stages.get(job.stage as usize) else { return Ok(job) };
-        if starts_now || stage.plan.batch.is_none() {
-            job.release(now(), run.start_within(stage));
-            woken.push(job.node.clone());
-        }
-        let progress = &mut run.stages[job.stage as usize].progress;
-        *if job.released_at.is_some() { &mut progress.active } else { &mut progress.withheld } += 1;
-        jobs::insert(db, &job).await?;
-        Ok(job)
+        db.update_jobs(updates).await?;
+        db.commit().await.map(|()| true)
     }
 }

@@ -1,24 +1,40 @@
 //! Making, listing and revoking join tokens.
 
+use std::sync::Arc;
+
 use dialhome_shared::api::{NewToken, Page, TokenInfo};
 use dialhome_shared::id::Sha256;
 use dialhome_shared::name::NODE_ID_PREFIX;
 use dialhome_shared::token::Token;
 use dialhome_shared::units::Span;
 
-use super::audit::Actor;
-use super::{AuditEvent, Caller, Error, Paging, Result, Service, access, new_id, now, random, removal};
+use super::audit::{Actor, AuditEvent};
+use super::caller::Caller;
+use super::confinement::check_gain;
+use super::database::Database;
+use super::error::{Error, Result};
+use super::paging::Paging;
+use super::random::{new_id, random};
+use super::removal;
+use super::settings::Settings;
+use crate::clock::now;
 use crate::domain::access::Need;
 use crate::domain::node::{Membership, Node};
 use crate::domain::token::{self, JoinToken};
 use crate::store::{nodes, tokens};
 
-impl Service {
+pub struct Tokens {
+    pub(super) database: Arc<Database>,
+    pub(super) settings: Arc<Settings>,
+}
+
+impl Tokens {
     pub async fn create_token(&self, caller: &Caller, terms: NewToken) -> Result<TokenInfo> {
         token::check_terms(&terms).map_err(Error::BadRequest)?;
-        let (pin, behind_proxy) = (self.settings.pin, self.settings.roots.is_some());
+        let pin = self.settings.pin;
+        let behind_proxy = self.settings.roots.is_some();
         let token = Token { id: random()?, secret: random()?, pin, behind_proxy };
-        let mut db = self.store.write().await?;
+        let mut db = self.database.write().await?;
         let created_at = now();
         let expected = Node::expected(
             new_id(NODE_ID_PREFIX)?,
@@ -26,14 +42,17 @@ impl Service {
             terms.labels.clone(),
             created_at,
         );
-        access::check_gain(&mut db, caller, None, &expected).await?;
+        check_gain(&mut db, caller, None, &expected).await?;
         // Whoever holds the name by the time the token is used is put out of the fleet.
         if terms.replace {
             caller.needs(Need::Operate)?;
         }
         if let Some(name) = &terms.name {
             match nodes::find(&mut db, name).await? {
-                None => nodes::save(&mut db, &expected).await?,
+                None => {
+                    nodes::save(&mut db, &expected).await?;
+                    db.note_fleet_change(&expected.id);
+                }
                 // Its machine would be sent the work that waits for that node, or would put it out of the fleet.
                 Some(holder) if holder.membership == Membership::Expected || terms.replace => {
                     caller
@@ -46,7 +65,7 @@ impl Service {
                     } else {
                         terms.labels.clone()
                     };
-                    access::check_gain(&mut db, caller, Some(&holder), &Node { labels, ..expected }).await?;
+                    check_gain(&mut db, caller, Some(&holder), &Node { labels, ..expected }).await?;
                 }
                 Some(_) => {
                     return Err(Error::Conflict(format!(
@@ -73,7 +92,6 @@ impl Service {
             .record(&mut db, caller)
             .await?;
         db.commit().await?;
-        self.hub.fleet.notify_one();
         tracing::info!(token = join_token.id, "token created");
         Ok(TokenInfo { token: Some(token.to_string()), ..join_token.info(now()) })
     }
@@ -85,20 +103,20 @@ impl Service {
                 && join_token.used == 0
                 && join_token.fetched.as_ref().is_none_or(|(time, _)| now().since(*time) > Span::seconds(10))
         };
-        if tokens::get(&mut self.store.read().await?, id).await?.filter(is_news).is_none() {
+        if tokens::get(&mut self.database.read().await?, id).await?.filter(is_news).is_none() {
             return Ok(());
         }
-        let mut db = self.store.write().await?;
+        let mut db = self.database.write().await?;
         if let Some(join_token) = tokens::get(&mut db, id).await? {
             tokens::update(&mut db, &JoinToken { fetched: Some((now(), from.to_string())), ..join_token })
                 .await?;
         }
-        Ok(db.commit().await?)
+        db.commit().await
     }
 
     pub async fn tokens(&self, caller: &Caller, paging: &Paging) -> Result<Page<TokenInfo>> {
         let rows =
-            tokens::page(&mut self.store.read().await?, paging.number(i64::MAX)?, paging.reach(caller))
+            tokens::page(&mut self.database.read().await?, paging.number(i64::MAX)?, paging.reach(caller))
                 .await?;
         let Page { items, next } = paging.page_of_seen(caller, rows, |join_token| join_token.scope.as_ref());
         Ok(Page { items: items.iter().map(|join_token| join_token.info(now())).collect(), next })
@@ -106,7 +124,7 @@ impl Service {
 
     /// Nodes that the token has let in stay. A node that only it was expecting goes.
     pub async fn revoke_token(&self, caller: &Caller, id: &str) -> Result<TokenInfo> {
-        let mut db = self.store.write().await?;
+        let mut db = self.database.write().await?;
         let missing =
             || Error::NotFound("there is no token with that ID; `dialhome token list` shows them".to_owned());
         let mut join_token = tokens::get(&mut db, id).await?.ok_or_else(missing)?;
@@ -120,12 +138,13 @@ impl Service {
             if let Some(next) = all.iter().find(|other| other.is_active(now())) {
                 node.labels = token::labels_on_joining(&node, &all, &next.id, &next.terms.labels);
                 nodes::save(&mut db, &node).await?;
+                db.note_fleet_change(&node.id);
             } else {
                 let cause = "no longer expected, as its token was revoked";
                 removal::remove_node(&mut db, &node, Actor::Operator(caller), Some(cause)).await?;
             }
         }
-        self.commit(db, Vec::new()).await?;
+        db.commit().await?;
         tracing::info!(token = join_token.id, "token revoked");
         Ok(join_token.info(now()))
     }

@@ -1,5 +1,7 @@
 //! Gathers the evidence for `why`.
 
+use std::sync::Arc;
+
 use dialhome_shared::api::{Diagnosis, Failure, Finding, Metric, StepResult};
 use dialhome_shared::id::JobId;
 use dialhome_shared::metrics::Scene;
@@ -7,13 +9,17 @@ use dialhome_shared::step::Status;
 use dialhome_shared::text;
 use dialhome_shared::units::{Span, Time};
 
-use super::{Caller, Error, Result, Service, now, results};
-use crate::clock;
+use super::caller::Caller;
+use super::database::Database;
+use super::error::{Error, Result};
+use super::lookup;
+use super::stuck_jobs::{self, StuckJob};
+use crate::clock::{self, now};
 use crate::domain::findings::{self, finding, machine};
 use crate::domain::node::{Membership, Node};
 use crate::domain::run::{Blocker, Run};
 use crate::domain::series;
-use crate::store::{self, Db, failures, jobs, metrics, nodes, output, steps, tokens};
+use crate::store::{self, Db, failures, metrics, nodes, output, steps, tokens};
 
 /// How long figures must last to count as the machine's state.
 const LASTING: Span = Span::seconds(9);
@@ -23,10 +29,14 @@ const TAIL_BYTES: u64 = 16 << 10;
 const LINES_JUDGED: usize = 30;
 const LINES_SHOWN: usize = 10;
 
-impl Service {
+pub struct Diagnoses {
+    pub(super) database: Arc<Database>,
+}
+
+impl Diagnoses {
     pub async fn why_node(&self, caller: &Caller, name_or_id: &str) -> Result<Diagnosis> {
-        let mut db = self.store.read().await?;
-        let node = match super::nodes::require(&mut db, caller, name_or_id).await {
+        let mut db = self.database.read().await?;
+        let node = match lookup::node(&mut db, caller, name_or_id).await {
             // A machine that was turned away is no node, but it gave a name.
             Err(Error::NotFound(why)) => {
                 let refusal = store::refusal_of(&mut db, name_or_id).await?.ok_or(Error::NotFound(why))?;
@@ -57,8 +67,8 @@ impl Service {
     }
 
     pub async fn why_run(&self, id: &str) -> Result<Diagnosis> {
-        let mut db = self.store.read().await?;
-        let (run, _) = results::require(&mut db, id).await?;
+        let mut db = self.database.read().await?;
+        let run = lookup::run(&mut db, id).await?;
         let (mut found, mut absent) = blockers(&mut db, &run).await?;
         let mut failed = Vec::new();
         for (job, step) in steps::troubled(&mut db, id, MAX_STEPS).await? {
@@ -134,24 +144,17 @@ async fn blockers(db: &mut Db, run: &Run) -> Result<(Vec<Finding>, Vec<Node>)> {
                     &stage.progress.message,
                     advice,
                 ));
-                let matching = super::nodes::select(
-                    db,
-                    Some(&stage.plan.target),
-                    run.terms.scope.as_ref(),
-                    "",
-                    usize::MAX,
-                )
-                .await?;
+                let matching =
+                    lookup::select(db, Some(&stage.plan.target), run.terms.scope.as_ref(), "", usize::MAX)
+                        .await?;
                 absent.extend(matching.into_iter().filter(|node| !node.online));
             }
             None => {}
         }
     }
-    for stuck in jobs::stuck(db, &run.id, MAX_NODES).await? {
-        if let Some(node) = nodes::find(db, &stuck.job.node).await? {
-            found.push(waiting_for(&node.name, &results::why_stuck(&stuck, &node)));
-            absent.extend(Some(node).filter(|node| !node.online));
-        }
+    for StuckJob { node, reason, .. } in stuck_jobs::find(db, &run.id, MAX_NODES).await? {
+        found.push(waiting_for(&node.name, &reason));
+        absent.extend(Some(node).filter(|node| !node.online));
     }
     Ok((found, absent))
 }

@@ -67,14 +67,15 @@ pub async fn page(
         .collect()
 }
 
-pub async fn prune(db: &mut Db, before: Time) -> Result<()> {
-    let old =
-        "DELETE FROM audit WHERE seq < (SELECT seq FROM audit WHERE happened_at >= $1 ORDER BY seq LIMIT 1)";
-    sql!(old, before).execute(db).await?;
-    let surplus = "DELETE FROM audit WHERE refusal_class = $2
-                   AND seq <= (SELECT seq FROM audit WHERE refusal_class = $2 ORDER BY seq DESC LIMIT 1 OFFSET $1)";
+/// Deletes some entries from before then, and some refusals past the most that are kept. Says whether there were any.
+pub async fn prune(db: &mut Db, before: Time) -> Result<bool> {
+    // The newest entry stays, whatever its age.
+    let old = "DELETE FROM audit WHERE seq IN (SELECT seq FROM (SELECT seq, happened_at FROM audit ORDER BY seq LIMIT 1000) AS oldest
+               WHERE happened_at < $1 AND seq < (SELECT MAX(seq) FROM audit))";
+    let mut deleted = sql!(old, before).execute(db).await?;
+    let surplus = "DELETE FROM audit WHERE seq IN (SELECT seq FROM audit WHERE refusal_class = $2 ORDER BY seq DESC LIMIT 1000 OFFSET $1)";
     for class in Source::CLASSES {
-        sql!(surplus, KEPT_REFUSALS, class).execute(db).await?;
+        deleted += sql!(surplus, KEPT_REFUSALS, class).execute(db).await?;
     }
-    Ok(())
+    Ok(deleted > 0)
 }

@@ -6,7 +6,7 @@ use dialhome_shared::id::{Blob, Sha256};
 use dialhome_shared::listing::Listing;
 use dialhome_shared::units::Time;
 
-use super::{Db, Result, sql};
+use super::{Db, Result, rows, sql};
 
 /// Every part but the last has this size.
 pub const PART_BYTES: usize = 256 << 10;
@@ -36,7 +36,7 @@ pub async fn unfinished(db: &mut Db, announced: Sha256) -> Result<Option<(i64, u
 pub async fn received(db: &mut Db, upload: i64) -> Result<Option<u64>> {
     let text = "SELECT COALESCE((SELECT start_at + length(data) FROM blob_parts WHERE blob_id = b.id
                     ORDER BY start_at DESC LIMIT 1), 0) AS received
-                FROM blobs b WHERE id = $1 AND sha256 IS NULL";
+                FROM blobs b WHERE id = $1 AND sha256 IS NULL AND announced IS NOT NULL";
     sql!(text, upload).fetch_optional(db).await?.map(|row| row.field("received")).transpose()
 }
 
@@ -49,11 +49,8 @@ pub async fn part(db: &mut Db, upload: i64, start: u64) -> Result<Option<Vec<u8>
 
 pub async fn put_listing(db: &mut Db, listing: &Listing, now: Time) -> Result<Sha256> {
     let own = put(db, &listing.bytes(), now).await?.sha256;
-    for file in listing.files() {
-        sql!("INSERT INTO listed (listing, sha256) VALUES ($1, $2) ON CONFLICT DO NOTHING", own, file.sha256)
-            .execute(db)
-            .await?;
-    }
+    let files = rows!(listing.files(), |file| { listing: own, sha256: file.sha256 });
+    files.insert(db, "listed", "ON CONFLICT DO NOTHING").await?;
     Ok(own)
 }
 
@@ -86,21 +83,12 @@ pub async fn complete(db: &mut Db, upload: i64, blob: Blob) -> Result<()> {
     sql!(text, upload, blob.sha256, blob.size).fetch_one(db).await.map(drop)
 }
 
+/// Its parts [go later](super::expiry::delete_discarded_parts), a few at a time.
 pub async fn discard(db: &mut Db, upload: i64) -> Result<()> {
-    if sql!("DELETE FROM blobs WHERE id = $1 AND sha256 IS NULL", upload).execute(db).await? > 0 {
-        sql!("DELETE FROM blob_parts WHERE blob_id = $1", upload).execute(db).await?;
-    }
-    Ok(())
-}
-
-pub async fn discard_unfinished(db: &mut Db, begun_before: Time) -> Result<()> {
-    let rows = sql!("SELECT id FROM blobs WHERE sha256 IS NULL AND created_at < $1", begun_before)
-        .fetch_all(db)
-        .await?;
-    for row in rows {
-        discard(db, row.field("id")?).await?;
-    }
-    Ok(())
+    sql!("UPDATE blobs SET announced = NULL WHERE id = $1 AND sha256 IS NULL", upload)
+        .execute(db)
+        .await
+        .map(drop)
 }
 
 pub async fn put(db: &mut Db, data: &[u8], now: Time) -> Result<Blob> {
@@ -145,4 +133,12 @@ pub async fn agents(db: &mut Db) -> Result<Vec<AgentBinary>> {
             })
         })
         .collect()
+}
+
+/// The most recently offered for each architecture.
+pub async fn latest_agents(db: &mut Db) -> Result<Vec<AgentBinary>> {
+    let mut agents = agents(db).await?;
+    agents.sort_by(|one, other| one.arch.cmp(&other.arch));
+    agents.dedup_by(|later, first| later.arch == first.arch);
+    Ok(agents)
 }

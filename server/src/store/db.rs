@@ -54,28 +54,28 @@ impl Db {
 pub struct Query(pub &'static str, pub Vec<Value>);
 
 impl Query {
-    async fn run(self, db: &mut Db) -> Result<(Vec<Row>, u64)> {
+    async fn run(self, db: &mut Db, wants_rows: bool) -> Result<(Vec<Row>, u64)> {
         match db {
             Db::Sqlite(lent) => {
                 // A long series of statements must let other tasks have the thread.
                 tokio::task::coop::consume_budget().await;
                 lent.sqlite.as_mut().ok_or(Error::Closed)?.query(self.0, &self.1)
             }
-            Db::Postgres(postgres) => Box::pin(postgres.query(self.0, self.1)).await,
+            Db::Postgres(postgres) => Box::pin(postgres.query(self.0, self.1, wants_rows)).await,
         }
     }
 
     /// Gives the number of rows that it changed.
     pub async fn execute(self, db: &mut Db) -> Result<u64> {
-        Ok(self.run(db).await?.1)
+        Ok(self.run(db, false).await?.1)
     }
 
     pub async fn fetch_all(self, db: &mut Db) -> Result<Vec<Row>> {
-        Ok(self.run(db).await?.0)
+        Ok(self.run(db, true).await?.0)
     }
 
     pub async fn fetch_optional(self, db: &mut Db) -> Result<Option<Row>> {
-        Ok(self.run(db).await?.0.into_iter().next())
+        Ok(self.run(db, true).await?.0.into_iter().next())
     }
 
     pub async fn fetch_one(self, db: &mut Db) -> Result<Row> {

@@ -6,7 +6,7 @@ use dialhome_shared::metrics::Scene;
 use dialhome_shared::units::{Span, Time};
 
 use super::row::json;
-use super::{Db, Result, sql};
+use super::{Db, Result, rows, sql};
 use crate::domain::block::Block;
 use crate::domain::job::Job;
 
@@ -24,19 +24,25 @@ pub fn window(end: Time, duration: Span) -> (Time, Time) {
     (end.minus(duration.min(LONGEST)).minus(MARGIN), end.plus(MARGIN))
 }
 
-pub(super) async fn insert(
-    db: &mut Db,
-    job: &Job,
-    place: u32,
-    scene: Option<&Scene>,
-    (from, until): (Time, Time),
-) -> Result<()> {
-    let text = "INSERT INTO failures (job_id, place, run_id, node_id, scene, from_at, until_at, block)
-                VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING";
-    sql!(text, job.id, place, job.run, job.node, json(&scene), from, until, Vec::new())
-        .execute(db)
-        .await
-        .map(drop)
+pub(super) struct NewFailure<'a> {
+    pub job: &'a Job,
+    pub place: u32,
+    pub scene: Option<&'a Scene>,
+    pub window: (Time, Time),
+}
+
+pub(super) async fn insert(db: &mut Db, all: &[NewFailure<'_>]) -> Result<()> {
+    let rows = rows!(all, |new| {
+        job_id: new.job.id,
+        place: new.place,
+        run_id: new.job.run,
+        node_id: new.job.node,
+        scene: json(&new.scene),
+        from_at: new.window.0,
+        until_at: new.window.1,
+        block: Vec::new(),
+    });
+    rows.insert(db, "failures", "ON CONFLICT DO NOTHING").await
 }
 
 pub async fn get(db: &mut Db, job: JobId, place: u32) -> Result<Option<Kept>> {
@@ -74,4 +80,11 @@ pub async fn keep(db: &mut Db, node: &str, metrics: &[Metric]) -> Result<()> {
         .await?;
     }
     Ok(())
+}
+
+pub async fn any_on(db: &mut Db, node: &str) -> Result<bool> {
+    Ok(sql!("SELECT place FROM failures WHERE node_id = $1 LIMIT 1", node)
+        .fetch_optional(db)
+        .await?
+        .is_some())
 }

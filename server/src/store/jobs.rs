@@ -1,17 +1,20 @@
-//! Jobs, and the storing of what the domain decides about them.
+//! Jobs.
+
+use std::collections::BTreeSet;
 
 use dialhome_shared::id::JobId;
 use dialhome_shared::units::Time;
 use dialhome_shared::wire::Position;
 
 use super::row::Row;
-use super::{Db, Result, output, runs, sql, steps};
+use super::{Db, Result, rows, sql};
 use crate::domain::dispatch::MAX_COMMANDS;
-use crate::domain::job::{Change, Job};
+use crate::domain::job::Job;
 
-fn job(row: &Row) -> Result<Job> {
+pub(super) fn job(row: &Row) -> Result<Job> {
     Ok(Job {
         id: row.field("id")?,
+        seq: row.field("seq")?,
         run: row.field("run_id")?,
         stage: row.field("stage")?,
         node: row.field("node_id")?,
@@ -36,97 +39,69 @@ fn job(row: &Row) -> Result<Job> {
         reader_at: row.field("reader_at")?,
         held_since: row.field("held_since")?,
         ended: row.field("ended")?,
+        dropped: row.field("dropped")?,
+        dropped_through: row.field("dropped_through")?,
     })
 }
+
+/// A node with this many open jobs may have more.
+pub const SHORT_QUEUE: usize = 4;
 
 fn jobs(rows: Vec<Row>) -> Result<Vec<Job>> {
     rows.iter().map(job).collect()
 }
 
-/// Stores a new job, with a pending step for each of its own.
-pub async fn insert(db: &mut Db, job: &Job) -> Result<()> {
-    sql!(
-        "INSERT INTO jobs (id, run_id, node_id, node_name, is_plan, first_place, total, issued_at, start_by,
-             keep_output, reader_at, stage, is_rescue, released_at, offered, rendered, accepted, at_step, at_attempt, at_output)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, 0, 0, 0, 0, 0, 0)",
-        job.id,
-        job.run,
-        job.node,
-        job.node_name,
-        job.is_plan,
-        job.first_place,
-        job.total,
-        job.issued_at,
-        job.start_by,
-        job.keep_output,
-job.reader_at,
-job.stage,
-job.is_rescue,
-job.released_at,
-    )
-    .execute(db)
-    .await?;
-    let text = "INSERT INTO steps (job_id, place, run_id)
-                SELECT $1, place, run_id FROM plan_steps WHERE run_id = $2 AND place >= $3 AND place < $4";
-    sql!(text, job.id, job.run, job.first_place, job.first_place + job.total).execute(db).await.map(drop)
+/// Their steps have no rows until they are rendered or have a result.
+pub(super) async fn insert<'a>(db: &mut Db, jobs: impl Iterator<Item = &'a Job>) -> Result<()> {
+    let rows = rows!(jobs, |job| {
+        id: job.id,
+        run_id: job.run,
+        stage: job.stage,
+        node_id: job.node,
+        node_name: job.node_name,
+        is_plan: job.is_plan,
+        is_rescue: job.is_rescue,
+        first_place: job.first_place,
+        total: job.total,
+        issued_at: job.issued_at,
+        released_at: job.released_at,
+        start_by: job.start_by,
+        keep_output: job.keep_output,
+        reader_at: job.reader_at,
+        offered: job.offered,
+        rendered: job.rendered,
+        accepted: job.accepted,
+        at_step: job.stored.step,
+        at_attempt: job.stored.attempts,
+        at_output: job.stored.output,
+    });
+    rows.insert(db, "jobs", "").await
 }
 
-/// Stores a job together with the changes that led to its state. Its end is still to be [counted](take_ended).
-pub async fn save(db: &mut Db, job: &Job, changes: Vec<Change>, now: Time) -> Result<()> {
-    sql!(
-        "UPDATE jobs SET offered = $2, rendered = $3, accepted = $4, at_step = $5, at_attempt = $6, at_output = $7,
-             stop = $8, reader_at = $9, held_since = $10, ended = $11, released_at = $12, start_by = $13 WHERE id = $1",
-        job.id, job.offered, job.rendered, job.accepted, job.stored.step, job.stored.attempts, job.stored.output,
-        job.stop, job.reader_at, job.held_since,
-job.ended,
-job.released_at,
-job.start_by,
-    )
-    .execute(db)
-    .await?;
-    if changes.is_empty() {
-        return Ok(());
-    }
-    let changes = output::coalesce(changes, job.head_end());
-    let rows = |change: &Change| {
-        if let Change::Dropped { from, .. } = change { u64::from(job.total - from) } else { 1 }
-    };
-    let mut revision = runs::take_revisions(db, &job.run, changes.iter().map(rows).sum()).await?;
-    for change in changes {
-        match &change {
-            Change::Started { step, attempt } => {
-                steps::start(db, job, *step, *attempt, revision, now).await?
-            }
-            Change::Cancelling { step } => steps::set_cancelling(db, job, *step, revision).await?,
-            Change::Output { step, stream, offset, data } => {
-                output::insert(db, job, *step, *stream, *offset, data, revision).await?
-            }
-            Change::Finished { step, outcome } => {
-                let printed = steps::finish(db, job, *step, outcome, revision, now).await?;
-                output::cut_exactly(db, job, *step, printed).await?;
-            }
-            Change::Dropped { from, status } => steps::drop_rest(db, job, *from, *status, revision).await?,
-            Change::Ended(_) => {}
-        }
-        revision += rows(&change);
-    }
-    Ok(())
+/// Only the jobs' own rows. What has happened to their steps is part of a [run's change](super::run_changes).
+pub async fn update<'a>(db: &mut Db, jobs: impl Iterator<Item = &'a Job>) -> Result<()> {
+    let rows = rows!(jobs, |job| {
+        id: job.id,
+        released_at: job.released_at,
+        start_by: job.start_by,
+        offered: job.offered,
+        rendered: job.rendered,
+        accepted: job.accepted,
+        at_step: job.stored.step,
+        at_attempt: job.stored.attempts,
+        at_output: job.stored.output,
+        stop: job.stop,
+        reader_at: job.reader_at,
+        held_since: job.held_since,
+        ended: job.ended,
+        dropped: job.dropped,
+        dropped_through: job.dropped_through,
+    });
+    rows.update(db, "jobs").await
 }
 
-/// `None` also for another node's job: a node can speak only of its own.
-pub async fn of_node(db: &mut Db, node: &str, id: JobId) -> Result<Option<Job>> {
-    sql!("SELECT * FROM jobs WHERE id = $1 AND node_id = $2", id, node)
-        .fetch_optional(db)
-        .await?
-        .as_ref()
-        .map(job)
-        .transpose()
-}
-
-/// Whether the job is that of another node of the fleet.
-pub async fn is_anothers(db: &mut Db, node: &str, id: JobId) -> Result<bool> {
-    let text = "SELECT j.seq FROM jobs j JOIN nodes n ON n.id = j.node_id WHERE j.id = $1 AND n.id <> $2 AND n.standing <> 'revoked'";
-    Ok(sql!(text, id, node).fetch_optional(db).await?.is_some())
+pub async fn with_ids(db: &mut Db, ids: impl Iterator<Item = JobId>) -> Result<Vec<Job>> {
+    jobs(rows!(ids, |id| { id: id }).select(db, "SELECT * FROM jobs WHERE id = @id").await?)
 }
 
 pub async fn open_on(db: &mut Db, node: &str) -> Result<Vec<Job>> {
@@ -137,23 +112,27 @@ pub async fn open_on(db: &mut Db, node: &str) -> Result<Vec<Job>> {
     )
 }
 
-/// The front of a node's queues, in the order that [`due`](crate::domain::dispatch::due) wants.
-pub async fn queue_front(db: &mut Db, node: &str) -> Result<Vec<Job>> {
+/// The open jobs of these nodes; of a long queue, all that can be [due](crate::domain::dispatch::due).
+/// Also gives the nodes whose queues are long.
+pub async fn queue_fronts<'a>(
+    db: &mut Db,
+    nodes: impl Iterator<Item = &'a String>,
+) -> Result<(Vec<Job>, BTreeSet<String>)> {
     // Nearly always there is no queue, and the full query costs several times this one.
-    let mut first = jobs(
-        sql!("SELECT * FROM jobs WHERE node_id = $1 AND ended IS NULL LIMIT 2", node).fetch_all(db).await?,
-    )?;
-    if first.len() < 2 {
-        first.retain(|job| job.offered || job.released_at.is_some());
-        return Ok(first);
-    }
-    let text = "SELECT * FROM jobs WHERE node_id = $1 AND ended IS NULL AND (offered = 1
-                OR seq IN (SELECT seq FROM jobs WHERE node_id = $1 AND ended IS NULL AND is_plan = 1
+    let text = "SELECT * FROM jobs WHERE node_id = @node AND ended IS NULL LIMIT @most";
+    let mut found = jobs(rows!(nodes, |node| { node: node, most: SHORT_QUEUE }).select(db, text).await?)?;
+    let queues = found.chunk_by(|one, other| one.node == other.node);
+    let long: BTreeSet<String> =
+        queues.filter_map(|queue| Some(queue.get(SHORT_QUEUE - 1)?.node.clone())).collect();
+    found.retain(|job| !long.contains(&job.node));
+
+    let text = "SELECT * FROM jobs WHERE node_id = @node AND ended IS NULL AND (offered = 1
+                OR seq IN (SELECT seq FROM jobs WHERE node_id = @node AND ended IS NULL AND is_plan = 1
                            AND released_at IS NOT NULL ORDER BY is_rescue DESC, seq LIMIT 1)
-                OR seq IN (SELECT seq FROM jobs WHERE node_id = $1 AND ended IS NULL AND is_plan = 0
-                           AND released_at IS NOT NULL ORDER BY seq LIMIT $2))
-                ORDER BY offered DESC, is_rescue DESC, seq";
-    jobs(sql!(text, node, MAX_COMMANDS).fetch_all(db).await?)
+                OR seq IN (SELECT seq FROM jobs WHERE node_id = @node AND ended IS NULL AND is_plan = 0
+                           AND released_at IS NOT NULL ORDER BY seq LIMIT @commands))";
+    found.extend(jobs(rows!(&long, |node| { node: node, commands: MAX_COMMANDS }).select(db, text).await?)?);
+    Ok((found, long))
 }
 
 pub async fn open_in(db: &mut Db, run: &str) -> Result<Vec<Job>> {
@@ -187,20 +166,17 @@ pub async fn count_alive(db: &mut Db, run: &str, stage: u32, since: Time) -> Res
     sql!(text, run, stage, since).fetch_one(db).await?.field("alive")
 }
 
-pub async fn count_nodes(db: &mut Db, run: &str) -> Result<u32> {
-    sql!("SELECT COUNT(DISTINCT node_id) AS nodes FROM jobs WHERE run_id = $1", run)
-        .fetch_one(db)
-        .await?
-        .field("nodes")
+/// The nodes that have a job in this stage.
+pub async fn nodes_in_stage(db: &mut Db, run: &str, stage: u32) -> Result<BTreeSet<String>> {
+    let rows =
+        sql!("SELECT node_id FROM jobs WHERE run_id = $1 AND stage = $2", run, stage).fetch_all(db).await?;
+    rows.iter().map(|row| row.field("node_id")).collect()
 }
 
-/// The jobs that have ended since the last call.
-pub async fn take_ended(db: &mut Db) -> Result<Vec<Job>> {
-    let ended = sql!("SELECT * FROM jobs WHERE ended IS NOT NULL AND counted = 0").fetch_all(db).await?;
-    if !ended.is_empty() {
-        sql!("UPDATE jobs SET counted = 1 WHERE ended IS NOT NULL AND counted = 0").execute(db).await?;
-    }
-    jobs(ended)
+/// How many of these jobs are for a node that has a job in their run already.
+pub(super) async fn count_known_nodes(db: &mut Db, new: impl Iterator<Item = &Job>) -> Result<usize> {
+    let text = "SELECT seq FROM jobs WHERE run_id = @run AND node_id = @node LIMIT 1";
+    Ok(rows!(new, |job| { run: job.run, node: job.node }).select(db, text).await?.len())
 }
 
 /// The ID of a run's node, from that ID or from the name that it had then; of namesakes, the latest.
@@ -212,9 +188,22 @@ pub async fn node_in_run(db: &mut Db, run: &str, node: &str) -> Result<Option<St
     sql!(text, run, node).fetch_optional(db).await?.map(|row| row.field("node_id")).transpose()
 }
 
-pub async fn holding_place(db: &mut Db, run: &str, node: &str, place: u32) -> Result<Option<JobId>> {
-    let text = "SELECT j.id FROM jobs j JOIN steps s ON s.job_id = j.id WHERE j.run_id = $1 AND j.node_id = $2 AND s.place = $3";
-    sql!(text, run, node, place).fetch_optional(db).await?.map(|row| row.field("id")).transpose()
+/// A node's jobs in a run.
+pub async fn of_member(db: &mut Db, run: &str, node: &str) -> Result<Vec<Job>> {
+    jobs(sql!("SELECT * FROM jobs WHERE run_id = $1 AND node_id = $2", run, node).fetch_all(db).await?)
+}
+
+/// In the order in which the run took them in, from this one on.
+pub async fn page(db: &mut Db, run: &str, from_seq: i64, limit: usize) -> Result<Vec<Job>> {
+    let text = "SELECT * FROM jobs WHERE run_id = $1 AND seq >= $2 ORDER BY seq LIMIT $3";
+    jobs(sql!(text, run, from_seq, limit).fetch_all(db).await?)
+}
+
+/// Those with dropped steps whose revisions are after this one, in that order.
+pub async fn dropped_after(db: &mut Db, run: &str, revision: u64, limit: usize) -> Result<Vec<Job>> {
+    let text =
+        "SELECT * FROM jobs WHERE run_id = $1 AND dropped_through > $2 ORDER BY dropped_through LIMIT $3";
+    jobs(sql!(text, run, revision, limit).fetch_all(db).await?)
 }
 
 pub async fn node_names(db: &mut Db, run: &str) -> Result<Vec<String>> {
@@ -239,14 +228,14 @@ pub struct Stuck {
 
 pub async fn stuck(db: &mut Db, run: &str, limit: usize) -> Result<Vec<Stuck>> {
     let text = "SELECT * FROM (
-                    SELECT j.*, n.online, n.standing, n.storage_problem,
+                    SELECT j.*, n.online, n.membership, n.storage_problem,
                         (SELECT e.run_id FROM jobs e WHERE e.node_id = j.node_id AND e.ended IS NULL AND e.is_plan = 1
                             AND j.is_plan = 1
                     AND j.offered = 0 AND (e.offered = 1 OR e.seq < j.seq AND e.released_at IS NOT NULL)
                     ORDER BY e.offered DESC, e.seq LIMIT 1) AS behind
                     FROM jobs j JOIN nodes n ON n.id = j.node_id WHERE j.run_id = $1 AND j.ended IS NULL AND j.released_at IS NOT NULL
         ) AS open_jobs
-                WHERE online = 0 OR standing <> 'member' OR storage_problem IS NOT NULL OR behind IS NOT NULL
+                WHERE online = 0 OR membership <> 'member' OR storage_problem IS NOT NULL OR behind IS NOT NULL
                     OR (is_plan = 0 AND offered = 0 AND $3 <= (SELECT COUNT(*) FROM jobs c
                         WHERE c.node_id = open_jobs.node_id AND c.ended IS NULL AND c.is_plan = 0 AND c.seq < open_jobs.seq))
                 ORDER BY node_name LIMIT $2";

@@ -1,75 +1,65 @@
-//! Samples, in blocks. Each node's newest block is its pulse, which moves to the others when it is full.
+//! Samples, in blocks. Each node's newest block is kept apart, and moves to the others when it is full.
+
+use std::collections::BTreeMap;
 
 use dialhome_shared::api::Metric;
 use dialhome_shared::metrics::Totals;
-use dialhome_shared::units::Time;
+use dialhome_shared::units::{Span, Time};
 
 use super::row::{Row, json};
-use super::{Db, Result, sql};
+use super::{Db, Result, failures, rows, sql};
 use crate::domain::block::Block;
+use crate::domain::round::{NewSamples, RecentSamples};
+use crate::domain::series;
 
-#[derive(Default)]
-pub struct RecentSamples {
-    pub boot_id: Option<String>,
-    /// The last sample's time since that boot.
-    pub sampled_through: u64,
-    pub block: Block,
-}
+const COARSE_STEP: Span = Span::seconds(300);
 
-pub async fn pulse(db: &mut Db, node: &str) -> Result<RecentSamples> {
-    let text = "SELECT boot_id, sampled_through, block FROM pulses WHERE node_id = $1";
-    let Some(row) = sql!(text, node).fetch_optional(db).await? else { return Ok(RecentSamples::default()) };
-    let block = Block::open(&row.field::<Vec<u8>>("block")?);
-    Ok(RecentSamples {
-        boot_id: row.field("boot_id")?,
-        sampled_through: row.field("sampled_through")?,
-        block,
-    })
-}
-
-pub async fn append(
+/// By node.
+pub async fn recent<'a>(
     db: &mut Db,
-    node: &str,
-    mut pulse: RecentSamples,
-    metrics: &[Metric],
-    totals: Option<&Totals>,
-) -> Result<()> {
-    let Some(latest) = metrics.last() else { return Ok(()) };
-    add(db, node, false, &mut pulse.block, metrics).await?;
-    sql!(
-        "INSERT INTO pulses (node_id, boot_id, sampled_through, sampled_at, latest, totals, from_at, block)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-         ON CONFLICT (node_id) DO UPDATE SET boot_id = $2, sampled_through = $3, sampled_at = $4, latest = $5,
-             totals = $6, from_at = $7, block = $8",
-        node,
-        pulse.boot_id,
-        pulse.sampled_through,
-        latest.time,
-        Block::of(std::slice::from_ref(latest)).bytes(),
-        json(&totals),
-        pulse.block.span.map(|(first, _)| first),
-        pulse.block.bytes(),
-    )
-    .execute(db)
-    .await
-    .map(drop)
+    nodes: impl Iterator<Item = &'a String>,
+) -> Result<BTreeMap<String, RecentSamples>> {
+    let text = "SELECT node_id, boot_id, sampled_through, block FROM recent_samples WHERE node_id = @node";
+    let recent = |row: &Row| {
+        let block = Block::open(&row.field::<Vec<u8>>("block")?);
+        let recent = RecentSamples {
+            boot_id: row.field("boot_id")?,
+            sampled_through: row.field("sampled_through")?,
+            block,
+        };
+        Ok((row.field("node_id")?, recent))
+    };
+    rows!(nodes, |node| { node: node }).select(db, text).await?.iter().map(recent).collect()
 }
 
-/// Stores each block that fills; the rest stays in `open`.
-async fn add(db: &mut Db, node: &str, is_coarse: bool, open: &mut Block, metrics: &[Metric]) -> Result<()> {
-    for metric in metrics {
-        open.push(metric);
-        if open.is_full() {
-            insert(db, node, is_coarse, &std::mem::take(open)).await?;
-        }
-    }
-    Ok(())
+/// Each with its node.
+pub async fn append(db: &mut Db, all: &[(&String, &NewSamples)]) -> Result<()> {
+    let full = all.iter().flat_map(|(node, new)| new.full_blocks.iter().map(|block| (node.as_str(), block)));
+    insert(db, false, full.collect()).await?;
+    let rows = rows!(all, |(node, new)| {
+        node_id: node,
+        boot_id: new.recent.boot_id,
+        sampled_through: new.recent.sampled_through,
+        sampled_at: new.latest.time,
+        latest: Block::of(std::slice::from_ref(&new.latest)).bytes(),
+        totals: json(&new.totals),
+        from_at: new.recent.block.span.map(|(first, _)| first),
+        block: new.recent.block.bytes(),
+    });
+    let on_conflict = rows.replacing("node_id");
+    rows.insert(db, "recent_samples", &on_conflict).await
 }
 
-async fn insert(db: &mut Db, node: &str, is_coarse: bool, block: &Block) -> Result<()> {
-    let Some((from, until)) = block.span else { return Ok(()) };
-    let text = "INSERT INTO metric_blocks (node_id, is_coarse, from_at, until_at, block) VALUES ($1, $2, $3, $4, $5)";
-    sql!(text, node, is_coarse, from, until, block.bytes()).execute(db).await.map(drop)
+async fn insert(db: &mut Db, is_coarse: bool, blocks: Vec<(&str, &Block)>) -> Result<()> {
+    let filled = blocks.into_iter().filter_map(|(node, block)| Some((node, block, block.span?)));
+    let rows = rows!(filled, |(node, block, (from, until))| {
+        node_id: node,
+        is_coarse: is_coarse,
+        from_at: from,
+        until_at: until,
+        block: block.bytes(),
+    });
+    rows.insert(db, "metric_blocks", "").await
 }
 
 fn in_order(rows: &[Row]) -> Result<Vec<Metric>> {
@@ -93,7 +83,7 @@ pub async fn between(
     // One statement, so that a block which fills meanwhile is seen once.
     let text =
         "SELECT until_at, block FROM metric_blocks WHERE node_id = $1 AND until_at > $2 AND from_at <= $3
-                UNION ALL SELECT sampled_at, block FROM pulses WHERE node_id = $1 ORDER BY 1 LIMIT $4";
+                UNION ALL SELECT sampled_at, block FROM recent_samples WHERE node_id = $1 ORDER BY 1 LIMIT $4";
     let rows = sql!(text, node, after, through, blocks).fetch_all(db).await?;
     let more = rows.get(blocks - 1).map(|row| row.field("until_at")).transpose()?;
     let mut metrics = in_order(&rows)?;
@@ -107,10 +97,10 @@ pub async fn latest(
     first: &str,
     last: &str,
     with_totals: bool,
-) -> Result<std::collections::BTreeMap<String, (Metric, Option<Totals>)>> {
+) -> Result<BTreeMap<String, (Metric, Option<Totals>)>> {
     let text = "SELECT p.node_id, p.latest, CASE $3 WHEN 1 THEN p.totals ELSE 'null' END AS totals
-                FROM nodes n JOIN pulses p ON p.node_id = n.id WHERE n.name >= $1 AND n.name <= $2";
-    let mut found = std::collections::BTreeMap::new();
+                FROM nodes n JOIN recent_samples p ON p.node_id = n.id WHERE n.name >= $1 AND n.name <= $2";
+    let mut found = BTreeMap::new();
     for row in sql!(text, first, last, with_totals).fetch_all(db).await? {
         if let Some(metric) = Block::read(&row.field::<Vec<u8>>("latest")?).pop() {
             found.insert(row.field("node_id")?, (metric, row.json("totals")?));
@@ -122,29 +112,44 @@ pub async fn latest(
 /// Some nodes that have detail from before then.
 pub async fn with_detail_before(db: &mut Db, time: Time) -> Result<Vec<String>> {
     let text = "SELECT node_id FROM (SELECT node_id FROM metric_blocks WHERE is_coarse = 0 AND until_at < $1 LIMIT 200) AS old
-                UNION SELECT node_id FROM pulses WHERE sampled_at < $1 AND from_at IS NOT NULL LIMIT 50";
+                UNION SELECT node_id FROM recent_samples WHERE sampled_at < $1 AND from_at IS NOT NULL LIMIT 50";
     sql!(text, time).fetch_all(db).await?.iter().map(|row| row.field("node_id")).collect()
 }
 
 /// Removes and gives some of a node's detail from before then, oldest first.
-pub async fn take_detail(db: &mut Db, node: &str, before: Time) -> Result<Vec<Metric>> {
+async fn take_detail(db: &mut Db, node: &str, before: Time) -> Result<Vec<Metric>> {
     let text = "DELETE FROM metric_blocks WHERE seq IN (SELECT seq FROM metric_blocks
                     WHERE node_id = $1 AND is_coarse = 0 AND until_at < $2 ORDER BY until_at LIMIT 500) RETURNING block";
     let mut rows = sql!(text, node, before).fetch_all(db).await?;
     if rows.is_empty() {
-        rows = sql!("SELECT block FROM pulses WHERE node_id = $1 AND sampled_at < $2", node, before)
+        rows = sql!("SELECT block FROM recent_samples WHERE node_id = $1 AND sampled_at < $2", node, before)
             .fetch_all(db)
             .await?;
-        let text = "UPDATE pulses SET block = $3, from_at = NULL WHERE node_id = $1 AND sampled_at < $2";
+        let text =
+            "UPDATE recent_samples SET block = $3, from_at = NULL WHERE node_id = $1 AND sampled_at < $2";
         sql!(text, node, before, Vec::new()).execute(db).await?;
     }
     in_order(&rows)
 }
 
-pub async fn add_coarse(db: &mut Db, node: &str, metrics: &[Metric]) -> Result<()> {
-    let mut open = Block::default();
-    add(db, node, true, &mut open, metrics).await?;
-    insert(db, node, true, &open).await
+/// Replaces a node's detail from before then with its peaks.
+pub async fn thin(db: &mut Db, node: &str, before: Time) -> Result<()> {
+    while let detail @ [_, ..] = &take_detail(db, node, before).await?[..] {
+        failures::keep(db, node, detail).await?;
+        add_coarse(db, node, &series::peaks(detail, COARSE_STEP)).await?;
+    }
+    Ok(())
+}
+
+async fn add_coarse(db: &mut Db, node: &str, metrics: &[Metric]) -> Result<()> {
+    let mut blocks: Vec<Block> = Vec::new();
+    for metric in metrics {
+        match blocks.last_mut().filter(|block| !block.is_full()) {
+            Some(open) => open.push(metric),
+            None => blocks.push(Block::of(std::slice::from_ref(metric))),
+        }
+    }
+    insert(db, true, blocks.iter().map(|block| (node, block)).collect()).await
 }
 
 /// Says whether there may be more.
@@ -155,5 +160,5 @@ pub async fn prune(db: &mut Db, before: Time) -> Result<bool> {
 
 pub async fn delete(db: &mut Db, node: &str) -> Result<()> {
     sql!("DELETE FROM metric_blocks WHERE node_id = $1", node).execute(db).await?;
-    sql!("DELETE FROM pulses WHERE node_id = $1", node).execute(db).await.map(drop)
+    sql!("DELETE FROM recent_samples WHERE node_id = $1", node).execute(db).await.map(drop)
 }

@@ -1,10 +1,13 @@
 //! Nodes.
 
+use std::collections::BTreeSet;
+
 use dialhome_shared::units::Time;
 
 use super::row::{Row, json};
-use super::{Db, Result, sql};
-use crate::domain::node::Node;
+use super::rows::Rows;
+use super::{Db, Result, rows, sql};
+use crate::domain::node::{FactsJson, Node};
 
 pub(super) fn node(row: &Row) -> Result<Node> {
     Ok(Node {
@@ -12,44 +15,85 @@ pub(super) fn node(row: &Row) -> Result<Node> {
         name: row.field("name")?,
         name_trusted: row.field("name_trusted")?,
         public_key: row.field("public_key")?,
-        membership: row.field("standing")?,
+        membership: row.field("membership")?,
         labels: row.json("labels")?,
         warnings: row.json("warnings")?,
         ephemeral: row.field("ephemeral_ms")?,
         created_at: row.field("created_at")?,
-        connection: row.field("session")?,
+        connection: row.field("connection_id")?,
         server: row.field("server")?,
         online: row.field("online")?,
-        facts: row.json("facts")?,
+        facts: FactsJson(row.field("facts")?),
         storage_problem: row.field("storage_problem")?,
         remote_address: row.field("remote_address")?,
         last_seen_at: row.field("last_seen_at")?,
         boot_id: row.field("boot_id")?,
         history: row.json("history")?,
-        is_silence_reported: row.field("is_missed")?,
+        is_silence_reported: row.field("is_silence_reported")?,
         is_key_due: row.field("is_key_due")?,
         replaces: row.json("replaces")?,
     })
 }
 
+fn rows_of<'a>(nodes: impl Iterator<Item = &'a Node>) -> Rows {
+    rows!(nodes, |node| {
+        id: node.id,
+        name: node.name,
+        name_trusted: node.name_trusted,
+        public_key: node.public_key,
+        is_key_due: node.is_key_due,
+        membership: node.membership,
+        labels: json(&node.labels),
+        warnings: json(&node.warnings),
+        ephemeral_ms: node.ephemeral,
+        created_at: node.created_at,
+        connection_id: node.connection,
+        server: node.server,
+        online: node.online,
+        facts: node.facts.0,
+        storage_problem: node.storage_problem,
+        remote_address: node.remote_address,
+        last_seen_at: node.last_seen_at,
+        boot_id: node.boot_id,
+        history: json(&node.history),
+        is_silence_reported: node.is_silence_reported,
+        replaces: json(&node.replaces),
+    })
+}
+
+/// A new node or a changed one.
 pub async fn save(db: &mut Db, node: &Node) -> Result<()> {
-    sql!(
-        "INSERT INTO nodes (id, name, name_trusted, public_key, standing, labels, warnings, ephemeral_ms, created_at,
-             session, online, facts, storage_problem, remote_address, last_seen_at, boot_id, history, is_missed, is_key_due, server,
-             replaces)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)
-         ON CONFLICT (id) DO UPDATE SET name = $2, name_trusted = $3, public_key = $4, standing = $5, labels = $6,
-             warnings = $7, ephemeral_ms = $8, session = $10, online = $11, facts = $12, storage_problem = $13,
-             remote_address = $14, last_seen_at = $15, boot_id = $16, history = $17,
-             is_missed = $18, is_key_due = $19, server = $20, replaces = $21",
-        node.id, node.name, node.name_trusted, node.public_key, node.membership, json(&node.labels),
-        json(&node.warnings), node.ephemeral, node.created_at, node.connection, node.online, json(&node.facts),
-        node.storage_problem, node.remote_address, node.last_seen_at, node.boot_id, json(&node.history),
-        node.is_silence_reported, node.is_key_due, node.server, json(&node.replaces),
-    )
-    .execute(db)
-    .await
-    .map(drop)
+    save_all(db, std::iter::once(node)).await
+}
+
+pub async fn save_all<'a>(db: &mut Db, nodes: impl Iterator<Item = &'a Node>) -> Result<()> {
+    let rows = rows_of(nodes);
+    let on_conflict = rows.replacing("id");
+    rows.insert(db, "nodes", &on_conflict).await
+}
+
+/// Those that exist.
+pub async fn with_ids<'a>(db: &mut Db, ids: impl Iterator<Item = &'a String>) -> Result<Vec<Node>> {
+    rows!(ids, |id| { id: id })
+        .select(db, "SELECT * FROM nodes WHERE id = @id")
+        .await?
+        .iter()
+        .map(node)
+        .collect()
+}
+
+/// Keeps other servers' rounds from these nodes and their jobs until the commit, and never waits for one.
+/// Gives the nodes that it has locked, and the IDs of those that another server holds. The rest do not exist.
+pub async fn lock(db: &mut Db, ids: &[&String]) -> Result<(Vec<Node>, BTreeSet<String>)> {
+    let text = "SELECT * FROM nodes WHERE id = @id {FOR UPDATE} {UNLESS LOCKED}";
+    let locked: Vec<Node> =
+        rows!(ids, |id| { id: id }).select(db, text).await?.iter().map(node).collect::<Result<_>>()?;
+    if locked.len() == ids.len() {
+        return Ok((locked, BTreeSet::new()));
+    }
+    let found: BTreeSet<&String> = locked.iter().map(|node| &node.id).collect();
+    let busy = with_ids(db, ids.iter().copied().filter(|id| !found.contains(id))).await?;
+    Ok((locked, busy.into_iter().map(|node| node.id).collect()))
 }
 
 /// By name or by ID; no name looks like an ID.
@@ -79,7 +123,7 @@ pub async fn page(db: &mut Db, after_name: &str, limit: usize) -> Result<Vec<Nod
 
 /// Ephemeral nodes whose time offline is up. Time before `counting_from` does not count.
 pub async fn overdue(db: &mut Db, counting_from: Time, now: Time) -> Result<Vec<Node>> {
-    let text = "SELECT * FROM nodes WHERE session IS NULL AND standing <> 'revoked'
+    let text = "SELECT * FROM nodes WHERE connection_id IS NULL AND membership <> 'revoked'
                 AND last_seen_at + ephemeral_ms < $2 AND $1 + ephemeral_ms < $2 LIMIT 100";
     sql!(text, counting_from, now).fetch_all(db).await?.iter().map(node).collect()
 }
@@ -88,34 +132,31 @@ pub struct Connected {
     pub node: String,
     pub connection: i64,
     pub server: i64,
-    /// It is revoked, or owes a new key.
-    pub must_be_told: bool,
 }
 
 pub async fn connected(db: &mut Db) -> Result<Vec<Connected>> {
-    let text = "SELECT id, session, server, CASE standing WHEN 'revoked' THEN 1 ELSE is_key_due END AS must_be_told FROM nodes WHERE session IS NOT NULL";
+    let text = "SELECT id, connection_id, server FROM nodes WHERE connection_id IS NOT NULL";
     let connected = |row: &Row| {
         Ok(Connected {
             node: row.field("id")?,
-            connection: row.field("session")?,
+            connection: row.field("connection_id")?,
             server: row.field("server")?,
-            must_be_told: row.field("must_be_told")?,
         })
     };
     sql!(text).fetch_all(db).await?.iter().map(connected).collect()
 }
 
-/// For a connection whose end nobody saw.
-pub async fn forget_session(db: &mut Db, id: &str, session: i64) -> Result<()> {
-    let text = "UPDATE nodes SET session = NULL, online = 0, last_seen_at = COALESCE(
-                    (SELECT sampled_at FROM pulses WHERE node_id = $1 AND sampled_at > nodes.last_seen_at), last_seen_at)
-                WHERE id = $1 AND session = $2";
-    sql!(text, id, session).execute(db).await.map(drop)
+/// For connections whose end nobody saw.
+pub async fn forget_connections(db: &mut Db, dead: &[Connected]) -> Result<()> {
+    let text = "UPDATE nodes SET connection_id = NULL, online = 0, last_seen_at = COALESCE(
+                    (SELECT sampled_at FROM recent_samples WHERE node_id = @node AND sampled_at > nodes.last_seen_at), last_seen_at)
+                {ROWS} WHERE id = @node AND connection_id = @connection";
+    rows!(dead, |dead| { node: dead.node, connection: dead.connection }).execute(db, text).await
 }
 
 /// Some that were last heard before then, and of which webhooks have not been told.
 pub async fn silent(db: &mut Db, since: Time) -> Result<Vec<Node>> {
-    let text = "SELECT * FROM nodes WHERE session IS NULL AND standing = 'member' AND is_missed = 0 AND last_seen_at < $1 LIMIT 500";
+    let text = "SELECT * FROM nodes WHERE connection_id IS NULL AND membership = 'member' AND is_silence_reported = 0 AND last_seen_at < $1 LIMIT 500";
     sql!(text, since).fetch_all(db).await?.iter().map(node).collect()
 }
 

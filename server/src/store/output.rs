@@ -5,59 +5,51 @@ use dialhome_shared::id::JobId;
 use dialhome_shared::step::Stream;
 
 use super::row::Row;
-use super::{Db, Result, sql};
-use crate::domain::job::{Change, Job};
+use super::{Db, Result, rows, sql};
+use crate::domain::job::Job;
 
-const MAX_ROW_BYTES: usize = 256 << 10;
 /// An answer stops at the row that passes this size, or at this many rows.
 const ANSWER_BYTES: u64 = 1 << 20;
 const ANSWER_ROWS: usize = 1000;
 
-/// Joins neighbouring chunks into fewer rows, but never across the end of the kept start.
-pub(super) fn coalesce(changes: Vec<Change>, head_end: u64) -> Vec<Change> {
-    let mut joined: Vec<Change> = Vec::new();
-    for change in changes {
-        if let Some(Change::Output { step, stream, offset, data }) = joined.last_mut()
-            && let Change::Output { step: its_step, stream: its_stream, offset: its_offset, data: more } =
-                &change
-            && (*step, *stream, *offset + data.len() as u64) == (*its_step, *its_stream, *its_offset)
-            && *its_offset != head_end
-            && data.len() + more.len() <= MAX_ROW_BYTES
-        {
-            data.extend(more);
-        } else {
-            joined.push(change);
-        }
-    }
-    joined
+pub(super) struct NewOutput<'a> {
+    pub job: &'a Job,
+    pub place: u32,
+    pub stream: Stream,
+    pub offset: u64,
+    pub data: &'a [u8],
+    pub revision: u64,
 }
 
-pub(super) async fn insert(
-    db: &mut Db,
-    job: &Job,
-    step: u32,
-    stream: Stream,
-    offset: u64,
-    data: &[u8],
-    revision: u64,
-) -> Result<()> {
-    let end = offset + data.len() as u64;
-    let text = "INSERT INTO output (job_id, place, start_at, end_at, run_id, revision, stream, data)
-                VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
-    sql!(text, job.id, job.first_place + step, offset, end, job.run, revision, stream, data)
-        .execute(db)
-        .await?;
-    let Some(cut) = job.cut(end) else { return Ok(()) };
-    let text = "DELETE FROM output WHERE job_id = $1 AND place = $2 AND end_at > $3 AND end_at <= $4";
-    sql!(text, job.id, job.first_place + step, cut.start, cut.end).execute(db).await.map(drop)
+/// Also deletes what is then neither the start nor the end of its step's output.
+pub(super) async fn insert(db: &mut Db, all: &[NewOutput<'_>]) -> Result<()> {
+    let end = |new: &NewOutput| new.offset + new.data.len() as u64;
+    let rows = rows!(all, |new| {
+        job_id: new.job.id,
+        place: new.place,
+        start_at: new.offset,
+        end_at: end(new),
+        run_id: new.job.run,
+        revision: new.revision,
+        stream: new.stream,
+        data: new.data,
+    });
+    rows.insert(db, "output", "").await?;
+    let by_step = all.chunk_by(|one, other| (one.job.id, one.place) == (other.job.id, other.place));
+    let cuts: Vec<_> =
+        by_step.filter_map(<[_]>::last).filter_map(|last| Some((last, last.job.cut(end(last))?))).collect();
+    let text = "DELETE FROM output {ROWS} WHERE job_id = @job AND place = @place AND end_at > @start AND end_at <= @end";
+    rows!(cuts, |(new, cut)| { job: new.job.id, place: new.place, start: cut.start, end: cut.end })
+        .execute(db, text)
+        .await
 }
 
-/// Shortens the one row that reaches into the cut, once the step has ended.
-pub(super) async fn cut_exactly(db: &mut Db, job: &Job, step: u32, end: u64) -> Result<()> {
-    let Some(cut) = job.cut(end) else { return Ok(()) };
-    let text = "UPDATE output SET data = substr(data, CAST($3 - start_at + 1 AS INTEGER)), start_at = $3
-                WHERE job_id = $1 AND place = $2 AND start_at < $3 AND end_at > $3";
-    sql!(text, job.id, job.first_place + step, cut.end).execute(db).await.map(drop)
+/// Shortens the one row that reaches into the cut, for steps that have ended. Each has its job, its place and its length.
+pub(super) async fn cut_exactly(db: &mut Db, ended: &[(&Job, u32, u64)]) -> Result<()> {
+    let cuts = ended.iter().filter_map(|(job, place, length)| Some((job.id, place, job.cut(*length)?)));
+    let text = "UPDATE output SET data = substr(data, CAST(@end - start_at + 1 AS INTEGER)), start_at = @end
+                {ROWS} WHERE job_id = @job AND place = @place AND start_at < @end AND end_at > @end";
+    rows!(cuts, |(job, place, cut)| { job: job, place: place, end: cut.end }).execute(db, text).await
 }
 
 fn output(row: &Row) -> Result<Output> {

@@ -5,18 +5,21 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use sqlx::pool::PoolConnection;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgRow};
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgRow};
+use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, Column, Executor, PgPool, Row as _, TypeInfo};
 use tokio::sync::watch;
 
-use super::row::{Row, Value};
+use super::row::{Cell, Row, Value};
 use super::{Error, Result};
 
 /// Short, so that during an outage callers hear of it.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 const ANSWER_PATIENCE: Duration = Duration::from_secs(120);
-/// A server that freezes in a transaction must not keep the others from writing.
-const SET_UP: &str = "SET client_min_messages = warning; SET idle_in_transaction_session_timeout = '10s'";
+/// A server that freezes in a transaction must not keep the others from writing. Every query is written for its
+/// index, and a table can grow from nothing to a fleet's size before the planner's statistics know of it.
+const SET_UP: &str = "SET client_min_messages = warning; SET idle_in_transaction_session_timeout = '10s'; \
+    SET jit = off; SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off";
 
 /// The driver's pools, which a failover replaces.
 pub type Pools = watch::Receiver<Vec<PgPool>>;
@@ -111,13 +114,46 @@ impl Postgres {
         answered(&self.pools, work).await.inspect_err(|_| self.close_on_drop())?.map(drop)
     }
 
-    /// The rows, and how many were changed.
-    pub async fn query(&mut self, text: &'static str, values: Vec<Value>) -> Result<(Vec<Row>, u64)> {
+    /// The rows if they are wanted, and how many were changed.
+    pub async fn query(
+        &mut self,
+        text: &'static str,
+        values: Vec<Value>,
+        wants_rows: bool,
+    ) -> Result<(Vec<Row>, u64)> {
         let query = values.into_iter().fold(sqlx::query(text), |query, value| match value {
             Value::Integer(integer) => query.bind(integer),
             Value::Text(text) => query.bind(text),
             Value::Bytes(bytes) => query.bind(bytes),
         });
+        self.fetch(query, wants_rows).await
+    }
+
+    /// `values` are rows of `width` each. Every column is one parameter.
+    pub async fn query_arrays(
+        &mut self,
+        text: String,
+        mut values: Vec<Value>,
+        width: usize,
+        keeps_plan: bool,
+    ) -> Result<Vec<Row>> {
+        let mut query = sqlx::query(AssertSqlSafe(text)).persistent(keeps_plan);
+        for index in 0..width {
+            let cells = &mut values[index..];
+            query = match cells.first() {
+                Some(Value::Text(_)) => query.bind(take_column::<String>(cells, width)),
+                Some(Value::Bytes(_)) => query.bind(take_column::<Vec<u8>>(cells, width)),
+                _ => query.bind(take_column::<i64>(cells, width)),
+            };
+        }
+        Ok(self.fetch(query, true).await?.0)
+    }
+
+    async fn fetch(
+        &mut self,
+        query: Query<'_, sqlx::Postgres, PgArguments>,
+        wants_rows: bool,
+    ) -> Result<(Vec<Row>, u64)> {
         let answer = async {
             let mut parts = self.connection.fetch_many(query);
             let mut found = Vec::<Row>::new();
@@ -125,7 +161,8 @@ impl Postgres {
             while let Some(part) = parts.try_next().await? {
                 match part {
                     sqlx::Either::Left(done) => changed = done.rows_affected(),
-                    sqlx::Either::Right(row) => found.push(convert(&row, found.first())?),
+                    sqlx::Either::Right(row) if wants_rows => found.push(convert(&row, found.first())?),
+                    sqlx::Either::Right(_) => {}
                 }
             }
             Ok((found, changed))
@@ -134,13 +171,26 @@ impl Postgres {
     }
 }
 
+fn take_column<T: Cell>(cells: &mut [Value], width: usize) -> Vec<Option<T>> {
+    cells.iter_mut().step_by(width).map(T::take).collect()
+}
+
 fn convert(row: &PgRow, first: Option<&Row>) -> sqlx::Result<Row> {
     let own_names = || row.columns().iter().map(|column| column.name().to_owned()).collect();
-    let values = row.columns().iter().map(|column| match column.type_info().name() {
-        "INT8" => row.try_get(column.ordinal()).map(Value::Integer),
-        "TEXT" => row.try_get(column.ordinal()).map(Value::Text),
-        "BYTEA" => row.try_get(column.ordinal()).map(Value::Bytes),
-        _ => Ok(Value::Integer(None)),
+    let values = row.columns().iter().map(|column| {
+        let index = column.ordinal();
+        match column.type_info().name() {
+            "INT8" => row.try_get_unchecked(index).map(Value::Integer),
+            "INT4" => row
+                .try_get_unchecked::<Option<i32>, _>(index)
+                .map(|number| Value::Integer(number.map(i64::from))),
+            "TEXT" => row.try_get_unchecked(index).map(Value::Text),
+            "BYTEA" => row.try_get_unchecked(index).map(Value::Bytes),
+            other => Err(sqlx::Error::Decode(
+                format!("the column {} is of the type {other}, which dialhome never stores", column.name())
+                    .into(),
+            )),
+        }
     });
     Ok(Row {
         names: first.map_or_else(own_names, |first| Arc::clone(&first.names)),

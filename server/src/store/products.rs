@@ -1,98 +1,167 @@
 //! What steps send back: captured values and fetched files, in sealed parts.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use dialhome_shared::id::{JobId, Sha256};
-use dialhome_shared::plan::Product;
+use dialhome_shared::id::JobId;
+use dialhome_shared::mask;
+use dialhome_shared::plan::{Output, Product};
 
 use super::row::{Row, json};
-use super::{Db, Result, sql};
+use super::{Db, Result, rows, sql};
 use crate::domain::job::Job;
+use crate::domain::round::{StoredProduct, WholeProduct};
+use crate::seal::Seal;
 
-#[derive(Clone)]
-pub struct Stored {
-    pub node: String,
-    pub node_name: String,
-    pub place: u32,
+/// About a mebibyte.
+const PARTS_AT_ONCE: u64 = 64;
+
+fn purpose(job: JobId, place: u32, start: u64) -> String {
+    format!("product {job} {place} {start}")
+}
+
+pub(super) struct NewPart<'a> {
     pub job: JobId,
-    pub product: Product,
-    pub sha256: Option<Sha256>,
-    /// Offsets in the step's output.
-    pub bytes: Range<u64>,
+    pub place: u32,
+    pub offset: u64,
+    pub data: &'a [u8],
 }
 
-/// Drops the part if the step is to send none, and older parts once they cannot be of its product.
-pub async fn add_part(db: &mut Db, job: &Job, step: u32, bytes: Range<u64>, sealed: &[u8]) -> Result<()> {
-    let place = job.first_place + step;
-    let text = "UPDATE steps SET product_from = COALESCE(product_from, $3) WHERE job_id = $1 AND place = $2
-                AND product_limit IS NOT NULL RETURNING product_from + product_limit AS room_ends, product_limit";
-    let Some(row) = sql!(text, job.id, place, bytes.start).fetch_optional(db).await? else {
-        return Ok(());
-    };
+pub(super) async fn add_parts(db: &mut Db, seal: &Seal, parts: &[NewPart<'_>]) -> Result<()> {
+    let rows = rows!(parts, |part| {
+        job_id: part.job,
+        place: part.place,
+        start_at: part.offset,
+        end_at: part.offset + part.data.len() as u64,
+        sealed: seal.seal(&purpose(part.job, part.place, part.offset), part.data)?,
+    });
+    rows.insert(db, "product_parts", "").await
+}
+
+/// By job and place, the offset through which they go.
+pub(super) async fn drop_parts(db: &mut Db, useless: BTreeMap<(JobId, u32), u64>) -> Result<()> {
     let text =
-        "INSERT INTO product_parts (job_id, place, start_at, end_at, sealed) VALUES ($1, $2, $3, $4, $5)";
-    sql!(text, job.id, place, bytes.start, bytes.end, sealed).execute(db).await?;
-    if bytes.end > row.field("room_ends")? {
-        drop_parts(db, job.id, place, bytes.end.saturating_sub(row.field("product_limit")?)).await?;
-    }
-    Ok(())
-}
-
-pub async fn drop_parts(db: &mut Db, job: JobId, place: u32, through: u64) -> Result<()> {
-    sql!("DELETE FROM product_parts WHERE job_id = $1 AND place = $2 AND end_at <= $3", job, place, through)
-        .execute(db)
+        "DELETE FROM product_parts {ROWS} WHERE job_id = @job AND place = @place AND end_at <= @through";
+    rows!(useless, |((job, place), through)| { job: job, place: place, through: through })
+        .execute(db, text)
         .await
-        .map(drop)
 }
 
-/// What the step was rendered to send, if it has been.
-pub async fn expected(db: &mut Db, job: JobId, place: u32) -> Result<Option<Product>> {
-    let text = "SELECT product FROM steps WHERE job_id = $1 AND place = $2 AND product IS NOT NULL";
-    sql!(text, job, place).fetch_optional(db).await?.map(|row| row.json("product")).transpose()
+/// Of the products that results name, by job, step and bytes, those that were expected and are stored in whole.
+pub async fn whole(
+    db: &mut Db,
+    seal: &Seal,
+    named: &[(&Job, u32, Range<u64>)],
+) -> Result<BTreeMap<(JobId, u32), WholeProduct>> {
+    let text = "SELECT job_id, place, product, @step AS step, @start AS start_at, @end AS end_at FROM steps
+                WHERE job_id = @job AND place = @place AND product IS NOT NULL AND @end - @start = (
+                    SELECT COALESCE(SUM(end_at - CASE WHEN start_at < @start THEN @start ELSE start_at END), 0)
+                    FROM product_parts WHERE job_id = @job AND place = @place AND end_at > @start AND end_at <= @end)";
+    let rows = rows!(named, |(job, step, bytes)| {
+        job: job.id,
+        step: step,
+        place: job.first_place.saturating_add(*step),
+        start: bytes.start,
+        end: bytes.end,
+    });
+    let mut found = BTreeMap::new();
+    let mut secret_keys = Vec::new();
+    let mut secrets = Vec::new();
+    for row in rows.select(db, text).await? {
+        let job = row.field("job_id")?;
+        let key = (job, row.field("step")?);
+        let product = row.json("product")?;
+        let bytes = row.field("start_at")?..row.field("end_at")?;
+        if let Product::Value { secret: true, .. } = product {
+            secret_keys.push(key);
+            secrets.push((job, row.field("place")?, bytes.clone()));
+        }
+        found.insert(key, WholeProduct { product, bytes, secret_parts: Vec::new() });
+    }
+    for (key, data) in secret_keys.into_iter().zip(read_all(db, seal, &secrets, u64::MAX).await?) {
+        found.entry(key).and_modify(|whole| {
+            whole.secret_parts = mask::parts(&String::from_utf8_lossy(&data)).into_iter().collect()
+        });
+    }
+    Ok(found)
 }
 
-pub async fn is_whole(db: &mut Db, Stored { job, place, bytes, .. }: &Stored) -> Result<bool> {
-    let text = "SELECT CAST(COALESCE(SUM(end_at - CASE WHEN start_at < $3 THEN $3 ELSE start_at END), 0) AS BIGINT) AS held
-                FROM product_parts WHERE job_id = $1 AND place = $2 AND end_at > $3 AND end_at <= $4";
-    let held: u64 = sql!(text, job, place, bytes.start, bytes.end).fetch_one(db).await?.field("held")?;
-    Ok(held == bytes.end - bytes.start)
+/// For each job and place, these bytes, from so many parts at most.
+async fn read_all(
+    db: &mut Db,
+    seal: &Seal,
+    wanted: &[(JobId, u32, Range<u64>)],
+    parts: u64,
+) -> Result<Vec<Vec<u8>>> {
+    let text = "SELECT @index AS position, start_at, sealed FROM product_parts
+                WHERE job_id = @job AND place = @place AND end_at > @start AND end_at <= @end ORDER BY end_at LIMIT @parts";
+    let rows = rows!(wanted.iter().enumerate(), |(index, (job, place, bytes))| {
+        index: index,
+        job: job,
+        place: place,
+        start: bytes.start,
+        end: bytes.end,
+        parts: parts,
+    });
+    let mut found = vec![Vec::new(); wanted.len()];
+    for row in rows.select(db, text).await? {
+        let index: usize = row.field("position")?;
+        let Some(((job, place, bytes), data)) = wanted.get(index).zip(found.get_mut(index)) else { continue };
+        let start = row.field("start_at")?;
+        let part = seal.unseal(&purpose(*job, *place, start), &row.field::<Vec<u8>>("sealed")?)?;
+        data.extend(part.get(bytes.start.saturating_sub(start) as usize..).unwrap_or_default());
+    }
+    Ok(found)
 }
 
-/// Some parts that end after `offset`, each with its start.
-pub async fn parts(db: &mut Db, stored: &Stored, offset: u64) -> Result<Vec<(u64, Vec<u8>)>> {
-    let text = "SELECT start_at, sealed FROM product_parts WHERE job_id = $1 AND place = $2 AND end_at > $3 AND end_at <= $4
-                ORDER BY end_at LIMIT 64";
-    let rows = sql!(text, stored.job, stored.place, offset, stored.bytes.end).fetch_all(db).await?;
-    rows.iter().map(|row| Ok((row.field("start_at")?, row.field("sealed")?))).collect()
+/// Some of a product from `offset` on, counted from its start; nothing at its end.
+pub async fn read(db: &mut Db, seal: &Seal, stored: &StoredProduct, offset: u64) -> Result<Vec<u8>> {
+    let wanted = [(stored.job, stored.place, stored.bytes.start.saturating_add(offset)..stored.bytes.end)];
+    Ok(read_all(db, seal, &wanted, PARTS_AT_ONCE).await?.pop().unwrap_or_default())
 }
 
-pub async fn insert(db: &mut Db, run: &str, stored: &Stored) -> Result<()> {
-    let Stored { node, node_name, place, job, product, sha256, bytes } = stored;
-    drop_parts(db, *job, *place, bytes.start).await?;
-    let text = "INSERT INTO products (run_id, node_id, place, node_name, job_id, product, is_file, sha256, size, end_at)
-                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
-    let is_file = matches!(product, Product::File { .. });
-    sql!(
-        text,
-        run,
-        node,
-        place,
-        node_name,
-        job,
-        json(product),
-        is_file,
-        sha256,
-        bytes.end - bytes.start,
-        bytes.end
-    )
-    .execute(db)
-    .await
-    .map(drop)
+/// Those of these products that are values, each with its name.
+pub async fn values<'a>(
+    db: &mut Db,
+    seal: &Seal,
+    all: &'a [StoredProduct],
+) -> Result<Vec<(&'a StoredProduct, String, Output)>> {
+    let values: Vec<_> =
+        all.iter().filter(|stored| matches!(stored.product, Product::Value { .. })).collect();
+    let wanted: Vec<_> =
+        values.iter().map(|stored| (stored.job, stored.place, stored.bytes.clone())).collect();
+    let mut found = Vec::new();
+    for (stored, data) in values.into_iter().zip(read_all(db, seal, &wanted, u64::MAX).await?) {
+        let Product::Value { name, secret, json } = &stored.product else { continue };
+        let text = String::from_utf8_lossy(&data).into_owned();
+        let value = if *json { serde_json::from_str(&text).ok() } else { None }.unwrap_or(text.into());
+        found.push((stored, name.clone(), Output { value, is_secret: *secret }));
+    }
+    Ok(found)
 }
 
-fn stored(row: &Row) -> Result<Stored> {
+pub async fn insert(db: &mut Db, all: Vec<&StoredProduct>) -> Result<()> {
+    drop_parts(db, all.iter().map(|stored| ((stored.job, stored.place), stored.bytes.start)).collect())
+        .await?;
+    let rows = rows!(all, |stored| {
+        run_id: stored.run,
+        node_id: stored.node,
+        place: stored.place,
+        node_name: stored.node_name,
+        job_id: stored.job,
+        product: json(&stored.product),
+        is_file: matches!(stored.product, Product::File { .. }),
+        sha256: stored.sha256,
+        size: stored.bytes.end - stored.bytes.start,
+        end_at: stored.bytes.end,
+    });
+    rows.insert(db, "products", "").await
+}
+
+fn stored(row: &Row) -> Result<StoredProduct> {
     let end: u64 = row.field("end_at")?;
-    Ok(Stored {
+    Ok(StoredProduct {
+        run: row.field("run_id")?,
         node: row.field("node_id")?,
         node_name: row.field("node_name")?,
         place: row.field("place")?,
@@ -110,20 +179,30 @@ pub async fn page(
     files: bool,
     after: (u32, &str),
     limit: usize,
-) -> Result<Vec<Stored>> {
+) -> Result<Vec<StoredProduct>> {
     let text = "SELECT * FROM products WHERE run_id = $1 AND is_file = $2 AND (place > $3 OR place = $3 AND node_id > $4)
                 ORDER BY place, node_id LIMIT $5";
     sql!(text, run, files, after.0, after.1, limit).fetch_all(db).await?.iter().map(stored).collect()
 }
 
-pub async fn of_node(db: &mut Db, run: &str, node: &str, places: Range<u32>) -> Result<Vec<Stored>> {
-    let text = "SELECT * FROM products WHERE run_id = $1 AND node_id = $2 AND place >= $3 AND place < $4 ORDER BY place";
-    sql!(text, run, node, places.start, places.end).fetch_all(db).await?.iter().map(stored).collect()
+/// Node by node, and each node's by place.
+pub async fn of_nodes(
+    db: &mut Db,
+    run: &str,
+    nodes: &[&str],
+    places: Range<u32>,
+) -> Result<Vec<StoredProduct>> {
+    let text = "SELECT * FROM products WHERE run_id = @run AND node_id = @node AND place >= @start AND place < @end ORDER BY place";
+    let rows = rows!(nodes, |node| { run: run, node: node, start: places.start, end: places.end });
+    rows.select(db, text).await?.iter().map(stored).collect()
 }
 
-/// Gives a retry the products of one node's steps that it does not repeat.
-pub async fn carry_over(db: &mut Db, from: &str, to: &str, node: &str, places: Range<u32>) -> Result<()> {
-    let text = "INSERT INTO products SELECT $2, node_id, place, node_name, job_id, product, is_file, sha256, size, end_at
-                FROM products WHERE run_id = $1 AND node_id = $3 AND place >= $4 AND place < $5";
-    sql!(text, from, to, node, places.start, places.end).execute(db).await.map(drop)
+/// Gives a retry the products of the steps that it does not repeat, which are these places of these nodes.
+pub async fn carry_over(db: &mut Db, from: &str, to: &str, done: Vec<(&String, Range<u32>)>) -> Result<()> {
+    let text = "INSERT INTO products (run_id, node_id, place, node_name, job_id, product, is_file, sha256, size, end_at)
+                SELECT @to, node_id, place, node_name, job_id, product, is_file, sha256, size, end_at
+                FROM products {ROWS} WHERE run_id = @from AND node_id = @node AND place >= @start AND place < @end";
+    rows!(done, |(node, places)| { from: from, to: to, node: node, start: places.start, end: places.end })
+        .execute(db, text)
+        .await
 }

@@ -1,10 +1,12 @@
 //! The restarts and reloads that nodes owe.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use dialhome_shared::plan::restarts::{Owed, Restart, Restarts, Verb};
 use dialhome_shared::step::{Outcome, Status};
 
 use super::row::{Row, json};
-use super::{Db, Result, sql};
+use super::{Db, Result, rows, sql};
 use crate::domain::job::Job;
 
 /// What falls to the `service` step at `place`. Another step of the same run will do its own.
@@ -18,44 +20,49 @@ pub async fn owed(db: &mut Db, job: &Job, place: u32) -> Result<Vec<Owed>> {
     sql!(text, job.node, job.run, place).fetch_all(db).await?.iter().map(owed).collect()
 }
 
-/// Of a step that has been rendered.
-pub(super) async fn of_step(db: &mut Db, job: &Job, place: u32) -> Result<Restarts> {
-    let text = "SELECT restarts FROM steps WHERE job_id = $1 AND place = $2 AND restarts IS NOT NULL";
-    let row = sql!(text, job.id, place).fetch_optional(db).await?;
-    row.map_or(Ok(Restarts::default()), |row| row.json("restarts"))
+/// What the ends of steps do to the restarts that their nodes owe, in the order of those ends.
+#[derive(Default)]
+pub(super) struct Changes {
+    /// By node, service and verb.
+    settled: BTreeSet<(String, String, String)>,
+    /// By those and the place; each with its run.
+    owed: BTreeMap<(String, String, String, u32), String>,
 }
 
-pub(super) async fn note_end(db: &mut Db, job: &Job, restarts: &Restarts, outcome: &Outcome) -> Result<()> {
-    if let Some((names, verb)) =
-        restarts.settles.as_ref().filter(|_| outcome.verdict.status == Status::Succeeded)
-    {
-        let text = "DELETE FROM owed_restarts WHERE node_id = $1 AND service = $2 AND verb IN ($3, $4)";
-        for name in names {
-            sql!(text, job.node, name, json(verb), json(&Verb::Reload)).execute(db).await?;
+impl Changes {
+    pub fn note_end(&mut self, job: &Job, restarts: &Restarts, outcome: &Outcome) {
+        if let Some((names, verb)) =
+            restarts.settles.as_ref().filter(|_| outcome.verdict.status == Status::Succeeded)
+        {
+            for name in names {
+                for verb in [json(verb), json(&Verb::Reload)] {
+                    let key = |place| (job.node.clone(), name.clone(), verb.clone(), place);
+                    self.owed.extract_if(key(0)..=key(u32::MAX), |_, _| true).for_each(drop);
+                    self.settled.insert((job.node.clone(), name.clone(), verb));
+                }
+            }
+        }
+        if restarts.are_owed_after(outcome) {
+            self.owe(job, restarts);
         }
     }
-    if restarts.are_owed_after(outcome) {
-        owe(db, job, restarts).await?;
-    }
-    Ok(())
-}
 
-/// For the steps from this place on, any of which may have run.
-pub(super) async fn note_unknown(db: &mut Db, job: &Job, from: u32) -> Result<()> {
-    let text = "SELECT restarts FROM steps WHERE job_id = $1 AND place >= $2 AND restarts IS NOT NULL";
-    for row in sql!(text, job.id, from).fetch_all(db).await? {
-        owe(db, job, &row.json("restarts")?).await?;
+    pub fn owe(&mut self, job: &Job, restarts: &Restarts) {
+        for Restart { service, verb, place } in &restarts.owes {
+            self.owed.insert((job.node.clone(), service.clone(), json(verb), *place), job.run.clone());
+        }
     }
-    Ok(())
-}
 
-async fn owe(db: &mut Db, job: &Job, restarts: &Restarts) -> Result<()> {
-    let text = "INSERT INTO owed_restarts (node_id, service, verb, run_id, place) VALUES ($1, $2, $3, $4, $5)
-                ON CONFLICT (node_id, service, verb, place) DO UPDATE SET run_id = $4";
-    for Restart { service, verb, place } in &restarts.owes {
-        sql!(text, job.node, service, json(verb), job.run, place).execute(db).await?;
+    pub async fn store(self, db: &mut Db) -> Result<()> {
+        let text =
+            "DELETE FROM owed_restarts {ROWS} WHERE node_id = @node AND service = @service AND verb = @verb";
+        rows!(self.settled, |(node, service, verb)| { node: node, service: service, verb: verb })
+            .execute(db, text)
+            .await?;
+        let owed = rows!(self.owed, |((node, service, verb, place), run)| { node_id: node, service: service, verb: verb, place: place, run_id: run });
+        let on_conflict = owed.replacing("node_id, service, verb, place");
+        owed.insert(db, "owed_restarts", &on_conflict).await
     }
-    Ok(())
 }
 
 pub(super) async fn delete(db: &mut Db, node: &str) -> Result<()> {

@@ -25,6 +25,7 @@ pub enum Value {
 pub trait Cell: Sized {
     fn wrap(cell: Option<Self>) -> Value;
     fn peek(value: &Value) -> Option<Self>;
+    fn take(value: &mut Value) -> Option<Self>;
 }
 
 macro_rules! cells {
@@ -36,6 +37,10 @@ macro_rules! cells {
 
             fn peek(value: &Value) -> Option<Self> {
                 if let Value::$variant(cell) = value { cell.clone() } else { None }
+            }
+
+            fn take(value: &mut Value) -> Option<Self> {
+                if let Value::$variant(cell) = value { cell.take() } else { None }
             }
         }
     )*};
@@ -128,7 +133,7 @@ fn word(value: &impl Serialize) -> String {
 }
 
 fn from_word<T: DeserializeOwned>(word: String) -> std::result::Result<T, Fault> {
-    Ok(serde_json::from_value(word.into())?)
+    Ok(T::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(&word))?)
 }
 
 /// PostgreSQL refuses a NUL in text.

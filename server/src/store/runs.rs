@@ -1,10 +1,14 @@
 //! Runs, their stages and their plans.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use dialhome_shared::id::Sha256;
 use dialhome_shared::plan::{Plan, PlannedStep};
 
 use super::row::{Row, json};
-use super::{Db, Result, sql};
+use super::rows::Rows;
+use super::{Db, Result, rows, sql};
+use crate::domain::rollout::RunChange;
 use crate::domain::run::{Run, Stage};
 
 pub type Vars = serde_json::Map<String, serde_json::Value>;
@@ -15,27 +19,37 @@ pub struct Request {
     pub hash: Sha256,
 }
 
-async fn load(db: &mut Db, row: &Row) -> Result<Run> {
-    let id: String = row.field("id")?;
-    let stages = sql!("SELECT * FROM stages WHERE run_id = $1 ORDER BY stage", id).fetch_all(db).await?;
-    let stages =
-        stages.iter().map(|row| Ok(Stage { plan: row.json("planned")?, progress: row.json("progress")? }));
-    Ok(Run {
-        id,
-        name: row.field("name")?,
-        kind: row.field("kind")?,
-        terms: row.json("terms")?,
-        status: row.field("status")?,
-        result: row.field("result")?,
-        message: row.field("message")?,
-        standing: row.field("standing")?,
-        halted: row.field("halted")?,
-        nodes: row.field("node_count")?,
-        stages: stages.collect::<Result<_>>()?,
-        created_at: row.field("created_at")?,
-        finished_at: row.field("finished_at")?,
-        retry_of: row.field("retry_of")?,
-    })
+/// Each with its revision. The stages may be newer than the rest, never older.
+async fn load(db: &mut Db, found: &[Row]) -> Result<Vec<(Run, u64)>> {
+    let ids = found.iter().map(|row| row.field("id")).collect::<Result<Vec<String>>>()?;
+    let mut stages: BTreeMap<String, Vec<Stage>> = BTreeMap::new();
+    for row in rows!(&ids, |id| { id: id })
+        .select(db, "SELECT * FROM stages WHERE run_id = @id ORDER BY stage")
+        .await?
+    {
+        let stage = Stage { plan: row.json("planned")?, progress: row.json("progress")? };
+        stages.entry(row.field("run_id")?).or_default().push(stage);
+    }
+    let run = |(row, id): (&Row, String)| {
+        let run = Run {
+            stages: stages.remove(&id).unwrap_or_default(),
+            id,
+            name: row.field("name")?,
+            kind: row.field("kind")?,
+            terms: row.json("terms")?,
+            status: row.field("status")?,
+            result: row.field("result")?,
+            message: row.field("message")?,
+            standing: row.field("standing")?,
+            halted: row.field("halted")?,
+            nodes: row.field("node_count")?,
+            created_at: row.field("created_at")?,
+            finished_at: row.field("finished_at")?,
+            retry_of: row.field("retry_of")?,
+        };
+        Ok((run, row.field("revision")?))
+    };
+    found.iter().zip(ids).map(run).collect()
 }
 
 pub async fn insert(db: &mut Db, run: &Run, request: &Request) -> Result<()> {
@@ -55,60 +69,76 @@ pub async fn insert(db: &mut Db, run: &Run, request: &Request) -> Result<()> {
     )
     .execute(db)
     .await?;
-    for (index, Stage { plan, progress }) in run.stages.iter().enumerate() {
-        let text = "INSERT INTO stages (run_id, stage, planned, progress) VALUES ($1, $2, $3, $4)";
-        sql!(text, run.id, index, json(plan), json(progress)).execute(db).await?;
-    }
-    Ok(())
+    let stages = rows!(run.stages.iter().enumerate(), |(index, stage)| {
+        run_id: run.id,
+        stage: index,
+        planned: json(&stage.plan),
+        progress: json(&stage.progress),
+    });
+    stages.insert(db, "stages", "").await
 }
 
-/// Stores what differs from `before`.
-pub async fn save(db: &mut Db, run: &Run, before: &Run) -> Result<()> {
-    if run == before {
-        return Ok(());
+/// Stores the runs as these changes leave them.
+pub(super) async fn update(db: &mut Db, changes: &[RunChange]) -> Result<()> {
+    let mut stages = Vec::new();
+    for RunChange { run, before, .. } in changes {
+        let pairs = run.stages.iter().zip(&before.stages).enumerate();
+        stages.extend(
+            pairs
+                .filter(|(_, (now, then))| now.progress != then.progress)
+                .map(|(index, (now, _))| (&run.id, index, now)),
+        );
     }
-    for (index, (stage, _)) in
-        run.stages.iter().zip(&before.stages).enumerate().filter(|(_, (now, then))| now != then)
-    {
-        let text = "UPDATE stages SET progress = $3 WHERE run_id = $1 AND stage = $2";
-        sql!(text, run.id, index, json(&stage.progress)).execute(db).await?;
-    }
-    // A step may have made the run `running` since it was read.
-    sql!(
-        "UPDATE runs SET status = CASE $2 WHEN 'pending' THEN status ELSE $2 END, result = $3, message = $4, standing = $5,
-         halted = $6, watches_fleet = $7, node_count = $8, finished_at = $9, revision = revision + 1 WHERE id = $1",
-        run.id,
-        run.status,
-        run.result,
-        run.message,
-        run.standing,
-        run.halted,
-        run.watches_fleet(),
-        run.nodes,
-        run.finished_at,
-    )
-    .execute(db)
-    .await
-    .map(drop)
+    let text = "UPDATE stages SET progress = @progress {ROWS} WHERE run_id = @run AND stage = @stage";
+    rows!(stages, |(run, index, stage)| { run: run, stage: index, progress: json(&stage.progress) })
+        .execute(db, text)
+        .await?;
+    let rows = rows!(changes, |RunChange { run, revision, .. }| {
+        id: run.id,
+        status: run.status,
+        result: run.result,
+        message: run.message,
+        halted: run.halted,
+        is_due: run.is_due(),
+        watches_fleet: run.watches_fleet(),
+        node_count: run.nodes,
+        finished_at: run.finished_at,
+        revision: revision,
+    });
+    rows.update(db, "runs").await
 }
 
-pub async fn insert_plan(db: &mut Db, run: &str, plan: &Plan) -> Result<()> {
-    sql!("INSERT INTO plan_vars (run_id, vars) VALUES ($1, $2)", run, json(&plan.vars)).execute(db).await?;
-    for (place, step) in (0..).zip(&plan.steps) {
-        let stage =
-            plan.stages.iter().find(|stage| place < stage.on_failure.end).map_or("", |stage| &stage.name);
-        let text = "INSERT INTO plan_steps (run_id, place, stage, name, planned) VALUES ($1, $2, $3, $4, $5)";
-        sql!(text, run, place, stage, step.name, json(step)).execute(db).await?;
+/// A plan as it is stored. A large one takes a while to write out, so that is done before its transaction.
+pub struct PlanRows {
+    run: String,
+    vars: String,
+    steps: Rows,
+}
+
+impl PlanRows {
+    pub fn new(run: &str, plan: &Plan) -> Self {
+        let stage_of = |place| plan.stages.iter().find(|stage| place < stage.on_failure.end);
+        let steps = rows!((0_u32..).zip(&plan.steps), |(place, step)| {
+            run_id: run,
+            place: place,
+            stage: stage_of(place).map_or("", |stage| &stage.name),
+            name: step.name,
+            planned: json(step),
+        });
+        Self { run: run.to_owned(), vars: json(&plan.vars), steps }
     }
-    Ok(())
+
+    pub async fn insert(self, db: &mut Db) -> Result<()> {
+        sql!("INSERT INTO plan_vars (run_id, vars) VALUES ($1, $2)", self.run, self.vars).execute(db).await?;
+        self.steps.insert(db, "plan_steps", "").await
+    }
 }
 
 pub async fn copy_plan(db: &mut Db, from: &str, to: &str) -> Result<()> {
-    sql!("INSERT INTO plan_vars SELECT $2, vars FROM plan_vars WHERE run_id = $1", from, to)
-        .execute(db)
-        .await?;
-    let text =
-        "INSERT INTO plan_steps SELECT $2, place, stage, name, planned FROM plan_steps WHERE run_id = $1";
+    let text = "INSERT INTO plan_vars (run_id, vars) SELECT $2, vars FROM plan_vars WHERE run_id = $1";
+    sql!(text, from, to).execute(db).await?;
+    let text = "INSERT INTO plan_steps (run_id, place, stage, name, planned)
+                SELECT $2, place, stage, name, planned FROM plan_steps WHERE run_id = $1";
     sql!(text, from, to).execute(db).await.map(drop)
 }
 
@@ -116,11 +146,13 @@ pub async fn vars(db: &mut Db, run: &str) -> Result<Vars> {
     sql!("SELECT vars FROM plan_vars WHERE run_id = $1", run).fetch_one(db).await?.json("vars")
 }
 
-pub async fn planned_step(db: &mut Db, run: &str, place: u32) -> Result<PlannedStep> {
-    sql!("SELECT planned FROM plan_steps WHERE run_id = $1 AND place = $2", run, place)
+/// With the size of its JSON.
+pub async fn planned_step(db: &mut Db, run: &str, place: u32) -> Result<(PlannedStep, usize)> {
+    let row = sql!("SELECT planned FROM plan_steps WHERE run_id = $1 AND place = $2", run, place)
         .fetch_one(db)
-        .await?
-        .json("planned")
+        .await?;
+    let json: String = row.field("planned")?;
+    Ok((serde_json::from_str(&json)?, json.len()))
 }
 
 pub async fn step_names(db: &mut Db, run: &str) -> Result<Vec<String>> {
@@ -129,12 +161,17 @@ pub async fn step_names(db: &mut Db, run: &str) -> Result<Vec<String>> {
     rows.iter().map(|row| row.field("name")).collect()
 }
 
-/// The run and its revision. The stages may be newer than the rest, never older.
+/// The run and its revision.
 pub async fn get(db: &mut Db, id: &str) -> Result<Option<(Run, u64)>> {
-    let Some(row) = sql!("SELECT * FROM runs WHERE id = $1", id).fetch_optional(db).await? else {
-        return Ok(None);
-    };
-    Ok(Some((load(db, &row).await?, row.field("revision")?)))
+    let found = sql!("SELECT * FROM runs WHERE id = $1", id).fetch_all(db).await?;
+    Ok(load(db, &found).await?.pop())
+}
+
+/// Keeps other servers from changing these runs until the commit. All lock in the same order, so none waits for ever.
+pub async fn lock(db: &mut Db, ids: BTreeSet<&str>) -> Result<Vec<(Run, u64)>> {
+    let found =
+        rows!(ids, |id| { id: id }).select(db, "SELECT * FROM runs WHERE id = @id {FOR UPDATE}").await?;
+    load(db, &found).await
 }
 
 /// The ID of the run that an idempotency key made, and its request's hash.
@@ -165,9 +202,16 @@ pub async fn open_plans(db: &mut Db) -> Result<Vec<String>> {
     rows.iter().map(|row| row.field("id")).collect()
 }
 
-pub async fn watching_fleet(db: &mut Db) -> Result<Vec<String>> {
-    let rows = sql!("SELECT id FROM runs WHERE watches_fleet = 1 ORDER BY seq").fetch_all(db).await?;
+/// Those that have a move to make, oldest first.
+pub async fn due(db: &mut Db) -> Result<Vec<String>> {
+    let rows = sql!("SELECT id FROM runs WHERE is_due = 1 ORDER BY seq").fetch_all(db).await?;
     rows.iter().map(|row| row.field("id")).collect()
+}
+
+/// Those that a change in the fleet may move, oldest first.
+pub async fn watching_fleet(db: &mut Db) -> Result<Vec<(Run, u64)>> {
+    let found = sql!("SELECT * FROM runs WHERE watches_fleet = 1 ORDER BY seq").fetch_all(db).await?;
+    load(db, &found).await
 }
 
 /// Newest first, each with its paging key.
@@ -178,19 +222,9 @@ pub async fn page(db: &mut Db, before: i64, limit: usize, only_standing: bool) -
         }
         false => "SELECT * FROM runs WHERE seq < $1 ORDER BY seq DESC LIMIT $2",
     };
-    let mut runs = Vec::new();
-    for row in sql!(text, before, limit).fetch_all(db).await? {
-        runs.push((row.field("seq")?, load(db, &row).await?));
-    }
-    Ok(runs)
-}
-
-/// Gives the first of `count` new revisions. Any change means that the run has begun.
-pub async fn take_revisions(db: &mut Db, id: &str, count: u64) -> Result<u64> {
-    let text = "UPDATE runs SET revision = revision + $2,
-                    status = CASE status WHEN 'pending' THEN 'running' ELSE status END
-                WHERE id = $1 RETURNING revision";
-    Ok(sql!(text, id, count).fetch_one(db).await?.field::<u64>("revision")? + 1 - count)
+    let found = sql!(text, before, limit).fetch_all(db).await?;
+    let runs = load(db, &found).await?;
+    found.iter().zip(runs).map(|(row, (run, _))| Ok((row.field("seq")?, run))).collect()
 }
 
 pub async fn count_open(db: &mut Db) -> Result<u64> {

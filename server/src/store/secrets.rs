@@ -1,4 +1,4 @@
-//! Secrets, and what each node of a run is to mask. All of it arrives here sealed.
+//! Secrets. They arrive here sealed.
 
 use dialhome_shared::api::SecretInfo;
 use dialhome_shared::selector::Selector;
@@ -39,23 +39,4 @@ pub async fn page(db: &mut Db, after: &str, limit: usize) -> Result<Vec<SecretIn
 
 pub async fn delete(db: &mut Db, name: &str) -> Result<()> {
     sql!("DELETE FROM secrets WHERE name = $1", name).execute(db).await.map(drop)
-}
-
-pub async fn masks(db: &mut Db, run: &str, node: &str) -> Result<Option<Vec<u8>>> {
-    let row = sql!("SELECT sealed FROM masks WHERE run_id = $1 AND node_id = $2", run, node)
-        .fetch_optional(db)
-        .await?;
-    row.map(|row| row.field("sealed")).transpose()
-}
-
-pub async fn save_masks(db: &mut Db, run: &str, node: &str, sealed: &[u8]) -> Result<()> {
-    let text = "INSERT INTO masks (run_id, node_id, sealed) VALUES ($1, $2, $3) ON CONFLICT (run_id, node_id) DO UPDATE SET sealed = $3";
-    sql!(text, run, node, sealed).execute(db).await.map(drop)
-}
-
-pub async fn copy_masks(db: &mut Db, from: &str, to: &str) -> Result<()> {
-    sql!("INSERT INTO masks SELECT $2, node_id, sealed FROM masks WHERE run_id = $1", from, to)
-        .execute(db)
-        .await
-        .map(drop)
 }

@@ -4,9 +4,12 @@ use dialhome_shared::url::ServerUrl;
 use sqlx::postgres::PgListener;
 
 use super::db::Pool;
+use super::row::Row;
 use super::{Db, Error, Result, Store, postgres, sql};
 
 const CHANNEL: &str = "dialhome";
+/// A server that falls further behind wakes all its nodes.
+const KEPT_WAKEUPS: i64 = 1000;
 
 pub struct Server {
     pub id: i64,
@@ -38,12 +41,34 @@ pub async fn evict(db: &mut Db, id: i64) -> Result<()> {
     remove(db, id).await
 }
 
-/// This server's nodes that have work to hear of, in case a notice was lost.
-pub async fn owed_work(db: &mut Db, id: i64) -> Result<Vec<String>> {
-    let text = "SELECT DISTINCT n.id FROM jobs j JOIN nodes n ON n.id = j.node_id
-        WHERE j.ended IS NULL AND j.released_at IS NOT NULL AND n.server = $1 AND n.session IS NOT NULL
-            AND (j.offered = 0 OR j.stop IS NOT NULL OR j.reader_at IS NOT NULL)";
-    sql!(text, id).fetch_all(db).await?.iter().map(|row| row.field("id")).collect()
+/// Tells every server that these nodes have something new to hear, once the transaction is committed.
+/// The transaction must be alone, so that the numbers rise without a gap in the order of the commits.
+pub async fn add_wakeups(db: &mut Db, server: i64, run: &str, nodes: &[String]) -> Result<()> {
+    let text = "INSERT INTO wakeups (number, server, run_id, nodes)
+                SELECT COALESCE(MAX(number), 0) + 1, $1, $2, $3 FROM wakeups RETURNING number";
+    let number: i64 = sql!(text, server, run, nodes.join(" ")).fetch_one(db).await?.field("number")?;
+    sql!("DELETE FROM wakeups WHERE number = $1", number - KEPT_WAKEUPS).execute(db).await.map(drop)
+}
+
+pub struct Wakeup {
+    pub number: i64,
+    pub server: i64,
+    pub run: String,
+    /// With spaces between them.
+    pub nodes: String,
+}
+
+pub async fn wakeups_after(db: &mut Db, number: i64) -> Result<Vec<Wakeup>> {
+    let rows = sql!("SELECT * FROM wakeups WHERE number > $1 ORDER BY number", number).fetch_all(db).await?;
+    let wakeup = |row: &Row| {
+        Ok(Wakeup {
+            number: row.field("number")?,
+            server: row.field("server")?,
+            run: row.field("run_id")?,
+            nodes: row.field("nodes")?,
+        })
+    };
+    rows.iter().map(wakeup).collect()
 }
 
 /// At most 8,000 bytes.

@@ -18,7 +18,7 @@ pub async fn take(database: &Path, copy: &Path, files: &[(String, Vec<u8>)]) -> 
     let mut db = connect(copy).await?;
     db.script("CREATE TABLE backup_files (name TEXT NOT NULL, data BLOB NOT NULL)").await?;
     for (name, data) in files {
-        sql!("INSERT INTO backup_files VALUES ($1, $2)", name, data).execute(&mut db).await?;
+        sql!("INSERT INTO backup_files (name, data) VALUES ($1, $2)", name, data).execute(&mut db).await?;
     }
     Ok(())
 }

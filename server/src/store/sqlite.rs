@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use rusqlite::types::{Null, ValueRef};
-use rusqlite::{Connection, OpenFlags, ffi};
+use rusqlite::{Connection, OpenFlags, Statement, ffi};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::row::{Row, Value};
@@ -63,26 +63,59 @@ impl Sqlite {
         if names.len() != statement.column_count() {
             *names = statement.column_names().map(str::to_owned).collect();
         }
-        for (number, value) in (1..).zip(values) {
-            match value {
-                Value::Integer(Some(integer)) => statement.raw_bind_parameter(number, integer),
-                Value::Text(Some(text)) => statement.raw_bind_parameter(number, text),
-                Value::Bytes(Some(bytes)) => statement.raw_bind_parameter(number, bytes),
-                _ => statement.raw_bind_parameter(number, Null),
-            }?;
-        }
-        let (mut rows, mut found) = (statement.raw_query(), Vec::new());
-        while let Some(row) = rows.next()? {
-            let values = (0..names.len()).map(|index| match row.get_ref(index) {
-                Ok(ValueRef::Integer(integer)) => Value::Integer(Some(integer)),
-                Ok(ValueRef::Text(text)) => Value::Text(String::from_utf8(text.to_vec()).ok()),
-                Ok(ValueRef::Blob(bytes)) => Value::Bytes(Some(bytes.to_vec())),
-                _ => Value::Integer(None),
-            });
-            found.push(Row { names: Arc::clone(names), values: values.collect() });
-        }
+        let mut found = Vec::new();
+        run(&mut statement, names, values, &mut found)?;
         Ok((found, self.connection.changes()))
     }
+
+    pub fn query_each<'a>(
+        &mut self,
+        text: &str,
+        rows: impl Iterator<Item = &'a [Value]>,
+    ) -> Result<Vec<Row>> {
+        let mut statement = self.connection.prepare_cached(text)?;
+        let names = statement.column_names().map(str::to_owned).collect();
+        let mut found = Vec::new();
+        for values in rows {
+            run(&mut statement, &names, values, &mut found)?;
+        }
+        Ok(found)
+    }
+}
+
+fn run(
+    statement: &mut Statement,
+    names: &Arc<[String]>,
+    values: &[Value],
+    found: &mut Vec<Row>,
+) -> Result<()> {
+    for (number, value) in (1..).zip(values) {
+        match value {
+            Value::Integer(Some(integer)) => statement.raw_bind_parameter(number, integer),
+            Value::Text(Some(text)) => statement.raw_bind_parameter(number, text),
+            Value::Bytes(Some(bytes)) => statement.raw_bind_parameter(number, bytes),
+            _ => statement.raw_bind_parameter(number, Null),
+        }?;
+    }
+    let mut rows = statement.raw_query();
+    while let Some(row) = rows.next()? {
+        let mut values = Vec::with_capacity(names.len());
+        for (index, name) in names.iter().enumerate() {
+            let unknown =
+                |what| Error::Failed(format!("the column {name} holds {what}, which dialhome never stores"));
+            values.push(match row.get_ref(index)? {
+                ValueRef::Null => Value::Integer(None),
+                ValueRef::Integer(integer) => Value::Integer(Some(integer)),
+                ValueRef::Text(text) => Value::Text(Some(
+                    str::from_utf8(text).map_err(|_| unknown("text that is not UTF-8"))?.to_owned(),
+                )),
+                ValueRef::Blob(bytes) => Value::Bytes(Some(bytes.to_vec())),
+                ValueRef::Real(_) => return Err(unknown("a fraction")),
+            });
+        }
+        found.push(Row { names: Arc::clone(names), values });
+    }
+    Ok(())
 }
 
 #[derive(Clone)]

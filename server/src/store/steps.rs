@@ -1,15 +1,13 @@
-//! The steps of jobs. Callers count from the job's first step; rows go by place in the plan.
+//! Reads the steps of jobs. A step that is pending or was dropped may have no row; its job then says what it is.
+
+use std::collections::BTreeMap;
 
 use dialhome_shared::api::StepResult;
-use dialhome_shared::id::{JobId, Sha256};
-use dialhome_shared::plan::Product;
-use dialhome_shared::plan::restarts::Restarts;
-use dialhome_shared::step::{Outcome, Status, Verdict};
-use dialhome_shared::text;
-use dialhome_shared::units::{Size, Span, Time};
+use dialhome_shared::id::JobId;
+use dialhome_shared::step::{Status, Verdict};
 
-use super::row::{Row, json};
-use super::{Db, Result, failures, products, restarts, runs, sql};
+use super::row::Row;
+use super::{Db, Result, jobs, rows, sql};
 use crate::domain::job::Job;
 
 macro_rules! select_results {
@@ -44,19 +42,83 @@ fn result(row: &Row) -> Result<StepResult> {
     })
 }
 
-/// How a step of this job's node ended, in this job or in the one that it rescues.
-pub async fn verdict(db: &mut Db, job: &Job, place: u32) -> Result<Verdict> {
-    let step = one(db, &job.run, &job.node, place).await?;
-    Ok(Verdict {
-        exit_code: step.exit_code,
-        changed: step.changed,
-        ..Verdict::new(step.status, step.message)
-    })
+/// The steps at these places of these jobs, which are all of one run.
+pub async fn at(db: &mut Db, wanted: &[(&Job, u32)]) -> Result<Vec<StepResult>> {
+    let is_dropped = |job: &Job, place: u32| job.dropped.is_some() && place >= job.next_place();
+    let may_have_rows = wanted.iter().filter(|(job, place)| !is_dropped(job, *place));
+    let text = select_results!("WHERE j.id = @job AND s.place = @place");
+    let mut stored = BTreeMap::new();
+    for row in rows!(may_have_rows, |(job, place)| { job: job.id, place: place }).select(db, text).await? {
+        stored.insert((row.field::<JobId>("job_id")?, row.field::<u32>("place")?), result(&row)?);
+    }
+
+    let lacking = wanted.iter().filter(|(job, place)| !stored.contains_key(&(job.id, *place)));
+    let places: BTreeMap<u32, &String> = lacking.map(|(job, place)| (*place, &job.run)).collect();
+    let text = "SELECT place, stage, name FROM plan_steps WHERE run_id = @run AND place = @place";
+    let mut names = BTreeMap::new();
+    for row in rows!(places, |(place, run)| { run: run, place: place }).select(db, text).await? {
+        names.insert(
+            row.field::<u32>("place")?,
+            (row.field::<String>("stage")?, row.field::<String>("name")?),
+        );
+    }
+    let mut steps = Vec::new();
+    for (job, place) in wanted {
+        steps.extend(stored.remove(&(job.id, *place)).or_else(|| {
+            let (stage, name) = names.get(place)?.clone();
+            Some(without_row(job, *place, stage, name))
+        }));
+    }
+    Ok(steps)
 }
 
-pub async fn one(db: &mut Db, run: &str, node: &str, place: u32) -> Result<StepResult> {
-    let text = select_results!("WHERE j.run_id = $1 AND j.node_id = $2 AND s.place = $3");
-    result(&sql!(text, run, node, place).fetch_one(db).await?)
+fn without_row(job: &Job, place: u32, stage: String, name: String) -> StepResult {
+    let stopped_at = job.next_place();
+    let (status, message) = match job.dropped {
+        None => (Status::Pending, String::new()),
+        Some(Status::Interrupted) => (
+            Status::Interrupted,
+            format!("it may have run: nothing is known of the node's work from step {stopped_at} on"),
+        ),
+        Some(status) => (status, format!("not run: the node stopped at step {stopped_at}")),
+    };
+    StepResult {
+        stage,
+        node: job.node_name.clone(),
+        node_id: job.node.clone(),
+        number: place + 1,
+        name,
+        status,
+        exit_code: None,
+        attempts: 0,
+        changed: false,
+        message,
+        halted: false,
+        output_bytes: 0,
+        started_at: None,
+        finished_at: None,
+        duration_ms: None,
+        usage: None,
+    }
+}
+
+/// How steps of this job's node ended, in this job or in the one that it rescues. By place.
+pub async fn verdicts(db: &mut Db, job: &Job, places: &[u32]) -> Result<BTreeMap<u32, Verdict>> {
+    let is_rescued = |other: &Job| other.stage == job.stage && !other.is_rescue;
+    let needs_other = job.is_rescue && places.iter().any(|place| *place < job.first_place);
+    let others = if needs_other { jobs::of_member(db, &job.run, &job.node).await? } else { Vec::new() };
+    let rescued = others.iter().find(|other| is_rescued(other)).unwrap_or(job);
+    let wanted: Vec<_> =
+        places.iter().map(|place| (if *place < job.first_place { rescued } else { job }, *place)).collect();
+    let verdict = |step: StepResult| {
+        let verdict = Verdict {
+            exit_code: step.exit_code,
+            changed: step.changed,
+            ..Verdict::new(step.status, step.message)
+        };
+        (step.number - 1, verdict)
+    };
+    Ok(at(db, &wanted).await?.into_iter().map(verdict).collect())
 }
 
 /// Those that have failed or are running, first those that stopped their node.
@@ -73,32 +135,6 @@ pub async fn troubled(db: &mut Db, run: &str, limit: usize) -> Result<Vec<(JobId
         .collect()
 }
 
-#[derive(Default)]
-pub struct Filter {
-    pub node: Option<String>,
-    pub name: Option<String>,
-    pub place: Option<u32>,
-}
-
-/// By job, then step number, after the pair given; each with its job's key.
-pub async fn page(
-    db: &mut Db,
-    run: &str,
-    filter: &Filter,
-    after: (i64, u32),
-    limit: usize,
-) -> Result<Vec<(i64, StepResult)>> {
-    let text = select_results!(
-        "WHERE j.run_id = $1 AND j.seq >= $2 AND (j.seq > $2 OR s.place >= $3)
-         AND ($4 IS NULL OR j.node_id = $4) AND ($5 IS NULL OR p.name = $5) AND ($6 IS NULL OR s.place = $6)
-         ORDER BY j.seq, s.place LIMIT $7"
-    );
-    let rows = sql!(text, run, after.0, after.1, filter.node, filter.name, filter.place, limit)
-        .fetch_all(db)
-        .await?;
-    rows.iter().map(|row| Ok((row.field("seq")?, result(row)?))).collect()
-}
-
 /// A node's steps that have started, newest first, before the pair given; each with its job's key and its run.
 pub async fn of_node(
     db: &mut Db,
@@ -108,6 +144,7 @@ pub async fn of_node(
 ) -> Result<Vec<(i64, String, StepResult)>> {
     let text = select_results!(
         "WHERE j.node_id = $1 AND j.offered = 1 AND j.seq <= $2 AND (j.seq < $2 OR s.place + 1 < $3) AND s.started_at IS NOT NULL
+         AND EXISTS (SELECT 1 FROM runs r WHERE r.id = j.run_id)
          ORDER BY j.seq DESC, s.place DESC LIMIT $4"
     );
     let rows = sql!(text, node, before.0, before.1, limit).fetch_all(db).await?;
@@ -123,132 +160,28 @@ pub async fn revised(
     limit: usize,
 ) -> Result<Vec<(u64, StepResult)>> {
     let text = select_results!(
-        "WHERE s.run_id = $1 AND s.revision > $2 AND s.revision <= $3 ORDER BY s.revision LIMIT $4"
+        "WHERE s.run_id = $1 AND s.revision > 0 AND s.revision > $2 AND s.revision <= $3 ORDER BY s.revision LIMIT $4"
     );
     let rows = sql!(text, run, after, through, limit).fetch_all(db).await?;
-    rows.iter().map(|row| Ok((row.field("revision")?, result(row)?))).collect()
-}
+    let mut found =
+        rows.iter().map(|row| Ok((row.field("revision")?, result(row)?))).collect::<Result<Vec<_>>>()?;
+    let through = found.get(limit - 1).map_or(through, |(last, _)| *last);
 
-/// A step as its node is to get it.
-pub struct Prepared {
-    pub sealed: Vec<u8>,
-    pub blob: Option<Sha256>,
-    /// The blob itself, sealed, if it was rendered for this node.
-    pub content: Option<Vec<u8>>,
-    pub product: Option<(Product, Size)>,
-    pub restarts: Restarts,
-}
-
-pub async fn set_rendered(db: &mut Db, job: &Job, step: u32, prepared: &Prepared) -> Result<()> {
-    let Prepared { sealed, blob, content, product, restarts } = prepared;
-    let restarts = (*restarts != Restarts::default()).then(|| json(restarts));
-    let (product, limit) = product.as_ref().map(|(product, limit)| (json(product), limit.0)).unzip();
-    let text =
-        "UPDATE steps SET rendered = $3, blob_sha256 = $4, content = $5, product = $6, product_limit = $7, restarts = $8
-                WHERE job_id = $1 AND place = $2";
-    sql!(text, job.id, job.first_place + step, sealed, blob, content, product, limit, restarts)
-        .execute(db)
-        .await
-        .map(drop)
-}
-
-/// Sealed.
-pub async fn rendered(db: &mut Db, job: &Job, step: u32) -> Result<Vec<u8>> {
-    let text = "SELECT rendered FROM steps WHERE job_id = $1 AND place = $2";
-    sql!(text, job.id, job.first_place + step).fetch_one(db).await?.field("rendered")
-}
-
-/// `None` unless an open step of the node needs this file; else its sealed content, if the step holds it.
-pub async fn needing_blob(db: &mut Db, node: &str, sha256: Sha256) -> Result<Option<Option<Vec<u8>>>> {
-    let text = "SELECT s.content FROM jobs j JOIN steps s ON s.job_id = j.id
-                WHERE j.node_id = $1 AND j.ended IS NULL AND s.rendered IS NOT NULL AND (s.blob_sha256 = $2
-                OR EXISTS (SELECT 1 FROM listed l WHERE l.listing = s.blob_sha256 AND l.sha256 = $2)) LIMIT 1";
-    sql!(text, node, sha256).fetch_optional(db).await?.map(|row| row.field("content")).transpose()
-}
-
-pub(super) async fn start(
-    db: &mut Db,
-    job: &Job,
-    step: u32,
-    attempt: u32,
-    revision: u64,
-    now: Time,
-) -> Result<()> {
-    let text = "UPDATE steps SET status = 'running', attempts = $3, revision = $4, started_at = COALESCE(started_at, $5)
-                WHERE job_id = $1 AND place = $2";
-    sql!(text, job.id, job.first_place + step, attempt, revision, now).execute(db).await.map(drop)
-}
-
-pub(super) async fn set_cancelling(db: &mut Db, job: &Job, step: u32, revision: u64) -> Result<()> {
-    let text = "UPDATE steps SET status = 'cancelling', revision = $3 WHERE job_id = $1 AND place = $2";
-    sql!(text, job.id, job.first_place + step, revision).execute(db).await.map(drop)
-}
-
-/// Gives the number of bytes that it printed.
-pub(super) async fn finish(
-    db: &mut Db,
-    job: &Job,
-    step: u32,
-    outcome: &Outcome,
-    revision: u64,
-    now: Time,
-) -> Result<u64> {
-    let Outcome { verdict, attempts, output_end, halts, duration_ms, .. } = outcome;
-    let mut message = verdict.message.clone();
-    if job.is_plan {
-        let restarts = restarts::of_step(db, job, job.first_place + step).await?;
-        restarts::note_end(db, job, &restarts, outcome).await?;
-        if let Some(reason) = restarts.reason.filter(|_| verdict.status == Status::Succeeded) {
-            message = if message.is_empty() { reason } else { format!("{message}; {reason}") };
+    let dropping = jobs::dropped_after(db, run, after, limit).await?;
+    let mut revisions = Vec::new();
+    let mut dropped = Vec::new();
+    for job in &dropping {
+        let last = job.dropped_through.unwrap_or_default();
+        let revision_of = |place: u32| (last + 1).saturating_sub(u64::from(job.end_place() - place));
+        let places = (job.next_place()..job.end_place())
+            .filter(|place| (after + 1..=through).contains(&revision_of(*place)));
+        for place in places.take(limit - dropped.len()) {
+            revisions.push(revision_of(place));
+            dropped.push((job, place));
         }
     }
-    let account = verdict.account.as_deref();
-    if verdict.status.is_failure() && *attempts > 0 {
-        let scene = account.and_then(|account| account.scene.as_ref());
-        let window =
-            failures::window(scene.and_then(|scene| scene.ended_at).unwrap_or(now), Span(*duration_ms));
-        failures::insert(db, job, job.first_place + step, scene, window).await?;
-    }
-    let row = sql!(
-        "UPDATE steps SET status = $3, exit_code = $4, changed = $5, message = $6, attempts = $7, output_bytes = COALESCE(product_from, $8),
-        
-             halted = $9, duration_ms = $10, revision = $11, finished_at = $12, usage = $13, rendered = NULL, content = NULL, blob_sha256 = NULL
-         WHERE job_id = $1 AND place = $2 RETURNING output_bytes, product_from", job.id, job.first_place + step, verdict.status, verdict.exit_code, verdict.changed,
-        text::shorten(&message, Verdict::MAX_MESSAGE), attempts, output_end, halts,
-        Some(duration_ms).filter(|_| *attempts > 0), revision, now, json(&account.and_then(|account| account.usage))).fetch_one(db)
-    .await?;
-    if verdict.product.is_none() && row.field::<Option<u64>>("product_from")?.is_some() {
-        products::drop_parts(db, job.id, job.first_place + step, u64::MAX).await?;
-    }
-    row.field("output_bytes")
-}
-
-/// Uses one revision for each step.
-pub(super) async fn drop_rest(
-    db: &mut Db,
-    job: &Job,
-    from: u32,
-    status: Status,
-    revision: u64,
-) -> Result<()> {
-    let place = job.first_place + from;
-    let text = "UPDATE steps SET status = $3, message = $4, revision = $5 + place - $2, rendered = NULL, content = NULL, blob_sha256 = NULL
-                WHERE job_id = $1 AND place >= $2";
-    let message = if status == Status::Interrupted {
-        restarts::note_unknown(db, job, place).await?;
-        format!("it may have run: nothing is known of the node's work from step {place} on")
-    } else {
-        format!("not run: the node stopped at step {place}")
-    };
-    sql!(text, job.id, place, status, message, revision).execute(db).await.map(drop)
-}
-
-/// Gives a retry the results of the steps that it does not repeat, for later steps to read.
-pub async fn carry_over(db: &mut Db, old: &Job, new: &Job) -> Result<()> {
-    let revision = runs::take_revisions(db, &new.run, new.first_place.into()).await?;
-    let text = "INSERT INTO steps (job_id, place, run_id, revision, status, exit_code, changed, message)
-                SELECT $2, place, $3, $4 + place, status, exit_code, changed,
-                    CASE status WHEN 'skipped' THEN message ELSE $5 END FROM steps WHERE job_id = $1 AND place < $6";
-    let message = format!("not repeated; see {}", old.run);
-    sql!(text, old.id, new.id, new.run, revision, message, new.first_place).execute(db).await.map(drop)
+    found.extend(revisions.into_iter().zip(at(db, &dropped).await?));
+    found.sort_by_key(|(revision, _)| *revision);
+    found.truncate(limit);
+    Ok(found)
 }

@@ -1,7 +1,9 @@
 //! Join tokens. Only the hash of a secret is stored.
 
+use dialhome_shared::units::Time;
+
 use super::row::{Row, json};
-use super::{Db, Result, sql};
+use super::{Db, Result, rows, sql};
 use crate::domain::token::JoinToken;
 
 fn join_token(row: &Row) -> Result<JoinToken> {
@@ -63,4 +65,27 @@ pub async fn page(db: &mut Db, before: i64, limit: usize) -> Result<Vec<(i64, Jo
         .fetch_all(db)
         .await?;
     rows.iter().map(|row| Ok((row.field("seq")?, join_token(row)?))).collect()
+}
+
+/// Notes when these were first seen to let nobody in.
+pub async fn note_ended(db: &mut Db, ids: &[String], now: Time) -> Result<()> {
+    rows!(ids, |id| { id: id, ended_at: now }).update(db, "tokens").await
+}
+
+/// Some that are not known to have ended, after this key, each with its own.
+pub async fn not_ended(db: &mut Db, after: i64) -> Result<Vec<(i64, JoinToken)>> {
+    let rows =
+        sql!("SELECT * FROM tokens WHERE seq > $1 AND ended_at IS NULL ORDER BY seq LIMIT 1000", after)
+            .fetch_all(db)
+            .await?;
+    rows.iter().map(|row| Ok((row.field("seq")?, join_token(row)?))).collect()
+}
+
+/// Deletes some that ended before then, and says whether there were any. A token stays for as long as a node
+/// waits for its name, or waits to take that over.
+pub async fn prune(db: &mut Db, before: Time) -> Result<bool> {
+    let text = "DELETE FROM tokens WHERE seq IN (SELECT seq FROM tokens t WHERE ended_at < $1
+                AND NOT EXISTS (SELECT 1 FROM nodes WHERE name = t.reserved_name AND membership = 'expected')
+                AND NOT EXISTS (SELECT 1 FROM nodes WHERE replaces <> 'null' AND replaces LIKE '%' || t.id || '%') LIMIT 1000)";
+    Ok(sql!(text, before).execute(db).await? > 0)
 }

@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Mutex, OwnedMutexGuard, watch};
+use tokio::sync::{Mutex, Notify, OwnedMutexGuard, watch};
 
 use super::db::{Db, Pool};
 use super::{Error, Result, sql};
@@ -14,8 +14,10 @@ use crate::lock;
 
 /// How long a batch takes in more.
 const MAX_AGE: Duration = Duration::from_millis(50);
+/// How long a commit waits for a transaction that is known to be coming.
+const FOLLOWER_PATIENCE: Duration = Duration::from_millis(5);
 
-type Turn = OwnedMutexGuard<Option<Batch>>;
+type Guard = OwnedMutexGuard<Option<Batch>>;
 
 #[derive(Clone)]
 pub struct Writer {
@@ -29,13 +31,14 @@ struct Batch {
     db: Db,
     began: Instant,
     last_commit: Arc<std::sync::Mutex<Instant>>,
+    joined: Arc<Notify>,
     /// Its receivers are the transactions that wait for the commit.
     outcome: watch::Sender<Option<Result<()>>>,
 }
 
 /// Rolled back unless committed. What it reads may not be durable until it has committed too.
-pub struct Transaction {
-    turn: Option<Turn>,
+pub struct Savepoint {
+    guard: Option<Guard>,
     state: State,
 }
 
@@ -57,29 +60,36 @@ impl Writer {
         *lock(&self.last_commit)
     }
 
-    pub async fn begin(&self) -> Result<Transaction> {
-        let mut turn = Arc::clone(&self.open).lock_owned().await;
-        if turn.is_some() {
-            let mut transaction = Transaction { turn: Some(turn), state: State::Joining };
-            sql!("SAVEPOINT share").execute(&mut transaction).await?;
-            transaction.state = State::Joined;
-            return Ok(transaction);
+    pub async fn begin(&self) -> Result<Savepoint> {
+        let mut guard = Arc::clone(&self.open).lock_owned().await;
+        if let Some(batch) = guard.as_ref() {
+            batch.joined.notify_one();
+            let mut savepoint = Savepoint { guard: Some(guard), state: State::Joining };
+            sql!("SAVEPOINT share").execute(&mut savepoint).await?;
+            savepoint.state = State::Joined;
+            return Ok(savepoint);
         }
-        *turn = Some(Batch {
+        *guard = Some(Batch {
             db: self.pool.lend().await?,
             began: Instant::now(),
             last_commit: Arc::clone(&self.last_commit),
+            joined: Arc::default(),
             outcome: watch::Sender::new(None),
         });
-        let mut transaction = Transaction { turn: Some(turn), state: State::First };
+        let mut savepoint = Savepoint { guard: Some(guard), state: State::First };
         // As a script, since it may wait for another program's lock, and must not hold up the runtime meanwhile.
-        transaction.script(self.begin).await?;
-        Ok(transaction)
+        savepoint.script(self.begin).await?;
+        Ok(savepoint)
     }
 }
 
-impl Transaction {
-    pub async fn commit(mut self) -> Result<()> {
+impl Savepoint {
+    pub async fn commit(self) -> Result<()> {
+        self.commit_before(false).await
+    }
+
+    /// `has_follower` says that another transaction is about to begin, which is to share the fsync.
+    pub async fn commit_before(mut self, has_follower: bool) -> Result<()> {
         if self.state == State::Joined {
             // If this is cancelled, the savepoint may be gone, and a rollback would undo another's.
             self.state = State::Joining;
@@ -87,23 +97,28 @@ impl Transaction {
             self.state = State::Joined;
             released?;
         }
-        let turn = self.turn.take().ok_or(Error::Closed)?;
-        let batch = turn.as_ref().ok_or(Error::Closed)?;
+        let guard = self.guard.take().ok_or(Error::Closed)?;
+        let batch = guard.as_ref().ok_or(Error::Closed)?;
         let mut outcome = batch.outcome.subscribe();
         if batch.began.elapsed() >= MAX_AGE {
-            tokio::spawn(finish(turn, Ok(())));
+            tokio::spawn(finish(guard, Ok(())));
         } else if self.state == State::First {
             // Behind all that wait now, and in a task of its own, so that no caller can cancel it.
-            let (open, own) = (Arc::clone(OwnedMutexGuard::mutex(&turn)), outcome.clone());
-            drop(turn);
+            let open = Arc::clone(OwnedMutexGuard::mutex(&guard));
+            let own = outcome.clone();
+            let joined = Arc::clone(&batch.joined);
+            drop(guard);
             tokio::spawn(async move {
-                let turn = open.lock_owned().await;
+                if has_follower {
+                    let _ = tokio::time::timeout(FOLLOWER_PATIENCE, joined.notified()).await;
+                }
+                let guard = open.lock_owned().await;
                 if own.borrow().is_none() {
-                    finish(turn, Ok(())).await;
+                    finish(guard, Ok(())).await;
                 }
             });
         } else {
-            drop(turn);
+            drop(guard);
         }
         outcome
             .wait_for(Option::is_some)
@@ -112,8 +127,8 @@ impl Transaction {
     }
 }
 
-async fn finish(mut turn: Turn, so_far: Result<()>) {
-    let Some(Batch { mut db, outcome, last_commit, .. }) = turn.take() else { return };
+async fn finish(mut guard: Guard, so_far: Result<()>) {
+    let Some(Batch { mut db, outcome, last_commit, .. }) = guard.take() else { return };
     let result = match so_far {
         Ok(()) => db.script("COMMIT").await,
         failed => failed,
@@ -131,15 +146,13 @@ async fn finish(mut turn: Turn, so_far: Result<()>) {
     outcome.send_replace(Some(result));
 }
 
-impl Drop for Transaction {
+impl Drop for Savepoint {
     fn drop(&mut self) {
-        let (Some(mut turn), Ok(runtime), state) =
-            (self.turn.take(), tokio::runtime::Handle::try_current(), self.state)
-        else {
-            return;
-        };
+        let Some(mut guard) = self.guard.take() else { return };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let state = self.state;
         runtime.spawn(async move {
-            let undone = match turn.as_mut() {
+            let undone = match guard.as_mut() {
                 Some(batch) if state == State::Joined => {
                     batch.db.script("ROLLBACK TO share; RELEASE share").await
                 }
@@ -150,7 +163,7 @@ impl Drop for Transaction {
                 _ => Err(Error::Closed),
             };
             if undone.is_err() {
-                finish(turn, undone).await;
+                finish(guard, undone).await;
             }
         });
     }
@@ -158,20 +171,20 @@ impl Drop for Transaction {
 
 #[allow(
     clippy::expect_used,
-    reason = "only `commit` and `drop`, which consume the transaction, give up its turn"
+    reason = "only `commit` and `drop`, which consume the transaction, give up its guard"
 )]
-impl Deref for Transaction {
+impl Deref for Savepoint {
     type Target = Db;
 
     fn deref(&self) -> &Db {
-        &self.turn.as_deref().and_then(Option::as_ref).expect("a live transaction has its batch").db
+        &self.guard.as_deref().and_then(Option::as_ref).expect("a live transaction has its batch").db
     }
 }
 
 #[allow(clippy::expect_used, reason = "as for `Deref`")]
-impl DerefMut for Transaction {
+impl DerefMut for Savepoint {
     fn deref_mut(&mut self) -> &mut Db {
-        &mut self.turn.as_deref_mut().and_then(Option::as_mut).expect("a live transaction has its batch").db
+        &mut self.guard.as_deref_mut().and_then(Option::as_mut).expect("a live transaction has its batch").db
     }
 }
 

@@ -16,6 +16,8 @@ macro_rules! require {
 
 pub fn check(world: &World) -> Result<(), String> {
     nothing_runs_twice(world)?;
+    let unsent = world.server.left_unsent(world.now());
+    require!(unsent.is_empty(), "lost: no round is coming, yet the node is owed {unsent:?}");
     // A revert takes the node's own past with it, so only what the server knew can be held against it.
     if world.weather != Weather::Reverts {
         plans_take_turns(world)?;

@@ -1,14 +1,19 @@
-//! The server's domain logic, over a database in memory.
+//! The server's own round, over a database in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
 
-use dialhome_server::domain::dispatch::{self, Sent, Setting};
+use dialhome_server::domain::dispatch;
 use dialhome_server::domain::job::{Change, Job};
+use dialhome_server::domain::node::{Membership, Node};
+use dialhome_server::domain::round::{self, Connected, Context, Inbound, Loaded, NextStep, NextSteps, State};
 use dialhome_shared::id::JobId;
+use dialhome_shared::limits::Limits;
 use dialhome_shared::plan::Reads;
 use dialhome_shared::step::{Outcome, Step};
 use dialhome_shared::units::{Span, Time};
-use dialhome_shared::wire::{Chunk, Report, ToAgent};
+use dialhome_shared::wire::{Chunk, Report, ToAgent, ToServer};
 
 #[derive(Clone, Debug)]
 pub enum Upward {
@@ -27,17 +32,37 @@ pub struct Stored {
     pub output: BTreeMap<u32, Vec<(u64, Vec<u8>)>>,
 }
 
-#[derive(Default)]
 pub struct Server {
-    /// Oldest first. All that survives a crash.
+    /// Oldest first. With the node's row, all that survives a crash.
     pub database: Vec<Stored>,
-    told: Sent,
-    ready: bool,
+    node: Node,
+    /// `None` while the node is not connected.
+    state: Option<State>,
+    inbox: Vec<Inbound>,
+    is_woken: bool,
+    /// How far each job has been rendered, and the jobs that wait for more of that.
+    rendered: BTreeMap<JobId, u32>,
+    to_render: BTreeSet<JobId>,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        let expected = Node::expected("id".to_owned(), "node".to_owned(), Default::default(), Time(0));
+        Self {
+            database: Vec::new(),
+            node: Node { membership: Membership::Member, ..expected },
+            state: None,
+            inbox: Vec::new(),
+            is_woken: false,
+            rendered: BTreeMap::new(),
+            to_render: BTreeSet::new(),
+        }
+    }
 }
 
 impl Stored {
-    pub fn change(&mut self, decide: impl FnOnce(&mut Job) -> Vec<Change>) {
-        for change in decide(&mut self.job) {
+    fn store(&mut self, changes: impl IntoIterator<Item = Change>) {
+        for change in changes {
             match change {
                 Change::Output { step, offset, data, .. } => {
                     self.output.entry(step).or_default().push((offset, data))
@@ -55,6 +80,7 @@ impl Server {
     pub fn issue(&mut self, id: JobId, is_plan: bool, plan: Vec<(Step, Vec<u32>)>, now: Time, window: Span) {
         let job = Job {
             id,
+            seq: self.database.len() as i64,
             is_plan,
             total: plan.len() as u32,
             issued_at: now,
@@ -64,10 +90,38 @@ impl Server {
             ..Job::default()
         };
         self.database.push(Stored { job, plan, outcomes: BTreeMap::new(), output: BTreeMap::new() });
+        self.is_woken = true;
+    }
+
+    /// As an operator or a deadline does.
+    pub fn change_job(&mut self, id: JobId, decide: impl FnOnce(&mut Job) -> Vec<Change>) {
+        let stored = self.find(id).unwrap();
+        let changes = decide(&mut stored.job);
+        let has_changed = !changes.is_empty();
+        stored.store(changes);
+        self.is_woken |= has_changed;
+    }
+
+    pub fn connect(&mut self, now: Time) {
+        let connected = Connected {
+            address: Ipv4Addr::LOCALHOST.into(),
+            boot_id: String::new(),
+            uptime: Span(0),
+            clock: now,
+            labels: Default::default(),
+            next_key: None,
+            replaces_connection: false,
+        };
+        let state = State { connection: now.0, ..State::default() };
+        let outcome = self.decide(&state, &[Inbound::Connected(Box::new(connected))], false, usize::MAX, now);
+        assert!(self.commit(outcome).is_empty(), "the node was sent work before it said what it holds");
     }
 
     pub fn disconnect(&mut self) {
-        (self.told, self.ready) = (Sent::default(), false);
+        self.state = None;
+        self.inbox.clear();
+        self.rendered.clear();
+        self.to_render.clear();
     }
 
     pub fn find(&mut self, id: JobId) -> Option<&mut Stored> {
@@ -82,47 +136,99 @@ impl Server {
             .collect()
     }
 
-    pub fn receive(&mut self, message: Upward, now: Time) -> Vec<ToAgent> {
-        match message {
-            Upward::Holding(jobs) => {
-                self.ready = true;
-                jobs.into_iter().filter_map(|id| self.hear_of(id, Job::held_by_node)).collect()
-            }
-            Upward::Report(id, report) => self.hear_of(id, |job| job.report(report)).into_iter().collect(),
-            Upward::Output(chunk) => {
-                self.hear_of(chunk.job, |job| job.output(chunk, now)).into_iter().collect()
-            }
-        }
-    }
-
-    fn hear_of(&mut self, id: JobId, decide: impl FnOnce(&mut Job) -> Vec<Change>) -> Option<ToAgent> {
-        let is_open = self.find(id).is_some_and(|stored| {
-            stored.change(decide);
-            stored.job.ended.is_none()
+    pub fn receive(&mut self, message: Upward, now: Time) {
+        self.inbox.push(match message {
+            Upward::Holding(jobs) => Inbound::Message(Box::new(ToServer::Holding { jobs }), now),
+            Upward::Report(job, report) => Inbound::Message(Box::new(ToServer::Report { job, report }), now),
+            Upward::Output(chunk) => Inbound::Output(chunk),
         });
-        (!is_open).then(|| self.told.close(id))
     }
 
-    /// Sends at most `batch` steps of each job.
-    pub fn dispatch(&mut self, batch: usize, now: Time) -> Vec<ToAgent> {
-        let mut messages = Vec::new();
-        for due in dispatch::due(if self.ready { self.open_jobs() } else { Vec::new() }) {
-            let stored = self.database.iter_mut().find(|stored| stored.job.id == due.id).unwrap();
-            stored.change(|job| job.offer(now));
-            let Stored { job, plan, .. } = stored;
-            if job.ended.is_some() {
-                continue;
-            }
-            while plan.get(job.rendered as usize).is_some_and(|(_, reads)| {
-                let reads = Reads { places: reads.iter().copied().collect(), ..Reads::default() };
-                dispatch::can_render(job, job.rendered, &reads)
-            }) {
-                job.rendered += 1;
-            }
-            let steps = self.told.unsent(job).take(batch).map(|step| plan[step as usize].0.clone()).collect();
-            let setting = Setting { node_name: "node", reader_patience: Span(0), server_started: now, now };
-            messages.extend(self.told.tell(job, steps, &setting));
+    pub fn has_work(&self) -> bool {
+        self.state.is_some() && (self.is_woken || !self.inbox.is_empty() || !self.to_render.is_empty())
+    }
+
+    /// Renders a few steps that a round has asked for, and has a round if one is due. Some rounds fail to commit.
+    pub fn work(&mut self, random: &mut fastrand::Rng, now: Time) -> Vec<ToAgent> {
+        if let Some(id) = self.to_render.pop_first() {
+            let job = &self.find(id).unwrap().job;
+            let through = job.rendered.max(job.stored.step) + random.u32(1..4);
+            self.rendered.insert(id, through);
+            self.is_woken = true;
         }
-        messages
+        let Some(state) = self.state.as_ref().filter(|_| self.is_woken || !self.inbox.is_empty()) else {
+            return Vec::new();
+        };
+        let outcome = self.decide(state, &self.inbox, self.is_woken, random.usize(1..4), now);
+        if random.u8(..20) == 0 {
+            return Vec::new();
+        }
+        self.inbox.clear();
+        self.commit(outcome)
+    }
+
+    /// What one more round would send, when the server sees no reason for one.
+    pub fn left_unsent(&self, now: Time) -> Vec<ToAgent> {
+        let is_overdue = |job: &Job| !job.offered && job.start_by <= now;
+        match &self.state {
+            Some(state) if !self.has_work() && !self.open_jobs().iter().any(is_overdue) => {
+                self.decide(state, &[], true, usize::MAX, now).answers
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Loads at most `batch` steps of each job.
+    fn decide(
+        &self,
+        state: &State,
+        inbox: &[Inbound],
+        is_woken: bool,
+        batch: usize,
+        now: Time,
+    ) -> round::Outcome {
+        let mut loaded = Loaded { node: Some(self.node.clone()), ..Loaded::default() };
+        let named: Vec<&JobId> = inbox.iter().flat_map(|inbound| state.jobs_named(inbound)).collect();
+        for Stored { job, plan, .. } in self
+            .database
+            .iter()
+            .filter(|stored| stored.job.ended.is_none() || named.contains(&&stored.job.id))
+        {
+            loaded.jobs.push(job.clone());
+            let unsent = state.sent.unsent(job).take(batch);
+            loaded.unsent.extend(unsent.map(|number| ((job.id, number), plan[number as usize].0.clone())));
+            let next_step = |number: u32| {
+                let (step, places) = &plan[number as usize];
+                let reads = Reads { places: places.iter().copied().collect(), ..Reads::default() };
+                let is_rendered =
+                    !job.is_plan || self.rendered.get(&job.id).is_some_and(|through| number < *through);
+                NextStep {
+                    rendered_from: dispatch::rendered_from(number, &reads),
+                    rendered: is_rendered.then(|| Arc::new(step.clone().into())),
+                }
+            };
+            let first = job.rendered.max(job.stored.step);
+            let steps = (first..job.total).take(batch).map(next_step).collect();
+            loaded.next_steps.insert(job.id, NextSteps { first, steps, ..NextSteps::default() });
+        }
+        let context =
+            Context { now, ahead: Span(0), server: 0, server_started: now, limits: &Limits::default() };
+        round::round(state, inbox, is_woken, loaded, &context)
+    }
+
+    fn commit(&mut self, outcome: round::Outcome) -> Vec<ToAgent> {
+        assert!(!outcome.is_last, "the server ended a good connection");
+        if let Some(node) = outcome.writes.node {
+            self.node = node;
+        }
+        for update in outcome.writes.jobs {
+            let stored = self.find(update.job.id).unwrap();
+            stored.job = update.job;
+            stored.store(update.changes.into_iter().map(|(_, change)| change));
+        }
+        self.state = Some(outcome.state);
+        self.is_woken = outcome.is_unfinished;
+        self.to_render.extend(outcome.to_render);
+        outcome.answers
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use dialhome_server::domain::job::Job;
 use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Action, Command, Policy, Step};
 use dialhome_shared::units::{Span, Time};
@@ -63,7 +64,7 @@ impl World {
         }
     }
 
-    fn now(&self) -> Time {
+    pub fn now(&self) -> Time {
         Time(self.node.clock_ms as i64)
     }
 
@@ -98,7 +99,9 @@ impl World {
             while !self.upward.is_empty() {
                 self.deliver_upward(false);
             }
-            self.dispatch();
+            while self.server.has_work() {
+                self.dispatch();
+            }
             while !self.downward.is_empty() {
                 self.deliver_downward(false);
             }
@@ -134,13 +137,15 @@ impl World {
 
     fn cancel(&mut self) {
         if let Some(job) = self.random.choice(self.server.open_jobs()) {
-            self.server.find(job.id).unwrap().change(|job| job.cancel());
+            self.server.change_job(job.id, Job::cancel);
         }
     }
 
     fn expire(&mut self) {
         let now = self.now();
-        self.server.database.iter_mut().for_each(|stored| stored.change(|job| job.expire(now)));
+        for job in self.server.open_jobs() {
+            self.server.change_job(job.id, |job| job.expire(now));
+        }
     }
 
     fn disconnect(&mut self) {
@@ -152,6 +157,7 @@ impl World {
 
     fn connect(&mut self) {
         if !std::mem::replace(&mut self.connected, true) {
+            self.server.connect(self.now());
             self.upward.push(self.node.connect());
         }
     }
@@ -212,8 +218,11 @@ impl World {
         {
             (chunk.follows, chunk.offset) = (0, stored.job.stored.output);
         }
-        let answers = self.server.receive(message, self.now());
-        self.downward.extend(answers);
+        self.server.receive(message, self.now());
+        // Otherwise it shares a round with later ones, or is lost with its link.
+        if self.random.bool() {
+            self.dispatch();
+        }
     }
 
     fn deliver_downward(&mut self, faulty: bool) {
@@ -224,7 +233,7 @@ impl World {
 
     fn dispatch(&mut self) {
         let now = self.now();
-        self.downward.extend(self.server.dispatch(self.random.usize(1..4), now));
+        self.downward.extend(self.server.work(&mut self.random, now));
     }
 
     fn report(&mut self) {

@@ -137,7 +137,7 @@ impl Case<'_> {
 
     fn cloud_init(&self) -> Option<Finding> {
         let state =
-            self.node.facts.cloud_init.as_ref().filter(|state| state.status == CloudInitStatus::Error)?;
+            self.node.facts.parse().cloud_init.filter(|state| state.status == CloudInitStatus::Error)?;
         let advice = if state.has_died() {
             "The rest of the user-data may not have run; `journalctl -b -u 'cloud-*'` on the node says what ended it"
         } else {

@@ -1,0 +1,42 @@
+//! Releases a stage's next batch, and stops a run.
+
+use dialhome_shared::step::Status;
+
+use super::change::RunChange;
+use crate::domain::job::Job;
+use crate::domain::job_update::JobUpdate;
+
+impl RunChange {
+    /// Lets these withheld jobs start.
+    pub fn release_batch(&mut self, batch: Vec<Job>) {
+        for mut job in batch {
+            let Some(stage) = self.run.stages.get(job.stage as usize) else { continue };
+            job.release(self.now, self.run.start_within(stage));
+            let progress = &mut self.run.stages[job.stage as usize].progress;
+            progress.withheld = progress.withheld.saturating_sub(1);
+            progress.active += 1;
+            self.woken.push(job.node.clone());
+            self.update_job(JobUpdate::new(job));
+        }
+    }
+
+    /// Nodes that are at work go on; no other starts.
+    pub fn halt(&mut self, open_jobs: Vec<Job>, message: String) {
+        for job in open_jobs {
+            let update = JobUpdate::of(job, self.now, |job| job.pass_over(&message));
+            if !update.changes.is_empty() {
+                self.update_job(update);
+            }
+        }
+        self.run.halted = true;
+        self.run.message = message;
+    }
+
+    pub fn cancel(&mut self, open_jobs: Vec<Job>) {
+        self.run.status = Status::Cancelling;
+        for job in open_jobs {
+            self.woken.extend((job.offered || job.released_at.is_some()).then(|| job.node.clone()));
+            self.update_job(JobUpdate::of(job, self.now, Job::cancel));
+        }
+    }
+}

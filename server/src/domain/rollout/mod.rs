@@ -1,0 +1,9 @@
+//! Moves a run on. [`Run::next`](super::run::Run::next) says which move is due, and each move here takes
+//! what has been loaded for it and adds to a [`RunChange`], which is then stored.
+
+mod batches;
+mod change;
+mod stages;
+
+pub use change::{CarriedSteps, FailureNotice, RunChange};
+pub use stages::RetriedMember;

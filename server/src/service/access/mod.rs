@@ -1,0 +1,221 @@
+//! Who is calling, whether they still may, and what a scope keeps them from.
+
+mod console_logins;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dialhome_shared::api::{AuditEntry, NewOperator, OperatorInfo, Page, Role};
+use dialhome_shared::id::Sha256;
+use dialhome_shared::name;
+use dialhome_shared::selector::Selector;
+
+use super::audit::{Actor, AuditEvent};
+use super::caller::Caller;
+use super::database::Database;
+use super::error::{Error, Result};
+use super::lookup;
+use super::paging::Paging;
+use super::random::random;
+use crate::clock::now;
+use crate::domain::access::Operator;
+use crate::store::{audit, operators};
+
+/// For expiry, and for what another server has changed.
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// The pin rides along, so that a key and a URL are enough to log in.
+pub fn new_api_key(pin: Sha256) -> Result<String> {
+    Ok(format!("dhk1-{}-{pin}", hex::encode(random::<32>()?)))
+}
+
+pub struct Access {
+    pub(super) database: Arc<Database>,
+    pub(super) pin: Sha256,
+}
+
+impl Access {
+    pub async fn authenticate(&self, key_hash: Sha256, address: IpAddr) -> Result<Caller> {
+        match operators::with_key(&mut self.database.read().await?, key_hash).await? {
+            Some(operator) if operator.is_active(now()) => Ok(Caller { operator, address }),
+            Some(operator) => Err(Error::Unauthorized(format!(
+                "the key of {} is {}; ask an admin for another",
+                operator.name,
+                operator.status(now())
+            ))),
+            None => Err(Error::no_key()),
+        }
+    }
+
+    /// What does not exist is no concern here.
+    pub async fn check_reach(&self, caller: &Caller, node: Option<&str>, run: Option<&str>) -> Result<()> {
+        if caller.scope().is_none() {
+            return Ok(());
+        }
+        let mut db = self.database.read().await?;
+        if let Some(name) = node {
+            lookup::node(&mut db, caller, name).await?;
+        }
+        if let Some(id) = run {
+            caller
+                .confine(caller.operator.covers(lookup::run(&mut db, id).await?.terms.scope.as_ref()), id)?;
+        }
+        Ok(())
+    }
+
+    /// Ends once the caller's key is no longer good, or no longer reaches the node.
+    pub async fn until_access_ends(&self, caller: &Caller, node: Option<&str>) -> Error {
+        let mut changes = self.database.signals.access.subscribe();
+        loop {
+            let _ = tokio::time::timeout(RECHECK, changes.changed()).await;
+            let checked = async {
+                self.check_reach(
+                    &self.authenticate(caller.operator.key_hash, caller.address).await?,
+                    node,
+                    None,
+                )
+                .await
+            };
+            match checked.await {
+                Ok(()) | Err(Error::Unavailable(_)) => {}
+                Err(refusal) => return refusal,
+            }
+        }
+    }
+
+    /// Only a new key takes the place of another, so a stale `admin.toml` undoes no revocation or replacement.
+    pub async fn set_admin_key(&self, key: &str, is_new: bool) -> Result<()> {
+        let key_hash = Sha256::of(key.as_bytes());
+        let operators = operators::page(&mut self.database.read().await?, "", usize::MAX).await?;
+        if let Some(admin) = operators.iter().find(|operator| operator.name == "admin" && !is_new) {
+            if admin.key_hash != key_hash {
+                tracing::warn!(
+                    "the key in admin.toml has been replaced; copy that file from the server that made the new one"
+                );
+            }
+            return Ok(());
+        }
+        let admin = Operator {
+            name: "admin".to_owned(),
+            key_hash,
+            role: Role::Admin,
+            scope: None,
+            created_at: now(),
+            expires_at: None,
+            revoked: false,
+        };
+        let mut db = self.database.write().await?;
+        if operators.iter().any(|earlier| earlier.name == "admin" && earlier.is_active(now())) {
+            let detail = "admin: its key was replaced, as the server started without an admin.toml";
+            AuditEvent::new("operator.revoke", detail).record_by(&mut db, Actor::Server).await?;
+        }
+        operators::save(&mut db, &admin).await?;
+        db.commit().await
+    }
+
+    pub async fn create_operator(
+        &self,
+        caller: &Caller,
+        NewOperator { name, role, scope, ttl }: NewOperator,
+    ) -> Result<OperatorInfo> {
+        if name.len() > 100
+            || !name.starts_with(|first: char| first.is_ascii_alphanumeric())
+            || !name.chars().all(|c| name::is_name_character(c) || c == '@')
+        {
+            return Err(Error::BadRequest(
+                "an operator's name has up to 100 letters, digits, `-`, `_`, `.` and `@`".to_owned(),
+            ));
+        }
+        if scope.as_ref().is_some_and(Selector::trusts_nodes) {
+            return Err(Error::BadRequest(
+                "a scope cannot go by `self.` labels, which nodes choose for themselves".to_owned(),
+            ));
+        }
+        let scope = scope.filter(|scope| scope.to_string() != "all");
+        let key = new_api_key(self.pin)?;
+        caller.confine(caller.operator.covers(scope.as_ref()), "a key with that scope")?;
+        // No key makes one that outlives it.
+        let expires_at =
+            [ttl.map(|ttl| now().plus(ttl)), caller.operator.expires_at].into_iter().flatten().min();
+        let mut db = self.database.write().await?;
+        if let Some(scope) = &scope {
+            lookup::check_exclusions(&mut db, caller, scope).await?;
+        }
+        if let Some(holder) = operators::get(&mut db, &name).await? {
+            caller.confine(caller.operator.covers(holder.scope.as_ref()), &name)?;
+            if holder.is_active(now()) || name == "admin" {
+                return Err(Error::Conflict(format!(
+                    "there is already an operator {name}; revoke that key first, or choose another name"
+                )));
+            }
+        }
+        let operator = Operator {
+            name,
+            key_hash: Sha256::of(key.as_bytes()),
+            role,
+            scope,
+            created_at: now(),
+            expires_at,
+            revoked: false,
+        };
+        operators::save(&mut db, &operator).await?;
+        let confined = operator.scope.as_ref().map(|scope| format!(" for {scope}")).unwrap_or_default();
+        AuditEvent::new("operator.create", format!("{} as {}{confined}", operator.name, role.as_str()))
+            .record(&mut db, caller)
+            .await?;
+        db.commit().await?;
+        Ok(OperatorInfo { key: Some(key), ..operator.info(now()) })
+    }
+
+    pub async fn operators(&self, caller: &Caller, paging: &Paging) -> Result<Page<OperatorInfo>> {
+        let rows = operators::page(
+            &mut self.database.read().await?,
+            paging.after.as_deref().unwrap_or_default(),
+            usize::MAX,
+        )
+        .await?;
+        let seen = rows.into_iter().filter(|other| caller.operator.covers(other.scope.as_ref()));
+        Ok(paging.page(seen.map(|operator| (operator.name.clone(), operator.info(now())))))
+    }
+
+    pub async fn revoke_operator(&self, caller: &Caller, name: &str) -> Result<OperatorInfo> {
+        let mut db = self.database.write().await?;
+        let missing = || {
+            Error::NotFound(
+                "there is no operator of that name; `dialhome operator list` shows them".to_owned(),
+            )
+        };
+        let operator =
+            Operator { revoked: true, ..operators::get(&mut db, name).await?.ok_or_else(missing)? };
+        caller.confine(caller.operator.covers(operator.scope.as_ref()), name)?;
+        operators::save(&mut db, &operator).await?;
+        AuditEvent::new("operator.revoke", name).record(&mut db, caller).await?;
+        db.note_access_change();
+        db.commit().await?;
+        Ok(operator.info(now()))
+    }
+
+    /// For what changes nothing in the database. It must not be done if this fails.
+    pub async fn audit(&self, caller: &Caller, event: AuditEvent) -> Result<()> {
+        event.commit(&self.database, caller).await
+    }
+
+    pub async fn audit_log(
+        &self,
+        caller: &Caller,
+        filter: &audit::Filter,
+        paging: &Paging,
+    ) -> Result<Page<AuditEntry>> {
+        let rows = audit::page(
+            &mut self.database.read().await?,
+            filter,
+            paging.number(i64::MAX)?,
+            paging.reach(caller),
+        )
+        .await?;
+        let rows = rows.into_iter().map(|(key, scope, entry)| (key, (scope, entry))).collect();
+        let Page { items, next } = paging.page_of_seen(caller, rows, |(scope, _)| scope.as_ref());
+        Ok(Page { items: items.into_iter().map(|(_, entry)| entry).collect(), next })
+    }
+}

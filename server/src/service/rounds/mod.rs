@@ -1,0 +1,290 @@
+//! The one writer of rounds. It takes those that wait as a group: it loads for all, has the
+//! [domain](crate::domain::round::round) decide for each, stores for all, commits, and then answers.
+
+mod load;
+mod store;
+
+use std::collections::HashSet;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dialhome_shared::units::Time;
+use dialhome_shared::wire::{self, Refusal, RefusalCode, ToAgent};
+use futures_util::FutureExt;
+
+use super::audit::AuditEvent;
+use super::connections::{Connection, Connections, Lane, Turn};
+use super::database::{Database, Transaction};
+use super::error::{Error, Result};
+use super::rendering::Renderer;
+use super::settings::Settings;
+use crate::clock::{self, now};
+use crate::domain::job::Job;
+use crate::domain::node::CUT_OFF;
+use crate::domain::round::{self, Context, Inbound, Outcome};
+use crate::lock;
+use crate::store::nodes;
+
+/// A group ends at the first of these. They keep its transaction to some tens of milliseconds, which is how
+/// long any other must wait for it.
+const MAX_NODES: usize = 500;
+const MAX_BYTES: usize = 4 << 20;
+const MAX_ROWS: usize = 3000;
+/// How many nodes are loaded follows how many the last group had room for, down to this.
+const MIN_NODES: usize = 16;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// For a node whose row another server holds.
+const LOCKED_PAUSE: Duration = Duration::from_millis(50);
+
+pub struct Rounds {
+    database: Arc<Database>,
+    connections: Arc<Connections>,
+    renderer: Arc<Renderer>,
+    settings: Arc<Settings>,
+    started_at: Time,
+}
+
+enum Decision {
+    Decided(Box<Outcome>),
+    Locked,
+    /// The group had no room for it.
+    Left,
+}
+
+impl Rounds {
+    pub fn new(
+        database: Arc<Database>,
+        connections: Arc<Connections>,
+        renderer: Arc<Renderer>,
+        settings: Arc<Settings>,
+    ) -> Self {
+        Self { database, connections, renderer, settings, started_at: now() }
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        let mut size = MAX_NODES;
+        loop {
+            let mut turns = vec![self.connections.queue.next().await];
+            // The group is filled only now, so that it has all that came while the database was busy.
+            let transaction = self.database.write_nodes().await;
+            self.fill(&mut turns, size);
+            size = match transaction {
+                Ok(transaction) => {
+                    self.run_group(transaction, turns).await.map_or(size * 2, |served| served + served / 4)
+                }
+                Err(error) => {
+                    turns.into_iter().for_each(|turn| self.fail(turn, &error));
+                    MAX_NODES
+                }
+            }
+            .clamp(MIN_NODES, MAX_NODES);
+        }
+    }
+
+    fn fill(&self, turns: &mut Vec<Turn>, size: usize) {
+        let queue = &self.connections.queue;
+        let mut nodes: HashSet<String> = turns.iter().map(|turn| turn.connection.node.clone()).collect();
+        let mut bytes: usize = turns.iter().map(|turn| turn.taken.bytes).sum();
+        while turns.len() < size
+            && bytes < MAX_BYTES
+            && let Some(turn) = queue.try_next()
+        {
+            // A node's last connection and its next one each need the other's result.
+            if !nodes.insert(turn.connection.node.clone()) {
+                return queue.put_back(turn, None);
+            }
+            bytes += turn.taken.bytes;
+            turns.push(turn);
+        }
+    }
+
+    /// Gives the number of rounds that it had room for, if that was not all. After a failure each half is tried
+    /// alone, so that one node's trouble stays its own.
+    async fn run_group(self: &Arc<Self>, transaction: Transaction<'_>, turns: Vec<Turn>) -> Option<usize> {
+        let mut transaction = Some(transaction);
+        let mut groups = vec![turns];
+        let mut room = None;
+        while let Some(mut turns) = groups.pop() {
+            let begun = match transaction.take() {
+                Some(transaction) => Ok(transaction),
+                None => self.database.write_nodes().await,
+            };
+            let decided = match begun {
+                Ok(transaction) => AssertUnwindSafe(self.decide(transaction, &turns)).catch_unwind().await,
+                Err(error) => {
+                    groups.into_iter().flatten().chain(turns).for_each(|turn| self.fail(turn, &error));
+                    return None;
+                }
+            };
+            match decided.unwrap_or_else(|_| {
+                Err(Error::Unavailable("the server failed while handling this".to_owned()))
+            }) {
+                Ok(decisions) => {
+                    room = decisions.iter().position(|decision| matches!(decision, Decision::Left));
+                    self.conclude(turns, decisions);
+                }
+                Err(error) if turns.len() == 1 || matches!(error, Error::StorageFull) => {
+                    turns.into_iter().for_each(|turn| self.fail(turn, &error));
+                }
+                Err(_) => groups.extend([turns.split_off(turns.len() / 2), turns]),
+            }
+        }
+        room
+    }
+
+    async fn decide(&self, mut transaction: Transaction<'_>, turns: &[Turn]) -> Result<Vec<Decision>> {
+        let all_loaded = load::load(&mut transaction, &self.database.seal, &self.renderer, turns).await?;
+        let context = Context {
+            now: now(),
+            ahead: clock::ahead(),
+            server: self.database.store.server,
+            server_started: self.started_at,
+            limits: &self.settings.limits,
+        };
+        let mut rows = 0;
+        let mut decisions = Vec::new();
+        for (Turn { taken, .. }, loaded) in turns.iter().zip(all_loaded) {
+            decisions.push(match loaded {
+                None => Decision::Locked,
+                Some(_) if rows > MAX_ROWS => Decision::Left,
+                Some(loaded) => {
+                    let outcome = round::round(&taken.state, &taken.inbox, taken.is_woken, loaded, &context);
+                    rows += outcome.writes.cost();
+                    Decision::Decided(Box::new(outcome))
+                }
+            });
+        }
+        let decided = turns.iter().zip(&mut decisions).filter_map(|(turn, decision)| match decision {
+            Decision::Decided(outcome) => Some((&turn.connection.node, &mut **outcome)),
+            _ => None,
+        });
+        let decided = decided.collect();
+        store::store(&mut transaction, &self.database.seal, decided).await?;
+        transaction.commit().await?;
+        Ok(decisions)
+    }
+
+    fn conclude(self: &Arc<Self>, turns: Vec<Turn>, decisions: Vec<Decision>) {
+        let queue = &self.connections.queue;
+        let mut left = Vec::new();
+        for (turn, decision) in turns.into_iter().zip(decisions) {
+            match decision {
+                Decision::Decided(outcome) => self.answer(turn, *outcome),
+                Decision::Locked => queue.put_back(turn, Some(LOCKED_PAUSE)),
+                Decision::Left => left.push(turn),
+            }
+        }
+        left.into_iter().rev().for_each(|turn| queue.put_back(turn, None));
+    }
+
+    fn answer(self: &Arc<Self>, Turn { connection, taken }: Turn, outcome: Outcome) {
+        for warning in &outcome.warnings {
+            tracing::warn!(node = connection.node, "{warning}");
+        }
+        let is_flooding = outcome.idle_messages > 0 && !connection.may_send(outcome.idle_messages);
+        if let Some(offence) = outcome.offence.or(is_flooding.then_some("it flooded the server")) {
+            let rounds = Arc::clone(self);
+            let connection = Arc::clone(&connection);
+            self.connections.ban(&connection.node);
+            tokio::spawn(async move { rounds.cut_off(&connection, offence).await });
+        }
+
+        let answers = outcome.answers.iter().map(wire::to_json).collect();
+        let due = outcome.due.as_deref();
+        let to_render: Vec<&Job> = self.connections.queue.update(&connection, |mailbox| {
+            mailbox.finish(outcome.state, answers, outcome.is_last);
+            if let Some(due) = due {
+                mailbox.keep_for(due, outcome.is_unfinished);
+            }
+            if is_closing(&taken.inbox) {
+                mailbox.close();
+                return Vec::new();
+            }
+            if let Some(admitted) = mailbox.admitted.take() {
+                let _ = admitted.send(outcome.writes.node.ok_or_else(|| refusal_among(&outcome.answers)));
+            }
+            if mailbox.is_sending() {
+                connection.has_answers.notify_one();
+            }
+            let wanted = due.into_iter().flatten().filter(|job| outcome.to_render.contains(&job.id));
+            wanted.filter(|job| mailbox.begin_draft(job.id)).collect()
+        });
+        for job in to_render {
+            tokio::spawn(Arc::clone(self).render(Arc::clone(&connection), job.clone()));
+        }
+    }
+
+    /// What a node has sent is tried again for as long as it stays connected. The rest it sends again.
+    fn fail(&self, turn: Turn, error: &Error) {
+        let mut mailbox = lock(&turn.connection.mailbox);
+        if let Some(admitted) = mailbox.admitted.take() {
+            let _ =
+                admitted.send(Err(Refusal { code: RefusalCode::Unavailable, message: error.to_string() }));
+            return mailbox.close();
+        }
+        if is_closing(&turn.taken.inbox) {
+            return mailbox.close();
+        }
+        drop(mailbox);
+        if turn.connection.note_failure() && !self.database.signals.is_stopping() {
+            tracing::error!(
+                node = turn.connection.node,
+                "cannot store what a node sent, and will keep trying: {error}"
+            );
+        }
+        self.connections.queue.put_back(turn, Some(RETRY_PAUSE));
+    }
+
+    /// Has a job's next steps rendered, and then gives its node a round to store them.
+    async fn render(self: Arc<Self>, connection: Arc<Connection>, job: Job) {
+        let mut ended = connection.ended.subscribe();
+        let drafted = tokio::select! {
+            drafted = self.renderer.draft(&job) => drafted,
+            _ = ended.wait_for(|ended| *ended) => return,
+        };
+        if let Err(error) = &drafted {
+            tracing::error!(run = job.run, "cannot render a step, and will keep trying: {error}");
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        lock(&connection.mailbox).end_draft(job.id, drafted.ok());
+        self.connections.queue.wake(&connection, Lane::of(&job.run));
+    }
+
+    /// For a node that does what no agent would.
+    pub async fn cut_off(&self, connection: &Connection, offence: &str) -> Result<()> {
+        self.connections.ban(&connection.node);
+        // Ending the connection cancels whoever has called, so that comes last.
+        let noted = self.note_offence(&connection.node, offence).await;
+        self.connections.end(connection);
+        noted
+    }
+
+    async fn note_offence(&self, node: &str, offence: &str) -> Result<()> {
+        let mut db = self.database.write().await?;
+        let Some(mut node) = nodes::find(&mut db, node).await? else { return Ok(()) };
+        tracing::warn!(node = node.name, "cut a node off for a minute: {offence}");
+        node.set_warning(
+            CUT_OFF,
+            Some(format!("it was cut off at {}: {offence}; it may be compromised", clock::wall())),
+        );
+        nodes::save(&mut db, &node).await?;
+        let address = node.remote_address.as_deref().unwrap_or_default();
+        AuditEvent::new("node.cut_off", offence).on(Some(&node.name)).record_from(&mut db, address).await?;
+        db.commit().await
+    }
+}
+
+fn is_closing(inbox: &[Inbound]) -> bool {
+    matches!(inbox.last(), Some(Inbound::Disconnected { .. }))
+}
+
+fn refusal_among(answers: &[ToAgent]) -> Refusal {
+    match answers.first() {
+        Some(ToAgent::Refused(refusal)) => refusal.clone(),
+        _ => Refusal {
+            code: RefusalCode::Unavailable,
+            message: "the server could not store the connection".to_owned(),
+        },
+    }
+}

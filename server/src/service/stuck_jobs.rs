@@ -1,0 +1,47 @@
+//! Says why a run's jobs cannot move.
+
+use super::error::Result;
+use crate::clock::shown;
+use crate::domain::dispatch::MAX_COMMANDS;
+use crate::domain::node::{Membership, Node};
+use crate::store::jobs::{self, Stuck};
+use crate::store::{Db, nodes};
+
+pub struct StuckJob {
+    /// As it was when the run was issued.
+    pub node_name: String,
+    pub node: Node,
+    pub reason: String,
+}
+
+/// The first so many, by their nodes' names.
+pub async fn find(db: &mut Db, run: &str, limit: usize) -> Result<Vec<StuckJob>> {
+    let stuck = jobs::stuck(db, run, limit).await?;
+    let nodes = nodes::with_ids(db, stuck.iter().map(|stuck| &stuck.job.node)).await?;
+    let explain = |stuck: Stuck| {
+        let node = nodes.iter().find(|node| node.id == stuck.job.node)?.clone();
+        Some(StuckJob { reason: reason(&stuck, &node), node_name: stuck.job.node_name, node })
+    };
+    Ok(stuck.into_iter().filter_map(explain).collect())
+}
+
+fn reason(Stuck { job, behind, .. }: &Stuck, node: &Node) -> String {
+    let since = node.last_seen_at.map(|time| format!(" since {}", shown(time))).unwrap_or_default();
+    let unless = format!("the work starts if that changes by {}", job.start_by);
+    match (node.membership, behind) {
+        (Membership::Expected, _) => format!("expected, but it has never dialled home; {unless}"),
+        (Membership::Unapproved, _) => {
+            format!("not approved (`dialhome node approve {}`); {unless}", node.name)
+        }
+        _ if !node.online && job.offered => format!(
+            "offline{since}, and may be working on; only it knows the result. If it is gone for good: `dialhome node remove {}`",
+            node.name
+        ),
+        _ if !node.online => format!("offline{since}; {unless}"),
+        (_, Some(run)) => format!("busy with the earlier plan {run}; {unless}"),
+        _ => node
+            .storage_problem
+            .clone()
+            .unwrap_or_else(|| format!("already running {MAX_COMMANDS} commands; {unless}")),
+    }
+}

@@ -1,0 +1,77 @@
+//! Events for webhooks. Each is stored in the transaction that gives rise to it, so none is lost.
+
+use dialhome_shared::text;
+use serde_json::{Value, json};
+
+use super::error::Result;
+use super::random::new_id;
+use crate::clock::{self, now, shown};
+use crate::domain::node::Node;
+use crate::domain::rollout::FailureNotice;
+use crate::store::Db;
+use crate::store::deliveries::{self, Delivery};
+
+#[derive(Clone, Copy, PartialEq, serde::Deserialize, serde::Serialize)]
+pub enum Event {
+    #[serde(rename = "run.failed")]
+    RunFailed,
+    #[serde(rename = "node.joined")]
+    NodeJoined,
+    #[serde(rename = "node.silent")]
+    NodeSilent,
+}
+
+/// A webhook's ID, and what it is told of.
+pub type Subscription = (String, Vec<Event>);
+
+pub struct Occurrence {
+    event: Event,
+    text: String,
+    data: Value,
+}
+
+pub fn run_failed(FailureNotice { run, late_joiner }: &FailureNotice) -> Occurrence {
+    let place = late_joiner.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+    Occurrence {
+        event: Event::RunFailed,
+        text: format!("{} failed{place}; see `dialhome why {}`", run.name, run.id),
+        data: json!({ "run": shown(run.clone()), "late_joiner": late_joiner }),
+    }
+}
+
+pub fn node_joined(node: &Node) -> Occurrence {
+    Occurrence {
+        event: Event::NodeJoined,
+        text: format!("{} has joined", node.name),
+        data: json!({ "node": shown(node.clone().view(now())) }),
+    }
+}
+
+pub fn node_silent(node: Node) -> Occurrence {
+    let is_clean = node.history.disconnect.as_ref().map(|disconnect| disconnect.is_clean);
+    Occurrence {
+        event: Event::NodeSilent,
+        text: format!("{0} has gone silent; see `dialhome why {0}`", node.name),
+        data: json!({ "node": shown(node.view(now())), "shut_down_cleanly": is_clean }),
+    }
+}
+
+pub async fn store(
+    db: &mut Db,
+    webhooks: &[Subscription],
+    Occurrence { event, text, data }: Occurrence,
+) -> Result<()> {
+    for (hook, _) in webhooks.iter().filter(|(_, events)| events.contains(&event)) {
+        let body =
+            json!({ "type": event, "timestamp": clock::wall(), "text": text::harmless(&text), "data": data });
+        let delivery = Delivery {
+            id: new_id("msg_")?,
+            hook: hook.clone(),
+            body: body.to_string(),
+            attempts: 0,
+            created_at: now(),
+        };
+        deliveries::insert(db, &delivery).await?;
+    }
+    Ok(())
+}
