@@ -2,7 +2,8 @@
 //!
 //! A supervisor locks the file and writes its process ID before it does anything, and writes the
 //! result behind that. So an attempt runs at most once however many supervisors are started, and
-//! a free lock with no result means that the supervisor died.
+//! a free lock with no result means that the supervisor died. The result is synced here only if the
+//! agent does not take it into the journal at once.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -27,7 +28,7 @@ pub struct AttemptFile {
     path: PathBuf,
 }
 
-/// The right to run an attempt, held until it is dropped.
+/// The right to run an attempt, held until its result is published or it is dropped.
 pub struct Claim(File);
 
 impl AttemptFile {
@@ -97,9 +98,20 @@ impl AttemptFile {
 }
 
 impl Claim {
+    /// Lets the agent read the result, which a power cut can still take.
+    pub fn publish(&self, ending: &Ending) -> io::Result<()> {
+        self.write(ending)?;
+        self.0.unlock()
+    }
+
+    /// Writes the result, and syncs it.
     pub fn record(&self, ending: &Ending) -> io::Result<()> {
-        self.0.write_all_at(&format::frame(ending), RESULT_AT as u64)?;
+        self.write(ending)?;
         self.0.sync_data()
+    }
+
+    fn write(&self, ending: &Ending) -> io::Result<()> {
+        self.0.write_all_at(&format::frame(ending), RESULT_AT as u64)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Which files the node's steps need. Small ones are known from the step; a supervisor asks for
 //! the others once it has found that they differ from the node's own.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use dialhome_shared::step::Step;
 
 use crate::state::StateDir;
 use crate::wake;
-use crate::work::Work;
+use crate::work::{Supply, Work};
 
 const WANTS: &str = "wants";
 
@@ -24,6 +25,16 @@ pub fn needed(state: &StateDir, work: &Work, steps_ahead: usize) -> Vec<Blob> {
     asked
         .chain(work.jobs().values().flat_map(|job| job.steps.iter().take(steps_ahead)).filter_map(Step::blob))
         .collect()
+}
+
+/// Whether the file that a step needs is here. `failures` are the files that could not be fetched.
+pub fn status(state: &StateDir, failures: &BTreeMap<Sha256, String>, step: &Step) -> Supply {
+    match step.blob() {
+        Some(blob) if !file(state, blob.sha256).exists() => {
+            failures.get(&blob.sha256).cloned().map_or(Supply::Coming, Supply::Failed)
+        }
+        _ => Supply::Ready,
+    }
 }
 
 /// In place of what the step has asked for before.

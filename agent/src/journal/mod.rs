@@ -11,10 +11,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, ensure};
 use dialhome_shared::id::Sha256;
+use dialhome_shared::step::Step;
 
 use crate::state::{StateDir, durable, reserve};
 use crate::wake::{self, Wake};
-use crate::work::{Record, Recovered, Work};
+use crate::work::{Record, Recovered, Supply, Work};
+use crate::{clock, supply};
 
 /// The file is rewritten when it has doubled and grown by this much.
 const SLACK_BYTES: u64 = 256 << 10;
@@ -37,6 +39,9 @@ pub(crate) struct Book {
     pub trouble: Option<String>,
     state: StateDir,
     wake: Arc<Wake>,
+    /// Applied, and written with the next commit. Written unsynced, they could be torn behind a later
+    /// commit that is whole, which would read as damage.
+    unwritten: Vec<Record>,
     length: u64,
     rewrite_at: u64,
     /// The file still has a secret of a step that has ended.
@@ -51,6 +56,8 @@ impl Journal {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
+        // An agent that was killed within a commit leaves it readable, but not yet safe to act on.
+        let _ = fs::File::open(&path).and_then(|file| file.sync_data());
         let contents = format::read(&bytes);
         ensure!(
             !contents.foreign,
@@ -73,6 +80,7 @@ impl Journal {
             trouble: None,
             state: state.clone(),
             wake: Arc::clone(&wake),
+            unwritten: Vec::new(),
             length,
             rewrite_at: if torn { 0 } else { length.max(SLACK_BYTES) },
             is_due_a_purge,
@@ -104,14 +112,19 @@ impl Journal {
 }
 
 impl Book {
-    /// Syncs the records to disk, and only then applies them.
+    /// Syncs the records to disk, and only then applies them. Those that can be lost wait for the next sync.
     pub fn commit(&mut self, records: Vec<Record>) -> Result<(), String> {
         if records.is_empty() {
             return Ok(());
         }
-        let frame = format::frame(&records);
+        if self.work.can_lose(&records) {
+            self.unwritten.extend(records.iter().cloned());
+            apply(&mut self.work, records);
+            self.wake.all();
+            return Ok(());
+        }
         let state = self.state.clone();
-        if let Err(error) = reserve::for_records(&state, || self.append(&frame)) {
+        if let Err(error) = reserve::for_records(&state, || self.append(&records)) {
             let trouble = format!("cannot write {}: {error}", state.journal().display());
             if self.trouble.replace(trouble.clone()).is_none() {
                 tracing::error!("{trouble}; no step starts until that is mended");
@@ -131,6 +144,16 @@ impl Book {
         Ok(())
     }
 
+    /// Commits the records together with the start of the step that they make way for, if there is one.
+    pub fn commit_and_start(&mut self, records: Vec<Record>) -> Result<(), String> {
+        let records = self.work.with_next_start(records, |step| self.supply(step), &clock::now());
+        self.commit(records)
+    }
+
+    pub fn supply(&self, step: &Step) -> Supply {
+        supply::status(&self.state, &self.failed_blobs, step)
+    }
+
     /// Starts no further step of any job.
     pub fn release_all(&mut self) -> Result<(), String> {
         self.commit(self.work.jobs().keys().flat_map(|id| self.work.release(*id)).collect())
@@ -144,15 +167,17 @@ impl Book {
         reserve::for_records(&self.state.clone(), || self.rewrite())
     }
 
-    fn append(&mut self, frame: &[u8]) -> io::Result<()> {
+    fn append(&mut self, records: &[Record]) -> io::Result<()> {
         if self.length == 0 {
             self.rewrite()?;
         }
+        let frame = format::frame(&Vec::from_iter(self.unwritten.iter().chain(records)));
         // Opened each time: a file held open for writing would block a read-only remount.
         let file = OpenOptions::new().write(true).open(self.state.journal())?;
-        let written = file.write_all_at(frame, self.length).and_then(|()| file.sync_data());
+        let written = file.write_all_at(&frame, self.length).and_then(|()| file.sync_data());
         written.inspect_err(|_| drop(file.set_len(self.length)))?;
         self.length += frame.len() as u64;
+        self.unwritten.clear();
         Ok(())
     }
 
@@ -166,6 +191,7 @@ impl Book {
             self.length = 0;
         }
         replaced?;
+        self.unwritten.clear();
         (self.length, self.is_due_a_purge) = (bytes.len() as u64, false);
         self.rewrite_at = self.length * 2 + SLACK_BYTES;
         Ok(())

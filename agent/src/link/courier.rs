@@ -22,7 +22,9 @@ use crate::{clock, handover, spool};
 
 /// Room for a whole window of file pieces, so that they never hold up a heartbeat behind them.
 const INBOX_MESSAGES: usize = 256;
-const OUTBOX_MESSAGES: usize = 16;
+/// Messages that are due together leave in one write, so that the server can store them in one commit.
+const BATCH_MESSAGES: usize = 4;
+const OUTBOX_BATCHES: usize = 4;
 const SAMPLES_PER_MESSAGE: usize = 20;
 const FACTS_EVERY: Duration = Duration::from_secs(60);
 /// While cloud-init is at work, which also changes the hostname, disks and addresses.
@@ -38,7 +40,7 @@ pub enum Incoming {
 /// The socket's end of the courier. Dropping it ends the thread.
 pub struct Courier {
     pub inbox: Inbox,
-    pub outbox: mpsc::Receiver<Message>,
+    pub outbox: mpsc::Receiver<Vec<Message>>,
 }
 
 pub struct Inbox {
@@ -70,7 +72,7 @@ pub fn start(
     takes_work: bool,
 ) -> Result<Courier> {
     let (sender, incoming) = mpsc::channel(INBOX_MESSAGES);
-    let (outgoing, outbox) = mpsc::channel(OUTBOX_MESSAGES);
+    let (outgoing, outbox) = mpsc::channel(OUTBOX_BATCHES);
     let inbox = Inbox { sender, wake: WakeOnDrop(Arc::clone(&journal.wake)) };
     let worker = Worker {
         downloads: Downloads::new(Arc::clone(&journal)),
@@ -96,7 +98,7 @@ struct Worker {
     telemetry: Arc<Telemetry>,
     address: Option<IpAddr>,
     takes_work: bool,
-    outgoing: mpsc::Sender<Message>,
+    outgoing: mpsc::Sender<Vec<Message>>,
     outbox: Outbox,
     downloads: Downloads,
     readers: BTreeMap<JobId, (u32, spool::Reader)>,
@@ -189,8 +191,11 @@ impl Worker {
             (assignment.steps, assignment.stop) = (Vec::new(), Some(Stop::Cancel));
         }
         let records = book.work.admit(&assignment, &clock::now());
-        let taken =
-            if is_fresh && !self.takes_work { Err(METRICS_ONLY.to_owned()) } else { book.commit(records) };
+        let taken = if is_fresh && !self.takes_work {
+            Err(METRICS_ONLY.to_owned())
+        } else {
+            book.commit_and_start(records)
+        };
         match taken {
             Ok(()) => {
                 book.work.hear(job, assignment.stored);
@@ -230,16 +235,23 @@ impl Worker {
             reader.1.read(from)
         });
         let any = !due.is_empty();
-        // A step may have changed the hostname or an address, and the next is rendered once its result is in.
-        let has_run = |outgoing: &Outgoing| matches!(outgoing, Outgoing::Report(_, Report::Finished { outcome, .. }) if outcome.attempts > 0);
-        if due.iter().any(has_run) {
+        let ran: Vec<JobId> = due.iter().filter_map(job_whose_step_ran).collect();
+        // A step may have changed the hostname or an address, and a plan's next step is rendered once its
+        // result is in. Nothing waits on a command in that way, so its result goes first.
+        let is_plan = |id| self.journal.lock().work.jobs().get(id).is_some_and(|job| job.exclusive);
+        let facts_go_first = ran.iter().any(is_plan);
+        if facts_go_first {
             self.tell_facts()?;
         }
-        for outgoing in due {
-            match outgoing {
-                Outgoing::Report(job, report) => self.send(&ToServer::Report { job, report })?,
-                Outgoing::Output(chunk) => self.send_raw(Message::binary(Frame::Output(chunk).encode()))?,
-            }
+        let mut messages = due.into_iter().map(|outgoing| match outgoing {
+            Outgoing::Report(job, report) => Message::text(wire::to_json(&ToServer::Report { job, report })),
+            Outgoing::Output(chunk) => Message::binary(Frame::Output(chunk).encode()),
+        });
+        while messages.len() > 0 {
+            self.send_batch(messages.by_ref().take(BATCH_MESSAGES).collect())?;
+        }
+        if !ran.is_empty() && !facts_go_first {
+            self.tell_facts()?;
         }
         Ok(any)
     }
@@ -294,10 +306,17 @@ impl Worker {
     }
 
     fn send(&self, message: &ToServer) -> Result<(), Closed> {
-        self.send_raw(Message::text(wire::to_json(message)))
+        self.send_batch(vec![Message::text(wire::to_json(message))])
     }
 
-    fn send_raw(&self, message: Message) -> Result<(), Closed> {
-        self.outgoing.blocking_send(message).map_err(|_| Closed)
+    fn send_batch(&self, messages: Vec<Message>) -> Result<(), Closed> {
+        self.outgoing.blocking_send(messages).map_err(|_| Closed)
+    }
+}
+
+fn job_whose_step_ran(outgoing: &Outgoing) -> Option<JobId> {
+    match outgoing {
+        Outgoing::Report(job, Report::Finished { outcome, .. }) if outcome.attempts > 0 => Some(*job),
+        _ => None,
     }
 }

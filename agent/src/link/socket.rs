@@ -70,19 +70,25 @@ pub async fn serve(
         let mut beat = tokio::time::interval(heartbeat.duration());
         beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let message = tokio::select! {
-                            biased;
-                            _ = leaving.changed() => {
-                                sink.send(Message::text(wire::to_json(&ToServer::Goodbye))).await?;
-                                // The reader ends once the server has heard.
-                                return std::future::pending().await;
-                            }
-                            Some(nonce) = pongs.recv() => Message::text(wire::to_json(&ToServer::Pong { nonce })),
-                            _ = beat.tick() => Message::text(wire::to_json(&ToServer::Ping)),
-                            message = in_turn(&mut outbox, &mut frames) => message.context("the agent could not record what the server sent")?,
+            let messages = tokio::select! {
+                biased;
+                _ = leaving.changed() => {
+                    sink.send(text(&ToServer::Goodbye)).await?;
+                    // The reader ends once the server has heard.
+                    return std::future::pending().await;
+                }
+                Some(nonce) = pongs.recv() => vec![text(&ToServer::Pong { nonce })],
+                _ = beat.tick() => vec![text(&ToServer::Ping)],
+                messages = in_turn(&mut outbox, &mut frames) => {
+                    messages.context("the agent could not record what the server sent")?
+                }
             };
-            let send =
-                async { if outbox.is_empty() { sink.send(message).await } else { sink.feed(message).await } };
+            let send = async {
+                for message in messages {
+                    sink.feed(message).await?;
+                }
+                if outbox.is_empty() { sink.flush().await } else { Ok(()) }
+            };
             timeout(MAX_STALL, send)
                 .await
                 .map_err(|_| anyhow!("the server read nothing for {MAX_STALL:?}"))??;
@@ -97,21 +103,25 @@ pub async fn serve(
     ended
 }
 
+fn text(message: &ToServer) -> Message {
+    Message::text(wire::to_json(message))
+}
+
 /// Neither work nor streams can keep the other off the link.
 async fn in_turn(
-    work: &mut mpsc::Receiver<Message>,
+    work: &mut mpsc::Receiver<Vec<Message>>,
     streams: &mut mpsc::Receiver<Vec<u8>>,
-) -> Option<Message> {
+) -> Option<Vec<Message>> {
     tokio::select! {
-        message = work.recv() => message,
-        frame = streams.recv() => frame.map(Message::binary),
+        messages = work.recv() => messages,
+        frame = streams.recv() => frame.map(|frame| vec![Message::binary(frame)]),
     }
 }
 
 /// Ends a connection that was never served.
 pub async fn leave(mut socket: Socket) {
     let _ = timeout(Duration::from_secs(5), async {
-        let _ = socket.send(Message::text(wire::to_json(&ToServer::Goodbye))).await;
+        let _ = socket.send(text(&ToServer::Goodbye)).await;
         while let Some(Ok(_)) = socket.next().await {}
     })
     .await;

@@ -12,7 +12,7 @@ use dialhome_shared::units::{MAX_MS, Span};
 use dialhome_shared::wire::{MAX_FRAME_DATA, OutputPolicy};
 
 use super::{segment_path, segments};
-use crate::state::{StateDir, durable, reserve};
+use crate::state::{StateDir, reserve};
 use crate::wake;
 
 const MAX_SEGMENT_BYTES: u64 = 1 << 20;
@@ -105,16 +105,19 @@ impl Writer {
         wake::ring(&self.state.bell());
     }
 
-    /// Makes what is left of the output, and the step's folder itself, survive a power cut.
+    /// Makes what is left of the output survive a power cut.
     pub fn sync(&self) -> io::Result<()> {
-        for start in segments(&self.folder)? {
+        let starts = segments(&self.folder)?;
+        if starts.is_empty() {
+            return Ok(());
+        }
+        for start in starts {
             match File::open(segment_path(&self.folder, start)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 opened => opened?.sync_data()?,
             }
         }
-        durable::sync_folder(&self.folder)?;
-        durable::sync_folder(&self.state.steps())
+        self.state.sync_step_folder(&self.folder)
     }
 
     fn append(&mut self, record: &[u8]) -> io::Result<()> {

@@ -117,6 +117,12 @@ impl StateDir {
         self.steps().join(step_name(job, step))
     }
 
+    /// Makes a step's folder, and the names in it, survive a power cut.
+    pub fn sync_step_folder(&self, folder: &Path) -> std::io::Result<()> {
+        durable::sync_folder(folder)?;
+        durable::sync_folder(&self.steps())
+    }
+
     /// The steps that have a folder.
     pub fn list_steps(&self) -> Vec<(JobId, u32)> {
         let parse = |name: &str| {

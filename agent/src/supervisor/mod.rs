@@ -8,7 +8,8 @@ pub mod tree;
 mod users;
 mod witness;
 
-use std::io::Read;
+use std::io::{self, BufRead};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -16,11 +17,12 @@ use anyhow::Result;
 use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Account, Status, Step, Verdict};
 use dialhome_shared::wire::OutputPolicy;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::AttemptFile;
-use crate::state::{self, StateDir, reserve};
+use crate::state::{StateDir, reserve};
 use crate::telemetry::Sampler;
 use crate::work::{Ending, Job};
 use crate::{clock, spool, wake};
@@ -31,8 +33,10 @@ pub use users::Asker;
 
 /// How many times, a second apart, a result is offered to a disk that refuses it.
 const RECORD_TRIES: u32 = 24 * 3600;
+/// How long a result waits for a stalled agent before the supervisor syncs it.
+const CONFIRMATION_PATIENCE_MS: u16 = 100;
 
-/// What the agent writes to a supervisor's stdin.
+/// What the agent writes to a supervisor's stdin, as one line.
 #[derive(Serialize, Deserialize)]
 pub struct Order {
     state: StateDir,
@@ -62,10 +66,6 @@ impl Order {
         })
     }
 
-    pub fn name(&self) -> String {
-        state::step_name(self.job, self.position)
-    }
-
     fn folder(&self) -> std::path::PathBuf {
         self.state.step(self.job, self.position)
     }
@@ -81,12 +81,13 @@ fn supervise() -> Result<()> {
     nix::unistd::setsid()?;
     prctl::set_child_subreaper(true)?;
     prctl::set_name(c"dialhome-step")?;
-    let signals = session::catch_signals()?;
 
     let mut json = Vec::new();
-    std::io::stdin().read_to_end(&mut json)?;
+    io::stdin().lock().read_until(b'\n', &mut json)?;
     let order: Order = serde_json::from_slice(&json)?;
     drop(json);
+    // Not sooner: a signal that came while this waited for its order would end a step that it was not meant for.
+    let signals = session::catch_signals()?;
     let Some(claim) = AttemptFile::new(&order.folder(), order.attempt).claim(true)? else { return Ok(()) };
 
     let spool = spool::Writer::new(order.state.clone(), order.folder(), order.output, order.output_start);
@@ -117,14 +118,29 @@ fn supervise() -> Result<()> {
         Ending { verdict, output_end: transcript.spool.offset(), ended_ms: clock::uptime_ms(), acted };
     // Output that cannot be synced shows as cut; it must not cost the result.
     let _ = transcript.spool.sync();
+    retry_write(&order.state, || claim.publish(&ending));
+    wake::ring(&order.state.bell());
+    if !agent_confirms() {
+        let _ = order.state.sync_step_folder(&order.folder());
+        retry_write(&order.state, || claim.record(&ending));
+    }
+    drop(claim);
+    session.outlast_daemons();
+    Ok(())
+}
+
+fn retry_write(state: &StateDir, write: impl Fn() -> io::Result<()>) {
     for _ in 0..RECORD_TRIES {
-        if reserve::for_records(&order.state, || claim.record(&ending)).is_ok() {
-            break;
+        if reserve::for_records(state, &write).is_ok() {
+            return;
         }
         std::thread::sleep(Duration::from_secs(1));
     }
-    drop(claim);
-    wake::ring(&order.state.bell());
-    session.outlast_daemons();
-    Ok(())
+}
+
+/// The agent writes a byte once the journal has the result. It closes the pipe if that must wait, or if it dies.
+fn agent_confirms() -> bool {
+    let stdin = io::stdin();
+    let mut sources = [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)];
+    poll(&mut sources, CONFIRMATION_PATIENCE_MS) == Ok(1) && nix::unistd::read(&stdin, &mut [0]) == Ok(1)
 }

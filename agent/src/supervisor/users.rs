@@ -1,7 +1,7 @@
 //! Users and groups, from `/etc` and then `getent`. A static program cannot safely ask libc.
 
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use dialhome_shared::step::Verdict;
 use nix::unistd::{Gid, Uid};
@@ -41,7 +41,7 @@ impl Asker for Session {
 
 fn ask(asker: &mut dyn Asker, program: &str, arguments: &[&str]) -> Result<String, Verdict> {
     let mut command = Command::new(program);
-    command.args(arguments);
+    command.args(arguments).stdin(Stdio::null());
     sys::make_ordinary(&mut command, None);
     asker.ask(command)
 }

@@ -1,6 +1,7 @@
 //! What the node knows of its jobs, and every decision about them. No I/O and no clock.
 //!
-//! State changes only through [`Record`]s, which are applied once they are on disk.
+//! State changes only through [`Record`]s, which are applied once they are on disk, unless
+//! [losing them](Work::can_lose) is harmless.
 
 mod intake;
 mod outbox;
@@ -159,6 +160,15 @@ impl Work {
             _ => return false,
         };
         self.open.get(id).is_some_and(|job| job.steps.iter().take(dropped).any(|step| step.has_secret))
+    }
+
+    /// Whether the records need no sync of their own. A job that is over can start nothing, so if its
+    /// close is lost, the node only holds it again until the server closes it again.
+    pub fn can_lose(&self, records: &[Record]) -> bool {
+        records.iter().all(|record| match record {
+            Record::Closed(id) => self.open.get(id).is_some_and(Job::is_over) && !self.drops_secret(record),
+            _ => false,
+        })
     }
 
     /// The fewest records that rebuild this state.

@@ -71,6 +71,12 @@ impl Work {
                 Some(job) if step == job.position() => {
                     found.end(id, Outcome::halt(Status::Interrupted, LOST_START));
                 }
+                // The same, where that start shared its commit with the result that let the job go on.
+                Some(job) if step == job.position() + 1 && job.attempt.is_some() => {
+                    let went_on = Outcome { halts: false, ..Outcome::halt(Status::Interrupted, LOST_START) };
+                    found.end(id, went_on);
+                    found.end(id, Outcome::halt(Status::Interrupted, LOST_START));
+                }
                 _ => found.give_up(id),
             }
         }

@@ -70,6 +70,48 @@ impl Work {
         }
     }
 
+    /// Adds the start of a job's next step to the records that clear the way for it, so that one sync serves both.
+    pub fn with_next_start(
+        &self,
+        mut records: Vec<Record>,
+        supply: impl Fn(&Step) -> Supply,
+        now: &Moment,
+    ) -> Vec<Record> {
+        if let Some((id, job, step)) = self.step_after(&records)
+            && !job.abandoned
+            && !self.has_earlier_plan(id, job)
+            && let Next::Commit(start) = self.begin(id, job, Some(step), &supply(step), now)
+            && matches!(start[..], [Record::Started(..)])
+        {
+            records.extend(start);
+        }
+        records
+    }
+
+    /// The step that is next once the records apply, with its job as it is before they do.
+    fn step_after<'a>(&'a self, records: &'a [Record]) -> Option<(JobId, &'a Job, &'a Step)> {
+        match records {
+            [Record::Opened(id, job), Record::Steps(_, steps)] => Some((*id, job, steps.first()?)),
+            [Record::Steps(id, steps)] => {
+                let job = self.open.get(id).filter(|job| job.steps.is_empty())?;
+                Some((*id, job, steps.first()?))
+            }
+            [Record::Finished(id, outcome)] if !outcome.halts => {
+                let job = self.open.get(id).filter(|job| job.position() + 1 < job.total)?;
+                Some((*id, job, job.steps.get(1)?))
+            }
+            _ => None,
+        }
+    }
+
+    /// The runner takes jobs in the order of their issue, and no plan may get ahead of that.
+    fn has_earlier_plan(&self, id: JobId, job: &Job) -> bool {
+        let is_earlier = |(other_id, other): (&JobId, &Job)| {
+            other.exclusive && !other.is_over() && (other.issued_at, *other_id) < (job.issued_at, id)
+        };
+        job.exclusive && self.open.iter().any(is_earlier)
+    }
+
     fn begin(&self, id: JobId, job: &Job, step: Option<&Step>, supply: &Supply, now: &Moment) -> Next {
         let finish = |outcome| Next::Commit(vec![Record::Finished(id, outcome)]);
         match job.stop {
@@ -88,8 +130,9 @@ impl Work {
             }
             None => {}
         }
-        let is_busy = |other: &Job| other.exclusive && other.attempt.is_some();
-        let Some(step) = step.filter(|_| !(job.exclusive && self.open.values().any(is_busy))) else {
+        let is_busy =
+            |(other_id, other): (&JobId, &Job)| *other_id != id && other.exclusive && other.attempt.is_some();
+        let Some(step) = step.filter(|_| !(job.exclusive && self.open.iter().any(is_busy))) else {
             return Next::Wait;
         };
         let verdict = match (&step.action, supply) {

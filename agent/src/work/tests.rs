@@ -84,6 +84,17 @@ fn a_job_older_than_the_memory_is_doubted_only_if_the_server_may_have_been_resto
 }
 
 #[test]
+fn only_the_close_of_a_job_that_is_over_may_be_lost() {
+    let mut work = Work::default();
+    let plan = Assignment { steps: Vec::new(), ..assignment(JOB, command()) };
+    settle(&mut work, Some(&plan), &in_boot("a"));
+    assert!(!work.can_lose(&work.release(JOB)));
+    settle(&mut work, Some(&Assignment { stop: Some(Stop::Cancel), ..plan }), &in_boot("a"));
+    assert_eq!(work.release(JOB), [Record::Closed(JOB)]);
+    assert!(work.can_lose(&work.release(JOB)));
+}
+
+#[test]
 fn whichever_record_is_damaged_a_step_that_has_run_is_neither_skipped_nor_run_again() {
     let plan = assignment(JOB, command());
     let now = in_boot("a");
@@ -94,12 +105,14 @@ fn whichever_record_is_damaged_a_step_that_has_run_is_neither_skipped_nor_run_ag
         acted: true,
     });
     let mut work = Work::default();
-    let mut commits = vec![work.admit(&plan, &now)];
+    let with_start = |work: &Work, records| work.with_next_start(records, |_| Supply::Ready, &now);
+    let mut commits = vec![with_start(&work, work.admit(&plan, &now))];
     loop {
         commits.last().unwrap().iter().for_each(|record| work.apply(record.clone()));
         let Next::Commit(records) = work.next(JOB, &ended, &Supply::Ready, &now) else { break };
-        commits.push(records);
+        commits.push(with_start(&work, records));
     }
+    assert_eq!(commits.len(), 3, "a commit for each step, and one more");
     assert_eq!(statuses(&work), [Status::Succeeded; 2]);
 
     for first in 0..commits.len() {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use dialhome_tests::process::{self, Signal};
-use dialhome_tests::{Agent, Background, Server, wait_until};
+use dialhome_tests::{Agent, Background, Server, wait_for, wait_until};
 use serde_json::json;
 
 use crate::rig::{GATE, NODE, Rig, gated, mark};
@@ -107,6 +107,20 @@ fn a_step_whose_supervisor_is_killed_is_interrupted() {
     rig.ends(&run, &["succeeded", "interrupted", "skipped"]);
     rig.server.cli(&["watch", &run]).exits(1).says("interrupted");
     rig.assert_nothing_ran_but("a b");
+}
+
+#[test]
+fn a_step_starts_even_if_the_supervisor_that_waited_for_it_was_killed_or_stopped() {
+    for fault in [Signal::SIGKILL, Signal::SIGSTOP] {
+        let rig = Rig::start();
+        let run = rig.begin_plan();
+        let is_for_c = |pid: &u32| process::strings(*pid, "cmdline").iter().any(|word| word.ends_with(".2"));
+        let spare =
+            wait_for("a supervisor waits for c", || rig.agent.supervisors().into_iter().find(is_for_c));
+        process::signal(spare, fault);
+        rig.open_gate();
+        rig.assert_plan_survives(&run);
+    }
 }
 
 #[test]

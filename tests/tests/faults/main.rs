@@ -10,4 +10,5 @@ mod processes;
 mod rig;
 mod rollback;
 mod scheduling;
+mod syncs;
 mod unreported;

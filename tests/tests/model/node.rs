@@ -1,9 +1,11 @@
 //! The agent's logic and journal format, over a disk and supervisors in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use dialhome_agent::journal::format;
-use dialhome_agent::work::{Ending, Moment, Next, Outbox, Outgoing, Record, Seen, Spooled, Supply, Work};
+use dialhome_agent::work::{
+    Ending, Job, Moment, Next, Outbox, Outgoing, Record, Seen, Spooled, Supply, Work,
+};
 use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Action, Command, Status, Stream, Verdict};
 use dialhome_shared::wire::ToAgent;
@@ -52,7 +54,15 @@ pub struct Node {
     boot: u32,
     booted_ms: u64,
     outbox: Outbox,
+    /// Applied, and lost with the process unless a commit follows.
+    unwritten: Vec<Record>,
+    /// Attempts whose results a power cut takes from their files.
+    unsynced: BTreeSet<Key>,
     processes: Vec<(Key, Process)>,
+}
+
+fn latest_attempt(id: JobId, job: &Job) -> Key {
+    (id, job.position(), job.attempt.as_ref().map_or(0, |attempt| attempt.number))
 }
 
 impl Node {
@@ -65,10 +75,13 @@ impl Node {
         if records.is_empty() {
             return;
         }
-        if self.disk.journal.is_empty() {
-            self.disk.journal.extend(format::HEADER);
+        self.unwritten.extend(records.iter().cloned());
+        if !self.work.can_lose(&records) {
+            if self.disk.journal.is_empty() {
+                self.disk.journal.extend(format::HEADER);
+            }
+            self.disk.journal.extend(format::frame(&std::mem::take(&mut self.unwritten)));
         }
-        self.disk.journal.extend(format::frame(&records));
         let closes = matches!(records[..], [Record::Closed(_)]);
         records.into_iter().for_each(|record| self.work.apply(record));
         if closes && self.flaw == Some(Flaw::ForgetsClosedJobs) {
@@ -77,7 +90,17 @@ impl Node {
         }
     }
 
+    fn commit_and_start(&mut self, records: Vec<Record>) {
+        self.commit(self.work.with_next_start(records, |_| Supply::Ready, &self.now()));
+    }
+
+    /// Whether the journal has yet to take in how this attempt ended.
+    fn is_latest(&self, key: Key) -> bool {
+        self.work.jobs().get(&key.0).is_some_and(|job| latest_attempt(key.0, job) == key)
+    }
+
     pub fn compact(&mut self) {
+        self.unwritten.clear();
         let forgets = self.flaw == Some(Flaw::ForgetsClosedJobs);
         let kept: Vec<_> = self
             .work
@@ -89,6 +112,9 @@ impl Node {
 
     /// A new agent process, with only the disk to go on.
     pub fn replay(&mut self) {
+        self.unwritten.clear();
+        // A supervisor that still waits for the old one syncs its result.
+        self.unsynced = self.unsynced.iter().copied().filter(|key| !self.is_latest(*key)).collect();
         let contents = format::read(&self.disk.journal);
         assert!(!contents.foreign);
         self.work = Work::recover(contents.records, &contents.gaps, &[]).work;
@@ -118,7 +144,7 @@ impl Node {
                 {
                     assignment.first = job.accepted;
                 }
-                self.commit(self.work.admit(&assignment, &self.now()));
+                self.commit_and_start(self.work.admit(&assignment, &self.now()));
                 self.work.hear(assignment.job, assignment.stored);
                 self.outbox.assigned(&assignment);
             }
@@ -165,7 +191,7 @@ impl Node {
     /// One decision of the runner for each job.
     pub fn run(&mut self) {
         for (id, job) in self.work.jobs().clone() {
-            let key = (id, job.position(), job.attempt.as_ref().map_or(0, |attempt| attempt.number));
+            let key = latest_attempt(id, &job);
             let seen = self
                 .disk
                 .attempts
@@ -173,9 +199,10 @@ impl Node {
                 .cloned()
                 .unwrap_or(Seen::Unclaimed { output_end: self.spool_end(key) });
             match self.work.next(id, &seen, &Supply::Ready, &self.now()) {
-                Next::Wait | Next::WaitUntil(_) => {}
+                // Its supervisor is told to sync the result, if it has one.
+                Next::Wait | Next::WaitUntil(_) => drop(self.unsynced.remove(&key)),
                 Next::Commit(records) => {
-                    self.commit(records);
+                    self.commit_and_start(records);
                     let is_open = |job: &JobId| self.work.jobs().contains_key(job);
                     self.disk.spools.retain(|(job, _), _| is_open(job));
                     self.disk.attempts.retain(|(job, ..), _| is_open(job));
@@ -242,6 +269,7 @@ impl Node {
                 acted: true,
             };
             self.disk.attempts.insert(key, Seen::Ended(ending));
+            self.unsynced.insert(key);
             return;
         }
         self.processes.push((key, process));
@@ -255,10 +283,21 @@ impl Node {
         }
     }
 
-    /// Loses what was never synced: claims, and the output of running steps.
+    /// Loses what was never synced: claims, the output of running steps, results that were left to the journal,
+    /// and closes.
     pub fn reboot(&mut self, from: Option<Disk>) {
         while !self.processes.is_empty() {
             self.kill_process(0);
+        }
+        for key in std::mem::take(&mut self.unsynced) {
+            self.disk.attempts.remove(&key);
+            // Its supervisor was still at work, between the step's end and the first sync of its result.
+            if self.is_latest(key)
+                && let Some(execution) = self.ledger.get_mut(&(key.0, key.1)).and_then(|runs| runs.last_mut())
+            {
+                execution.result = None;
+                execution.cut_off = true;
+            }
         }
         if let Some(snapshot) = from {
             self.disk = snapshot;
@@ -270,7 +309,8 @@ impl Node {
             }
             is_synced
         });
-        (self.boot, self.booted_ms) = (self.boot + 1, self.clock_ms);
+        self.boot += 1;
+        self.booted_ms = self.clock_ms;
         self.replay();
     }
 }

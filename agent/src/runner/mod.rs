@@ -1,20 +1,17 @@
 //! The runner: carries out what [`Work::next`](crate::work::Work::next) decides, on its own thread.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod supervisors;
+
+use std::collections::BTreeSet;
 use std::fs;
-use std::io::{self, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use dialhome_shared::id::JobId;
-use dialhome_shared::step::{Status, Step, Verdict};
-use dialhome_shared::wire;
+use dialhome_shared::step::{Status, Verdict};
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::Pid;
 
 use crate::attempt::AttemptFile;
 use crate::journal::{Book, Journal};
@@ -22,18 +19,15 @@ use crate::state::{self, StateDir, reserve};
 use crate::supervisor::{Order, tree};
 use crate::work::{Ending, Job, Next, Record, Seen, Supply};
 use crate::{clock, handover, spool, supply};
+use supervisors::{AttemptKey, Supervisors};
 
 /// A killed supervisor rings no bell, so open jobs are looked at this often.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const IDLE: Duration = Duration::from_secs(60);
 
 pub fn start(journal: Arc<Journal>) -> io::Result<()> {
-    let mut runner = Runner {
-        state: journal.state.clone(),
-        supervisors: BTreeMap::new(),
-        swept: BTreeSet::new(),
-        inherited: tree::children(),
-    };
+    let mut runner =
+        Runner { state: journal.state.clone(), supervisors: Supervisors::new(), swept: BTreeSet::new() };
     let work = move || {
         let mut seen = 0;
         loop {
@@ -46,12 +40,9 @@ pub fn start(journal: Arc<Journal>) -> io::Result<()> {
 
 struct Runner {
     state: StateDir,
-    /// This process's own supervisors, by job, step and attempt, until they are reaped.
-    supervisors: BTreeMap<(JobId, u32, u32), Child>,
+    supervisors: Supervisors,
     /// Lost attempts whose leftover processes have been killed.
-    swept: BTreeSet<(JobId, u32, u32)>,
-    /// Supervisors of the program that this process was before an upgrade, until they are reaped.
-    inherited: Vec<Pid>,
+    swept: BTreeSet<AttemptKey>,
 }
 
 impl Runner {
@@ -70,10 +61,17 @@ impl Runner {
                 }
             }
         }
+        let book = journal.lock();
+        let is_working = book.work.jobs().values().any(|job| job.attempt.is_some());
+        journal.is_working.store(is_working, Ordering::Relaxed);
+        self.supervisors.reap(&book.work);
+        let upcoming = self.supervisors.lacking_spares(&book.work);
+        let env = book.step_env.clone();
+        drop(book);
+        for (id, step) in upcoming {
+            self.supervisors.start_spare(id, step, &env);
+        }
         let mut book = journal.lock();
-        journal
-            .is_working
-            .store(book.work.jobs().values().any(|job| job.attempt.is_some()), Ordering::Relaxed);
         self.tidy(&mut book);
         if !book.work.jobs().is_empty() {
             handover::obey(&self.state);
@@ -83,22 +81,25 @@ impl Runner {
 
     fn advance(&mut self, book: &mut Book, id: JobId) -> io::Result<Option<Duration>> {
         let Some(job) = book.work.jobs().get(&id) else { return Ok(None) };
-        let key = (id, job.position(), job.attempt.as_ref().map_or(0, |attempt| attempt.number));
-        let file = AttemptFile::new(&self.state.step(id, key.1), key.2);
+        let key = AttemptKey::latest(id, job);
+        let folder = self.state.step(id, key.step);
+        let file = AttemptFile::new(&folder, key.attempt);
         // Asked before the look: a supervisor that was dead by then has left all that it ever will.
-        let exited = self.supervisors.get_mut(&key).map(Child::try_wait).transpose()?;
+        let exited = self.supervisors.exit_status(key)?;
         let seen = if job.attempt.is_some() { file.look()? } else { Seen::Running };
         if matches!(seen, Seen::Lost { .. }) && self.swept.insert(key) {
-            tree::kill_orphans(&self.state.step(id, key.1));
+            tree::kill_orphans(&folder);
         }
         let now = clock::now();
         if job.attempt.is_some() && seen == Seen::Running {
             resume_supervisor(&file, job.must_end(&now))?;
         }
 
-        match book.work.next(id, &seen, &self.supply(book, job), &now) {
+        let supply = job.steps.front().map_or(Supply::Ready, |step| book.supply(step));
+        let mut due = None;
+        match book.work.next(id, &seen, &supply, &now) {
             Next::Wait => {}
-            Next::WaitUntil(ms) => return Ok(Some(Duration::from_millis(ms.saturating_sub(now.ms)))),
+            Next::WaitUntil(ms) => due = Some(Duration::from_millis(ms.saturating_sub(now.ms))),
             Next::Cancel => drop(file.cancel()),
             Next::Void(verdict) => return self.void(&file, verdict),
             Next::Launch => match exited {
@@ -107,59 +108,45 @@ impl Runner {
                     let message = format!("not started: its supervisor ended at once ({status})");
                     return self.void(&file, Verdict::new(Status::Failed, message));
                 }
-                None => match self.launch(id, job, &file, &book.step_env) {
-                    Ok(child) => drop(self.supervisors.insert(key, child)),
-                    Err(error) => {
+                None => {
+                    if let Err(error) = self.launch(key, job, &file, &book.step_env) {
                         let message = format!("not started: the node could not start a process: {error}");
                         return self.void(&file, Verdict::new(Status::Failed, message));
                     }
-                },
+                }
             },
             Next::Commit(records) => {
                 if let Some(Record::Finished(_, outcome)) = records.first() {
-                    tracing::info!(job = %id, step = key.1 + 1, "step {}", outcome.verdict.status);
+                    tracing::info!(job = %id, step = key.step + 1, "step {}", outcome.verdict.status);
                     // The step may have made the room that a later step's file lacked.
                     book.failed_blobs.clear();
                 }
                 // A failure is noted in the book, and the same decision comes up again.
-                let _ = book.commit(records);
+                if book.commit_and_start(records).is_ok() {
+                    // A new attempt is launched at once, ahead of all that can wait.
+                    let has_started = book.work.jobs().get(&id).is_some_and(|job| job.attempt.is_some());
+                    let due = if has_started { self.advance(book, id) } else { Ok(None) };
+                    self.supervisors.confirm_result(key);
+                    return due;
+                }
             }
         }
-        Ok(None)
-    }
-
-    fn supply(&self, book: &Book, job: &Job) -> Supply {
-        match job.steps.front().and_then(Step::blob) {
-            Some(blob) if !supply::file(&self.state, blob.sha256).exists() => {
-                book.failed_blobs.get(&blob.sha256).cloned().map_or(Supply::Coming, Supply::Failed)
-            }
-            _ => Supply::Ready,
+        if matches!(seen, Seen::Ended(_)) {
+            self.supervisors.leave_result(key);
         }
+        Ok(due)
     }
 
     fn launch(
-        &self,
-        id: JobId,
+        &mut self,
+        key: AttemptKey,
         job: &Job,
         file: &AttemptFile,
         env: &[(String, String)],
-    ) -> io::Result<Child> {
-        let order = Order::new(&self.state, id, job).ok_or(io::ErrorKind::InvalidInput)?;
+    ) -> io::Result<()> {
+        let order = Order::new(&self.state, key.job, job).ok_or(io::ErrorKind::InvalidInput)?;
         reserve::for_records(&self.state, || file.prepare())?;
-        // This path still works after the program's file has been replaced.
-        let mut child = Command::new("/proc/self/exe")
-            .arg0("dialhome-agent")
-            .args(["supervise", &order.name()])
-            .envs(env.iter().cloned())
-            .env_remove("DIALHOME_TOKEN")
-            .env_remove(tree::MARK)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        // If this fails the supervisor exits without a claim, which the next look finds.
-        let _ = child.stdin.take().map(|mut stdin| stdin.write_all(wire::to_json(&order).as_bytes()));
-        Ok(child)
+        self.supervisors.launch(key, &order, env)
     }
 
     fn void(&self, file: &AttemptFile, verdict: Verdict) -> io::Result<Option<Duration>> {
@@ -169,15 +156,11 @@ impl Runner {
         Ok(Some(Duration::ZERO))
     }
 
-    /// Deletes what the server has stored or no job needs, and reaps supervisors.
+    /// Deletes what the server has stored or no job needs.
     fn tidy(&mut self, book: &mut Book) {
         let jobs = book.work.jobs();
         let is_current = |id: JobId, step: u32| jobs.get(&id).is_some_and(|job| job.position() == step);
-        self.supervisors
-            .retain(|(id, step, _), child| is_current(*id, *step) || matches!(child.try_wait(), Ok(None)));
-
-        self.inherited.retain(|pid| waitpid(*pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive));
-        self.swept.retain(|(id, step, _)| is_current(*id, *step));
+        self.swept.retain(|key| is_current(key.job, key.step));
 
         for (id, step) in self.state.list_steps() {
             let folder = self.state.step(id, step);
