@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::failure::{Failure, Result, WORK_FAILED};
 use crate::output;
 
-/// The flag of every command that reads.
+// The flag of every command that reads.
 #[derive(clap::Args)]
 pub struct Format {
     /// Print one JSON document

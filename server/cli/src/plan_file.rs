@@ -17,7 +17,7 @@ use dialhome_shared::units::Size;
 use crate::failure::{Failure, Result};
 use crate::pairs::{self, Pair};
 
-/// The flags that give values to a plan's vars.
+// The flags that give values to a plan's vars.
 #[derive(clap::Args)]
 pub struct Vars {
     /// Set one of the plan's variables (repeatable)

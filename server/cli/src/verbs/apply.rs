@@ -36,7 +36,7 @@ pub struct Args {
     start: Start,
 }
 
-/// The flags of every command that makes a run.
+// The flags of every command that makes a run.
 #[derive(clap::Args)]
 pub struct Start {
     /// How long a stage waits for its nodes, and work for an offline node [default: 24h]

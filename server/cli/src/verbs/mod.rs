@@ -53,7 +53,9 @@ pub struct Cli {
     verb: Verb,
 }
 
+// Only the verb that is used has its flags built, which shortens every start.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Verb {
     /// Create, list and revoke join tokens
     #[command(subcommand)]
@@ -176,5 +178,18 @@ mod tests {
     #[test]
     fn the_flags_do_not_contradict_each_other() {
         <Cli as clap::CommandFactory>::command().debug_assert();
+    }
+
+    /// The doc comment of a verb's flags would, since they are built later.
+    #[test]
+    fn nothing_replaces_the_description_of_a_verb() {
+        let descriptions = |command: &clap::Command| -> Vec<_> {
+            let verbs = command.get_subcommands().filter(|verb| verb.get_name() != "help");
+            verbs.map(|verb| verb.get_about().cloned()).collect()
+        };
+        let mut command = <Cli as clap::CommandFactory>::command();
+        let declared = descriptions(&command);
+        command.build();
+        assert_eq!(descriptions(&command), declared);
     }
 }
