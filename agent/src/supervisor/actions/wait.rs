@@ -1,13 +1,13 @@
 //! The `wait` action: probes until something is so, and always knows what it last saw.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use dialhome_shared::facts::{CloudInit, CloudInitStatus};
 use dialhome_shared::step::{Probe, Status, Verdict};
 use dialhome_shared::text;
-use tokio_tungstenite::tungstenite::http::Uri;
+use ureq::http::Uri;
 
 use super::{Context, failed, last_line, succeeded};
 use crate::cloud_init;
@@ -141,22 +141,27 @@ fn connect(address: &str) -> io::Result<TcpStream> {
     last
 }
 
-/// Succeeds on a status from 200 to 399.
+/// Succeeds on a status from 200 to 399. It asks the host itself, through no proxy, and follows no redirect.
 fn get(uri: &Uri) -> io::Result<()> {
-    let authority = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
-    let host = authority.strip_suffix(":80").unwrap_or(&authority);
-    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    let mut stream = connect(&authority)?;
-    stream.set_read_timeout(Some(PROBE_TIME))?;
-    let headers = format!("Host: {host}\r\nUser-Agent: {USER_AGENT}\r\nAccept: */*\r\nConnection: close\r\n");
-    stream.write_all(format!("GET {}{query} HTTP/1.1\r\n{headers}\r\n", uri.path()).as_bytes())?;
-    let mut line = String::new();
-    BufReader::new(stream.take(200)).read_line(&mut line).map_err(|error| match error.kind() {
-        io::ErrorKind::WouldBlock => io::Error::other("it accepts a connection but gives no answer"),
-        _ => error,
+    let client = ureq::Agent::config_builder()
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .user_agent(USER_AGENT)
+        .timeout_connect(Some(PROBE_TIME))
+        .timeout_send_request(Some(PROBE_TIME))
+        .timeout_recv_response(Some(PROBE_TIME))
+        .build()
+        .new_agent();
+    let request = client.get(uri).header("Connection", "close");
+    let answer = request.call().map_err(|error| match error {
+        ureq::Error::Timeout(ureq::Timeout::Connect) => io::Error::other("connection timed out"),
+        ureq::Error::Timeout(_) => io::Error::other("it accepts a connection but gives no answer"),
+        ureq::Error::Protocol(cause) => io::Error::other(format!("its answer is not HTTP: {cause}")),
+        other => other.into_io(),
     })?;
-    match line.strip_prefix("HTTP/").and_then(|rest| rest.split_whitespace().nth(1)?.parse().ok()) {
-        Some(200..400) => Ok(()),
-        _ => Err(io::Error::other(format!("it answers `{}`", line.trim()))),
+    match answer.status().as_u16() {
+        200..400 => Ok(()),
+        _ => Err(io::Error::other(format!("it answers `{:?} {}`", answer.version(), answer.status()))),
     }
 }
