@@ -13,7 +13,7 @@ lay_out() {
     dialhome) install "$program" "$root/usr/bin/$name" ;;
     dialhome-agent)
       install "$program" "$root/usr/bin/$name"
-      sed 's,/usr/local/bin/dialhome-agent,/usr/bin/dialhome-agent,g' "agent/src/$name.service" |
+      sed 's,/usr/local/bin/dialhome-agent,/usr/bin/dialhome-agent,g' "agent/src/commands/$name.service" |
         put /dev/stdin "$units/$name.service"
       put "packaging/$name/needrestart.conf" "$root/etc/needrestart/conf.d/$name.conf"
       mkdir "$root/etc/dialhome"

@@ -1,33 +1,19 @@
 //! The dialhome agent. The link and the runner never call each other: they meet at the journal.
 
-mod address;
-mod attempt;
-mod bounded_command;
-mod cli;
-mod clock;
-mod cloud_init;
-mod console;
-mod daemon;
-mod handover;
-mod install;
+mod commands;
 pub mod journal;
 mod link;
-mod lookout;
-mod network;
-
+mod os;
 mod runner;
-mod seal;
+mod sessions;
 mod settings;
-mod sources;
-mod spool;
 mod state;
-mod streams;
+mod static_address;
 mod supervisor;
-mod supply;
-mod sys;
 mod telemetry;
-mod wake;
 pub mod work;
 
-pub use cli::{command, main};
+pub use commands::{command, main};
 pub use link::Backoff;
+
+const USER_AGENT: &str = concat!("dialhome-agent/", env!("CARGO_PKG_VERSION"));

@@ -13,10 +13,10 @@ use anyhow::{Context, Result, ensure};
 use dialhome_shared::id::Sha256;
 use dialhome_shared::step::Step;
 
-use crate::state::{StateDir, durable, reserve};
-use crate::wake::{self, Wake};
+use crate::os::{clock, mutex};
+use crate::state::wakeup::Wake;
+use crate::state::{StateDir, blobs, disk_reserve, durable};
 use crate::work::{Record, Recovered, Supply, Work};
-use crate::{clock, supply};
 
 /// The file is rewritten when it has doubled and grown by this much.
 const SLACK_BYTES: u64 = 256 << 10;
@@ -92,7 +92,7 @@ impl Journal {
             );
             // Before the steps' folders, which showed the loss, are cleared away.
             book.length = 0;
-            let _ = reserve::for_records(&state, || book.rewrite());
+            let _ = disk_reserve::for_records(&state, || book.rewrite());
         }
         Ok(Self { state, wake, is_working: AtomicBool::new(false), book: Mutex::new(book) })
     }
@@ -107,7 +107,7 @@ impl Journal {
 
     /// Blocks while a commit is being synced, so the link's own thread never calls it.
     pub fn lock(&self) -> MutexGuard<'_, Book> {
-        wake::lock(&self.book)
+        mutex::lock(&self.book)
     }
 }
 
@@ -124,7 +124,7 @@ impl Book {
             return Ok(());
         }
         let state = self.state.clone();
-        if let Err(error) = reserve::for_records(&state, || self.append(&records)) {
+        if let Err(error) = disk_reserve::for_records(&state, || self.append(&records)) {
             let trouble = format!("cannot write {}: {error}", state.journal().display());
             if self.trouble.replace(trouble.clone()).is_none() {
                 tracing::error!("{trouble}; no step starts until that is mended");
@@ -151,7 +151,7 @@ impl Book {
     }
 
     pub fn supply(&self, step: &Step) -> Supply {
-        supply::status(&self.state, &self.failed_blobs, step)
+        blobs::status(&self.state, &self.failed_blobs, step)
     }
 
     /// Starts no further step of any job.
@@ -164,7 +164,7 @@ impl Book {
         self.work = Work::default();
         self.length = 0;
         self.wake.all();
-        reserve::for_records(&self.state.clone(), || self.rewrite())
+        disk_reserve::for_records(&self.state.clone(), || self.rewrite())
     }
 
     fn append(&mut self, records: &[Record]) -> io::Result<()> {

@@ -17,14 +17,14 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::http::{HeaderValue, header};
 use tokio_tungstenite::tungstenite::{self, protocol::WebSocketConfig};
 
-use super::finding::{Finding, Hop};
+use super::hop::{Finding, Hop};
 use super::tunnel;
-use crate::network::Network;
+use crate::USER_AGENT;
+use crate::os::network::Network;
 
 pub type Socket = WebSocketStream<TlsStream<TcpStream>>;
 
 /// Some fronts refuse a request that has none.
-pub const USER_AGENT: &str = concat!("dialhome-agent/", env!("CARGO_PKG_VERSION"));
 const HOP_TIME: Duration = Duration::from_secs(10);
 const MAX_ADDRESSES: usize = 16;
 const SEE_THE_LOGS: &str = "see the logs of the server and of any proxy before it";

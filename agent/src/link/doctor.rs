@@ -7,8 +7,8 @@ use dialhome_shared::text;
 use dialhome_shared::tls::Trust;
 use dialhome_shared::url::ServerUrl;
 
-use super::finding::{Finding, Hop};
-use super::way::Way;
+use super::hop::{Finding, Hop};
+use super::target::Way;
 use super::{dial, handshake};
 use crate::settings::Settings;
 use crate::state::StateDir;

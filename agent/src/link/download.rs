@@ -11,8 +11,7 @@ use dialhome_shared::id::{Blob, Sha256};
 use dialhome_shared::wire::{Piece, ToServer, WINDOW};
 
 use crate::journal::Journal;
-use crate::state::durable;
-use crate::supply;
+use crate::state::{blobs, durable};
 
 /// Files are fetched for this many steps ahead, so that a plan goes on while the server is away.
 const STEPS_AHEAD: usize = 64;
@@ -71,17 +70,17 @@ impl Downloads {
         let message =
             format!("cannot fetch the step's file into {}: {cause}", self.journal.state.blobs().display());
         self.journal.lock().failed_blobs.insert(sha256, message.clone());
-        let _ = fs::write(supply::failure(&self.journal.state, sha256), message);
+        let _ = fs::write(blobs::failure(&self.journal.state, sha256), message);
         self.journal.wake.all();
     }
 
     fn path(&self, sha256: Sha256) -> PathBuf {
-        supply::file(&self.journal.state, sha256)
+        blobs::file(&self.journal.state, sha256)
     }
 
     fn next_missing(&self) -> Option<Blob> {
         let book = self.journal.lock();
-        let mut needed = supply::needed(&self.journal.state, &book.work, STEPS_AHEAD).into_iter();
+        let mut needed = blobs::needed(&self.journal.state, &book.work, STEPS_AHEAD).into_iter();
         needed.find(|blob| !book.failed_blobs.contains_key(&blob.sha256) && !self.path(blob.sha256).exists())
     }
 

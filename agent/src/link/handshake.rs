@@ -11,7 +11,7 @@ use futures_util::{SinkExt, StreamExt};
 use tokio_tungstenite::tungstenite::Message;
 
 use super::dial::Socket;
-use crate::clock;
+use crate::os::clock;
 use crate::settings::Settings;
 use crate::state::identity::Identity;
 

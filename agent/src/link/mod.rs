@@ -1,17 +1,16 @@
 //! The link to the server: dial, serve the connection, and dial again, for ever.
 
 mod backoff;
-mod courier;
 mod dial;
 mod doctor;
 mod download;
-mod finding;
 mod handshake;
-mod herald;
-
+mod hop;
+mod job_sync;
 mod socket;
+mod status_reporter;
+mod target;
 mod tunnel;
-mod way;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -20,20 +19,19 @@ use anyhow::{Context, Result, anyhow, bail};
 use dialhome_shared::tls::Roots;
 use dialhome_shared::url::ServerUrl;
 use dialhome_shared::wire::{Refusal, RefusalCode};
-
 use tokio::sync::watch;
 
 use crate::journal::Journal;
-use crate::lookout::Lookout;
+use crate::os::mutex::lock;
+use crate::settings::watcher::Lookout;
 use crate::settings::{Flags, Settings};
 use crate::state::identity::Identity;
 use crate::telemetry::Telemetry;
-use crate::wake::lock;
 pub use backoff::Backoff;
 use dial::Dialled;
 pub use doctor::doctor;
-use herald::Herald;
-use way::Way;
+use status_reporter::Herald;
+use target::Way;
 
 /// A connection that lasted this long was a good one, and the backoff starts over.
 const STABLE: Duration = Duration::from_secs(1);
@@ -178,7 +176,7 @@ impl Link {
         let since = Instant::now();
         let allowed = self.settings.allowed();
         let courier =
-            courier::start(Arc::clone(&self.journal), Arc::clone(&self.telemetry), address, allowed.work)?;
+            job_sync::start(Arc::clone(&self.journal), Arc::clone(&self.telemetry), address, allowed.work)?;
         let Err(cause) = socket::serve(socket, courier, &welcome, allowed, self.leaving.subscribe()).await;
         if since.elapsed() >= STABLE {
             self.backoff = Backoff::default();

@@ -13,10 +13,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, timeout};
 use tokio_tungstenite::tungstenite::Message;
 
-use super::courier::{Courier, Incoming};
 use super::dial::Socket;
+use super::job_sync::{Courier, Incoming};
+use crate::sessions::Streams;
 use crate::settings::Allowed;
-use crate::streams::Streams;
 
 /// A server that still sends heartbeats may stop reading for a while, as when its disk is full.
 const MAX_STALL: Duration = Duration::from_secs(300);

@@ -7,8 +7,8 @@ use dialhome_shared::url::ServerUrl;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::dial::USER_AGENT;
-use super::finding::{Finding, Hop};
+use super::hop::{Finding, Hop};
+use crate::USER_AGENT;
 
 pub async fn request(tcp: &mut TcpStream, proxy: &Proxy, url: &ServerUrl) -> io::Result<Answer> {
     tcp.write_all(proxy.connect_request(url, USER_AGENT).as_bytes()).await?;

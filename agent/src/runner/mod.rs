@@ -13,12 +13,13 @@ use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Status, Verdict};
 use nix::sys::signal::{Signal, kill};
 
-use crate::attempt::AttemptFile;
 use crate::journal::{Book, Journal};
-use crate::state::{self, StateDir, reserve};
-use crate::supervisor::{Order, tree};
+use crate::os::folder::file_names;
+use crate::os::{clock, process_tree};
+use crate::state::attempt_file::AttemptFile;
+use crate::state::{StateDir, blobs, disk_reserve, exec_request, spool};
+use crate::supervisor::Order;
 use crate::work::{Ending, Job, Next, Record, Seen, Supply};
-use crate::{clock, handover, spool, supply};
 use supervisors::{AttemptKey, Supervisors};
 
 /// A killed supervisor rings no bell, so open jobs are looked at this often.
@@ -74,7 +75,7 @@ impl Runner {
         let mut book = journal.lock();
         self.tidy(&mut book);
         if !book.work.jobs().is_empty() {
-            handover::obey(&self.state);
+            exec_request::obey(&self.state);
         }
         pause
     }
@@ -88,7 +89,7 @@ impl Runner {
         let exited = self.supervisors.exit_status(key)?;
         let seen = if job.attempt.is_some() { file.look()? } else { Seen::Running };
         if matches!(seen, Seen::Lost { .. }) && self.swept.insert(key) {
-            tree::kill_orphans(&folder);
+            process_tree::kill_orphans(&folder);
         }
         let now = clock::now();
         if job.attempt.is_some() && seen == Seen::Running {
@@ -145,12 +146,12 @@ impl Runner {
         env: &[(String, String)],
     ) -> io::Result<()> {
         let order = Order::new(&self.state, key.job, job).ok_or(io::ErrorKind::InvalidInput)?;
-        reserve::for_records(&self.state, || file.prepare())?;
+        disk_reserve::for_records(&self.state, || file.prepare())?;
         self.supervisors.launch(key, &order, env)
     }
 
     fn void(&self, file: &AttemptFile, verdict: Verdict) -> io::Result<Option<Duration>> {
-        reserve::for_records(&self.state, || file.prepare())?;
+        disk_reserve::for_records(&self.state, || file.prepare())?;
         let Some(claim) = file.claim(false)? else { return Ok(None) };
         claim.record(&Ending { verdict, output_end: 0, ended_ms: clock::uptime_ms(), acted: false })?;
         Ok(Some(Duration::ZERO))
@@ -177,12 +178,12 @@ impl Runner {
             }
         }
 
-        let blobs = state::file_names(&self.state.blobs()).unwrap_or_default();
+        let blobs = file_names(&self.state.blobs()).unwrap_or_default();
         if blobs.is_empty() && book.failed_blobs.is_empty() {
             return;
         }
         let needed: BTreeSet<_> =
-            supply::needed(&self.state, &book.work, usize::MAX).iter().map(|blob| blob.sha256).collect();
+            blobs::needed(&self.state, &book.work, usize::MAX).iter().map(|blob| blob.sha256).collect();
         book.failed_blobs.retain(|hash, _| needed.contains(hash));
         for name in blobs {
             let is_of_use = match name.strip_suffix(".failed") {
@@ -198,10 +199,12 @@ impl Runner {
 
 /// A supervisor that is stopped enforces neither time limits nor a cancel.
 fn resume_supervisor(file: &AttemptFile, must_end: bool) -> io::Result<()> {
-    let Some(supervisor) = file.supervisor()?.filter(|pid| tree::is_stopped(*pid)) else { return Ok(()) };
+    let Some(supervisor) = file.supervisor()?.filter(|pid| process_tree::is_stopped(*pid)) else {
+        return Ok(());
+    };
     if must_end {
         // Or the step could stop it again at once. The supervisor resumes them as it ends them.
-        tree::signal_descendants(supervisor, &[Signal::SIGSTOP]);
+        process_tree::signal_descendants(supervisor, &[Signal::SIGSTOP]);
     }
     let _ = kill(supervisor, Signal::SIGCONT);
     Ok(())

@@ -12,8 +12,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
+use crate::os::process_tree;
 use crate::state;
-use crate::supervisor::{Order, tree};
+use crate::supervisor::Order;
 use crate::work::{Job, Work};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,7 +48,7 @@ pub struct Supervisors {
 
 impl Supervisors {
     pub fn new() -> Self {
-        Self { launched: BTreeMap::new(), spares: BTreeMap::new(), leftovers: tree::children() }
+        Self { launched: BTreeMap::new(), spares: BTreeMap::new(), leftovers: process_tree::children() }
     }
 
     /// `None` if this process has launched none for the attempt, and `Some(None)` while that one lives.
@@ -155,7 +156,7 @@ fn spawn(id: JobId, step: u32, env: &[(String, String)]) -> io::Result<Child> {
         .args(["supervise", &state::step_name(id, step)])
         .envs(env.iter().cloned())
         .env_remove("DIALHOME_TOKEN")
-        .env_remove(tree::MARK)
+        .env_remove(process_tree::MARK)
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::null())

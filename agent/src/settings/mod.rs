@@ -2,6 +2,8 @@
 
 mod flags;
 mod origins;
+pub mod sources;
+pub mod watcher;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -18,11 +20,10 @@ use dialhome_shared::units::{Size, Span};
 use dialhome_shared::url::ServerUrl;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::address::{Cidr, Host};
-
-use crate::sources::{Entry, credentials, guestinfo};
 use crate::state::durable;
+use crate::static_address::{Cidr, Host, Plan};
 pub use flags::Flags;
+use sources::{Entry, credentials, guestinfo};
 
 pub const CONFIG_FILE: &str = "/etc/dialhome/agent.toml";
 pub const SYSTEM_STATE_DIR: &str = "/var/lib/dialhome";
@@ -116,6 +117,11 @@ impl Settings {
             shell: self.shell != Some(false),
             forward: self.forward != Some(false),
         }
+    }
+
+    pub fn static_address(&self) -> Plan {
+        let Self { ip, gateway, dns, interface, .. } = self.clone();
+        Plan { ip, gateway, dns, interface }
     }
 
     pub fn uses_guestinfo(&self) -> bool {
@@ -239,4 +245,28 @@ fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error
         Written::List(list) => name::collect_labels(list.0),
     }
     .map_err(de::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_that_cannot_work_are_refused_with_the_cause() {
+        let cases = [
+            ("ip = '10.0.0.5'", "ADDRESS/PREFIX"),
+            ("ip = '10.0.0.0/24'", "names a network"),
+            ("dns = 'dns.test'", "not a host's IP address"),
+            ("ip = '10.0.0.5/24'\ngateway = 'fe80::1'", "needs an IPv6 `ip`"),
+            ("ip = '10.0.0.5/24'\ngateway = '10.0.0.1,10.0.0.2'", "only one IPv4"),
+            ("ip = '10.0.0.5/24'\ngateway = '10.0.0.5'", "itself"),
+            ("interface = 'eth0'", "needs an `ip`"),
+        ];
+        for (toml, cause) in cases {
+            let plan = toml::from_str(toml)
+                .map_err(anyhow::Error::from)
+                .and_then(|read: Settings| read.static_address().checked());
+            assert!(plan.is_err_and(|error| error.to_string().contains(cause)), "{toml}");
+        }
+    }
 }

@@ -7,7 +7,7 @@ use dialhome_shared::name::{self, Label};
 use dialhome_shared::text;
 
 use super::Settings;
-use crate::sources::{Entry, KEYS};
+use super::sources::{Entry, KEYS};
 
 impl Settings {
     /// Takes the entry unless an earlier source gave its key. A bad value holds its key's place,

@@ -11,7 +11,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde::{Deserialize, Serialize};
 
-use super::{StateDir, durable, reserve};
+use super::{StateDir, disk_reserve, durable};
 
 const VERSION: u32 = 1;
 
@@ -78,7 +78,7 @@ impl Identity {
     }
 
     pub fn save(&self, state: &StateDir) -> Result<()> {
-        reserve::for_records(state, || {
+        disk_reserve::for_records(state, || {
             durable::replace(&state.identity(), wire::to_json(self).as_bytes(), 0o600)
         })
         .with_context(|| format!("cannot save the node's key to {}", state.identity().display()))

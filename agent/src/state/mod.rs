@@ -1,20 +1,26 @@
 //! The state folder: what is where, and the lock that keeps it to one agent.
 
+pub mod attempt_file;
+pub mod blobs;
+pub mod disk_reserve;
 pub mod durable;
+pub mod exec_request;
+pub mod frame;
 pub mod identity;
-pub mod reserve;
+pub mod spool;
+pub mod wakeup;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use dialhome_shared::id::JobId;
-use dialhome_shared::text;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use serde::{Deserialize, Serialize};
+
+use crate::os::folder::file_names;
 
 /// With less than this free, the disk is reported as full.
 const NEARLY_FULL_BYTES: u64 = 512 << 10;
@@ -176,36 +182,4 @@ impl StateDir {
 
 pub fn step_name(job: JobId, step: u32) -> String {
     format!("{job}.{step}")
-}
-
-/// The names in a folder; none if it does not exist.
-pub fn file_names(folder: &Path) -> std::io::Result<Vec<String>> {
-    match fs::read_dir(folder) {
-        Ok(entries) => entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect(),
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
-        Err(error) => Err(error),
-    }
-}
-
-pub fn print_status(path: &Path) -> Result<()> {
-    let folder = File::open(path)
-        .with_context(|| format!("no agent has used {}, or it needs root", path.display()))?;
-    let running = folder.try_lock_shared().is_err();
-    drop(folder);
-    let state = StateDir::at(path);
-    let node = match identity::Identity::load(&state)?.and_then(|identity| identity.enrolment) {
-        Some(enrolment) => format!("{} ({})", enrolment.name, enrolment.node),
-        None => "not enrolled".to_owned(),
-    };
-    let link = state.note(Note::Link).unwrap_or_else(|| "unknown".to_owned());
-    let disk = state.problem().unwrap_or_else(|| "fine".to_owned());
-    for (label, value) in [("node", node), (if running { "link" } else { "last link" }, link), ("disk", disk)]
-    {
-        writeln!(std::io::stdout(), "{label}: {}", text::harmless(&value))?;
-    }
-    for line in state.note(Note::Settings).unwrap_or_default().lines() {
-        writeln!(std::io::stdout(), "setting: {}", text::harmless(line))?;
-    }
-    ensure!(running, "the agent is not running");
-    Ok(())
 }

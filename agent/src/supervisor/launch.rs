@@ -10,11 +10,12 @@ use std::process::{Command, Stdio};
 use dialhome_shared::step::{self, Verdict};
 use nix::unistd::{Gid, geteuid};
 
-use super::actions::failed;
-use super::session::Session;
+use super::attempt_spec::Order;
+use super::executor::Session;
 use super::users::{self, Asker, User};
-use super::{Order, tree};
-use crate::sys::{self, Credentials};
+use super::verdict::failed;
+use crate::os::process_tree;
+use crate::os::syscalls::{self, Credentials};
 
 const STANDARD_PATH: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
@@ -39,7 +40,7 @@ impl Launcher {
             ("DIALHOME_ATTEMPT", order.attempt.to_string().into()),
             // A step has nobody to answer a question.
             ("DEBIAN_FRONTEND", "noninteractive".into()),
-            (tree::MARK, order.folder().display().to_string().into()),
+            (process_tree::MARK, order.folder().display().to_string().into()),
         ];
         Self::with(&order.step.process, own, session)
     }
@@ -145,7 +146,7 @@ impl Launcher {
         command.args(arguments).env_clear().envs(&self.env).current_dir(&self.cwd).stdin(Stdio::null());
         let credentials =
             self.groups.clone().map(|groups| Credentials { uid: self.user.uid, gid: self.user.gid, groups });
-        sys::make_ordinary(&mut command, credentials);
+        syscalls::make_ordinary(&mut command, credentials);
         Ok(command)
     }
 }

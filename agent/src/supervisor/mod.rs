@@ -1,12 +1,13 @@
 //! The supervisor: a process of its own for each attempt at a step, so that the step outlives the agent.
 
 mod actions;
+mod attempt_spec;
+mod executor;
 mod launch;
-mod session;
-mod transcript;
-pub mod tree;
+mod measurements;
+mod output;
 mod users;
-mod witness;
+mod verdict;
 
 use std::io::{self, BufRead};
 use std::os::fd::AsFd;
@@ -14,62 +15,25 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use dialhome_shared::id::JobId;
-use dialhome_shared::step::{Account, Status, Step, Verdict};
-use dialhome_shared::wire::OutputPolicy;
+use dialhome_shared::step::{Account, Status, Verdict};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
-use serde::{Deserialize, Serialize};
 
-use crate::attempt::AttemptFile;
-use crate::state::{StateDir, reserve};
+use crate::os::clock;
+use crate::state::attempt_file::AttemptFile;
+use crate::state::{StateDir, disk_reserve, spool, wakeup};
 use crate::telemetry::Sampler;
-use crate::work::{Ending, Job};
-use crate::{clock, spool, wake};
+use crate::work::Ending;
+pub use attempt_spec::Order;
+use executor::Session;
 pub use launch::Launcher;
-use session::Session;
-use transcript::Transcript;
+use output::Transcript;
 pub use users::Asker;
 
 /// How many times, a second apart, a result is offered to a disk that refuses it.
 const RECORD_TRIES: u32 = 24 * 3600;
 /// How long a result waits for a stalled agent before the supervisor syncs it.
 const CONFIRMATION_PATIENCE_MS: u16 = 100;
-
-/// What the agent writes to a supervisor's stdin, as one line.
-#[derive(Serialize, Deserialize)]
-pub struct Order {
-    state: StateDir,
-    job: JobId,
-    position: u32,
-    attempt: u32,
-    node: String,
-    output: OutputPolicy,
-    output_start: u64,
-    past_guards: bool,
-    step: Step,
-}
-
-impl Order {
-    pub fn new(state: &StateDir, id: JobId, job: &Job) -> Option<Self> {
-        let attempt = job.attempt.as_ref()?;
-        Some(Self {
-            state: state.clone(),
-            job: id,
-            position: job.position(),
-            attempt: attempt.number,
-            node: job.node.clone(),
-            output: job.output,
-            output_start: attempt.output_start,
-            past_guards: attempt.past_guards,
-            step: job.steps.front()?.clone(),
-        })
-    }
-
-    fn folder(&self) -> std::path::PathBuf {
-        self.state.step(self.job, self.position)
-    }
-}
 
 pub fn main() -> ExitCode {
     supervise().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
@@ -87,7 +51,7 @@ fn supervise() -> Result<()> {
     let order: Order = serde_json::from_slice(&json)?;
     drop(json);
     // Not sooner: a signal that came while this waited for its order would end a step that it was not meant for.
-    let signals = session::catch_signals()?;
+    let signals = executor::catch_signals()?;
     let Some(claim) = AttemptFile::new(&order.folder(), order.attempt).claim(true)? else { return Ok(()) };
 
     let spool = spool::Writer::new(order.state.clone(), order.folder(), order.output, order.output_start);
@@ -100,7 +64,7 @@ fn supervise() -> Result<()> {
         match transcript.send_value() {
             Ok(value) => verdict.product = verdict.product.or(value),
             Err(cause) => {
-                verdict = Verdict { exit_code: verdict.exit_code, changed: true, ..actions::failed(cause) }
+                verdict = Verdict { exit_code: verdict.exit_code, changed: true, ..verdict::failed(cause) }
             }
         }
     }
@@ -112,14 +76,14 @@ fn supervise() -> Result<()> {
         verdict.message = Verdict::new(verdict.status, message).message;
     }
 
-    let scene = verdict.status.is_failure().then(|| witness::scene(sampler, session.cause));
-    verdict.account = Some(Box::new(Account { usage: witness::usage(), scene }));
+    let scene = verdict.status.is_failure().then(|| measurements::scene(sampler, session.cause));
+    verdict.account = Some(Box::new(Account { usage: measurements::usage(), scene }));
     let ending =
         Ending { verdict, output_end: transcript.spool.offset(), ended_ms: clock::uptime_ms(), acted };
     // Output that cannot be synced shows as cut; it must not cost the result.
     let _ = transcript.spool.sync();
     retry_write(&order.state, || claim.publish(&ending));
-    wake::ring(&order.state.bell());
+    wakeup::ring(&order.state.bell());
     if !agent_confirms() {
         let _ = order.state.sync_step_folder(&order.folder());
         retry_write(&order.state, || claim.record(&ending));
@@ -131,7 +95,7 @@ fn supervise() -> Result<()> {
 
 fn retry_write(state: &StateDir, write: impl Fn() -> io::Result<()>) {
     for _ in 0..RECORD_TRIES {
-        if reserve::for_records(state, &write).is_ok() {
+        if disk_reserve::for_records(state, &write).is_ok() {
             return;
         }
         std::thread::sleep(Duration::from_secs(1));

@@ -6,9 +6,9 @@ use std::process::{Command, Stdio};
 use dialhome_shared::step::Verdict;
 use nix::unistd::{Gid, Uid};
 
-use super::actions::failed;
-use super::session::{Session, Sink};
-use crate::sys;
+use super::executor::{Session, Sink};
+use super::verdict::failed;
+use crate::os::syscalls;
 
 pub struct User {
     pub name: String,
@@ -42,7 +42,7 @@ impl Asker for Session {
 fn ask(asker: &mut dyn Asker, program: &str, arguments: &[&str]) -> Result<String, Verdict> {
     let mut command = Command::new(program);
     command.args(arguments).stdin(Stdio::null());
-    sys::make_ordinary(&mut command, None);
+    syscalls::make_ordinary(&mut command, None);
     asker.ask(command)
 }
 

@@ -6,8 +6,8 @@ use dialhome_shared::facts::{Disk, Facts};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use super::mounts;
-use crate::network::Network;
-use crate::{clock, cloud_init};
+use crate::os::network::Network;
+use crate::os::{clock, cloud_init};
 
 /// A container host can have thousands of addresses.
 const MAX_LISTED: usize = 64;

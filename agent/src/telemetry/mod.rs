@@ -18,11 +18,11 @@ use std::time::{Duration, Instant};
 use dialhome_shared::metrics::{Sample, Totals};
 use dialhome_shared::units::Span;
 
-use crate::clock;
 use crate::journal::Journal;
+use crate::os::clock;
+use crate::os::mutex::lock;
 use crate::settings::Settings;
-use crate::state::reserve;
-use crate::wake::lock;
+use crate::state::disk_reserve;
 pub use facts::gather as facts;
 pub use sampler::Sampler;
 
@@ -54,7 +54,7 @@ impl Telemetry {
                 let (began, now_ms, sample) = (Instant::now(), clock::uptime_ms(), sampler.sample());
                 lock(&this.totals).clone_from(&sampler.totals);
                 this.add(now_ms, sample, settings.metrics_backlog());
-                reserve::refill(&journal.state, settings.reserve());
+                disk_reserve::refill(&journal.state, settings.reserve());
                 journal.wake.all();
                 // One more follows a step's end.
                 let is_working = || journal.is_working.load(Ordering::Relaxed);

@@ -9,7 +9,7 @@ use nix::sys::statvfs::statvfs;
 
 use super::kernel;
 use super::mount_table::{self, Access, Mount};
-use crate::wake::lock;
+use crate::os::mutex::lock;
 
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Each holds a thread for as long as it hangs.

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use dialhome_shared::metrics::{MAX_PROCESSES, Program};
 use nix::unistd::{SysconfVar, sysconf};
 
+use crate::os::folder::file_names;
+
 const SHORT_LOOK: Duration = Duration::from_millis(200);
 
 struct Process {
@@ -24,7 +26,7 @@ pub struct Census {
 
 impl Census {
     pub fn take() -> Self {
-        let pids = crate::state::file_names(Path::new("/proc")).unwrap_or_default();
+        let pids = file_names(Path::new("/proc")).unwrap_or_default();
         let processes = pids.iter().filter_map(|pid| {
             let (number, mut stat) = (pid.parse().ok()?, [0; 1024]);
             let length = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut stat).ok()?;

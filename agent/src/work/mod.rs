@@ -3,7 +3,7 @@
 //! State changes only through [`Record`]s, which are applied once they are on disk, unless
 //! [losing them](Work::can_lose) is harmless.
 
-mod intake;
+mod assignments;
 mod outbox;
 mod recovery;
 mod schedule;

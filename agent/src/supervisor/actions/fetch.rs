@@ -9,7 +9,8 @@ use dialhome_shared::id::{Blob, Hasher};
 use dialhome_shared::step::{Stream, Verdict};
 use dialhome_shared::units::Size;
 
-use super::{Context, failed, succeeded};
+use super::Context;
+use crate::supervisor::verdict::{failed, succeeded};
 
 const PIECE_BYTES: u64 = 1 << 20;
 

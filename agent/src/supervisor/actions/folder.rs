@@ -9,9 +9,10 @@ use dialhome_shared::listing::Listing;
 use dialhome_shared::step::{Content, Verdict};
 use dialhome_shared::text;
 
+use super::Context;
 use super::file::{self, Comparison};
 use super::ownership::Ownership;
-use super::{Context, failed, succeeded};
+use crate::supervisor::verdict::{failed, succeeded};
 
 /// Files that are asked for, and held twice on the disk, at one time.
 const FILES_AT_ONCE: usize = 32;

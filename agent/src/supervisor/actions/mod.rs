@@ -20,11 +20,11 @@ use dialhome_shared::id::Blob;
 use dialhome_shared::step::{Action, Content, Status, Verdict};
 use dialhome_shared::units::{MAX_MS, Span};
 
-use super::Order;
+use super::attempt_spec::Order;
+use super::executor::{Exit, Session, Sink};
 use super::launch::Launcher;
-use super::session::{Exit, Session, Sink};
-use crate::state::reserve;
-use crate::supply;
+use super::verdict::failed;
+use crate::state::{blobs, disk_reserve};
 use ownership::Ownership;
 
 /// One attempt's means.
@@ -53,24 +53,6 @@ pub fn perform(order: &Order, session: &mut Session) -> (Verdict, bool) {
         Ok(mut context) => (context.act(&order.step.action).unwrap_or_else(|early| early), true),
         Err(verdict) => (verdict, false),
     }
-}
-
-pub fn failed(message: impl AsRef<str>) -> Verdict {
-    Verdict::new(Status::Failed, message)
-}
-
-fn succeeded(changed: bool, message: impl AsRef<str>) -> Verdict {
-    Verdict { changed, ..Verdict::new(Status::Succeeded, message) }
-}
-
-/// The failure of a tool that an action ran, with its last line.
-fn tool_failed(what: &str, exit: &Exit) -> Verdict {
-    let message = format!("{what} failed with exit code {}: {}", exit.code, last_line(&exit.output));
-    Verdict { exit_code: Some(exit.code), ..failed(message) }
-}
-
-fn last_line(output: &str) -> &str {
-    output.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or("it printed nothing")
 }
 
 impl Context<'_> {
@@ -130,13 +112,13 @@ impl Context<'_> {
     /// Waits for files from the server. That takes as long as the link does, and not of the step's time.
     fn obtain(&mut self, blobs: &[Blob]) -> Result<(), Verdict> {
         let state = &self.order.state;
-        let asked = reserve::for_records(state, || supply::ask(state, &self.order.folder(), blobs));
+        let asked = disk_reserve::for_records(state, || blobs::ask(state, &self.order.folder(), blobs));
         asked.map_err(|error| failed(format!("cannot ask for the step's file: {error}")))?;
         self.session.within(Span(MAX_MS), |session| {
             for blob in blobs {
                 let began = Instant::now();
-                while !supply::file(state, blob.sha256).exists() {
-                    if let Some(cause) = fs::read_to_string(supply::failure(state, blob.sha256))
+                while !blobs::file(state, blob.sha256).exists() {
+                    if let Some(cause) = fs::read_to_string(blobs::failure(state, blob.sha256))
                         .ok()
                         .filter(|cause| !cause.is_empty())
                     {
@@ -161,7 +143,7 @@ impl Context<'_> {
     fn open(&self, content: &Content) -> io::Result<Box<dyn Read + Send>> {
         Ok(match content {
             Content::Text(text) => Box::new(io::Cursor::new(text.clone())),
-            Content::Blob(blob) => Box::new(File::open(supply::file(&self.order.state, blob.sha256))?),
+            Content::Blob(blob) => Box::new(File::open(blobs::file(&self.order.state, blob.sha256))?),
         })
     }
 }

@@ -10,9 +10,10 @@ use dialhome_shared::step::{self, Content, Verdict};
 use dialhome_shared::text;
 use nix::sys::signal::Signal;
 
-use super::{Context, failed, succeeded, tool_failed};
-use crate::state::reserve;
-use crate::supervisor::session::{Exit, Sink};
+use super::Context;
+use crate::state::disk_reserve;
+use crate::supervisor::executor::{Exit, Sink};
+use crate::supervisor::verdict::{failed, succeeded, tool_failed};
 use crate::telemetry;
 
 pub fn run(context: &mut Context, command: Command) -> Result<Verdict, Verdict> {
@@ -54,7 +55,7 @@ pub fn script(context: &mut Context, content: &Content) -> Result<Verdict, Verdi
         .map_err(cannot)?;
     let path =
         shared.as_ref().map_or(context.order.folder(), |folder| folder.path().to_owned()).join("script");
-    reserve::for_records(&context.order.state, || std::fs::write(&path, &script)).map_err(cannot)?;
+    disk_reserve::for_records(&context.order.state, || std::fs::write(&path, &script)).map_err(cannot)?;
     if let Some(folder) = &shared {
         hand_over(folder.path(), &path, context.launcher.user.uid.as_raw()).map_err(cannot)?;
     }

@@ -7,7 +7,8 @@ use dialhome_shared::step::{Requirement, Verdict};
 use dialhome_shared::units::Size;
 use nix::sys::statvfs::statvfs;
 
-use super::{Context, failed, succeeded};
+use super::Context;
+use crate::supervisor::verdict::{failed, succeeded};
 use crate::telemetry;
 
 pub fn check(context: &mut Context, requirement: &Requirement) -> Result<Verdict, Verdict> {

@@ -9,12 +9,13 @@ use dialhome_shared::step::{Probe, Status, Verdict};
 use dialhome_shared::text;
 use ureq::http::Uri;
 
-use super::{Context, failed, last_line, succeeded};
-use crate::cloud_init;
-use crate::supervisor::session::Sink;
+use super::Context;
+use crate::USER_AGENT;
+use crate::os::cloud_init;
+use crate::supervisor::executor::Sink;
+use crate::supervisor::verdict::{failed, last_line, succeeded};
 use crate::telemetry::Sampler;
 
-const USER_AGENT: &str = concat!("dialhome-agent/", env!("CARGO_PKG_VERSION"));
 const PROBE_TIME: Duration = Duration::from_secs(5);
 const HEADROOM_LOOK: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(1);

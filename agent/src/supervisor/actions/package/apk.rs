@@ -5,7 +5,7 @@ use dialhome_shared::step::{PackageSpec, Verdict};
 use super::compare::{Needs, Package};
 use super::manager::{Manager, ask, run};
 use crate::supervisor::actions::Context;
-use crate::supervisor::session::{Exit, Sink};
+use crate::supervisor::executor::{Exit, Sink};
 
 pub struct Apk;
 

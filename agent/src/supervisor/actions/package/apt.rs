@@ -5,7 +5,7 @@ use dialhome_shared::step::{PackageSpec, Verdict};
 use super::compare::{self, Needs, Package, VersionRule};
 use super::manager::{Manager, ask, run};
 use crate::supervisor::actions::Context;
-use crate::supervisor::session::{Exit, Sink};
+use crate::supervisor::executor::{Exit, Sink};
 
 /// Keeps apt from reading an unknown name as a regular expression.
 const NAMES_ONLY: &str = "--option=APT::Cmd::Pattern-Only=true";

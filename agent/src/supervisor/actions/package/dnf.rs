@@ -6,7 +6,7 @@ use super::compare::{Needs, Package};
 use super::manager::{Manager, ask, run};
 use super::rpm;
 use crate::supervisor::actions::Context;
-use crate::supervisor::session::{Exit, Sink};
+use crate::supervisor::executor::{Exit, Sink};
 
 /// Left to wait by itself, dnf would let the step time out with no cause.
 const NO_WAITING: &str = "--setopt=exit_on_lock=True";

@@ -5,9 +5,9 @@ use std::time::Duration;
 use dialhome_shared::step::{PackageSpec, Verdict};
 
 use super::compare::{self, Needs, Package, VersionRule};
-use super::{apk, apt, dnf, zypper};
-use crate::supervisor::actions::{Context, failed, last_line, tool_failed};
-use crate::supervisor::session::{Exit, Sink};
+use crate::supervisor::actions::Context;
+use crate::supervisor::executor::{Exit, Sink};
+use crate::supervisor::verdict::{failed, last_line, tool_failed};
 
 const MAX_LOCK_PAUSE: Duration = Duration::from_secs(10);
 const UNATTENDED: [(&str, &str); 4] = [
@@ -68,18 +68,6 @@ pub trait Manager {
 
     fn is_success(&self, code: i32) -> bool {
         code == 0
-    }
-}
-
-pub fn find(context: &mut Context) -> Result<Box<dyn Manager>, Verdict> {
-    match context.launcher.first_of(&["apt-get", "dnf", "zypper", "apk"], |program| program).copied() {
-        Some("apt-get") => Ok(Box::new(apt::Apt::new(context)?)),
-        Some("dnf") => Ok(Box::new(dnf::Dnf)),
-        Some("zypper") => Ok(Box::new(zypper::Zypper)),
-        Some(_) => Ok(Box::new(apk::Apk)),
-        None => Err(failed(
-            "this node has none of apt-get, dnf, zypper and apk; install the package with a `run` step",
-        )),
     }
 }
 

@@ -10,13 +10,14 @@ mod zypper;
 
 use dialhome_shared::step::{PackageSpec, Verdict};
 
-use super::{Context, failed, succeeded};
-use crate::supervisor::session::Sink;
+use super::Context;
+use crate::supervisor::executor::Sink;
+use crate::supervisor::verdict::{failed, succeeded};
 use compare::{Needs, Request};
 use manager::Manager;
 
 pub fn ensure(context: &mut Context, names: &[String], present: bool) -> Result<Verdict, Verdict> {
-    let manager = manager::find(context)?;
+    let manager = find_manager(context)?;
     let manager = manager.as_ref();
     let mut requests = Vec::new();
     for name in names {
@@ -53,6 +54,18 @@ pub fn ensure(context: &mut Context, names: &[String], present: bool) -> Result<
         message.extend(note.map_err(|verdict| Verdict { changed, ..verdict })?);
     }
     Ok(succeeded(changed, message.join("; ")))
+}
+
+fn find_manager(context: &mut Context) -> Result<Box<dyn Manager>, Verdict> {
+    match context.launcher.first_of(&["apt-get", "dnf", "zypper", "apk"], |program| program).copied() {
+        Some("apt-get") => Ok(Box::new(apt::Apt::new(context)?)),
+        Some("dnf") => Ok(Box::new(dnf::Dnf)),
+        Some("zypper") => Ok(Box::new(zypper::Zypper)),
+        Some(_) => Ok(Box::new(apk::Apk)),
+        None => Err(failed(
+            "this node has none of apt-get, dnf, zypper and apk; install the package with a `run` step",
+        )),
+    }
 }
 
 fn read(

@@ -4,8 +4,9 @@ use dialhome_shared::step::{PackageSpec, Verdict};
 
 use super::compare::Package;
 use super::manager::{failure, run};
-use crate::supervisor::actions::{Context, failed};
-use crate::supervisor::session::Sink;
+use crate::supervisor::actions::Context;
+use crate::supervisor::executor::Sink;
+use crate::supervisor::verdict::failed;
 
 const ARCHITECTURES: &str =
     "noarch x86_64 x86_64_v2 x86_64_v3 i386 i586 i686 aarch64 armv7hl ppc64le s390x riscv64";

@@ -6,7 +6,7 @@ use super::compare::{Needs, Package};
 use super::manager::{Manager, ask, run};
 use super::rpm;
 use crate::supervisor::actions::Context;
-use crate::supervisor::session::{Exit, Sink};
+use crate::supervisor::executor::{Exit, Sink};
 
 const ZYPPER: [&str; 2] = ["zypper", "--non-interactive"];
 const NOTHING_FOUND: i32 = 104;

@@ -1,14 +1,12 @@
-//! What an init system must answer about one service, and which one a node has.
+//! What an init system must answer about one service.
 
 use std::fmt;
-use std::path::Path;
 
 use dialhome_shared::step::{ServiceState, Verdict};
 
-use super::openrc::OpenRc;
 use super::status::Status;
-use super::systemd::Systemd;
-use crate::supervisor::actions::{Context, failed};
+use crate::supervisor::actions::Context;
+use crate::supervisor::verdict::failed;
 
 pub trait Init {
     fn status(&mut self, context: &mut Context) -> Result<Status, Verdict>;
@@ -57,19 +55,6 @@ impl Command {
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`", self.words.join(" "))
-    }
-}
-
-/// The tools of both may be installed, so the one that booted the node comes first.
-pub fn find(context: &mut Context, name: &str) -> Result<Box<dyn Init>, Verdict> {
-    let has = |program: &str| context.launcher.first_of(&[program], |program| program).is_some();
-    let booted_with_openrc = Path::new("/run/openrc").is_dir() && !Path::new("/run/systemd/system").is_dir();
-    match (has("systemctl"), has("rc-service")) {
-        (true, has_openrc) if !(has_openrc && booted_with_openrc) => {
-            Ok(Box::new(Systemd::load(context, name)?))
-        }
-        (_, true) => Ok(Box::new(OpenRc::load(context, name)?)),
-        _ => Err(failed("this node has neither systemd nor OpenRC; use a `run` step")),
     }
 }
 

@@ -4,18 +4,21 @@ mod init;
 mod openrc;
 mod status;
 mod systemd;
-mod systemd_boot;
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use dialhome_shared::metrics::Cause;
 use dialhome_shared::step::{self, ServiceState, Verdict};
 use dialhome_shared::units::Span;
 
-use super::{Context, failed, succeeded, tool_failed};
-use crate::supervisor::session::Sink;
+use super::Context;
+use crate::supervisor::executor::Sink;
+use crate::supervisor::verdict::{failed, succeeded, tool_failed};
 use init::{Changes, Init};
+use openrc::OpenRc;
 use status::{Judgement, Phase, Status, Watch};
+use systemd::Systemd;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 /// The log also follows a step whose own time is up.
@@ -30,7 +33,7 @@ pub fn ensure(
     enabled: Option<bool>,
 ) -> Result<Verdict, Verdict> {
     step::check_service_name(name).map_err(failed)?;
-    let mut init = init::find(context, name)?;
+    let mut init = find_init(context, name)?;
     let before = init.status(context)?;
     // Both are worked out first, so that a refusal changes nothing, and a dry run meets it too.
     let at_boot = enabled.map(|enabled| init.boot_changes(context, enabled)).transpose()?.unwrap_or_default();
@@ -46,6 +49,19 @@ pub fn ensure(
     match reach() {
         Ok(()) => Ok(succeeded(service.changed, [at_boot.notes, now.notes].concat().join("; "))),
         Err(verdict) => Err(Verdict { changed: service.changed, ..verdict }),
+    }
+}
+
+/// The tools of both may be installed, so the one that booted the node comes first.
+fn find_init(context: &mut Context, name: &str) -> Result<Box<dyn Init>, Verdict> {
+    let has = |program: &str| context.launcher.first_of(&[program], |program| program).is_some();
+    let booted_with_openrc = Path::new("/run/openrc").is_dir() && !Path::new("/run/systemd/system").is_dir();
+    match (has("systemctl"), has("rc-service")) {
+        (true, has_openrc) if !(has_openrc && booted_with_openrc) => {
+            Ok(Box::new(Systemd::load(context, name)?))
+        }
+        (_, true) => Ok(Box::new(OpenRc::load(context, name)?)),
+        _ => Err(failed("this node has neither systemd nor OpenRC; use a `run` step")),
     }
 }
 

@@ -8,8 +8,9 @@ use dialhome_shared::step::{ServiceState, Verdict};
 
 use super::init::{Changes, Command, Init, no_such_service};
 use super::status::{self, Phase, Status, Verb};
-use crate::supervisor::actions::{Context, tool_failed};
-use crate::supervisor::session::Sink;
+use crate::supervisor::actions::Context;
+use crate::supervisor::executor::Sink;
+use crate::supervisor::verdict::tool_failed;
 
 const STATE_FOLDER: &str = "/run/openrc";
 const BOOT_RUNLEVELS: [&str; 3] = ["sysinit", "boot", "default"];

@@ -12,11 +12,11 @@ use dialhome_shared::id::Blob;
 use dialhome_shared::step::Verdict;
 use dialhome_shared::units::Span;
 
-use super::{Context, failed, last_line, succeeded};
-use crate::handover::Handover;
-use crate::state::{Note, durable};
-use crate::supervisor::session::Sink;
-use crate::supply;
+use super::Context;
+use crate::state::exec_request::Handover;
+use crate::state::{Note, blobs, durable};
+use crate::supervisor::executor::Sink;
+use crate::supervisor::verdict::{failed, last_line, succeeded};
 use running::Running;
 
 const TRIAL_FOLDER: &str = ".dialhome-trial";
@@ -39,7 +39,7 @@ pub fn upgrade(context: &mut Context, agent: Blob, within: Span) -> Result<Verdi
     only_upgrade.try_lock().map_err(|_| untouched("another upgrade is under way on this node".to_owned()))?;
     let trial = Trial(folder.join(TRIAL_FOLDER));
     let candidate = trial.0.join(installed.file_name().unwrap_or_default());
-    let bytes = fs::read(supply::file(&context.order.state, agent.sha256)).map_err(cannot)?;
+    let bytes = fs::read(blobs::file(&context.order.state, agent.sha256)).map_err(cannot)?;
     fs::create_dir_all(&trial.0)
         .and_then(|()| durable::replace(&candidate, &bytes, 0o755))
         .map_err(cannot)?;

@@ -12,10 +12,9 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getppid};
 
-use crate::handover::Handover;
+use crate::os::{process_tree, syscalls, systemd};
 use crate::state::StateDir;
-use crate::supervisor::tree;
-use crate::{install, sys};
+use crate::state::exec_request::Handover;
 
 /// For the agent on trial to step down, and again for an init system to start the old one.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -40,8 +39,8 @@ impl Running {
             return Err(io::Error::other("it has just restarted"));
         }
         let program = program.as_os_str().as_bytes();
-        let is_a_unit = install::systemd_runs()
-            && tree::parent_of(pid.as_raw()) == Some(1)
+        let is_a_unit = systemd::is_running()
+            && process_tree::parent_of(pid.as_raw()) == Some(1)
             && std::env::var_os("INVOCATION_ID").is_some();
         Ok(Self {
             pid,
@@ -104,7 +103,7 @@ impl Running {
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(self.log.map_or_else(Stdio::null, Stdio::from));
-        sys::make_ordinary(&mut agent, None);
+        syscalls::make_ordinary(&mut agent, None);
         agent.process_group(0).spawn().map(drop)
     }
 }

@@ -1,0 +1,323 @@
+//! The link's disk side, a thread for each connection: from the server into the journal, and
+//! from the journal and the spools to the server.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use dialhome_shared::facts::{CloudInitStatus, Facts};
+use dialhome_shared::id::JobId;
+use dialhome_shared::wire::{self, Assignment, Frame, Piece, Report, Stop, ToAgent, ToServer};
+use tokio::sync::mpsc::{self, error::TryRecvError};
+use tokio_tungstenite::tungstenite::Message;
+
+use super::download::Downloads;
+use crate::journal::Journal;
+use crate::os::clock;
+use crate::state::wakeup::Wake;
+use crate::state::{exec_request, spool};
+use crate::telemetry::{self, Telemetry};
+use crate::work::{Outbox, Outgoing, Record};
+
+/// Room for a whole window of file pieces, so that they never hold up a heartbeat behind them.
+const INBOX_MESSAGES: usize = 256;
+/// Messages that are due together leave in one write, so that the server can store them in one commit.
+const BATCH_MESSAGES: usize = 4;
+const OUTBOX_BATCHES: usize = 4;
+const SAMPLES_PER_MESSAGE: usize = 20;
+const FACTS_EVERY: Duration = Duration::from_secs(60);
+/// While cloud-init is at work, which also changes the hostname, disks and addresses.
+const FACTS_EVERY_AT_BOOT: Duration = Duration::from_secs(2);
+const BUSY_PAUSE: Duration = Duration::from_millis(500);
+const METRICS_ONLY: &str = "takes no work: its owner has set `metrics_only` in its agent's config";
+
+pub enum Incoming {
+    Message(Box<ToAgent>),
+    Piece(Piece),
+}
+
+/// The socket's end of the courier. Dropping it ends the thread.
+pub struct Courier {
+    pub inbox: Inbox,
+    pub outbox: mpsc::Receiver<Vec<Message>>,
+}
+
+pub struct Inbox {
+    sender: mpsc::Sender<Incoming>,
+    wake: WakeOnDrop,
+}
+
+/// Dropped after the sender, so that the thread wakes to find the channel closed.
+struct WakeOnDrop(Arc<Wake>);
+
+impl Drop for WakeOnDrop {
+    fn drop(&mut self) {
+        self.0.all();
+    }
+}
+
+impl Inbox {
+    pub async fn deliver(&self, incoming: Incoming) -> Result<()> {
+        self.sender.send(incoming).await.map_err(|_| anyhow!("the courier has stopped"))?;
+        self.wake.0.all();
+        Ok(())
+    }
+}
+
+pub fn start(
+    journal: Arc<Journal>,
+    telemetry: Arc<Telemetry>,
+    address: Option<IpAddr>,
+    takes_work: bool,
+) -> Result<Courier> {
+    let (sender, incoming) = mpsc::channel(INBOX_MESSAGES);
+    let (outgoing, outbox) = mpsc::channel(OUTBOX_BATCHES);
+    let inbox = Inbox { sender, wake: WakeOnDrop(Arc::clone(&journal.wake)) };
+    let worker = Worker {
+        downloads: Downloads::new(Arc::clone(&journal)),
+        journal,
+        telemetry,
+        address,
+        takes_work,
+        outgoing,
+        outbox: Outbox::default(),
+        readers: BTreeMap::new(),
+        unrecorded: BTreeMap::new(),
+        declined: BTreeSet::new(),
+        facts: None,
+        storage: None,
+        metrics: (0, false),
+    };
+    std::thread::Builder::new().name("courier".into()).spawn(move || worker.work(incoming))?;
+    Ok(Courier { inbox, outbox })
+}
+
+struct Worker {
+    journal: Arc<Journal>,
+    telemetry: Arc<Telemetry>,
+    address: Option<IpAddr>,
+    takes_work: bool,
+    outgoing: mpsc::Sender<Vec<Message>>,
+    outbox: Outbox,
+    downloads: Downloads,
+    readers: BTreeMap<JobId, (u32, spool::Reader)>,
+    /// Assignments for jobs in hand that the disk refused, to be offered again.
+    unrecorded: BTreeMap<JobId, Assignment>,
+    declined: BTreeSet<JobId>,
+    /// What this connection was last told, and when that was checked.
+    facts: Option<(Facts, Instant)>,
+    storage: Option<Option<String>>,
+    /// The time of the last sample sent, and whether it awaits its acknowledgement.
+    metrics: (u64, bool),
+}
+
+/// The connection is gone.
+struct Closed;
+
+impl Worker {
+    fn work(mut self, mut incoming: mpsc::Receiver<Incoming>) -> Result<(), Closed> {
+        self.tell_health()?;
+        let jobs = self.journal.lock().work.jobs().keys().copied().collect();
+        self.send(&ToServer::Holding { jobs })?;
+        let mut seen = 0;
+        loop {
+            for assignment in std::mem::take(&mut self.unrecorded).into_values() {
+                self.take_in(assignment)?;
+            }
+            loop {
+                match incoming.try_recv() {
+                    Ok(Incoming::Message(message)) => self.receive(*message)?,
+                    Ok(Incoming::Piece(piece)) => self.downloads.receive(&piece),
+                    Err(TryRecvError::Empty) => break,
+                    Err(TryRecvError::Disconnected) => return Err(Closed),
+                }
+            }
+            if let Some(want) = self.downloads.want() {
+                self.send(&want)?;
+            }
+            let is_busy = self.tell_work()?;
+            self.tell_metrics()?;
+            if !is_busy {
+                self.tell_health()?;
+                let is_idle = self.journal.lock().work.jobs().is_empty();
+                self.journal.wake.wait(&mut seen, if is_idle { self.facts_every() } else { BUSY_PAUSE });
+            }
+        }
+    }
+
+    fn receive(&mut self, message: ToAgent) -> Result<(), Closed> {
+        match message {
+            ToAgent::Assign(assignment) => self.take_in(assignment)?,
+            ToAgent::Stored { job, position } => {
+                self.outbox.stored(job, position);
+                self.journal.lock().work.hear(job, position);
+                self.journal.wake.all();
+            }
+            ToAgent::Close { job } => {
+                self.outbox.closed(job);
+                self.readers.remove(&job);
+                self.unrecorded.remove(&job);
+                self.declined.remove(&job);
+                let mut book = self.journal.lock();
+                let records = book.work.release(job);
+                // If this fails the job stays open, and the next connection closes it again.
+                let _ = book.commit(records);
+            }
+            ToAgent::MetricsStored { uptime_ms } => {
+                self.telemetry.stored(uptime_ms);
+                self.metrics.1 = false;
+            }
+            ToAgent::NoSuchBlob { sha256 } => self.downloads.fail(sha256, "the server no longer has it"),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn take_in(&mut self, mut assignment: Assignment) -> Result<(), Closed> {
+        let job = assignment.job;
+        // More of a declined job may already be on its way; none of it may run.
+        if self.declined.contains(&job) {
+            return Ok(());
+        }
+        if let Some(mut earlier) = self.unrecorded.remove(&job) {
+            earlier.steps.append(&mut assignment.steps);
+            (assignment.first, assignment.steps) = (earlier.first, earlier.steps);
+        }
+        let mut book = self.journal.lock();
+        let is_fresh = assignment.accepted == 0 && !book.work.knows(&assignment);
+        if !self.takes_work {
+            // What is left from before the switch is wound up.
+            (assignment.steps, assignment.stop) = (Vec::new(), Some(Stop::Cancel));
+        }
+        let records = book.work.admit(&assignment, &clock::now());
+        let taken = if is_fresh && !self.takes_work {
+            Err(METRICS_ONLY.to_owned())
+        } else {
+            book.commit_and_start(records)
+        };
+        match taken {
+            Ok(()) => {
+                book.work.hear(job, assignment.stored);
+                self.outbox.assigned(&assignment);
+                exec_request::pass_trial();
+                self.journal.wake.all();
+            }
+            Err(reason) if is_fresh => {
+                drop(book);
+                self.declined.insert(job);
+                self.send(&ToServer::Report { job, report: Report::Declined { reason } })?;
+            }
+            Err(_) => {
+                // Stopping a step needs no disk, and may be what frees it.
+                if let Some(stop) = assignment
+                    .stop
+                    .filter(|stop| book.work.jobs().get(&job).is_some_and(|held| held.stop < Some(*stop)))
+                {
+                    book.work.apply(Record::Stopped(job, stop));
+                    self.journal.wake.all();
+                }
+                self.unrecorded.insert(job, assignment);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends one round of reports and output, and says whether there was any.
+    fn tell_work(&mut self) -> Result<bool, Closed> {
+        let state = &self.journal.state;
+        let due = self.outbox.due(&self.journal.lock().work, |job, step, from| {
+            let open = || (step, spool::Reader::new(state.step(job, step)));
+            let reader = self.readers.entry(job).or_insert_with(open);
+            if reader.0 != step {
+                *reader = open();
+            }
+            reader.1.read(from)
+        });
+        let any = !due.is_empty();
+        let ran: Vec<JobId> = due.iter().filter_map(job_whose_step_ran).collect();
+        // A step may have changed the hostname or an address, and a plan's next step is rendered once its
+        // result is in. Nothing waits on a command in that way, so its result goes first.
+        let is_plan = |id| self.journal.lock().work.jobs().get(id).is_some_and(|job| job.exclusive);
+        let facts_go_first = ran.iter().any(is_plan);
+        if facts_go_first {
+            self.tell_facts()?;
+        }
+        let mut messages = due.into_iter().map(|outgoing| match outgoing {
+            Outgoing::Report(job, report) => Message::text(wire::to_json(&ToServer::Report { job, report })),
+            Outgoing::Output(chunk) => Message::binary(Frame::Output(chunk).encode()),
+        });
+        while messages.len() > 0 {
+            self.send_batch(messages.by_ref().take(BATCH_MESSAGES).collect())?;
+        }
+        if !ran.is_empty() && !facts_go_first {
+            self.tell_facts()?;
+        }
+        Ok(any)
+    }
+
+    fn facts_every(&self) -> Duration {
+        let cloud_init = self.facts.as_ref().and_then(|(facts, _)| facts.cloud_init.as_ref());
+        if cloud_init.is_some_and(|state| state.status == CloudInitStatus::Running) {
+            FACTS_EVERY_AT_BOOT
+        } else {
+            FACTS_EVERY
+        }
+    }
+
+    fn tell_facts(&mut self) -> Result<(), Closed> {
+        let facts = telemetry::facts(self.address);
+        if self.facts.as_ref().is_none_or(|(told, _)| *told != facts) {
+            self.send(&ToServer::Facts { facts: Box::new(facts.clone()) })?;
+        }
+        self.facts = Some((facts, Instant::now()));
+        Ok(())
+    }
+
+    fn tell_health(&mut self) -> Result<(), Closed> {
+        if self.facts.as_ref().is_none_or(|(_, checked)| checked.elapsed() >= self.facts_every()) {
+            self.tell_facts()?;
+        }
+        let problem = self.journal.problem();
+        if self.storage.as_ref() != Some(&problem) {
+            if let Some(problem) = &problem {
+                tracing::warn!("{problem}");
+            }
+            self.send(&ToServer::Storage { problem: problem.clone() })?;
+            self.storage = Some(problem);
+        }
+        Ok(())
+    }
+
+    fn tell_metrics(&mut self) -> Result<(), Closed> {
+        if let (sent, false) = self.metrics {
+            let (samples, totals) = self.telemetry.after(sent, SAMPLES_PER_MESSAGE);
+            if let Some((last, _)) = samples.last() {
+                self.metrics = (*last, true);
+                self.send(&ToServer::Metrics {
+                    uptime_ms: clock::uptime_ms(),
+                    samples,
+                    clock_ms: clock::wall_ms(),
+                    totals,
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&self, message: &ToServer) -> Result<(), Closed> {
+        self.send_batch(vec![Message::text(wire::to_json(message))])
+    }
+
+    fn send_batch(&self, messages: Vec<Message>) -> Result<(), Closed> {
+        self.outgoing.blocking_send(messages).map_err(|_| Closed)
+    }
+}
+
+fn job_whose_step_ran(outgoing: &Outgoing) -> Option<JobId> {
+    match outgoing {
+        Outgoing::Report(job, Report::Finished { outcome, .. }) if outcome.attempts > 0 => Some(*job),
+        _ => None,
+    }
+}

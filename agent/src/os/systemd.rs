@@ -1,0 +1,16 @@
+//! Finds out whether systemd runs, and gives it commands.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+pub fn is_running() -> bool {
+    Path::new("/run/systemd/system").is_dir()
+}
+
+pub fn systemctl(arguments: &[&str]) -> Result<()> {
+    let status = Command::new("systemctl").args(arguments).status().context("cannot run systemctl")?;
+    ensure!(status.success(), "`systemctl {}` failed ({status})", arguments.join(" "));
+    Ok(())
+}

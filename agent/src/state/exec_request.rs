@@ -1,0 +1,75 @@
+//! How an upgrade's supervisor has the running agent become another program.
+//!
+//! The agent keeps its process ID, so its init system notices nothing. The supervisor is the old
+//! release and the agent on trial a later one, so the file and the variable here can never change.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Once;
+
+use serde::{Deserialize, Serialize};
+
+use super::{StateDir, wakeup};
+
+/// Names the file that an agent on trial creates once it is home.
+const TRIAL: &str = "DIALHOME_TRIAL";
+
+#[derive(Serialize, Deserialize)]
+pub struct Handover {
+    pub program: PathBuf,
+    pub proof: Option<PathBuf>,
+}
+
+/// A request stands only while this holds its lock, so one from a dead supervisor is never obeyed.
+pub struct Request {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Handover {
+    pub fn ask(&self, state: &StateDir) -> io::Result<Request> {
+        let (path, draft) = (state.handover(), state.handover().with_added_extension("new"));
+        let mut file = File::create(&draft)?;
+        file.lock()?;
+        file.write_all(&serde_json::to_vec(self)?)?;
+        fs::rename(draft, &path)?;
+        wakeup::ring(&state.bell());
+        Ok(Request { path, _lock: file })
+    }
+}
+
+impl Request {
+    pub fn is_taken(&self) -> bool {
+        !self.path.exists()
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Returns only if there is no request, or its program cannot be started.
+pub fn obey(state: &StateDir) {
+    let Ok(file) = File::open(state.handover()) else { return };
+    let stands = file.try_lock_shared().is_err();
+    // Taken first, so that the agent which follows a crash does not try again.
+    let is_taken = fs::remove_file(state.handover()).is_ok();
+    let request = serde_json::from_reader(io::BufReader::new(file)).ok();
+    let Some(Handover { program, proof }) = request.filter(|_| stands && is_taken) else { return };
+    tracing::info!("handing over to {}", program.display());
+    let (mut command, mut words) = (Command::new(&program), std::env::args_os());
+    command.arg0(words.next().unwrap_or_default()).args(words).env_remove(TRIAL);
+    let error = command.envs(proof.map(|proof| (TRIAL, proof))).exec();
+    tracing::error!("cannot start {}: {error}", program.display());
+}
+
+/// Call when the server has been heard on the subject of work, and understood.
+pub fn pass_trial() {
+    static PASSED: Once = Once::new();
+    PASSED.call_once(|| drop(std::env::var_os(TRIAL).map(File::create)));
+}

@@ -1,0 +1,34 @@
+//! What an attempt used, and how the machine fared if it failed. Measured here, it covers exactly
+//! the attempt, and travels with the result however long the node is offline.
+
+use dialhome_shared::metrics::{Cause, Filesystem, Scene, Usage};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+use crate::os::clock;
+use crate::telemetry::Sampler;
+
+/// A scene must fit the space that is set aside for the result.
+const FILESYSTEMS_KEPT: usize = 4;
+
+pub fn usage() -> Option<Usage> {
+    let mut usage = Usage::default();
+    for who in [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN] {
+        let used = getrusage(who).ok()?;
+        usage.cpu_ms += (used.user_time() + used.system_time()).num_milliseconds() as u64;
+        usage.peak_memory_bytes = usage.peak_memory_bytes.max(used.max_rss() as u64 * 1024);
+        usage.read_bytes += used.block_reads() as u64 * 512;
+        usage.written_bytes += used.block_writes() as u64 * 512;
+    }
+    Some(usage)
+}
+
+/// `sampler` was started with the attempt.
+pub fn scene(mut sampler: Sampler, cause: Option<Cause>) -> Scene {
+    let (duration_ms, ended_ms) = (sampler.elapsed().as_millis() as u64, clock::uptime_ms());
+    let mut sample = sampler.sample();
+    sample.filesystems.sort_by(Filesystem::worst_first);
+    sample.filesystems.truncate(FILESYSTEMS_KEPT);
+    let (cpus, boot_id) = (sampler.totals.cpus.len() as u32, clock::boot_id().to_owned());
+    Scene { duration_ms, cpus, sample, cause, boot_id, ended_ms, ended_at: None }
+}

@@ -1,0 +1,110 @@
+//! What becomes of a step's output: it is masked, then spooled, and perhaps kept as its value.
+
+use dialhome_shared::id::Blob;
+use dialhome_shared::mask::{self, Mask, Masker};
+use dialhome_shared::step::{Capture, Step, Stream};
+
+use crate::state::spool;
+
+/// Of the stderr of a step that captures a secret, how much can wait until that secret is known.
+const MAX_HELD_BYTES: usize = 256 << 10;
+
+pub struct Transcript {
+    pub spool: spool::Writer,
+    masks: Vec<Mask>,
+    stdout: Masker,
+    stderr: Masker,
+    capture: Option<Capture>,
+    /// One byte past the limit shows that it was passed.
+    captured: Vec<u8>,
+    held: Vec<u8>,
+}
+
+impl Transcript {
+    pub fn new(spool: spool::Writer, step: &Step) -> Self {
+        let [stdout, stderr] = [(); 2].map(|()| Masker::new(step.masks.clone()));
+        Self {
+            spool,
+            masks: step.masks.clone(),
+            stdout,
+            stderr,
+            capture: step.capture,
+            captured: Vec::new(),
+            held: Vec::new(),
+        }
+    }
+
+    pub fn write(&mut self, stream: Stream, data: &[u8]) {
+        if let Some(Capture { limit, .. }) = self.capture.filter(|_| stream == Stream::Stdout) {
+            let room = (limit.0 as usize + 2).saturating_sub(self.captured.len());
+            self.captured.extend(&data[..data.len().min(room)]);
+        }
+        let is_secret = self.capture.is_some_and(|capture| capture.secret);
+        match stream {
+            Stream::Stdout if is_secret => {}
+            Stream::Stdout => self.spool.write(stream, &self.stdout.push(data)),
+            // A trace such as `set -x` prints the secret there first.
+            _ if is_secret => {
+                self.held.extend(data);
+                if self.held.len() > MAX_HELD_BYTES {
+                    self.release_held();
+                }
+            }
+            _ => self.spool.write(stream, &self.stderr.push(data)),
+        }
+    }
+
+    /// Call when no more will come.
+    pub fn flush(&mut self) {
+        self.release_held();
+        self.spool.write(Stream::Stdout, &self.stdout.finish());
+        self.spool.write(Stream::Stderr, &self.stderr.finish());
+    }
+
+    fn release_held(&mut self) {
+        if !self.held.is_empty() {
+            let mut masker = self.masker();
+            let shown = [masker.push(&std::mem::take(&mut self.held)), masker.finish()];
+            self.spool.write(Stream::Stderr, &shown.concat());
+        }
+    }
+
+    fn masker(&self) -> Masker {
+        let own = self
+            .capture
+            .filter(|capture| capture.secret)
+            .map(|_| mask::parts(&String::from_utf8_lossy(&self.captured)));
+        Masker::new(own.iter().flatten().map(|part| Mask::of(part, 0)).chain(self.masks.clone()).collect())
+    }
+
+    /// For text that goes into a message.
+    pub fn masked(&self, text: &str) -> String {
+        self.masker().apply(text)
+    }
+
+    /// Sends what the step has captured, if it is to. Nothing may be written after it.
+    pub fn send_value(&mut self) -> Result<Option<Blob>, String> {
+        let Some(Capture { secret, json, limit }) = self.capture else { return Ok(None) };
+        let value = self.captured.strip_suffix(b"\n").unwrap_or(&self.captured);
+        if value.len() as u64 > limit.0 {
+            return Err(format!(
+                "it printed more than {limit}, the most that can be captured (limits.captured_value); use `fetch`"
+            ));
+        }
+        let text = str::from_utf8(value).ok().filter(|text| !text.contains('\0'));
+        let text =
+            text.ok_or("what it printed is not text, so it cannot be captured; pipe it through base64")?;
+        if json && let Err(error) = serde_json::from_str::<serde_json::Value>(text) {
+            return Err(format!("what it printed is not JSON: {error}"));
+        }
+        if !secret && self.masked(text) != text {
+            return Err("what it printed holds a secret; capture it with `secret: true`".to_owned());
+        }
+        self.spool.stop_cutting();
+        self.spool.write(Stream::Product, value);
+        self.spool
+            .dropped
+            .clone()
+            .map_or(Ok(Some(Blob::of(value))), |cause| Err(format!("cannot keep what it printed: {cause}")))
+    }
+}
