@@ -64,7 +64,8 @@ pub fn main() -> ExitCode {
     match Cli::parse().command {
         Command::TryBackdoor => guestinfo::try_backdoor(),
         Command::Run(flags) => {
-            let settings = Settings::load(&flags).inspect_err(|error| watcher::complain(&flags, error));
+            let settings =
+                Settings::load(&flags).inspect_err(|error| watcher::report_start_failure(&flags, error));
             with_settings(settings, |settings| run::run(flags, settings))
         }
         Command::Doctor(flags) => with_settings(Settings::load(&flags), |settings| {

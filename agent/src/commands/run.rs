@@ -9,11 +9,11 @@ use crate::journal::Journal;
 use crate::link::Link;
 use crate::runner;
 use crate::settings::{Flags, Settings};
-use crate::state::wakeup::Wake;
+use crate::state::wakeup::Wakeup;
 use crate::state::{StateDir, disk_reserve};
 use crate::telemetry::Telemetry;
 
-const GOODBYE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
+const GOODBYE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(1);
 
 pub fn run(flags: Flags, settings: Settings) -> Result<()> {
     // Reporting a failed write to a full or closed log would itself fail.
@@ -25,14 +25,14 @@ pub fn run(flags: Flags, settings: Settings) -> Result<()> {
     let state = StateDir::create(&flags.state_dir())?;
     let _only_agent = state.lock()?;
     disk_reserve::refill(&state, settings.reserve());
-    let wake = Arc::new(Wake::default());
-    if let Err(error) = wake.listen(&state.bell()) {
+    let wakeup = Arc::new(Wakeup::default());
+    if let Err(error) = wakeup.listen(&state.wakeup_fifo()) {
         tracing::warn!(
             "cannot use {}: {error}; results will be noticed up to a second late",
-            state.bell().display()
+            state.wakeup_fifo().display()
         );
     }
-    let journal = Arc::new(Journal::open(state.clone(), Arc::clone(&wake))?);
+    let journal = Arc::new(Journal::open(state.clone(), Arc::clone(&wakeup))?);
     journal.lock().step_env = settings.step_env();
     runner::start(Arc::clone(&journal)).context("cannot start the runner")?;
     let telemetry = Telemetry::start(&settings, Arc::clone(&journal)).context("cannot start sampling")?;
@@ -42,18 +42,18 @@ pub fn run(flags: Flags, settings: Settings) -> Result<()> {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let link = Link::new(flags, settings, journal, telemetry);
-        let (leaving, mut link) = (link.leaving.clone(), Box::pin(link.keep_up()));
+        let (stopping, mut link) = (link.stopping.clone(), Box::pin(link.run()));
         tokio::select! {
             failed = &mut link => return failed,
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
         tracing::info!("stopping; running steps go on, and the next start picks them up");
-        leaving.send_replace(());
+        stopping.send_replace(());
         tokio::select! {
             biased;
-            () = leaving.closed() => {}
-            _ = tokio::time::timeout(GOODBYE_PATIENCE, link) => {}
+            () = stopping.closed() => {}
+            _ = tokio::time::timeout(GOODBYE_TIMEOUT, link) => {}
         }
         Ok(())
     });

@@ -84,7 +84,7 @@ pub fn seal(options: &Options) -> Result<()> {
     let has_joined =
         Identity::load(&state).map_or(true, |found| found.is_some_and(|key| key.enrolment.is_some()));
     seal_settings(settings, &config, has_joined && !options.keep_token)?;
-    remove(state.personal_files(), "the agent's key and journal")?;
+    remove(state.machine_specific_files(), "the agent's key and journal")?;
     seal_machine(root)?;
     nix::unistd::sync();
     if has_joined {

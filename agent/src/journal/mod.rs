@@ -14,43 +14,43 @@ use dialhome_shared::id::Sha256;
 use dialhome_shared::step::Step;
 
 use crate::os::{clock, mutex};
-use crate::state::wakeup::Wake;
+use crate::state::wakeup::Wakeup;
 use crate::state::{StateDir, blobs, disk_reserve, durable};
-use crate::work::{Record, Recovered, Supply, Work};
+use crate::work::{BlobStatus, Record, Recovered, Work};
 
 /// The file is rewritten when it has doubled and grown by this much.
 const SLACK_BYTES: u64 = 256 << 10;
 
 pub(crate) struct Journal {
     pub state: StateDir,
-    pub wake: Arc<Wake>,
-    /// Whether a step is running, for those who may not wait for the book.
+    pub wakeup: Arc<Wakeup>,
+    /// Whether a step is running, for those who may not wait for the lock.
     pub is_working: AtomicBool,
-    book: Mutex<Book>,
+    locked: Mutex<LockedJournal>,
 }
 
-pub(crate) struct Book {
+pub(crate) struct LockedJournal {
     pub work: Work,
     /// Files that could not be fetched, and why. Not kept over a restart, which tries again.
     pub failed_blobs: BTreeMap<Sha256, String>,
     /// Variables that the latest settings add to every step.
     pub step_env: Vec<(String, String)>,
     /// Why the last commit failed.
-    pub trouble: Option<String>,
+    pub write_error: Option<String>,
     state: StateDir,
-    wake: Arc<Wake>,
+    wakeup: Arc<Wakeup>,
     /// Applied, and written with the next commit. Written unsynced, they could be torn behind a later
     /// commit that is whole, which would read as damage.
     unwritten: Vec<Record>,
     length: u64,
     rewrite_at: u64,
     /// The file still has a secret of a step that has ended.
-    is_due_a_purge: bool,
+    has_stale_secret: bool,
 }
 
 impl Journal {
     /// Needs no write, so that an agent on a read-only disk can still dial home and say so.
-    pub fn open(state: StateDir, wake: Arc<Wake>) -> Result<Self> {
+    pub fn open(state: StateDir, wakeup: Arc<Wakeup>) -> Result<Self> {
         let path = state.journal();
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
@@ -66,24 +66,24 @@ impl Journal {
         );
         let has_gaps = !contents.gaps.is_empty();
         let recovered = Work::recover(contents.records, &contents.gaps, &state.list_steps());
-        let Recovered { mut work, dropped_a_secret: is_due_a_purge, has_lost_jobs } = recovered;
+        let Recovered { mut work, dropped_a_secret: has_stale_secret, has_lost_jobs } = recovered;
         let torn = contents.length < bytes.len();
         if torn {
             tracing::warn!("the journal ends in a torn write; its jobs wait for the server's word");
-            work.distrust();
+            work.hold_until_server_confirms();
         }
         let length = contents.length as u64;
-        let mut book = Book {
+        let mut locked = LockedJournal {
             work,
             failed_blobs: BTreeMap::new(),
             step_env: Vec::new(),
-            trouble: None,
+            write_error: None,
             state: state.clone(),
-            wake: Arc::clone(&wake),
+            wakeup: Arc::clone(&wakeup),
             unwritten: Vec::new(),
             length,
             rewrite_at: if torn { 0 } else { length.max(SLACK_BYTES) },
-            is_due_a_purge,
+            has_stale_secret,
         };
         if has_gaps || has_lost_jobs {
             tracing::warn!(
@@ -91,27 +91,27 @@ impl Journal {
                 path.display()
             );
             // Before the steps' folders, which showed the loss, are cleared away.
-            book.length = 0;
-            let _ = disk_reserve::for_records(&state, || book.rewrite());
+            locked.length = 0;
+            let _ = disk_reserve::for_records(&state, || locked.rewrite());
         }
-        Ok(Self { state, wake, is_working: AtomicBool::new(false), book: Mutex::new(book) })
+        Ok(Self { state, wakeup, is_working: AtomicBool::new(false), locked: Mutex::new(locked) })
     }
 
     /// What is wrong with the disk. A failed write counts only while work is held up by it.
     pub fn problem(&self) -> Option<String> {
         self.state.problem().or_else(|| {
-            let book = self.lock();
-            book.trouble.clone().filter(|_| !book.work.jobs().is_empty())
+            let locked = self.lock();
+            locked.write_error.clone().filter(|_| !locked.work.jobs().is_empty())
         })
     }
 
     /// Blocks while a commit is being synced, so the link's own thread never calls it.
-    pub fn lock(&self) -> MutexGuard<'_, Book> {
-        mutex::lock(&self.book)
+    pub fn lock(&self) -> MutexGuard<'_, LockedJournal> {
+        mutex::lock(&self.locked)
     }
 }
 
-impl Book {
+impl LockedJournal {
     /// Syncs the records to disk, and only then applies them. Those that can be lost wait for the next sync.
     pub fn commit(&mut self, records: Vec<Record>) -> Result<(), String> {
         if records.is_empty() {
@@ -120,50 +120,50 @@ impl Book {
         if self.work.can_lose(&records) {
             self.unwritten.extend(records.iter().cloned());
             apply(&mut self.work, records);
-            self.wake.all();
+            self.wakeup.wake_all();
             return Ok(());
         }
         let state = self.state.clone();
         if let Err(error) = disk_reserve::for_records(&state, || self.append(&records)) {
-            let trouble = format!("cannot write {}: {error}", state.journal().display());
-            if self.trouble.replace(trouble.clone()).is_none() {
-                tracing::error!("{trouble}; no step starts until that is mended");
-                self.wake.all();
+            let write_error = format!("cannot write {}: {error}", state.journal().display());
+            if self.write_error.replace(write_error.clone()).is_none() {
+                tracing::error!("{write_error}; no step starts until that is mended");
+                self.wakeup.wake_all();
             }
-            return Err(trouble);
+            return Err(write_error);
         }
-        self.trouble = None;
-        self.is_due_a_purge |= apply(&mut self.work, records);
-        if (self.is_due_a_purge || self.length > self.rewrite_at)
+        self.write_error = None;
+        self.has_stale_secret |= apply(&mut self.work, records);
+        if (self.has_stale_secret || self.length > self.rewrite_at)
             && let Err(error) = self.rewrite()
         {
             tracing::warn!("cannot compact the journal: {error}");
             self.rewrite_at = self.length + SLACK_BYTES;
         }
-        self.wake.all();
+        self.wakeup.wake_all();
         Ok(())
     }
 
     /// Commits the records together with the start of the step that they make way for, if there is one.
     pub fn commit_and_start(&mut self, records: Vec<Record>) -> Result<(), String> {
-        let records = self.work.with_next_start(records, |step| self.supply(step), &clock::now());
+        let records = self.work.with_next_start(records, |step| self.blob_status(step), &clock::now());
         self.commit(records)
     }
 
-    pub fn supply(&self, step: &Step) -> Supply {
+    pub fn blob_status(&self, step: &Step) -> BlobStatus {
         blobs::status(&self.state, &self.failed_blobs, step)
     }
 
     /// Starts no further step of any job.
-    pub fn release_all(&mut self) -> Result<(), String> {
-        self.commit(self.work.jobs().keys().flat_map(|id| self.work.release(*id)).collect())
+    pub fn close_all(&mut self) -> Result<(), String> {
+        self.commit(self.work.jobs().keys().flat_map(|id| self.work.records_for_close(*id)).collect())
     }
 
     /// Drops all work, for a clone whose journal belongs to another node.
     pub fn clear(&mut self) -> io::Result<()> {
         self.work = Work::default();
         self.length = 0;
-        self.wake.all();
+        self.wakeup.wake_all();
         disk_reserve::for_records(&self.state.clone(), || self.rewrite())
     }
 
@@ -192,7 +192,7 @@ impl Book {
         }
         replaced?;
         self.unwritten.clear();
-        (self.length, self.is_due_a_purge) = (bytes.len() as u64, false);
+        (self.length, self.has_stale_secret) = (bytes.len() as u64, false);
         self.rewrite_at = self.length * 2 + SLACK_BYTES;
         Ok(())
     }

@@ -17,7 +17,7 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::http::{HeaderValue, header};
 use tokio_tungstenite::tungstenite::{self, protocol::WebSocketConfig};
 
-use super::hop::{Finding, Hop};
+use super::hop::{Hop, HopFailure};
 use super::tunnel;
 use crate::USER_AGENT;
 use crate::os::network::Network;
@@ -36,14 +36,14 @@ pub struct Dialled {
 }
 
 /// Tries every address, resolved afresh. If all fail, tells of the one that got furthest.
-pub async fn dial(url: &ServerUrl, trust: &Trust, proxy: Option<&Proxy>) -> Result<Dialled, Finding> {
+pub async fn dial(url: &ServerUrl, trust: &Trust, proxy: Option<&Proxy>) -> Result<Dialled, HopFailure> {
     let first = proxy.map_or(url, |proxy| &proxy.address);
     let no_address = |cause: String| {
         Hop::Dns
             .failed(format!("{} has no address: {cause}", first.host), "check the name and /etc/resolv.conf")
     };
     let mut is_local = first.is_loopback();
-    let mut furthest: Option<Finding> = None;
+    let mut furthest: Option<HopFailure> = None;
     match in_time(tokio::net::lookup_host(first.authority())).await {
         Err(error) => furthest = Some(no_address(error.to_string())),
         Ok(addresses) => {
@@ -51,16 +51,16 @@ pub async fn dial(url: &ServerUrl, trust: &Trust, proxy: Option<&Proxy>) -> Resu
                 is_local |= address.ip().is_loopback();
                 match through(address, url, trust, proxy).await {
                     Ok(dialled) => return Ok(dialled),
-                    Err(finding) => {
-                        furthest = furthest.filter(|known| known.hop >= finding.hop).or(Some(finding))
+                    Err(failure) => {
+                        furthest = furthest.filter(|known| known.hop >= failure.hop).or(Some(failure))
                     }
                 }
             }
         }
     }
-    let finding = furthest.unwrap_or_else(|| no_address("the answer was empty".to_owned()));
-    let may_be_a_symptom = !is_local && finding.hop <= Hop::Tcp;
-    Err(may_be_a_symptom.then(|| local_fault(&Network::survey())).flatten().unwrap_or(finding))
+    let failure = furthest.unwrap_or_else(|| no_address("the answer was empty".to_owned()));
+    let may_be_a_symptom = !is_local && failure.hop <= Hop::Tcp;
+    Err(may_be_a_symptom.then(|| local_fault(&Network::read())).flatten().unwrap_or(failure))
 }
 
 async fn through(
@@ -68,7 +68,7 @@ async fn through(
     url: &ServerUrl,
     trust: &Trust,
     proxy: Option<&Proxy>,
-) -> Result<Dialled, Finding> {
+) -> Result<Dialled, HopFailure> {
     let mut tcp = in_time(TcpStream::connect(address)).await.map_err(|error| {
         let saw = format!("{address}: {error}");
         match error.kind() {
@@ -144,7 +144,7 @@ async fn in_time<T>(attempt: impl Future<Output = io::Result<T>>) -> io::Result<
 }
 
 /// What keeps the machine from reaching any other.
-fn local_fault(network: &Network) -> Option<Finding> {
+fn local_fault(network: &Network) -> Option<HopFailure> {
     match (network.up.is_empty(), network.down.is_empty()) {
         (true, true) => {
             Some(Hop::Link.failed(

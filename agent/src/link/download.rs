@@ -43,7 +43,7 @@ impl Downloads {
             self.current = None;
             let blob = self.next_missing()?;
             match self.resume(blob) {
-                Ok(None) => self.journal.wake.all(),
+                Ok(None) => self.journal.wakeup.wake_all(),
                 Ok(Some(download)) => {
                     let (offset, length) = (download.received, download.asked - download.received);
                     self.current = Some(download);
@@ -71,7 +71,7 @@ impl Downloads {
             format!("cannot fetch the step's file into {}: {cause}", self.journal.state.blobs().display());
         self.journal.lock().failed_blobs.insert(sha256, message.clone());
         let _ = fs::write(blobs::failure(&self.journal.state, sha256), message);
-        self.journal.wake.all();
+        self.journal.wakeup.wake_all();
     }
 
     fn path(&self, sha256: Sha256) -> PathBuf {
@@ -79,9 +79,10 @@ impl Downloads {
     }
 
     fn next_missing(&self) -> Option<Blob> {
-        let book = self.journal.lock();
-        let mut needed = blobs::needed(&self.journal.state, &book.work, STEPS_AHEAD).into_iter();
-        needed.find(|blob| !book.failed_blobs.contains_key(&blob.sha256) && !self.path(blob.sha256).exists())
+        let locked = self.journal.lock();
+        let mut needed = blobs::needed(&self.journal.state, &locked.work, STEPS_AHEAD).into_iter();
+        needed
+            .find(|blob| !locked.failed_blobs.contains_key(&blob.sha256) && !self.path(blob.sha256).exists())
     }
 
     /// `None` when the file is whole, checked and in place.

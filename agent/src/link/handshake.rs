@@ -18,7 +18,7 @@ use crate::state::identity::Identity;
 /// The server may spend much of it probing an earlier connection of this key.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 
-pub async fn introduce(
+pub async fn authenticate(
     socket: &mut Socket,
     identity: &Identity,
     settings: &Settings,
@@ -32,7 +32,7 @@ pub async fn introduce(
 }
 
 /// Asks what a hello would be told. It spends no token, and leaves a running agent's link alone.
-pub async fn enquire(
+pub async fn check_admission(
     socket: &mut Socket,
     identity: &Identity,
     settings: &Settings,

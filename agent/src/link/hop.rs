@@ -1,4 +1,4 @@
-//! The hops on the way home, and what went wrong at one.
+//! The hops between the node and the server, and what went wrong at one.
 
 use std::fmt;
 
@@ -45,31 +45,31 @@ impl Hop {
         }
     }
 
-    pub fn failed(self, saw: impl fmt::Display, advice: &'static str) -> Finding {
-        Finding { hop: self, saw: saw.to_string(), advice }
+    pub fn failed(self, saw: impl fmt::Display, advice: &'static str) -> HopFailure {
+        HopFailure { hop: self, saw: saw.to_string(), advice }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
+pub struct HopFailure {
     pub hop: Hop,
     pub saw: String,
     /// Empty when `saw` has its own.
     pub advice: &'static str,
 }
 
-impl Finding {
+impl HopFailure {
     /// What it saw and what to try.
-    pub fn words(&self) -> String {
+    pub fn description(&self) -> String {
         let separator = if self.advice.is_empty() { "" } else { "; " };
         format!("{}{separator}{}", self.saw, self.advice)
     }
 }
 
-impl fmt::Display for Finding {
+impl fmt::Display for HopFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} failed: {}", self.hop.name(), self.words())
+        write!(f, "{} failed: {}", self.hop.name(), self.description())
     }
 }
 
-impl std::error::Error for Finding {}
+impl std::error::Error for HopFailure {}

@@ -16,7 +16,7 @@ use tokio_tungstenite::tungstenite::Message;
 use super::download::Downloads;
 use crate::journal::Journal;
 use crate::os::clock;
-use crate::state::wakeup::Wake;
+use crate::state::wakeup::Wakeup;
 use crate::state::{exec_request, spool};
 use crate::telemetry::{self, Telemetry};
 use crate::work::{Outbox, Outgoing, Record};
@@ -38,30 +38,30 @@ pub enum Incoming {
     Piece(Piece),
 }
 
-/// The socket's end of the courier. Dropping it ends the thread.
-pub struct Courier {
+/// The socket's end of this thread's channels. Dropping it ends the thread.
+pub struct JobSync {
     pub inbox: Inbox,
     pub outbox: mpsc::Receiver<Vec<Message>>,
 }
 
 pub struct Inbox {
     sender: mpsc::Sender<Incoming>,
-    wake: WakeOnDrop,
+    wakeup: WakeOnDrop,
 }
 
 /// Dropped after the sender, so that the thread wakes to find the channel closed.
-struct WakeOnDrop(Arc<Wake>);
+struct WakeOnDrop(Arc<Wakeup>);
 
 impl Drop for WakeOnDrop {
     fn drop(&mut self) {
-        self.0.all();
+        self.0.wake_all();
     }
 }
 
 impl Inbox {
     pub async fn deliver(&self, incoming: Incoming) -> Result<()> {
-        self.sender.send(incoming).await.map_err(|_| anyhow!("the courier has stopped"))?;
-        self.wake.0.all();
+        self.sender.send(incoming).await.map_err(|_| anyhow!("the thread that records jobs has stopped"))?;
+        self.wakeup.0.wake_all();
         Ok(())
     }
 }
@@ -71,10 +71,10 @@ pub fn start(
     telemetry: Arc<Telemetry>,
     address: Option<IpAddr>,
     takes_work: bool,
-) -> Result<Courier> {
+) -> Result<JobSync> {
     let (sender, incoming) = mpsc::channel(INBOX_MESSAGES);
     let (outgoing, outbox) = mpsc::channel(OUTBOX_BATCHES);
-    let inbox = Inbox { sender, wake: WakeOnDrop(Arc::clone(&journal.wake)) };
+    let inbox = Inbox { sender, wakeup: WakeOnDrop(Arc::clone(&journal.wakeup)) };
     let worker = Worker {
         downloads: Downloads::new(Arc::clone(&journal)),
         journal,
@@ -90,8 +90,8 @@ pub fn start(
         storage: None,
         metrics: (0, false),
     };
-    std::thread::Builder::new().name("courier".into()).spawn(move || worker.work(incoming))?;
-    Ok(Courier { inbox, outbox })
+    std::thread::Builder::new().name("job-sync".into()).spawn(move || worker.work(incoming))?;
+    Ok(JobSync { inbox, outbox })
 }
 
 struct Worker {
@@ -118,13 +118,13 @@ struct Closed;
 
 impl Worker {
     fn work(mut self, mut incoming: mpsc::Receiver<Incoming>) -> Result<(), Closed> {
-        self.tell_health()?;
+        self.send_health()?;
         let jobs = self.journal.lock().work.jobs().keys().copied().collect();
         self.send(&ToServer::Holding { jobs })?;
         let mut seen = 0;
         loop {
             for assignment in std::mem::take(&mut self.unrecorded).into_values() {
-                self.take_in(assignment)?;
+                self.accept_assignment(assignment)?;
             }
             loop {
                 match incoming.try_recv() {
@@ -137,33 +137,33 @@ impl Worker {
             if let Some(want) = self.downloads.want() {
                 self.send(&want)?;
             }
-            let is_busy = self.tell_work()?;
-            self.tell_metrics()?;
+            let is_busy = self.send_work()?;
+            self.send_metrics()?;
             if !is_busy {
-                self.tell_health()?;
+                self.send_health()?;
                 let is_idle = self.journal.lock().work.jobs().is_empty();
-                self.journal.wake.wait(&mut seen, if is_idle { self.facts_every() } else { BUSY_PAUSE });
+                self.journal.wakeup.wait(&mut seen, if is_idle { self.facts_every() } else { BUSY_PAUSE });
             }
         }
     }
 
     fn receive(&mut self, message: ToAgent) -> Result<(), Closed> {
         match message {
-            ToAgent::Assign(assignment) => self.take_in(assignment)?,
+            ToAgent::Assign(assignment) => self.accept_assignment(assignment)?,
             ToAgent::Stored { job, position } => {
                 self.outbox.stored(job, position);
-                self.journal.lock().work.hear(job, position);
-                self.journal.wake.all();
+                self.journal.lock().work.set_server_position(job, position);
+                self.journal.wakeup.wake_all();
             }
             ToAgent::Close { job } => {
                 self.outbox.closed(job);
                 self.readers.remove(&job);
                 self.unrecorded.remove(&job);
                 self.declined.remove(&job);
-                let mut book = self.journal.lock();
-                let records = book.work.release(job);
+                let mut locked = self.journal.lock();
+                let records = locked.work.records_for_close(job);
                 // If this fails the job stays open, and the next connection closes it again.
-                let _ = book.commit(records);
+                let _ = locked.commit(records);
             }
             ToAgent::MetricsStored { uptime_ms } => {
                 self.telemetry.stored(uptime_ms);
@@ -175,7 +175,7 @@ impl Worker {
         Ok(())
     }
 
-    fn take_in(&mut self, mut assignment: Assignment) -> Result<(), Closed> {
+    fn accept_assignment(&mut self, mut assignment: Assignment) -> Result<(), Closed> {
         let job = assignment.job;
         // More of a declined job may already be on its way; none of it may run.
         if self.declined.contains(&job) {
@@ -185,27 +185,27 @@ impl Worker {
             earlier.steps.append(&mut assignment.steps);
             (assignment.first, assignment.steps) = (earlier.first, earlier.steps);
         }
-        let mut book = self.journal.lock();
-        let is_fresh = assignment.accepted == 0 && !book.work.knows(&assignment);
+        let mut locked = self.journal.lock();
+        let is_fresh = assignment.accepted == 0 && !locked.work.knows(&assignment);
         if !self.takes_work {
             // What is left from before the switch is wound up.
             (assignment.steps, assignment.stop) = (Vec::new(), Some(Stop::Cancel));
         }
-        let records = book.work.admit(&assignment, &clock::now());
+        let records = locked.work.records_for_assignment(&assignment, &clock::now());
         let taken = if is_fresh && !self.takes_work {
             Err(METRICS_ONLY.to_owned())
         } else {
-            book.commit_and_start(records)
+            locked.commit_and_start(records)
         };
         match taken {
             Ok(()) => {
-                book.work.hear(job, assignment.stored);
+                locked.work.set_server_position(job, assignment.stored);
                 self.outbox.assigned(&assignment);
-                exec_request::pass_trial();
-                self.journal.wake.all();
+                exec_request::mark_trial_passed();
+                self.journal.wakeup.wake_all();
             }
             Err(reason) if is_fresh => {
-                drop(book);
+                drop(locked);
                 self.declined.insert(job);
                 self.send(&ToServer::Report { job, report: Report::Declined { reason } })?;
             }
@@ -213,10 +213,10 @@ impl Worker {
                 // Stopping a step needs no disk, and may be what frees it.
                 if let Some(stop) = assignment
                     .stop
-                    .filter(|stop| book.work.jobs().get(&job).is_some_and(|held| held.stop < Some(*stop)))
+                    .filter(|stop| locked.work.jobs().get(&job).is_some_and(|held| held.stop < Some(*stop)))
                 {
-                    book.work.apply(Record::Stopped(job, stop));
-                    self.journal.wake.all();
+                    locked.work.apply(Record::Stopped(job, stop));
+                    self.journal.wakeup.wake_all();
                 }
                 self.unrecorded.insert(job, assignment);
             }
@@ -225,7 +225,7 @@ impl Worker {
     }
 
     /// Sends one round of reports and output, and says whether there was any.
-    fn tell_work(&mut self) -> Result<bool, Closed> {
+    fn send_work(&mut self) -> Result<bool, Closed> {
         let state = &self.journal.state;
         let due = self.outbox.due(&self.journal.lock().work, |job, step, from| {
             let open = || (step, spool::Reader::new(state.step(job, step)));
@@ -242,7 +242,7 @@ impl Worker {
         let is_plan = |id| self.journal.lock().work.jobs().get(id).is_some_and(|job| job.exclusive);
         let facts_go_first = ran.iter().any(is_plan);
         if facts_go_first {
-            self.tell_facts()?;
+            self.send_facts()?;
         }
         let mut messages = due.into_iter().map(|outgoing| match outgoing {
             Outgoing::Report(job, report) => Message::text(wire::to_json(&ToServer::Report { job, report })),
@@ -252,7 +252,7 @@ impl Worker {
             self.send_batch(messages.by_ref().take(BATCH_MESSAGES).collect())?;
         }
         if !ran.is_empty() && !facts_go_first {
-            self.tell_facts()?;
+            self.send_facts()?;
         }
         Ok(any)
     }
@@ -266,7 +266,7 @@ impl Worker {
         }
     }
 
-    fn tell_facts(&mut self) -> Result<(), Closed> {
+    fn send_facts(&mut self) -> Result<(), Closed> {
         let facts = telemetry::facts(self.address);
         if self.facts.as_ref().is_none_or(|(told, _)| *told != facts) {
             self.send(&ToServer::Facts { facts: Box::new(facts.clone()) })?;
@@ -275,9 +275,9 @@ impl Worker {
         Ok(())
     }
 
-    fn tell_health(&mut self) -> Result<(), Closed> {
+    fn send_health(&mut self) -> Result<(), Closed> {
         if self.facts.as_ref().is_none_or(|(_, checked)| checked.elapsed() >= self.facts_every()) {
-            self.tell_facts()?;
+            self.send_facts()?;
         }
         let problem = self.journal.problem();
         if self.storage.as_ref() != Some(&problem) {
@@ -290,7 +290,7 @@ impl Worker {
         Ok(())
     }
 
-    fn tell_metrics(&mut self) -> Result<(), Closed> {
+    fn send_metrics(&mut self) -> Result<(), Closed> {
         if let (sent, false) = self.metrics {
             let (samples, totals) = self.telemetry.after(sent, SAMPLES_PER_MESSAGE);
             if let Some((last, _)) = samples.last() {

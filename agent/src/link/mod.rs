@@ -23,77 +23,79 @@ use tokio::sync::watch;
 
 use crate::journal::Journal;
 use crate::os::mutex::lock;
-use crate::settings::watcher::Lookout;
+use crate::settings::watcher::SettingsWatcher;
 use crate::settings::{Flags, Settings};
 use crate::state::identity::Identity;
 use crate::telemetry::Telemetry;
 pub use backoff::Backoff;
 use dial::Dialled;
 pub use doctor::doctor;
-use status_reporter::Herald;
-use target::Way;
+use status_reporter::StatusReporter;
+use target::DialTarget;
 
 /// A connection that lasted this long was a good one, and the backoff starts over.
 const STABLE: Duration = Duration::from_secs(1);
-const LOOK_FOR_SETTINGS: Duration = Duration::from_secs(2);
+const SETTINGS_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 const FOREIGN_TOKEN: &str = "the token is not used, as this node has joined another server than the token's; \
                              to move the node, stop the agent and empty its state folder";
 
 pub struct Link {
-    lookout: Arc<Mutex<Lookout>>,
+    watcher: Arc<Mutex<SettingsWatcher>>,
     settings: Settings,
     journal: Arc<Journal>,
     telemetry: Arc<Telemetry>,
     backoff: Backoff,
-    herald: Herald,
+    status_reporter: StatusReporter,
     /// Says that the agent is about to stop. It has a receiver for as long as there is a connection.
-    pub leaving: watch::Sender<()>,
+    pub stopping: watch::Sender<()>,
 }
 
 impl Link {
     pub fn new(flags: Flags, settings: Settings, journal: Arc<Journal>, telemetry: Arc<Telemetry>) -> Self {
-        let herald = Herald::new(journal.state.clone(), flags.console.clone());
-        let lookout = Arc::new(Mutex::new(Lookout::new(flags, settings.clone(), journal.state.clone())));
+        let status_reporter = StatusReporter::new(journal.state.clone(), flags.console.clone());
+        let watcher =
+            Arc::new(Mutex::new(SettingsWatcher::new(flags, settings.clone(), journal.state.clone())));
         Self {
-            lookout,
+            watcher,
             settings,
             journal,
             telemetry,
             backoff: Backoff::default(),
-            herald,
-            leaving: watch::Sender::default(),
+            status_reporter,
+            stopping: watch::Sender::default(),
         }
     }
 
     /// Returns only if the node's identity cannot be read.
-    pub async fn keep_up(mut self) -> Result<()> {
+    pub async fn run(mut self) -> Result<()> {
         let mut identity = Identity::load(&self.journal.state)?;
-        self.look_at_settings().await?;
+        self.reload_settings().await?;
         loop {
-            let pause = match Way::find(&self.settings, identity.as_ref()) {
-                Ok(way) => {
-                    let Err(cause) = self.connect(&mut identity, &way).await;
-                    self.herald.trouble(&format!("{cause:#}"), true);
+            let pause = match DialTarget::find(&self.settings, identity.as_ref()) {
+                Ok(target) => {
+                    let Err(cause) = self.connect(&mut identity, &target).await;
+                    self.status_reporter.failed(&format!("{cause:#}"), true);
                     self.backoff.pause(fastrand::f64())
                 }
                 Err(missing) => {
                     // An image that was never meant to join keeps its console clean.
                     let is_half_set = !self.settings.server.is_empty() || self.settings.token.is_some();
-                    self.herald.trouble(&format!("waiting: {}", missing.words()), is_half_set);
-                    LOOK_FOR_SETTINGS
+                    self.status_reporter.failed(&format!("waiting: {}", missing.description()), is_half_set);
+                    SETTINGS_POLL_INTERVAL
                 }
             };
-            self.rest(pause).await?;
+            self.wait_to_dial(pause).await?;
         }
     }
 
     /// Settings may arrive, or be corrected, at any time; that ends the pause.
-    async fn rest(&mut self, pause: Duration) -> Result<()> {
+    async fn wait_to_dial(&mut self, pause: Duration) -> Result<()> {
         let until = Instant::now() + pause;
         loop {
-            tokio::time::sleep(until.saturating_duration_since(Instant::now()).min(LOOK_FOR_SETTINGS)).await;
-            if self.look_at_settings().await? {
+            tokio::time::sleep(until.saturating_duration_since(Instant::now()).min(SETTINGS_POLL_INTERVAL))
+                .await;
+            if self.reload_settings().await? {
                 self.backoff = Backoff::default();
                 return Ok(());
             }
@@ -104,53 +106,57 @@ impl Link {
     }
 
     /// Says whether they have changed.
-    async fn look_at_settings(&mut self) -> Result<bool> {
-        let (lookout, journal) = (Arc::clone(&self.lookout), Arc::clone(&self.journal));
-        let (settings, caveats) = blocking(move || {
-            let (settings, caveats) = lock(&lookout).look();
+    async fn reload_settings(&mut self) -> Result<bool> {
+        let (watcher, journal) = (Arc::clone(&self.watcher), Arc::clone(&self.journal));
+        let (settings, warnings) = blocking(move || {
+            let (settings, warnings) = lock(&watcher).reload();
             journal.lock().step_env = settings.step_env();
-            Ok((settings, caveats))
+            Ok((settings, warnings))
         })
         .await?;
-        self.herald.set_caveats(caveats);
+        self.status_reporter.set_warnings(warnings);
         Ok(std::mem::replace(&mut self.settings, settings) != self.settings)
     }
 
-    async fn dial_any(&self, way: &Way) -> Result<(ServerUrl, Dialled)> {
+    async fn dial_any(&self, target: &DialTarget) -> Result<(ServerUrl, Dialled)> {
         let mut causes = Vec::new();
-        for url in &way.urls {
-            match dial::dial(url, &way.trust(), self.settings.proxy_for(url)).await {
+        for url in &target.urls {
+            match dial::dial(url, &target.trust(), self.settings.proxy_for(url)).await {
                 Ok(dialled) => return Ok((url.clone(), dialled)),
-                Err(finding) => causes.push(format!("cannot reach {url}: {finding}")),
+                Err(failure) => causes.push(format!("cannot reach {url}: {failure}")),
             }
         }
         Err(anyhow!(causes.join("; ")))
     }
 
     /// Serves one connection, and says why there is none any more.
-    async fn connect(&mut self, slot: &mut Option<Identity>, way: &Way) -> Result<std::convert::Infallible> {
+    async fn connect(
+        &mut self,
+        slot: &mut Option<Identity>,
+        target: &DialTarget,
+    ) -> Result<std::convert::Infallible> {
         // The key is on disk before the server sees it, so a lost welcome costs no second use of the token.
         let identity = match slot.clone() {
             Some(identity) => identity,
             None => self.save(slot, Identity::generate(None)?).await?,
         };
-        let pin = way.pin;
+        let pin = target.pin;
         let foreign_token = self
             .settings
             .token
             .as_ref()
             .is_some_and(|token| token.pin != pin && !identity.has_pinned(token.pin));
         let (url, Dialled { mut socket, address }) =
-            self.dial_any(way).await.map_err(|error| match foreign_token {
+            self.dial_any(target).await.map_err(|error| match foreign_token {
                 true => anyhow!("{error}; {FOREIGN_TOKEN}"),
                 false => error,
             })?;
-        let answer = handshake::introduce(&mut socket, &identity, &self.settings, pin).await;
+        let answer = handshake::authenticate(&mut socket, &identity, &self.settings, pin).await;
         let welcome = match answer.with_context(|| format!("{url} did not complete the handshake"))? {
             Ok(welcome) => welcome,
             Err(refusal) => return Err(self.refused(slot, &identity, &url, refusal).await),
         };
-        let roots = roots_to_remember(way, welcome.roots.clone(), &url, &socket);
+        let roots = roots_to_remember(target, welcome.roots.clone(), &url, &socket);
         if roots.is_none() && self.settings.ca.is_some() {
             tracing::warn!("`ca` is not used: this server is known by its pin, with no proxy that ends TLS");
         }
@@ -158,7 +164,7 @@ impl Link {
         let welcomed = if welcome.rotate_key { welcomed.with_next_key()? } else { welcomed };
         let saved = if welcomed == identity { Ok(welcomed) } else { self.save(slot, welcomed).await };
         if welcome.rotate_key && saved.is_ok() {
-            socket::leave(socket).await;
+            socket::close_unserved(socket).await;
             self.backoff = Backoff::default();
             bail!("made a new key at the server's wish, and dials again to present it");
         }
@@ -166,18 +172,18 @@ impl Link {
             (Err(error), _) => tracing::warn!("{error:#}"),
             _ if foreign_token => tracing::warn!("{FOREIGN_TOKEN}"),
             (Ok(_), Some(token)) => {
-                let lookout = Arc::clone(&self.lookout);
-                tokio::task::spawn_blocking(move || lock(&lookout).joined_with(&token));
+                let watcher = Arc::clone(&self.watcher);
+                tokio::task::spawn_blocking(move || lock(&watcher).joined_with(&token));
             }
             (Ok(_), None) => {}
         }
 
-        self.herald.connected(&format!("connected to {url} as {}", welcome.name));
+        self.status_reporter.connected(&format!("connected to {url} as {}", welcome.name));
         let since = Instant::now();
         let allowed = self.settings.allowed();
-        let courier =
+        let job_sync =
             job_sync::start(Arc::clone(&self.journal), Arc::clone(&self.telemetry), address, allowed.work)?;
-        let Err(cause) = socket::serve(socket, courier, &welcome, allowed, self.leaving.subscribe()).await;
+        let Err(cause) = socket::serve(socket, job_sync, &welcome, allowed, self.stopping.subscribe()).await;
         if since.elapsed() >= STABLE {
             self.backoff = Backoff::default();
         }
@@ -196,9 +202,9 @@ impl Link {
         match refusal.code {
             RefusalCode::Clone => {}
             RefusalCode::Unavailable | RefusalCode::BadHello => return cause,
-            // The server has disowned this node: it has ended its work, and can no longer cancel it.
+            // The server no longer accepts this node: it has ended its work, and can no longer cancel it.
             _ => {
-                let _ = blocking(move || journal.lock().release_all().map_err(anyhow::Error::msg)).await;
+                let _ = blocking(move || journal.lock().close_all().map_err(anyhow::Error::msg)).await;
                 return cause;
             }
         }
@@ -222,21 +228,21 @@ impl Link {
 
 /// The server's word on whom to believe, unless that would shut out the very way by which it came.
 fn roots_to_remember(
-    way: &Way,
+    target: &DialTarget,
     announced: Option<Roots>,
     url: &ServerUrl,
     socket: &dial::Socket,
 ) -> Option<Roots> {
     let chain = socket.get_ref().get_ref().1.peer_certificates().unwrap_or_default();
-    if announced == way.remembered && announced.is_some()
-        || way.trust_with(announced.clone()).accepts(chain, &url.host)
+    if announced == target.remembered && announced.is_some()
+        || target.trust_with(announced.clone()).accepts(chain, &url.host)
     {
         return announced;
     }
     tracing::warn!(
         "the server's `proxy_ca` does not cover the certificate of {url}; keeping the earlier trust"
     );
-    way.remembered.clone().or(way.trust().roots)
+    target.remembered.clone().or(target.trust().roots)
 }
 
 /// Keeps disk I/O off the thread that answers heartbeats and signals.

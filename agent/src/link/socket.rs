@@ -1,4 +1,4 @@
-//! Moves messages between the socket and the courier or the streams, and keeps the heartbeat.
+//! Moves messages between the socket and the job sync thread or the sessions, and keeps the heartbeat.
 //! It never touches the disk, so a stalled disk does not drop the link.
 
 use std::convert::Infallible;
@@ -14,28 +14,28 @@ use tokio::time::{MissedTickBehavior, timeout};
 use tokio_tungstenite::tungstenite::Message;
 
 use super::dial::Socket;
-use super::job_sync::{Courier, Incoming};
-use crate::sessions::Streams;
+use super::job_sync::{Incoming, JobSync};
+use crate::sessions::Sessions;
 use crate::settings::Allowed;
 
 /// A server that still sends heartbeats may stop reading for a while, as when its disk is full.
 const MAX_STALL: Duration = Duration::from_secs(300);
-const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn serve(
     socket: Socket,
-    courier: Courier,
+    job_sync: JobSync,
     welcome: &Welcome,
     allowed: Allowed,
-    mut leaving: watch::Receiver<()>,
+    mut stopping: watch::Receiver<()>,
 ) -> Result<Infallible> {
     let heartbeat = welcome.heartbeat.max(Span(50));
     let patience = wire::silence_limit(heartbeat);
     let (mut sink, stream) = socket.split();
-    let Courier { inbox, mut outbox } = courier;
+    let JobSync { inbox, mut outbox } = job_sync;
     let (pong, mut pongs) = mpsc::channel(4);
     let (frame, mut frames) = mpsc::channel(4);
-    let mut streams = Streams::new(frame, allowed, welcome.name.clone());
+    let mut sessions = Sessions::new(frame, allowed, welcome.name.clone());
 
     let read = async {
         // A proxy's own pings and pongs do not show that the server lives. tungstenite answers the pings.
@@ -50,14 +50,14 @@ pub async fn serve(
                     match serde_json::from_str(&json).context("the server sent a malformed message")? {
                         ToAgent::Ping { nonce } => _ = pong.try_send(nonce),
                         ToAgent::Refused(refusal) => bail!("{}", refusal.message),
-                        ToAgent::Open { stream, request } => streams.open(stream, request),
+                        ToAgent::Open { stream, request } => sessions.open(stream, request),
                         message => inbox.deliver(Incoming::Message(Box::new(message))).await?,
                     }
                 }
                 Message::Binary(bytes) => {
                     match Frame::decode(&bytes).context("the server sent a malformed frame")? {
                         Frame::File(piece) => inbox.deliver(Incoming::Piece(piece)).await?,
-                        Frame::Stream(id, packet) => streams.deliver(id, &packet),
+                        Frame::Stream(id, packet) => sessions.deliver(id, &packet),
                         _ => {}
                     }
                 }
@@ -72,7 +72,7 @@ pub async fn serve(
         loop {
             let messages = tokio::select! {
                 biased;
-                _ = leaving.changed() => {
+                _ = stopping.changed() => {
                     sink.send(text(&ToServer::Goodbye)).await?;
                     // The reader ends once the server has heard.
                     return std::future::pending().await;
@@ -99,7 +99,7 @@ pub async fn serve(
         ended = write => ended,
     };
     // Sends a close, or the answer to one.
-    let _ = timeout(CLOSE_PATIENCE, sink.close()).await;
+    let _ = timeout(CLOSE_TIMEOUT, sink.close()).await;
     ended
 }
 
@@ -107,19 +107,19 @@ fn text(message: &ToServer) -> Message {
     Message::text(wire::to_json(message))
 }
 
-/// Neither work nor streams can keep the other off the link.
+/// Neither work nor sessions can keep the other off the link.
 async fn in_turn(
     work: &mut mpsc::Receiver<Vec<Message>>,
-    streams: &mut mpsc::Receiver<Vec<u8>>,
+    sessions: &mut mpsc::Receiver<Vec<u8>>,
 ) -> Option<Vec<Message>> {
     tokio::select! {
         messages = work.recv() => messages,
-        frame = streams.recv() => frame.map(|frame| vec![Message::binary(frame)]),
+        frame = sessions.recv() => frame.map(|frame| vec![Message::binary(frame)]),
     }
 }
 
 /// Ends a connection that was never served.
-pub async fn leave(mut socket: Socket) {
+pub async fn close_unserved(mut socket: Socket) {
     let _ = timeout(Duration::from_secs(5), async {
         let _ = socket.send(text(&ToServer::Goodbye)).await;
         while let Some(Ok(_)) = socket.next().await {}

@@ -1,4 +1,4 @@
-//! Tells the link's state when it changes: to the log, to `status`, and to the machine's console and
+//! Reports the link's state when it changes: to the log, to `status`, and to the machine's console and
 //! guestinfo, which an operator can read from the hypervisor when there is no other way in.
 
 use std::path::PathBuf;
@@ -14,62 +14,64 @@ use crate::state::{Note, StateDir};
 /// An unchanged failure is logged again only this often.
 const REPEAT: Duration = Duration::from_secs(600);
 
-pub struct Herald {
-    news: watch::Sender<(String, bool)>,
-    trouble: Option<(String, Instant)>,
+pub struct StatusReporter {
+    status: watch::Sender<(String, bool)>,
+    last_failure: Option<(String, Instant)>,
     /// The console has shown a failure, so it is owed the recovery.
-    console_is_alarmed: bool,
-    caveats: Vec<String>,
+    console_shows_failure: bool,
+    warnings: Vec<String>,
 }
 
-impl Herald {
+impl StatusReporter {
     pub fn new(state: StateDir, console: Option<PathBuf>) -> Self {
-        let (news, mut latest) = watch::channel((String::new(), false));
-        // One write at a time, of the latest news only: a stalled disk piles nothing up.
+        let (status, mut latest) = watch::channel((String::new(), false));
+        // One write at a time, of the latest status only: a stalled disk piles nothing up.
         tokio::spawn(async move {
             while latest.changed().await.is_ok() {
                 let (line, is_for_console) = latest.borrow_and_update().clone();
                 let (state, console) = (state.clone(), console.clone().filter(|_| is_for_console));
                 let write = move || {
                     if let Some(terminal) = console {
-                        system_console::tell(&terminal, &line);
+                        system_console::write_line(&terminal, &line);
                     }
-                    state.leave(Note::Link, &line);
-                    guestinfo::tell_status(&line);
+                    state.write_note(Note::Link, &line);
+                    guestinfo::write_status(&line);
                 };
                 let _ = tokio::task::spawn_blocking(write).await;
             }
         });
-        Self { news, trouble: None, console_is_alarmed: false, caveats: Vec::new() }
+        Self { status, last_failure: None, console_shows_failure: false, warnings: Vec::new() }
     }
 
-    /// Faults in the settings or the static address. They are told with all news from now on.
-    pub fn set_caveats(&mut self, caveats: Vec<String>) {
-        self.caveats = caveats;
+    /// Faults in the settings or the static address. They are added to every status from now on.
+    pub fn set_warnings(&mut self, warnings: Vec<String>) {
+        self.warnings = warnings;
     }
 
-    fn with_caveats(&self, news: &str) -> String {
-        let untold = self.caveats.iter().filter(|caveat| !news.contains(*caveat));
-        let line = untold.fold(text::shorten(news, 2000), |line, caveat| format!("{line}; also, {caveat}"));
+    fn with_warnings(&self, status: &str) -> String {
+        let missing = self.warnings.iter().filter(|warning| !status.contains(*warning));
+        let line =
+            missing.fold(text::shorten(status, 2000), |line, warning| format!("{line}; also, {warning}"));
         text::harmless(&text::shorten(&line, 4000))
     }
 
-    /// `is_alarming` sends it to the console too.
-    pub fn trouble(&mut self, cause: &str, is_alarming: bool) {
-        let (cause, is_alarming) = (self.with_caveats(cause), is_alarming || !self.caveats.is_empty());
-        if self.trouble.as_ref().is_none_or(|(told, when)| *told != cause || when.elapsed() > REPEAT) {
+    /// `is_urgent` sends it to the console too.
+    pub fn failed(&mut self, cause: &str, is_urgent: bool) {
+        let (cause, is_urgent) = (self.with_warnings(cause), is_urgent || !self.warnings.is_empty());
+        if self.last_failure.as_ref().is_none_or(|(logged, when)| *logged != cause || when.elapsed() > REPEAT)
+        {
             tracing::warn!("{cause}");
-            self.console_is_alarmed |= is_alarming;
-            self.news.send_replace((cause.clone(), is_alarming));
-            self.trouble = Some((cause, Instant::now()));
+            self.console_shows_failure |= is_urgent;
+            self.status.send_replace((cause.clone(), is_urgent));
+            self.last_failure = Some((cause, Instant::now()));
         }
     }
 
     pub fn connected(&mut self, line: &str) {
-        let line = self.with_caveats(line);
+        let line = self.with_warnings(line);
         tracing::info!("{line}");
-        self.trouble = None;
-        let is_for_console = std::mem::take(&mut self.console_is_alarmed) || !self.caveats.is_empty();
-        self.news.send_replace((line, is_for_console));
+        self.last_failure = None;
+        let is_for_console = std::mem::take(&mut self.console_shows_failure) || !self.warnings.is_empty();
+        self.status.send_replace((line, is_for_console));
     }
 }

@@ -6,11 +6,11 @@ use dialhome_shared::id::Sha256;
 use dialhome_shared::tls::{Roots, Trust};
 use dialhome_shared::url::ServerUrl;
 
-use super::hop::{Finding, Hop};
+use super::hop::{Hop, HopFailure};
 use crate::settings::{Settings, WHERE_TO_SET};
 use crate::state::identity::Identity;
 
-pub struct Way {
+pub struct DialTarget {
     pub urls: Vec<ServerUrl>,
     pub pin: Sha256,
     /// What the server last told this node to accept of a proxy.
@@ -20,8 +20,8 @@ pub struct Way {
     ca: Option<Roots>,
 }
 
-impl Way {
-    pub fn find(settings: &Settings, identity: Option<&Identity>) -> Result<Self, Finding> {
+impl DialTarget {
+    pub fn find(settings: &Settings, identity: Option<&Identity>) -> Result<Self, HopFailure> {
         let urls = identity.map_or(settings.server.clone(), |identity| identity.urls(&settings.server));
         let (enrolment, token) =
             (identity.and_then(|known| known.enrolment.as_ref()), settings.token.as_ref());

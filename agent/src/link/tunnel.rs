@@ -7,7 +7,7 @@ use dialhome_shared::url::ServerUrl;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::hop::{Finding, Hop};
+use super::hop::{Hop, HopFailure};
 use crate::USER_AGENT;
 
 pub async fn request(tcp: &mut TcpStream, proxy: &Proxy, url: &ServerUrl) -> io::Result<Answer> {
@@ -19,7 +19,7 @@ pub async fn request(tcp: &mut TcpStream, proxy: &Proxy, url: &ServerUrl) -> io:
     Ok(answer)
 }
 
-pub fn judge(answer: io::Result<Answer>, proxy: &Proxy) -> Result<(), Finding> {
+pub fn judge(answer: io::Result<Answer>, proxy: &Proxy) -> Result<(), HopFailure> {
     let name = proxy.address.authority();
     let answer = answer
         .map_err(|error| Hop::Proxy.failed(format!("{name}: {error}"), "check that it is an HTTP proxy"))?;

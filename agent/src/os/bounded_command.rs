@@ -10,7 +10,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// All of a VM's guestinfo fits in this.
 pub const MAX_REPLY_BYTES: usize = 1 << 20;
 
@@ -18,7 +18,7 @@ pub fn run(program: &str, arguments: &[&str]) -> io::Result<Output> {
     let mut command = Command::new(program);
     command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.process_group(0).spawn()?;
-    collect(&mut child, Instant::now() + PATIENCE).inspect_err(|_| {
+    collect(&mut child, Instant::now() + TIMEOUT).inspect_err(|_| {
         let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
         let _ = child.wait();
     })
@@ -50,6 +50,6 @@ fn drain(mut pipe: impl Read + AsFd, deadline: Instant) -> io::Result<Vec<u8>> {
 }
 
 fn time_left(deadline: Instant) -> io::Result<Duration> {
-    let late = || io::Error::new(ErrorKind::TimedOut, format!("no answer in {PATIENCE:?}"));
+    let late = || io::Error::new(ErrorKind::TimedOut, format!("no answer in {TIMEOUT:?}"));
     deadline.checked_duration_since(Instant::now()).ok_or_else(late)
 }

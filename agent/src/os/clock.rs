@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use nix::time::{ClockId, clock_gettime};
 
-use crate::work::Moment;
+use crate::work::BootInstant;
 
 static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
     // Without /proc, each start counts as a new boot, which errs on the side of not repeating work.
@@ -22,8 +22,8 @@ pub fn uptime_ms() -> u64 {
         .map_or(0, |time| std::time::Duration::from(time).as_millis() as u64)
 }
 
-pub fn now() -> Moment {
-    Moment { boot: boot_id().to_owned(), ms: uptime_ms() }
+pub fn now() -> BootInstant {
+    BootInstant { boot: boot_id().to_owned(), ms: uptime_ms() }
 }
 
 /// Only to be reported.

@@ -14,7 +14,7 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn survey() -> Self {
+    pub fn read() -> Self {
         let mut network = Self::default();
         for interface in nix::ifaddrs::getifaddrs().into_iter().flatten() {
             if interface.flags.contains(InterfaceFlags::IFF_LOOPBACK) {

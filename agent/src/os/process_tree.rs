@@ -11,7 +11,7 @@ use super::folder::file_names;
 
 /// The variable that marks a step's processes. It holds the step's folder, so that an agent on a
 /// copy of the state folder leaves them alone.
-pub const MARK: &str = "DIALHOME_STEP";
+pub const STEP_VARIABLE: &str = "DIALHOME_STEP";
 
 /// The field of `/proc/PID/stat` with this number, counted from the one after the command's name.
 fn stat_field<T: std::str::FromStr>(pid: i32, number: usize) -> Option<T> {
@@ -66,7 +66,7 @@ pub fn signal_descendants(ancestor: Pid, signals: &[Signal]) {
 /// Kills what a dead supervisor left running, so that an interrupted step does not go on unseen
 /// or beside its own next attempt.
 pub fn kill_orphans(step: &Path) {
-    let mark = format!("{MARK}={}", step.display());
+    let mark = format!("{STEP_VARIABLE}={}", step.display());
     let is_marked = |pid: &i32| {
         let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
         environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes())

@@ -12,7 +12,7 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Gid, Uid};
 
-pub struct Credentials {
+pub struct UserIds {
     pub uid: Uid,
     pub gid: Gid,
     pub groups: Vec<Gid>,
@@ -23,15 +23,15 @@ pub fn use_usual_umask() {
     umask(Mode::from_bits_truncate(0o022));
 }
 
-/// Makes the child an ordinary process: no blocked signals, no shelter from the OOM killer,
+/// Makes the child an ordinary process: no blocked signals, no protection from the OOM killer,
 /// and the given user's rights.
-pub fn make_ordinary(command: &mut Command, credentials: Option<Credentials>) {
+pub fn reset_in_child(command: &mut Command, ids: Option<UserIds>) {
     let reset = move || {
         SigSet::empty().thread_set_mask()?;
         if let Ok(score) = open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY, Mode::empty()) {
             let _ = unistd::write(score, b"0");
         }
-        if let Some(Credentials { uid, gid, groups }) = &credentials {
+        if let Some(UserIds { uid, gid, groups }) = &ids {
             unistd::setgroups(groups)?;
             unistd::setgid(*gid)?;
             unistd::setuid(*uid)?;

@@ -8,7 +8,7 @@ use std::path::Path;
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 
 /// Never blocks; a console that is missing or stalled loses the line.
-pub fn tell(terminal: &Path, line: &str) {
+pub fn write_line(terminal: &Path, line: &str) {
     let opened = OpenOptions::new().append(true).custom_flags(O_NOCTTY | O_NONBLOCK).open(terminal);
     let _ = opened.and_then(|mut console| console.write_all(format!("dialhome-agent: {line}\n").as_bytes()));
 }

@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 
 use crate::os::process_tree;
 use crate::state;
-use crate::supervisor::Order;
+use crate::supervisor::AttemptSpec;
 use crate::work::{Job, Work};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +32,7 @@ impl AttemptKey {
     }
 }
 
-/// A supervisor that starts up while the step before its own runs. It does nothing until it has an order.
+/// A supervisor that starts up while the step before its own runs. It does nothing until it is told its attempt.
 struct Spare {
     child: Child,
     env: Vec<(String, String)>,
@@ -56,14 +56,19 @@ impl Supervisors {
         self.launched.get_mut(&key).map(Child::try_wait).transpose()
     }
 
-    pub fn launch(&mut self, key: AttemptKey, order: &Order, env: &[(String, String)]) -> io::Result<()> {
+    pub fn launch(
+        &mut self,
+        key: AttemptKey,
+        spec: &AttemptSpec,
+        env: &[(String, String)],
+    ) -> io::Result<()> {
         let mut child = match self.take_spare(key, env) {
             Some(spare) => spare,
             None => spawn(key.job, key.step, env)?,
         };
         if let Some(stdin) = &mut child.stdin {
             // If this fails the supervisor exits without a claim, which the next look finds.
-            let _ = stdin.write_all((wire::to_json(order) + "\n").as_bytes());
+            let _ = stdin.write_all((wire::to_json(spec) + "\n").as_bytes());
         }
         self.launched.insert(key, child);
         Ok(())
@@ -156,7 +161,7 @@ fn spawn(id: JobId, step: u32, env: &[(String, String)]) -> io::Result<Child> {
         .args(["supervise", &state::step_name(id, step)])
         .envs(env.iter().cloned())
         .env_remove("DIALHOME_TOKEN")
-        .env_remove(process_tree::MARK)
+        .env_remove(process_tree::STEP_VARIABLE)
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::null())

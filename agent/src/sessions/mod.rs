@@ -1,4 +1,4 @@
-//! The node's end of streams. Each has threads of its own, and lasts no longer than the link.
+//! The node's end of sessions. Each has threads of its own, and lasts no longer than the link.
 
 mod process;
 
@@ -15,9 +15,9 @@ use tokio::sync::mpsc;
 
 use crate::settings::Allowed;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Streams {
+pub struct Sessions {
     open: BTreeMap<u32, Inlet>,
     /// Frames for the link.
     outgoing: mpsc::Sender<Vec<u8>>,
@@ -25,12 +25,12 @@ pub struct Streams {
     node: String,
 }
 
-impl Streams {
+impl Sessions {
     pub fn new(outgoing: mpsc::Sender<Vec<u8>>, allowed: Allowed, node: String) -> Self {
         Self { open: BTreeMap::new(), outgoing, allowed, node }
     }
 
-    /// The server ends each stream with a packet of its own, so none is left here.
+    /// The server ends each session with a packet of its own, so none is left here.
     pub fn open(&mut self, id: u32, request: Request) {
         let outgoing = self.outgoing.clone();
         let (inlet, sender, receiver) =
@@ -111,7 +111,7 @@ fn from_home(path: &str) -> PathBuf {
 fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
     let mut last = Err(io::Error::other("the name has no address"));
     for address in (host, port).to_socket_addrs()? {
-        last = last.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_PATIENCE));
+        last = last.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
     }
     last
 }

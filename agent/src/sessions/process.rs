@@ -19,10 +19,10 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{self, Pid};
 
 use crate::os::syscalls;
-use crate::supervisor::{Asker, Launcher};
+use crate::supervisor::{Launcher, QueryRunner};
 
-/// How soon an exit or a closed stream is noticed while nothing else happens.
-const LOOK_EVERY_MS: u16 = 100;
+/// How soon an exit or a closed session is noticed while nothing else happens.
+const POLL_INTERVAL_MS: u16 = 100;
 const GRACE: Duration = Duration::from_secs(5);
 /// Of what a process has left in its pipes; a daemon that goes on printing gets no more.
 const READS_AFTER_EXIT: usize = 64;
@@ -31,7 +31,7 @@ pub type Kind = fn(Vec<u8>) -> Packet;
 
 struct Direct;
 
-impl Asker for Direct {
+impl QueryRunner for Direct {
     fn ask(&mut self, mut command: std::process::Command) -> Result<String, Verdict> {
         Ok(command
             .output()
@@ -74,7 +74,7 @@ pub fn shell(
     let child = command.spawn().with_context(|| format!("cannot start {program}"))?;
     drop(command);
     let master = OwnedFd::from(master);
-    attend(child, master.try_clone()?, vec![(master, Packet::Data)], sender, receiver)
+    serve_process(child, master.try_clone()?, vec![(master, Packet::Data)], sender, receiver)
 }
 
 pub fn exec(
@@ -100,7 +100,7 @@ pub fn exec(
     let ends = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
     let ((input, output), errors) = ends.context("the command has no pipes")?;
     fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-    attend(
+    serve_process(
         child,
         input.into(),
         vec![(output.into(), Packet::Data), (errors.into(), Packet::Stderr)],
@@ -109,8 +109,8 @@ pub fn exec(
     )
 }
 
-/// If the stream closes first, the process is hung up on, as under ssh.
-fn attend(
+/// If the session closes first, the process is hung up on, as under ssh.
+fn serve_process(
     mut child: Child,
     input: OwnedFd,
     outputs: Vec<(OwnedFd, Kind)>,
@@ -137,7 +137,7 @@ fn attend(
         }
         std::thread::sleep(
             (began.elapsed() / 2)
-                .clamp(Duration::from_micros(100), Duration::from_millis(LOOK_EVERY_MS.into())),
+                .clamp(Duration::from_micros(100), Duration::from_millis(POLL_INTERVAL_MS.into())),
         );
     };
     failed.take().map_or(Ok(()), Err)?;
@@ -154,7 +154,7 @@ pub fn feed(receiver: &mut Receiver, sink: impl AsFd, sender: &Sender) {
                     match unistd::write(&sink, rest) {
                         Ok(written) => rest = &rest[written..],
                         Err(Errno::EAGAIN | Errno::EINTR) if !sender.is_closed() => {
-                            _ = poll(&mut [PollFd::new(sink.as_fd(), PollFlags::POLLOUT)], LOOK_EVERY_MS)
+                            _ = poll(&mut [PollFd::new(sink.as_fd(), PollFlags::POLLOUT)], POLL_INTERVAL_MS)
                         }
                         Err(_) => break,
                     }
@@ -178,7 +178,7 @@ pub fn drain(
         let is_over = has_exited();
         let mut watched: Vec<PollFd> =
             sources.iter().map(|(source, _)| PollFd::new(source.as_fd(), PollFlags::POLLIN)).collect();
-        let _ = poll(&mut watched, LOOK_EVERY_MS);
+        let _ = poll(&mut watched, POLL_INTERVAL_MS);
         let ready: Vec<usize> =
             (0..watched.len()).rev().filter(|index| watched[*index].any() == Some(true)).collect();
         if sender.is_closed() {

@@ -21,7 +21,7 @@ use dialhome_shared::url::ServerUrl;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::state::durable;
-use crate::static_address::{Cidr, Host, Plan};
+use crate::static_address::{AddressConfig, Cidr, Host};
 pub use flags::Flags;
 use sources::{Entry, credentials, guestinfo};
 
@@ -119,9 +119,9 @@ impl Settings {
         }
     }
 
-    pub fn static_address(&self) -> Plan {
+    pub fn static_address(&self) -> AddressConfig {
         let Self { ip, gateway, dns, interface, .. } = self.clone();
-        Plan { ip, gateway, dns, interface }
+        AddressConfig { ip, gateway, dns, interface }
     }
 
     pub fn uses_guestinfo(&self) -> bool {

@@ -11,53 +11,60 @@ use super::sources::guestinfo::{self, Failure};
 use super::{CONFIG_FILE, Flags, Settings};
 use crate::os::{clock, system_console};
 use crate::state::{Note, StateDir};
-use crate::static_address::Keeper;
+use crate::static_address::AddressKeeper;
 
-pub struct Lookout {
+pub struct SettingsWatcher {
     flags: Flags,
     state: StateDir,
     /// The latest that could be read.
     settings: Settings,
     described: Vec<String>,
     guestinfo: Guestinfo,
-    address: Keeper,
+    address: AddressKeeper,
 }
 
-impl Lookout {
+impl SettingsWatcher {
     pub fn new(flags: Flags, settings: Settings, state: StateDir) -> Self {
-        state.leave(Note::Settings, "");
-        state.leave(Note::Complaint, "");
+        state.write_note(Note::Settings, "");
+        state.write_note(Note::StartFailure, "");
         let now = Instant::now();
         let guestinfo = Guestinfo { entries: Vec::new(), fault: None, changed: now, due: now };
-        Self { flags, settings, described: Vec::new(), guestinfo, address: Keeper::new(state.clone()), state }
+        Self {
+            flags,
+            settings,
+            described: Vec::new(),
+            guestinfo,
+            address: AddressKeeper::new(state.clone()),
+            state,
+        }
     }
 
     /// The settings now, and all that is wrong with them or with the static address. It blocks.
-    pub fn look(&mut self) -> (Settings, Vec<String>) {
-        let mut caveats = Vec::new();
+    pub fn reload(&mut self) -> (Settings, Vec<String>) {
+        let mut warnings = Vec::new();
         let read = Settings::local(&self.flags, Path::new(CONFIG_FILE)).and_then(|local| {
             if !local.uses_guestinfo() {
                 return local.complete(&[]);
             }
             self.guestinfo.refresh();
-            caveats.extend(self.guestinfo.fault.clone());
+            warnings.extend(self.guestinfo.fault.clone());
             local.complete(&self.guestinfo.entries)
         });
         match read {
             Ok(settings) => self.settings = settings,
-            Err(error) => caveats.push(format!("keeping the earlier settings: {}", first_line(&error))),
+            Err(error) => warnings.push(format!("keeping the earlier settings: {}", first_line(&error))),
         }
         let described = self.settings.describe();
         if described != self.described {
             for line in described.iter().filter(|line| !self.described.contains(line)) {
                 tracing::info!("setting: {line}");
             }
-            self.state.leave(Note::Settings, &described.join("\n"));
+            self.state.write_note(Note::Settings, &described.join("\n"));
             self.described = described;
         }
-        caveats.extend(self.settings.problems.clone());
-        caveats.extend(self.address.keep(self.settings.static_address()).err());
-        (self.settings.clone(), caveats)
+        warnings.extend(self.settings.problems.clone());
+        warnings.extend(self.address.keep(self.settings.static_address()).err());
+        (self.settings.clone(), warnings)
     }
 
     /// Call once the node's enrolment is on disk: every user of the machine can read guestinfo. It blocks.
@@ -112,20 +119,20 @@ fn pause(failure: Option<&Failure>, unchanged_for: Duration) -> Duration {
 }
 
 /// Tells the operator why the agent cannot start, once a boot, however often its unit tries again.
-pub fn complain(flags: &Flags, error: &anyhow::Error) {
+pub fn report_start_failure(flags: &Flags, error: &anyhow::Error) {
     let Some(terminal) = &flags.console else { return };
     let line = format!("cannot start: {}", first_line(error));
     if let Ok(state) = StateDir::create(&flags.state_dir()) {
-        let complaint = format!("{} {line}", clock::boot_id());
-        if state.note(Note::Complaint).is_some_and(|told| told == complaint) {
+        let failure = format!("{} {line}", clock::boot_id());
+        if state.read_note(Note::StartFailure).is_some_and(|told| told == failure) {
             return;
         }
-        state.leave(Note::Complaint, &complaint);
-        state.leave(Note::Link, &line);
+        state.write_note(Note::StartFailure, &failure);
+        state.write_note(Note::Link, &line);
     }
-    system_console::tell(terminal, &line);
+    system_console::write_line(terminal, &line);
     if guestinfo::read().is_ok() {
-        guestinfo::tell_status(&line);
+        guestinfo::write_status(&line);
     }
 }
 

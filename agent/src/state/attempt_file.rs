@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 use super::frame::{frame, unframe};
 use super::spool;
 use crate::os::folder::file_names;
-use crate::work::{Ending, Seen};
+use crate::work::{AttemptResult, AttemptState};
 
 /// Allocated before the step starts, so that a full disk cannot lose the result.
 const FILE_BYTES: i64 = 8192;
@@ -63,20 +63,22 @@ impl AttemptFile {
         Ok(Some(Claim(file)))
     }
 
-    pub fn look(&self) -> io::Result<Seen> {
-        let unclaimed = || Ok(Seen::Unclaimed { output_end: spool::end(&self.folder)? });
+    pub fn state(&self) -> io::Result<AttemptState> {
+        let unclaimed = || Ok(AttemptState::Unclaimed { output_end: spool::end(&self.folder)? });
         let file = match File::open(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return unclaimed(),
             opened => opened?,
         };
         if is_locked(&file)? {
-            return Ok(Seen::Running);
+            return Ok(AttemptState::Running);
         }
         let bytes = fs::read(&self.path)?;
-        let result = bytes.get(RESULT_AT..).and_then(unframe);
-        match result.and_then(|(json, _)| serde_json::from_slice(json).ok()) {
-            Some(ending) => Ok(Seen::Ended(ending)),
-            None if claimant(&file)?.is_some() => Ok(Seen::Lost { output_end: spool::end(&self.folder)? }),
+        let framed = bytes.get(RESULT_AT..).and_then(unframe);
+        match framed.and_then(|(json, _)| serde_json::from_slice(json).ok()) {
+            Some(result) => Ok(AttemptState::Ended(result)),
+            None if claimant(&file)?.is_some() => {
+                Ok(AttemptState::Lost { output_end: spool::end(&self.folder)? })
+            }
             None => unclaimed(),
         }
     }
@@ -100,19 +102,19 @@ impl AttemptFile {
 
 impl Claim {
     /// Lets the agent read the result, which a power cut can still take.
-    pub fn publish(&self, ending: &Ending) -> io::Result<()> {
-        self.write(ending)?;
+    pub fn publish(&self, result: &AttemptResult) -> io::Result<()> {
+        self.write(result)?;
         self.0.unlock()
     }
 
     /// Writes the result, and syncs it.
-    pub fn record(&self, ending: &Ending) -> io::Result<()> {
-        self.write(ending)?;
+    pub fn record(&self, result: &AttemptResult) -> io::Result<()> {
+        self.write(result)?;
         self.0.sync_data()
     }
 
-    fn write(&self, ending: &Ending) -> io::Result<()> {
-        self.0.write_all_at(&frame(ending), RESULT_AT as u64)
+    fn write(&self, result: &AttemptResult) -> io::Result<()> {
+        self.0.write_all_at(&frame(result), RESULT_AT as u64)
     }
 }
 

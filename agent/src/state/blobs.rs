@@ -10,7 +10,7 @@ use dialhome_shared::id::{Blob, Sha256};
 use dialhome_shared::step::Step;
 
 use super::{StateDir, wakeup};
-use crate::work::{Supply, Work};
+use crate::work::{BlobStatus, Work};
 
 const WANTS: &str = "wants";
 
@@ -27,21 +27,21 @@ pub fn needed(state: &StateDir, work: &Work, steps_ahead: usize) -> Vec<Blob> {
 }
 
 /// Whether the file that a step needs is here. `failures` are the files that could not be fetched.
-pub fn status(state: &StateDir, failures: &BTreeMap<Sha256, String>, step: &Step) -> Supply {
+pub fn status(state: &StateDir, failures: &BTreeMap<Sha256, String>, step: &Step) -> BlobStatus {
     match step.blob() {
         Some(blob) if !file(state, blob.sha256).exists() => {
-            failures.get(&blob.sha256).cloned().map_or(Supply::Coming, Supply::Failed)
+            failures.get(&blob.sha256).cloned().map_or(BlobStatus::Downloading, BlobStatus::Failed)
         }
-        _ => Supply::Ready,
+        _ => BlobStatus::Ready,
     }
 }
 
 /// In place of what the step has asked for before.
-pub fn ask(state: &StateDir, step: &Path, blobs: &[Blob]) -> io::Result<()> {
+pub fn request(state: &StateDir, step: &Path, blobs: &[Blob]) -> io::Result<()> {
     let draft = step.join(WANTS).with_extension("new");
     fs::write(&draft, serde_json::to_vec(blobs)?)?;
     fs::rename(draft, step.join(WANTS))?;
-    wakeup::ring(&state.bell());
+    wakeup::notify_agent(&state.wakeup_fifo());
     Ok(())
 }
 

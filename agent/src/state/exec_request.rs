@@ -14,53 +14,53 @@ use serde::{Deserialize, Serialize};
 
 use super::{StateDir, wakeup};
 
-/// Names the file that an agent on trial creates once it is home.
+/// Names the file that an agent on trial creates once it has reached the server.
 const TRIAL: &str = "DIALHOME_TRIAL";
 
 #[derive(Serialize, Deserialize)]
-pub struct Handover {
+pub struct ExecRequest {
     pub program: PathBuf,
     pub proof: Option<PathBuf>,
 }
 
 /// A request stands only while this holds its lock, so one from a dead supervisor is never obeyed.
-pub struct Request {
+pub struct PendingExec {
     path: PathBuf,
     _lock: File,
 }
 
-impl Handover {
-    pub fn ask(&self, state: &StateDir) -> io::Result<Request> {
-        let (path, draft) = (state.handover(), state.handover().with_added_extension("new"));
+impl ExecRequest {
+    pub fn submit(&self, state: &StateDir) -> io::Result<PendingExec> {
+        let (path, draft) = (state.exec_request(), state.exec_request().with_added_extension("new"));
         let mut file = File::create(&draft)?;
         file.lock()?;
         file.write_all(&serde_json::to_vec(self)?)?;
         fs::rename(draft, &path)?;
-        wakeup::ring(&state.bell());
-        Ok(Request { path, _lock: file })
+        wakeup::notify_agent(&state.wakeup_fifo());
+        Ok(PendingExec { path, _lock: file })
     }
 }
 
-impl Request {
+impl PendingExec {
     pub fn is_taken(&self) -> bool {
         !self.path.exists()
     }
 }
 
-impl Drop for Request {
+impl Drop for PendingExec {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }
 }
 
 /// Returns only if there is no request, or its program cannot be started.
-pub fn obey(state: &StateDir) {
-    let Ok(file) = File::open(state.handover()) else { return };
+pub fn exec_if_requested(state: &StateDir) {
+    let Ok(file) = File::open(state.exec_request()) else { return };
     let stands = file.try_lock_shared().is_err();
     // Taken first, so that the agent which follows a crash does not try again.
-    let is_taken = fs::remove_file(state.handover()).is_ok();
+    let is_taken = fs::remove_file(state.exec_request()).is_ok();
     let request = serde_json::from_reader(io::BufReader::new(file)).ok();
-    let Some(Handover { program, proof }) = request.filter(|_| stands && is_taken) else { return };
+    let Some(ExecRequest { program, proof }) = request.filter(|_| stands && is_taken) else { return };
     tracing::info!("handing over to {}", program.display());
     let (mut command, mut words) = (Command::new(&program), std::env::args_os());
     command.arg0(words.next().unwrap_or_default()).args(words).env_remove(TRIAL);
@@ -69,7 +69,7 @@ pub fn obey(state: &StateDir) {
 }
 
 /// Call when the server has been heard on the subject of work, and understood.
-pub fn pass_trial() {
+pub fn mark_trial_passed() {
     static PASSED: Once = Once::new();
     PASSED.call_once(|| drop(std::env::var_os(TRIAL).map(File::create)));
 }

@@ -34,7 +34,7 @@ pub enum Note {
     /// The static address that it has applied.
     Address,
     /// Why it could not start, as last told to the console.
-    Complaint,
+    StartFailure,
 }
 
 impl Note {
@@ -43,7 +43,7 @@ impl Note {
             Self::Link => "link",
             Self::Settings => "settings",
             Self::Address => "address",
-            Self::Complaint => "complaint",
+            Self::StartFailure => "complaint",
         }
     }
 }
@@ -95,11 +95,11 @@ impl StateDir {
         self.0.join("journal")
     }
 
-    pub fn bell(&self) -> PathBuf {
+    pub fn wakeup_fifo(&self) -> PathBuf {
         self.0.join("bell")
     }
 
-    pub fn handover(&self) -> PathBuf {
+    pub fn exec_request(&self) -> PathBuf {
         self.0.join("handover")
     }
 
@@ -139,17 +139,17 @@ impl StateDir {
     }
 
     /// Losing a note harms nothing.
-    pub fn leave(&self, note: Note, text: &str) {
+    pub fn write_note(&self, note: Note, text: &str) {
         let _ = fs::write(self.0.join(note.file()), text);
     }
 
-    pub fn note(&self, note: Note) -> Option<String> {
+    pub fn read_note(&self, note: Note) -> Option<String> {
         fs::read_to_string(self.0.join(note.file())).ok()
     }
 
     /// All that belongs to this one machine, the journal before the key: a new key must never meet it.
-    pub fn personal_files(&self) -> Vec<PathBuf> {
-        let notes = [Note::Link, Note::Settings, Note::Address, Note::Complaint];
+    pub fn machine_specific_files(&self) -> Vec<PathBuf> {
+        let notes = [Note::Link, Note::Settings, Note::Address, Note::StartFailure];
         let (journal, key) = (self.journal(), self.identity());
         let drafts = [&journal, &key].map(|file| file.with_added_extension("new"));
         let records = [journal, self.steps(), self.blobs(), key].into_iter().chain(drafts);

@@ -12,13 +12,13 @@ use nix::sys::stat::Mode;
 use crate::os::mutex::lock;
 
 #[derive(Default)]
-pub struct Wake {
+pub struct Wakeup {
     generation: Mutex<u64>,
     changed: Condvar,
 }
 
-impl Wake {
-    pub fn all(&self) {
+impl Wakeup {
+    pub fn wake_all(&self) {
         *lock(&self.generation) += 1;
         self.changed.notify_all();
     }
@@ -29,26 +29,26 @@ impl Wake {
         *seen = *waited.unwrap_or_else(PoisonError::into_inner).0;
     }
 
-    /// Turns each ring of the bell, a FIFO that outlives the agent, into a wake-up.
-    pub fn listen(self: &Arc<Self>, bell: &Path) -> std::io::Result<()> {
-        if !bell.metadata().is_ok_and(|found| found.file_type().is_fifo()) {
-            let _ = std::fs::remove_file(bell);
-            nix::unistd::mkfifo(bell, Mode::S_IRUSR | Mode::S_IWUSR)?;
+    /// Turns each write to the FIFO, which outlives the agent, into a wake-up.
+    pub fn listen(self: &Arc<Self>, wakeup_fifo: &Path) -> std::io::Result<()> {
+        if !wakeup_fifo.metadata().is_ok_and(|found| found.file_type().is_fifo()) {
+            let _ = std::fs::remove_file(wakeup_fifo);
+            nix::unistd::mkfifo(wakeup_fifo, Mode::S_IRUSR | Mode::S_IWUSR)?;
         }
         // Opened for writing too, so that it never reads as closed.
-        let mut bell = OpenOptions::new().read(true).write(true).open(bell)?;
-        let wake = Arc::clone(self);
-        std::thread::Builder::new().name("bell".into()).spawn(move || {
-            while matches!(bell.read(&mut [0; 512]), Ok(1..)) {
-                wake.all();
+        let mut wakeup_fifo = OpenOptions::new().read(true).write(true).open(wakeup_fifo)?;
+        let wakeup = Arc::clone(self);
+        std::thread::Builder::new().name("wakeup".into()).spawn(move || {
+            while matches!(wakeup_fifo.read(&mut [0; 512]), Ok(1..)) {
+                wakeup.wake_all();
             }
         })?;
         Ok(())
     }
 }
 
-/// Tells the agent, if there is one, to look at its steps. A missed ring only delays it a second.
-pub fn ring(bell: &Path) {
-    let opened = OpenOptions::new().write(true).custom_flags(nix::libc::O_NONBLOCK).open(bell);
-    let _ = opened.and_then(|mut bell| bell.write(&[1]));
+/// Tells the agent, if there is one, to look at its steps. A missed wake-up only delays it a second.
+pub fn notify_agent(wakeup_fifo: &Path) {
+    let opened = OpenOptions::new().write(true).custom_flags(nix::libc::O_NONBLOCK).open(wakeup_fifo);
+    let _ = opened.and_then(|mut wakeup_fifo| wakeup_fifo.write(&[1]));
 }

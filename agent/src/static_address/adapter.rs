@@ -9,7 +9,7 @@ use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::libc::ARPHRD_ETHER;
 use nix::net::if_::InterfaceFlags;
 
-use super::config::Plan;
+use super::config::AddressConfig;
 use crate::os::clock;
 
 /// How long after boot udev is given to name an adapter.
@@ -24,17 +24,17 @@ pub struct Adapter {
 
 /// The one that is named; else hardware before bridges and the like, and of those the one that
 /// has the address already, or the first.
-pub fn choose(plan: &Plan) -> Result<Adapter> {
+pub fn choose(config: &AddressConfig) -> Result<Adapter> {
     let entries: Vec<InterfaceAddress> = getifaddrs().context("cannot list the network adapters")?.collect();
     let adapters: Vec<Adapter> = entries.iter().filter_map(adapter).collect();
     let has_address = |name: &str| {
         let mut own = entries.iter().filter(|entry| entry.interface_name == name).filter_map(address);
-        own.any(|own| plan.ip.iter().any(|ip| ip.0.addr() == own))
+        own.any(|own| config.ip.iter().any(|ip| ip.0.addr() == own))
     };
     let is_virtual = |name: &str| Path::new("/sys/devices/virtual/net").join(name).exists();
     let names: Vec<&str> = adapters.iter().map(|adapter| adapter.name.as_str()).collect();
     let names = names.join(", ");
-    let chosen = match &plan.interface {
+    let chosen = match &config.interface {
         Some(name) => (adapters.into_iter().find(|adapter| adapter.name == *name))
             .with_context(|| format!("there is no interface `{name}`; this machine has {names}"))?,
         None => (adapters.into_iter().filter(|adapter| adapter.is_ethernet))

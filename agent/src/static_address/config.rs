@@ -17,26 +17,32 @@ pub struct Cidr(pub IpNet);
 pub struct Host(pub IpAddr);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
+pub struct AddressConfig {
     pub ip: Vec<Cidr>,
     pub gateway: Vec<Host>,
     pub dns: Vec<Host>,
     pub interface: Option<String>,
 }
 
-impl Plan {
+impl AddressConfig {
     /// None if the settings ask for nothing.
     pub fn checked(self) -> Result<Option<Self>> {
         let Self { ip, gateway, interface, .. } = &self;
         for (at, through) in gateway.iter().enumerate() {
-            let is_kin = |other: IpAddr| other.is_ipv4() == through.0.is_ipv4();
+            let is_same_family = |other: IpAddr| other.is_ipv4() == through.0.is_ipv4();
             let family = if through.0.is_ipv4() { "IPv4" } else { "IPv6" };
-            ensure!(ip.iter().any(|ip| is_kin(ip.0.addr())), "the gateway {through} needs an {family} `ip`");
-            ensure!(!gateway[..at].iter().any(|other| is_kin(other.0)), "give only one {family} `gateway`");
+            ensure!(
+                ip.iter().any(|ip| is_same_family(ip.0.addr())),
+                "the gateway {through} needs an {family} `ip`"
+            );
+            ensure!(
+                !gateway[..at].iter().any(|other| is_same_family(other.0)),
+                "give only one {family} `gateway`"
+            );
             ensure!(ip.iter().all(|ip| ip.0.addr() != through.0), "the gateway {through} is the `ip` itself");
         }
         ensure!(interface.is_none() || !ip.is_empty(), "`interface` needs an `ip`");
-        Ok(Some(self).filter(|plan| *plan != Self::default()))
+        Ok(Some(self).filter(|config| *config != Self::default()))
     }
 
     /// Some providers give a /32 and a gateway outside it.

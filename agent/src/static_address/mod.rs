@@ -14,20 +14,20 @@ use serde::{Deserialize, Serialize};
 use crate::os::clock;
 use crate::os::mutex::lock;
 use crate::state::{Note, StateDir};
-pub use config::{Cidr, Host, Plan};
+pub use config::{AddressConfig, Cidr, Host};
 use netlink::{Change, Netlink};
 
 /// Lets a network manager finish what it is doing, and bounds the cost of fighting one.
 const SETTLE: Duration = Duration::from_secs(1);
 
-pub struct Keeper {
-    work: Arc<Mutex<Work>>,
+pub struct AddressKeeper {
+    applier: Arc<Mutex<Applier>>,
     is_watching: bool,
 }
 
-struct Work {
+struct Applier {
     state: StateDir,
-    wanted: Plan,
+    wanted: AddressConfig,
     applied: Option<Applied>,
 }
 
@@ -37,77 +37,80 @@ struct Applied {
     boot_id: String,
     /// The adapter's index, if there is an address.
     adapter: Option<u32>,
-    plan: Plan,
+    #[serde(rename = "plan")]
+    config: AddressConfig,
 }
 
-impl Keeper {
+impl AddressKeeper {
     pub fn new(state: StateDir) -> Self {
-        let applied = state.note(Note::Address).and_then(|json| serde_json::from_str::<Applied>(&json).ok());
+        let applied =
+            state.read_note(Note::Address).and_then(|json| serde_json::from_str::<Applied>(&json).ok());
         let applied = applied.filter(|applied| applied.boot_id == clock::boot_id());
         Self {
-            work: Arc::new(Mutex::new(Work { state, wanted: Plan::default(), applied })),
+            applier: Arc::new(Mutex::new(Applier { state, wanted: AddressConfig::default(), applied })),
             is_watching: false,
         }
     }
 
-    /// Settings that name no address, or a bad one, leave the machine's as it is: it may be the only way home.
-    pub fn keep(&mut self, wanted: Plan) -> Result<(), String> {
-        let kept = wanted.checked().and_then(|plan| {
-            let Some(plan) = plan else { return Ok(()) };
+    /// Settings that name no address, or a bad one, leave the machine's as it is: it may be the only route to the server.
+    pub fn keep(&mut self, wanted: AddressConfig) -> Result<(), String> {
+        let kept = wanted.checked().and_then(|config| {
+            let Some(config) = config else { return Ok(()) };
             if !self.is_watching {
                 self.is_watching = self.watch().is_ok();
             }
-            let mut work = lock(&self.work);
-            work.wanted = plan;
-            work.apply()
+            let mut applier = lock(&self.applier);
+            applier.wanted = config;
+            applier.apply()
         });
         kept.map_err(|error| format!("the static address is not applied: {error:#}"))
     }
 
     /// The thread sleeps until the kernel tells of a change to an adapter, an address or a route.
     fn watch(&self) -> Result<()> {
-        let (changes, work) = (Netlink::listening()?, Arc::clone(&self.work));
+        let (changes, applier) = (Netlink::listening()?, Arc::clone(&self.applier));
         std::thread::Builder::new().name("address".into()).spawn(move || {
-            while changes.wait_for_news(SETTLE).is_ok() {
+            while changes.wait_for_change(SETTLE).is_ok() {
                 // A failure that matters breaks the link, and the next look reports it.
-                let _ = lock(&work).apply();
+                let _ = lock(&applier).apply();
             }
         })?;
         Ok(())
     }
 }
 
-impl Work {
+impl Applier {
     fn apply(&mut self) -> Result<()> {
-        let (netlink, plan) = (Netlink::open()?, self.wanted.clone());
-        let adapter = (!plan.ip.is_empty()).then(|| adapter::choose(&plan)).transpose()?;
+        let (netlink, config) = (Netlink::open()?, self.wanted.clone());
+        let adapter = (!config.ip.is_empty()).then(|| adapter::choose(&config)).transpose()?;
         let index = adapter.as_ref().map(|adapter| adapter.index);
-        let applied = Applied { boot_id: clock::boot_id().to_owned(), adapter: index, plan: plan.clone() };
+        let applied =
+            Applied { boot_id: clock::boot_id().to_owned(), adapter: index, config: config.clone() };
         if self.applied.as_ref() != Some(&applied) {
             if let Some(earlier) = &self.applied {
                 earlier.withdraw(&netlink, &applied);
             }
-            self.state.leave(Note::Address, &serde_json::to_string(&applied)?);
+            self.state.write_note(Note::Address, &serde_json::to_string(&applied)?);
             self.applied = Some(applied);
         }
         if let Some(adapter) = adapter {
             let name = &adapter.name;
             netlink.bring_up(adapter.index).with_context(|| format!("cannot bring {name} up"))?;
-            for ip in &plan.ip {
+            for ip in &config.ip {
                 let added = netlink.address(Change::Add, adapter.index, ip.0);
                 if added.with_context(|| format!("cannot add {ip} to {name}"))? {
                     tracing::info!("added {ip} to {name}");
                 }
             }
-            for gateway in &plan.gateway {
+            for gateway in &config.gateway {
                 let added =
-                    netlink.default_route(Change::Add, adapter.index, gateway.0, plan.is_off_link(gateway));
+                    netlink.default_route(Change::Add, adapter.index, gateway.0, config.is_off_link(gateway));
                 if added.with_context(|| format!("cannot route through {gateway} on {name}"))? {
                     tracing::info!("added a default route through {gateway}");
                 }
             }
         }
-        resolver::use_servers(&plan.dns)
+        resolver::use_servers(&config.dns)
     }
 }
 
@@ -116,10 +119,13 @@ impl Applied {
     fn withdraw(&self, netlink: &Netlink, next: &Self) {
         let Some(adapter) = self.adapter.filter(|_| next.adapter.is_some()) else { return };
         let has_moved = self.adapter != next.adapter;
-        for gateway in self.plan.gateway.iter().filter(|old| has_moved || !next.plan.gateway.contains(old)) {
-            let _ = netlink.default_route(Change::Remove, adapter, gateway.0, self.plan.is_off_link(gateway));
+        for gateway in
+            self.config.gateway.iter().filter(|old| has_moved || !next.config.gateway.contains(old))
+        {
+            let _ =
+                netlink.default_route(Change::Remove, adapter, gateway.0, self.config.is_off_link(gateway));
         }
-        for ip in self.plan.ip.iter().filter(|old| has_moved || !next.plan.ip.contains(old)) {
+        for ip in self.config.ip.iter().filter(|old| has_moved || !next.config.ip.contains(old)) {
             let _ = netlink.address(Change::Remove, adapter, ip.0);
         }
     }

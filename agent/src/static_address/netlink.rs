@@ -43,7 +43,7 @@ impl Netlink {
     }
 
     /// Returns `settle` after the next change, and forgets those in between.
-    pub fn wait_for_news(&self, settle: Duration) -> Result<()> {
+    pub fn wait_for_change(&self, settle: Duration) -> Result<()> {
         let take = |flags| socket::recv(self.0.as_raw_fd(), &mut [0; 1], flags);
         match take(MsgFlags::empty()) {
             Ok(_) | Err(Errno::ENOBUFS | Errno::EINTR) => std::thread::sleep(settle),

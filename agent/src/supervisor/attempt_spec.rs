@@ -12,11 +12,11 @@ use crate::work::Job;
 
 /// What the agent writes to a supervisor's stdin, as one line.
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct AttemptSpec {
     pub state: StateDir,
     pub job: JobId,
     pub position: u32,
-    pub attempt: u32,
+    pub number: u32,
     pub node: String,
     pub output: OutputPolicy,
     pub output_start: u64,
@@ -24,14 +24,14 @@ pub struct Order {
     pub step: Step,
 }
 
-impl Order {
+impl AttemptSpec {
     pub fn new(state: &StateDir, id: JobId, job: &Job) -> Option<Self> {
         let attempt = job.attempt.as_ref()?;
         Some(Self {
             state: state.clone(),
             job: id,
             position: job.position(),
-            attempt: attempt.number,
+            number: attempt.number,
             node: job.node.clone(),
             output: job.output,
             output_start: attempt.output_start,

@@ -17,14 +17,14 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
-use super::output::Transcript;
+use super::output::StepOutput;
 use crate::os::{process_tree, syscalls};
 use crate::state::attempt_file::CANCEL_SIGNAL;
 
 /// Between TERM and KILL, and again before a process that even KILL cannot end is left behind.
 const GRACE: Duration = Duration::from_secs(5);
 /// How long after a command's end its output may still arrive, as through `exec > >(tee log)`.
-const STRAGGLERS: Duration = Duration::from_secs(1);
+const LATE_OUTPUT_TIME: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(5);
 /// The end of a command's output that is kept for the action to read.
 const KEPT_BYTES: usize = 256 << 10;
@@ -57,8 +57,8 @@ struct Pipe {
     sink: Sink,
 }
 
-pub struct Session {
-    pub transcript: Transcript,
+pub struct Executor {
+    pub output: StepOutput,
     /// Completes "timed out after 5m …".
     pub waiting_for: Option<String>,
     pub cause: Option<Cause>,
@@ -82,11 +82,11 @@ pub fn catch_signals() -> io::Result<SignalFd> {
     Ok(SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
 }
 
-impl Session {
-    pub fn new(signals: SignalFd, transcript: Transcript, policy: Policy) -> Self {
+impl Executor {
+    pub fn new(signals: SignalFd, output: StepOutput, policy: Policy) -> Self {
         let now = Instant::now();
         Self {
-            transcript,
+            output,
             waiting_for: None,
             cause: None,
             policy,
@@ -102,18 +102,18 @@ impl Session {
     }
 
     /// Adds a line of dialhome's own to the step's stderr.
-    pub fn say(&mut self, line: &str) {
-        self.transcript.write(Stream::Stderr, format!("dialhome: {line}\n").as_bytes());
+    pub fn print_note(&mut self, line: &str) {
+        self.output.write(Stream::Stderr, format!("dialhome: {line}\n").as_bytes());
     }
 
     /// Adds to the step's stdout.
     pub fn print(&mut self, bytes: &[u8]) {
-        self.transcript.write(Stream::Stdout, bytes);
+        self.output.write(Stream::Stdout, bytes);
     }
 
     /// Runs a command until its own process ends, whatever it leaves running.
     pub fn run(&mut self, command: Command, sink: Sink) -> Result<Exit, Verdict> {
-        self.turn(Duration::ZERO)?;
+        self.wait_for_events(Duration::ZERO)?;
         let program = command.get_program().to_string_lossy().into_owned();
         self.spawn(command, sink).map_err(|error| {
             let (code, cause) = match error.kind() {
@@ -126,7 +126,7 @@ impl Session {
             }
         })?;
         let status = loop {
-            self.turn(Duration::MAX)?;
+            self.wait_for_events(Duration::MAX)?;
             if let Some((_, Some(status))) = self.child {
                 break status;
             }
@@ -135,7 +135,7 @@ impl Session {
         self.child = None;
         self.drain();
         let unmasked = String::from_utf8_lossy(&std::mem::take(&mut self.kept)).into_owned();
-        Ok(Exit { code, signal: status.signal(), output: self.transcript.masked(&unmasked), unmasked })
+        Ok(Exit { code, signal: status.signal(), output: self.output.masked(&unmasked), unmasked })
     }
 
     /// Does `work` under a time limit of its own, in place of the step's.
@@ -151,13 +151,13 @@ impl Session {
     pub fn pause(&mut self, length: Duration) -> Result<(), Verdict> {
         let until = Instant::now() + length;
         while let Some(left) = until.checked_duration_since(Instant::now()) {
-            self.turn(left)?;
+            self.wait_for_events(left)?;
         }
         Ok(())
     }
 
     /// Does work that may hang, such as DNS or a dead mount, without losing the time limits.
-    pub fn offload<T: Send + 'static>(
+    pub fn in_thread<T: Send + 'static>(
         &mut self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Verdict> {
@@ -170,16 +170,16 @@ impl Session {
         loop {
             match result.recv_timeout(TICK * 10) {
                 Ok(value) => return Ok(value),
-                Err(std::sync::mpsc::RecvTimeoutError::Timeout) => self.turn(Duration::ZERO)?,
+                Err(std::sync::mpsc::RecvTimeoutError::Timeout) => self.wait_for_events(Duration::ZERO)?,
                 Err(_) => return Err(failed("it gave no result")),
             }
         }
     }
 
     /// Keeps reading the pipes that daemons inherited: closing them would kill a daemon at its next write.
-    pub fn outlast_daemons(self) {
-        let Self { mut pipes, signals, transcript, .. } = self;
-        drop(transcript);
+    pub fn drain_daemon_pipes(self) {
+        let Self { mut pipes, signals, output, .. } = self;
+        drop(output);
         while !pipes.is_empty() {
             wait_for_input(&signals, pipes.iter(), Duration::MAX);
             while let Ok(Some(_)) = signals.read_signal() {}
@@ -203,11 +203,11 @@ impl Session {
     }
 
     /// Waits for one round of events. If the attempt must end, ends its processes and says why.
-    fn turn(&mut self, at_most: Duration) -> Result<(), Verdict> {
+    fn wait_for_events(&mut self, at_most: Duration) -> Result<(), Verdict> {
         let total_left = self.policy.timeout.duration().saturating_sub(self.started.elapsed());
         let idle_left =
             self.policy.idle_timeout.map(|idle| idle.duration().saturating_sub(self.last_output.elapsed()));
-        self.pump(at_most.min(total_left).min(idle_left.unwrap_or(Duration::MAX)));
+        self.poll_once(at_most.min(total_left).min(idle_left.unwrap_or(Duration::MAX)));
 
         // A command that has ended by itself keeps its own result.
         let has_ended = matches!(self.child, Some((_, Some(_))));
@@ -248,20 +248,20 @@ impl Session {
         }
         let asked = Instant::now();
         while !self.childless && asked.elapsed() < GRACE {
-            self.pump(TICK * 10);
+            self.poll_once(TICK * 10);
         }
         // Timed afresh, since this process may have been stopped meanwhile.
         let killed = Instant::now();
         while !self.childless && killed.elapsed() < GRACE {
             process_tree::signal_descendants(Pid::this(), &[Signal::SIGKILL]);
-            self.pump(TICK * 10);
+            self.poll_once(TICK * 10);
         }
         self.child = None;
         self.drain();
     }
 
-    fn pump(&mut self, at_most: Duration) {
-        let held = self.transcript.spool.holds_back();
+    fn poll_once(&mut self, at_most: Duration) {
+        let held = self.output.spool.holds_back();
         if held {
             // The silence is the reader's, not the step's.
             self.last_output = Instant::now();
@@ -308,7 +308,7 @@ impl Session {
             Ok(length) if pipe.sink != Sink::Discard => {
                 any = true;
                 if pipe.sink == Sink::Spool {
-                    self.transcript.write(pipe.stream, &buffer[..length]);
+                    self.output.write(pipe.stream, &buffer[..length]);
                 }
                 if self.kept.len() > KEPT_BYTES * 2 {
                     self.kept.drain(..KEPT_BYTES);
@@ -324,7 +324,7 @@ impl Session {
 
     /// Takes the rest of an ended command's output. What comes later still is a daemon's.
     fn drain(&mut self) {
-        let give_up = Instant::now() + STRAGGLERS;
+        let give_up = Instant::now() + LATE_OUTPUT_TIME;
         let matters = |pipe: &&Pipe| pipe.sink != Sink::Discard;
         while self.pipes.iter().any(|pipe| matters(&pipe))
             && let Some(left) = give_up.checked_duration_since(Instant::now())

@@ -10,12 +10,12 @@ use std::process::{Command, Stdio};
 use dialhome_shared::step::{self, Verdict};
 use nix::unistd::{Gid, geteuid};
 
-use super::attempt_spec::Order;
-use super::executor::Session;
-use super::users::{self, Asker, User};
+use super::attempt_spec::AttemptSpec;
+use super::executor::Executor;
+use super::users::{self, QueryRunner, User};
 use super::verdict::failed;
 use crate::os::process_tree;
-use crate::os::syscalls::{self, Credentials};
+use crate::os::syscalls::{self, UserIds};
 
 const STANDARD_PATH: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
@@ -34,30 +34,30 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    pub fn new(order: &Order, session: &mut Session) -> Result<Self, Verdict> {
+    pub fn new(attempt: &AttemptSpec, executor: &mut Executor) -> Result<Self, Verdict> {
         let own = vec![
-            ("DIALHOME_NODE", order.node.clone().into()),
-            ("DIALHOME_ATTEMPT", order.attempt.to_string().into()),
+            ("DIALHOME_NODE", attempt.node.clone().into()),
+            ("DIALHOME_ATTEMPT", attempt.number.to_string().into()),
             // A step has nobody to answer a question.
             ("DEBIAN_FRONTEND", "noninteractive".into()),
-            (process_tree::MARK, order.folder().display().to_string().into()),
+            (process_tree::STEP_VARIABLE, attempt.folder().display().to_string().into()),
         ];
-        Self::with(&order.step.process, own, session)
+        Self::with(&attempt.step.process, own, executor)
     }
 
     /// `own` are dialhome's own variables.
     pub fn with(
         process: &step::Process,
         own: Vec<(&str, OsString)>,
-        asker: &mut dyn Asker,
+        query_runner: &mut dyn QueryRunner,
     ) -> Result<Self, Verdict> {
-        let mut user = users::user(asker, process.user.as_ref().unwrap_or(&geteuid().to_string()))?;
+        let mut user = users::user(query_runner, process.user.as_ref().unwrap_or(&geteuid().to_string()))?;
         let groups = if user.uid == geteuid() {
             user.home =
                 std::env::var_os("HOME").filter(|home| !home.is_empty()).map_or(user.home, PathBuf::from);
             None
         } else if geteuid().is_root() {
-            Some(users::groups_of(asker, &user)?)
+            Some(users::groups_of(query_runner, &user)?)
         } else {
             return Err(failed(format!("cannot run as `{}`: the agent is not root", user.name)));
         };
@@ -144,9 +144,9 @@ impl Launcher {
         }
         let mut command = Command::new(program);
         command.args(arguments).env_clear().envs(&self.env).current_dir(&self.cwd).stdin(Stdio::null());
-        let credentials =
-            self.groups.clone().map(|groups| Credentials { uid: self.user.uid, gid: self.user.gid, groups });
-        syscalls::make_ordinary(&mut command, credentials);
+        let ids =
+            self.groups.clone().map(|groups| UserIds { uid: self.user.uid, gid: self.user.gid, groups });
+        syscalls::reset_in_child(&mut command, ids);
         Ok(command)
     }
 }

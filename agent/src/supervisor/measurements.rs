@@ -8,7 +8,7 @@ use nix::sys::time::TimeValLike;
 use crate::os::clock;
 use crate::telemetry::Sampler;
 
-/// A scene must fit the space that is set aside for the result.
+/// The figures must fit the space that is set aside for the result.
 const FILESYSTEMS_KEPT: usize = 4;
 
 pub fn usage() -> Option<Usage> {
@@ -24,7 +24,7 @@ pub fn usage() -> Option<Usage> {
 }
 
 /// `sampler` was started with the attempt.
-pub fn scene(mut sampler: Sampler, cause: Option<Cause>) -> Scene {
+pub fn machine_state(mut sampler: Sampler, cause: Option<Cause>) -> Scene {
     let (duration_ms, ended_ms) = (sampler.elapsed().as_millis() as u64, clock::uptime_ms());
     let mut sample = sampler.sample();
     sample.filesystems.sort_by(Filesystem::worst_first);

@@ -23,24 +23,24 @@ use crate::os::clock;
 use crate::state::attempt_file::AttemptFile;
 use crate::state::{StateDir, disk_reserve, spool, wakeup};
 use crate::telemetry::Sampler;
-use crate::work::Ending;
-pub use attempt_spec::Order;
-use executor::Session;
+use crate::work::AttemptResult;
+pub use attempt_spec::AttemptSpec;
+use executor::Executor;
 pub use launch::Launcher;
-use output::Transcript;
-pub use users::Asker;
+use output::StepOutput;
+pub use users::QueryRunner;
 
 /// How many times, a second apart, a result is offered to a disk that refuses it.
 const RECORD_TRIES: u32 = 24 * 3600;
 /// How long a result waits for a stalled agent before the supervisor syncs it.
-const CONFIRMATION_PATIENCE_MS: u16 = 100;
+const CONFIRMATION_TIMEOUT_MS: u16 = 100;
 
 pub fn main() -> ExitCode {
     supervise().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 fn supervise() -> Result<()> {
-    // Its own session keeps the agent's Ctrl-C away. As a subreaper it stays the ancestor of
+    // Its own process session keeps the agent's Ctrl-C away. As a subreaper it stays the ancestor of
     // every process that the step starts, however that one detaches.
     nix::unistd::setsid()?;
     prctl::set_child_subreaper(true)?;
@@ -48,48 +48,49 @@ fn supervise() -> Result<()> {
 
     let mut json = Vec::new();
     io::stdin().lock().read_until(b'\n', &mut json)?;
-    let order: Order = serde_json::from_slice(&json)?;
+    let attempt: AttemptSpec = serde_json::from_slice(&json)?;
     drop(json);
-    // Not sooner: a signal that came while this waited for its order would end a step that it was not meant for.
+    // Not sooner: a signal that came while this waited for its attempt would end a step that it was not meant for.
     let signals = executor::catch_signals()?;
-    let Some(claim) = AttemptFile::new(&order.folder(), order.attempt).claim(true)? else { return Ok(()) };
+    let Some(claim) = AttemptFile::new(&attempt.folder(), attempt.number).claim(true)? else { return Ok(()) };
 
-    let spool = spool::Writer::new(order.state.clone(), order.folder(), order.output, order.output_start);
-    let mut session = Session::new(signals, Transcript::new(spool, &order.step), order.step.policy);
+    let spool =
+        spool::Writer::new(attempt.state.clone(), attempt.folder(), attempt.output, attempt.output_start);
+    let mut executor = Executor::new(signals, StepOutput::new(spool, &attempt.step), attempt.step.policy);
     let sampler = Sampler::start();
-    let (mut verdict, acted) = actions::perform(&order, &mut session);
-    let transcript = &mut session.transcript;
-    transcript.flush();
+    let (mut verdict, acted) = actions::perform(&attempt, &mut executor);
+    let output = &mut executor.output;
+    output.flush();
     if verdict.status == Status::Succeeded {
-        match transcript.send_value() {
+        match output.send_value() {
             Ok(value) => verdict.product = verdict.product.or(value),
             Err(cause) => {
                 verdict = Verdict { exit_code: verdict.exit_code, changed: true, ..verdict::failed(cause) }
             }
         }
     }
-    verdict.changed &= !order.step.policy.read_only;
-    verdict.message = Verdict::new(verdict.status, transcript.masked(&verdict.message)).message;
-    if let Some(cause) = &transcript.spool.dropped {
+    verdict.changed &= !attempt.step.policy.read_only;
+    verdict.message = Verdict::new(verdict.status, output.masked(&verdict.message)).message;
+    if let Some(cause) = &output.spool.dropped {
         let note = format!("some output was cut on the node: {cause}");
         let message = if verdict.message.is_empty() { note } else { format!("{}; {note}", verdict.message) };
         verdict.message = Verdict::new(verdict.status, message).message;
     }
 
-    let scene = verdict.status.is_failure().then(|| measurements::scene(sampler, session.cause));
+    let scene = verdict.status.is_failure().then(|| measurements::machine_state(sampler, executor.cause));
     verdict.account = Some(Box::new(Account { usage: measurements::usage(), scene }));
-    let ending =
-        Ending { verdict, output_end: transcript.spool.offset(), ended_ms: clock::uptime_ms(), acted };
+    let result =
+        AttemptResult { verdict, output_end: output.spool.offset(), ended_ms: clock::uptime_ms(), acted };
     // Output that cannot be synced shows as cut; it must not cost the result.
-    let _ = transcript.spool.sync();
-    retry_write(&order.state, || claim.publish(&ending));
-    wakeup::ring(&order.state.bell());
+    let _ = output.spool.sync();
+    retry_write(&attempt.state, || claim.publish(&result));
+    wakeup::notify_agent(&attempt.state.wakeup_fifo());
     if !agent_confirms() {
-        let _ = order.state.sync_step_folder(&order.folder());
-        retry_write(&order.state, || claim.record(&ending));
+        let _ = attempt.state.sync_step_folder(&attempt.folder());
+        retry_write(&attempt.state, || claim.record(&result));
     }
     drop(claim);
-    session.outlast_daemons();
+    executor.drain_daemon_pipes();
     Ok(())
 }
 
@@ -106,5 +107,5 @@ fn retry_write(state: &StateDir, write: impl Fn() -> io::Result<()>) {
 fn agent_confirms() -> bool {
     let stdin = io::stdin();
     let mut sources = [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)];
-    poll(&mut sources, CONFIRMATION_PATIENCE_MS) == Ok(1) && nix::unistd::read(&stdin, &mut [0]) == Ok(1)
+    poll(&mut sources, CONFIRMATION_TIMEOUT_MS) == Ok(1) && nix::unistd::read(&stdin, &mut [0]) == Ok(1)
 }

@@ -9,7 +9,7 @@ use crate::state::spool;
 /// Of the stderr of a step that captures a secret, how much can wait until that secret is known.
 const MAX_HELD_BYTES: usize = 256 << 10;
 
-pub struct Transcript {
+pub struct StepOutput {
     pub spool: spool::Writer,
     masks: Vec<Mask>,
     stdout: Masker,
@@ -20,7 +20,7 @@ pub struct Transcript {
     held: Vec<u8>,
 }
 
-impl Transcript {
+impl StepOutput {
     pub fn new(spool: spool::Writer, step: &Step) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| Masker::new(step.masks.clone()));
         Self {

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use dialhome_shared::step::Verdict;
 use nix::unistd::{Gid, Uid};
 
-use super::executor::{Session, Sink};
+use super::executor::{Executor, Sink};
 use super::verdict::failed;
 use crate::os::syscalls;
 
@@ -25,11 +25,11 @@ fn find(text: &str, key: &str) -> Option<Vec<String>> {
 }
 
 /// Runs a program for its stdout, which is empty if there is no such program.
-pub trait Asker {
+pub trait QueryRunner {
     fn ask(&mut self, command: Command) -> Result<String, Verdict>;
 }
 
-impl Asker for Session {
+impl QueryRunner for Executor {
     fn ask(&mut self, command: Command) -> Result<String, Verdict> {
         match self.run(command, Sink::Quiet) {
             Ok(exit) => Ok(exit.output),
@@ -39,24 +39,28 @@ impl Asker for Session {
     }
 }
 
-fn ask(asker: &mut dyn Asker, program: &str, arguments: &[&str]) -> Result<String, Verdict> {
+fn ask(query_runner: &mut dyn QueryRunner, program: &str, arguments: &[&str]) -> Result<String, Verdict> {
     let mut command = Command::new(program);
     command.args(arguments).stdin(Stdio::null());
-    syscalls::make_ordinary(&mut command, None);
-    asker.ask(command)
+    syscalls::reset_in_child(&mut command, None);
+    query_runner.ask(command)
 }
 
-fn entry(asker: &mut dyn Asker, database: &str, key: &str) -> Result<Option<Vec<String>>, Verdict> {
+fn entry(
+    query_runner: &mut dyn QueryRunner,
+    database: &str,
+    key: &str,
+) -> Result<Option<Vec<String>>, Verdict> {
     let local = std::fs::read(format!("/etc/{database}")).unwrap_or_default();
     match find(&String::from_utf8_lossy(&local), key) {
-        None => Ok(find(&ask(asker, "getent", &["--", database, key])?, key)),
+        None => Ok(find(&ask(query_runner, "getent", &["--", database, key])?, key)),
         found => Ok(found),
     }
 }
 
 /// A number with no entry is a user too, as in a container.
-pub fn user(asker: &mut dyn Asker, key: &str) -> Result<User, Verdict> {
-    let user = match entry(asker, "passwd", key)?.as_deref() {
+pub fn user(query_runner: &mut dyn QueryRunner, key: &str) -> Result<User, Verdict> {
+    let user = match entry(query_runner, "passwd", key)?.as_deref() {
         Some([name, _, uid, gid, _, home, rest @ ..]) => {
             uid.parse().ok().zip(gid.parse().ok()).map(|ids| (name.clone(), ids, home.into(), rest.concat()))
         }
@@ -68,14 +72,14 @@ pub fn user(asker: &mut dyn Asker, key: &str) -> Result<User, Verdict> {
     Ok(User { name, uid: Uid::from_raw(uid), gid: Gid::from_raw(gid), home, shell })
 }
 
-pub fn group(asker: &mut dyn Asker, key: &str) -> Result<Gid, Verdict> {
-    let number = entry(asker, "group", key)?.and_then(|fields| fields.get(2).cloned());
+pub fn group(query_runner: &mut dyn QueryRunner, key: &str) -> Result<Gid, Verdict> {
+    let number = entry(query_runner, "group", key)?.and_then(|fields| fields.get(2).cloned());
     let gid = number.as_deref().unwrap_or(key).parse().map(Gid::from_raw);
     gid.map_err(|_| failed(format!("there is no group `{key}` on this node; create it in an earlier step")))
 }
 
-pub fn groups_of(asker: &mut dyn Asker, user: &User) -> Result<Vec<Gid>, Verdict> {
-    let listed = ask(asker, "id", &["-G", "--", &user.name])?;
+pub fn groups_of(query_runner: &mut dyn QueryRunner, user: &User) -> Result<Vec<Gid>, Verdict> {
+    let listed = ask(query_runner, "id", &["-G", "--", &user.name])?;
     let groups: Result<Vec<_>, _> =
         listed.split_whitespace().map(|gid| gid.parse().map(Gid::from_raw)).collect();
     Ok(groups.ok().filter(|groups| !groups.is_empty()).unwrap_or_else(|| vec![user.gid]))

@@ -31,7 +31,7 @@ pub fn gather(address: Option<IpAddr>) -> Facts {
             .map(|found| Disk { mount: found.mount, filesystem: found.kind, size: found.size_bytes })
             .collect(),
         address: address.map(|address| address.to_canonical().to_string()),
-        addresses: Network::survey().addresses.iter().take(MAX_LISTED).map(IpAddr::to_string).collect(),
+        addresses: Network::read().addresses.iter().take(MAX_LISTED).map(IpAddr::to_string).collect(),
         boot_id: Some(clock::boot_id().to_owned()),
         agent_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
         cloud_init: cloud_init::state(),

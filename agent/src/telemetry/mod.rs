@@ -55,7 +55,7 @@ impl Telemetry {
                 lock(&this.totals).clone_from(&sampler.totals);
                 this.add(now_ms, sample, settings.metrics_backlog());
                 disk_reserve::refill(&journal.state, settings.reserve());
-                journal.wake.all();
+                journal.wakeup.wake_all();
                 // One more follows a step's end.
                 let is_working = || journal.is_working.load(Ordering::Relaxed);
                 let (mut slept, was_working) = (Duration::ZERO, is_working());

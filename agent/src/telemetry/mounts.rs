@@ -11,7 +11,7 @@ use super::kernel;
 use super::mount_table::{self, Access, Mount};
 use crate::os::mutex::lock;
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 /// Each holds a thread for as long as it hangs.
 const MAX_HUNG: usize = 8;
 const MAX_ASKED: usize = 256;
@@ -21,15 +21,15 @@ static ASKED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// Those that are meant to be written to. If there are too many: the root, and those that are worst off.
 pub fn writable() -> Vec<Filesystem> {
-    survey(|mount| mount.access != Access::ReadOnly)
+    measure_all(|mount| mount.access != Access::ReadOnly)
 }
 
 /// The same, and the root even if it is a read-only image.
 pub fn with_root() -> Vec<Filesystem> {
-    survey(|_| true)
+    measure_all(|_| true)
 }
 
-fn survey(is_wanted: impl Fn(&Mount) -> bool) -> Vec<Filesystem> {
+fn measure_all(is_wanted: impl Fn(&Mount) -> bool) -> Vec<Filesystem> {
     let mounts = mount_table::choose(&kernel::read("/proc/self/mountinfo"));
     let mut mounts: Vec<Mount> = mounts.into_iter().filter(is_wanted).take(MAX_ASKED).collect();
     // They are taken from the end, and the root must not wait behind one that hangs.
@@ -44,7 +44,7 @@ fn survey(is_wanted: impl Fn(&Mount) -> bool) -> Vec<Filesystem> {
         if std::thread::Builder::new().stack_size(64 << 10).spawn(ask).is_err() {
             break;
         }
-        while let Ok(answer) = answers.recv_timeout(PATIENCE) {
+        while let Ok(answer) = answers.recv_timeout(TIMEOUT) {
             found.extend(answer);
         }
     }

@@ -11,7 +11,7 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use crate::os::folder::file_names;
 
-const SHORT_LOOK: Duration = Duration::from_millis(200);
+const BASELINE_TIME: Duration = Duration::from_millis(200);
 
 struct Process {
     name: String,
@@ -19,12 +19,12 @@ struct Process {
     pages: u64,
 }
 
-pub struct Census {
+pub struct ProcessSnapshot {
     processes: BTreeMap<u32, Process>,
     taken: Instant,
 }
 
-impl Census {
+impl ProcessSnapshot {
     pub fn take() -> Self {
         let pids = file_names(Path::new("/proc")).unwrap_or_default();
         let processes = pids.iter().filter_map(|pid| {
@@ -37,13 +37,13 @@ impl Census {
 
     /// One to compare the present with, which takes a moment.
     pub fn baseline() -> Self {
-        let census = Self::take();
-        std::thread::sleep(SHORT_LOOK);
-        census
+        let processes = Self::take();
+        std::thread::sleep(BASELINE_TIME);
+        processes
     }
 
     /// The busiest since `earlier`, then the largest if it is not among them.
-    pub fn leaders(&self, earlier: &Self) -> Vec<Program> {
+    pub fn top_programs(&self, earlier: &Self) -> Vec<Program> {
         let seconds = self.taken.duration_since(earlier.taken).as_secs_f64().max(0.01);
         let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
         let mut by_name: BTreeMap<&str, (u32, u64, u64)> = BTreeMap::new();

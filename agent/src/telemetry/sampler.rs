@@ -4,19 +4,19 @@ use std::time::{Duration, Instant};
 
 use dialhome_shared::metrics::{Sample, Totals};
 
-use super::processes::Census;
+use super::processes::ProcessSnapshot;
 use super::{kernel, mounts};
 
 pub struct Sampler {
     pub totals: Totals,
     read_at: Instant,
     /// Kept only while the machine is busy: counting processes is most of a sample's cost.
-    census: Option<Census>,
+    processes: Option<ProcessSnapshot>,
 }
 
 impl Sampler {
     pub fn start() -> Self {
-        Self { totals: kernel::totals(), read_at: Instant::now(), census: None }
+        Self { totals: kernel::totals(), read_at: Instant::now(), processes: None }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -42,10 +42,10 @@ impl Sampler {
         let is_busy = busy_cpus >= 0.2
             || sample.memory_percent() >= Some(80.0)
             || sample.pressure_memory_percent >= Some(5.0);
-        let earlier = self.census.take();
+        let earlier = self.processes.take();
         if is_busy && (is_long || earlier.is_some()) {
-            let earlier = earlier.unwrap_or_else(Census::baseline);
-            sample.processes = self.census.insert(Census::take()).leaders(&earlier);
+            let earlier = earlier.unwrap_or_else(ProcessSnapshot::baseline);
+            sample.processes = self.processes.insert(ProcessSnapshot::take()).top_programs(&earlier);
         }
         sample.bound();
         sample

@@ -6,7 +6,7 @@ use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Outcome, Status};
 use dialhome_shared::wire::Assignment;
 
-use super::{Job, Moment, Record, Work};
+use super::{BootInstant, Job, Record, Work};
 
 const REVERTED: &str = "the node has forgotten this job, as a machine does that is put back to a snapshot; \
                         the step may have run, and the effects of earlier steps may be gone";
@@ -15,10 +15,10 @@ const TOO_OLD: &str =
 
 impl Work {
     /// The records that take in an assignment. One that was seen before needs none.
-    pub fn admit(&self, assignment: &Assignment, now: &Moment) -> Vec<Record> {
+    pub fn records_for_assignment(&self, assignment: &Assignment, now: &BootInstant) -> Vec<Record> {
         let id = assignment.job;
         let start_by =
-            Moment { boot: now.boot.clone(), ms: now.ms.saturating_add(assignment.start_within.0) };
+            BootInstant { boot: now.boot.clone(), ms: now.ms.saturating_add(assignment.start_within.0) };
         let mut records = Vec::new();
         let opened;
         let job = match self.open.get(&id) {
@@ -40,7 +40,7 @@ impl Work {
             return records;
         }
         if job.start_by.boot != now.boot {
-            records.push(Record::Cleared(id, start_by));
+            records.push(Record::MayContinue(id, start_by));
         }
         if let Some(stop) = assignment.stop.filter(|stop| job.stop < Some(*stop)) {
             records.push(Record::Stopped(id, stop));
@@ -57,12 +57,12 @@ impl Work {
     /// Whether any of the job may have run here.
     pub fn knows(&self, assignment: &Assignment) -> bool {
         self.open.contains_key(&assignment.job)
-            || self.closed.iter().any(|memory| memory.job == assignment.job)
-            || self.is_past_memory(assignment)
+            || self.closed.iter().any(|closed| closed.job == assignment.job)
+            || self.may_be_forgotten(assignment)
     }
 
     /// The records for the server's word that it wants no more of a job.
-    pub fn release(&self, id: JobId) -> Vec<Record> {
+    pub fn records_for_close(&self, id: JobId) -> Vec<Record> {
         match self.open.get(&id) {
             Some(job) if job.attempt.is_none() => vec![Record::Closed(id)],
             Some(job) if !job.abandoned => vec![Record::Abandoned(id, true)],
@@ -70,15 +70,15 @@ impl Work {
         }
     }
 
-    fn is_past_memory(&self, assignment: &Assignment) -> bool {
-        assignment.predates_server && Some(assignment.issued_at) <= self.horizon
+    fn may_be_forgotten(&self, assignment: &Assignment) -> bool {
+        assignment.predates_server && Some(assignment.issued_at) <= self.forgotten_until
     }
 
     /// A new job, or a closed one with the outcomes that it had.
-    fn reopen(&self, assignment: &Assignment, start_by: Moment) -> Job {
-        let outcomes = match self.closed.iter().find(|memory| memory.job == assignment.job) {
-            Some(memory) => memory.outcomes.clone(),
-            None if self.is_past_memory(assignment) => {
+    fn reopen(&self, assignment: &Assignment, start_by: BootInstant) -> Job {
+        let outcomes = match self.closed.iter().find(|closed| closed.job == assignment.job) {
+            Some(closed) => closed.outcomes.clone(),
+            None if self.may_be_forgotten(assignment) => {
                 vec![Outcome::unknown_from_here(TOO_OLD)]
             }
             None => Vec::new(),
@@ -96,7 +96,7 @@ impl Work {
             steps: VecDeque::new(),
             attempt: None,
             abandoned: false,
-            heard: None,
+            server_position: None,
         }
     }
 }

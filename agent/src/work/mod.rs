@@ -20,14 +20,14 @@ use serde::{Deserialize, Serialize};
 
 pub use outbox::{Outbox, Outgoing, Spooled};
 pub use recovery::Recovered;
-pub use schedule::{Ending, Next, Seen, Supply};
+pub use schedule::{AttemptResult, AttemptState, BlobStatus, Decision};
 
 /// How much is remembered of closed jobs, so that a restored server repeats none of them.
 const REMEMBERED_JOBS: usize = 4096;
 const REMEMBERED_STEPS: usize = 20_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Moment {
+pub struct BootInstant {
     pub boot: String,
     /// Since that boot.
     pub ms: u64,
@@ -42,7 +42,7 @@ pub struct Job {
     pub output: OutputPolicy,
     /// When the first step must have started. Its boot is the one in which the job may go on;
     /// in any other, the server is asked first.
-    pub start_by: Moment,
+    pub start_by: BootInstant,
     pub stop: Option<Stop>,
     /// How many steps have been received.
     pub accepted: u32,
@@ -55,13 +55,13 @@ pub struct Job {
     pub abandoned: bool,
     /// What the server has said it holds, since this process started.
     #[serde(skip)]
-    pub heard: Option<Position>,
+    pub server_position: Option<Position>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempt {
     pub number: u32,
-    pub started: Moment,
+    pub started: BootInstant,
     pub output_start: u64,
     /// Of the attempts before this one: how many were interrupted, and how long all of them ran.
     pub interruptions: u32,
@@ -83,7 +83,7 @@ impl Job {
 
 /// What is kept of a job that the server has closed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Memory {
+pub struct ClosedJob {
     pub job: JobId,
     pub issued_at: Time,
     pub outcomes: Vec<Outcome>,
@@ -94,23 +94,26 @@ pub struct Memory {
 pub enum Record {
     Opened(JobId, Box<Job>),
     Steps(JobId, Vec<Step>),
-    Cleared(JobId, Moment),
+    /// The server has spoken of the job in this boot.
+    #[serde(rename = "cleared")]
+    MayContinue(JobId, BootInstant),
     Stopped(JobId, Stop),
     Started(JobId, Attempt),
     Finished(JobId, Outcome),
     Abandoned(JobId, bool),
     Closed(JobId),
-    Remembered(Memory),
+    Remembered(ClosedJob),
     /// Jobs issued up to this time may have run and been forgotten.
-    Horizon(Time),
+    #[serde(rename = "horizon")]
+    ForgottenUntil(Time),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Work {
     open: BTreeMap<JobId, Job>,
-    closed: VecDeque<Memory>,
+    closed: VecDeque<ClosedJob>,
     closed_steps: usize,
-    horizon: Option<Time>,
+    forgotten_until: Option<Time>,
 }
 
 impl Work {
@@ -121,8 +124,8 @@ impl Work {
     pub fn apply(&mut self, record: Record) {
         match record {
             Record::Opened(id, job) => {
-                if let Some(index) = self.closed.iter().position(|memory| memory.job == id) {
-                    self.closed_steps -= self.closed.remove(index).map_or(0, |memory| memory.outcomes.len());
+                if let Some(index) = self.closed.iter().position(|closed| closed.job == id) {
+                    self.closed_steps -= self.closed.remove(index).map_or(0, |closed| closed.outcomes.len());
                 }
                 self.open.insert(id, *job);
             }
@@ -130,7 +133,7 @@ impl Work {
                 job.accepted = job.accepted.saturating_add(steps.len() as u32);
                 job.steps.extend(steps);
             }),
-            Record::Cleared(id, start_by) => self.change(id, |job| job.start_by = start_by),
+            Record::MayContinue(id, start_by) => self.change(id, |job| job.start_by = start_by),
             Record::Stopped(id, stop) => self.change(id, |job| job.stop = job.stop.max(Some(stop))),
             Record::Started(id, attempt) => self.change(id, |job| job.attempt = Some(attempt)),
             Record::Finished(id, outcome) => self.change(id, |job| {
@@ -144,11 +147,11 @@ impl Work {
                 if let Some(Job { issued_at, mut outcomes, .. }) = self.open.remove(&id) {
                     outcomes.shrink_to_fit();
                     outcomes.iter_mut().for_each(|outcome| outcome.verdict.account = None);
-                    self.remember(Memory { job: id, issued_at, outcomes });
+                    self.remember(ClosedJob { job: id, issued_at, outcomes });
                 }
             }
-            Record::Remembered(memory) => self.remember(memory),
-            Record::Horizon(time) => self.horizon = self.horizon.max(Some(time)),
+            Record::Remembered(closed) => self.remember(closed),
+            Record::ForgottenUntil(time) => self.forgotten_until = self.forgotten_until.max(Some(time)),
         }
     }
 
@@ -175,16 +178,16 @@ impl Work {
     pub fn snapshot(&self) -> impl Iterator<Item = Record> {
         let closed = self.closed.iter().cloned().map(Record::Remembered);
         let open = self.open.iter().map(|(id, job)| Record::Opened(*id, Box::new(job.clone())));
-        self.horizon.map(Record::Horizon).into_iter().chain(closed).chain(open)
+        self.forgotten_until.map(Record::ForgottenUntil).into_iter().chain(closed).chain(open)
     }
 
     /// Notes what the server holds of a job.
-    pub fn hear(&mut self, id: JobId, stored: Position) {
-        self.change(id, |job| job.heard = Some(stored));
+    pub fn set_server_position(&mut self, id: JobId, stored: Position) {
+        self.change(id, |job| job.server_position = Some(stored));
     }
 
     /// Holds every job until the server has spoken of it, as after a reboot.
-    pub fn distrust(&mut self) {
+    pub fn hold_until_server_confirms(&mut self) {
         self.open.values_mut().for_each(|job| job.start_by.boot.clear());
     }
 
@@ -192,14 +195,14 @@ impl Work {
         self.open.get_mut(&id).map(change);
     }
 
-    fn remember(&mut self, memory: Memory) {
-        self.closed_steps += memory.outcomes.len();
-        self.closed.push_back(memory);
+    fn remember(&mut self, closed: ClosedJob) {
+        self.closed_steps += closed.outcomes.len();
+        self.closed.push_back(closed);
         while (self.closed.len() > REMEMBERED_JOBS || self.closed_steps > REMEMBERED_STEPS)
             && let Some(oldest) = self.closed.pop_front()
         {
             self.closed_steps -= oldest.outcomes.len();
-            self.horizon = self.horizon.max(Some(oldest.issued_at));
+            self.forgotten_until = self.forgotten_until.max(Some(oldest.issued_at));
         }
     }
 }

@@ -6,7 +6,7 @@ use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Outcome, Status};
 use dialhome_shared::units::Time;
 
-use super::{Memory, Record, Work};
+use super::{ClosedJob, Record, Work};
 
 const DAMAGED: &str =
     "the node's journal is damaged, so it cannot tell whether this step and later ones have run";
@@ -25,13 +25,13 @@ impl Record {
         match self {
             Self::Opened(id, _)
             | Self::Steps(id, _)
-            | Self::Cleared(id, _)
+            | Self::MayContinue(id, _)
             | Self::Stopped(id, _)
             | Self::Started(id, _)
             | Self::Finished(id, _)
             | Self::Abandoned(id, _)
             | Self::Closed(id) => Some(*id),
-            Self::Remembered(_) | Self::Horizon(_) => None,
+            Self::Remembered(_) | Self::ForgottenUntil(_) => None,
         }
     }
 }
@@ -80,11 +80,11 @@ impl Work {
                 _ => found.give_up(id),
             }
         }
-        // What is missing may have been the memory of a closed job.
+        // What is missing may have been the record of a closed job.
         if !gaps.is_empty() {
             let open = found.work.open.values().map(|job| job.issued_at);
-            let latest = open.chain(found.work.closed.iter().map(|memory| memory.issued_at)).max();
-            found.work.horizon = found.work.horizon.max(latest);
+            let latest = open.chain(found.work.closed.iter().map(|closed| closed.issued_at)).max();
+            found.work.forgotten_until = found.work.forgotten_until.max(latest);
         }
         found
     }
@@ -104,9 +104,9 @@ impl Recovered {
         let record = match self.work.open.get(&id) {
             Some(job) if job.is_over() => return,
             Some(_) => Record::Finished(id, outcome),
-            None if self.work.closed.iter().any(|memory| memory.job == id) => return,
+            None if self.work.closed.iter().any(|closed| closed.job == id) => return,
             None => {
-                Record::Remembered(Memory { job: id, issued_at: Time::default(), outcomes: vec![outcome] })
+                Record::Remembered(ClosedJob { job: id, issued_at: Time::default(), outcomes: vec![outcome] })
             }
         };
         self.has_lost_jobs = true;

@@ -5,14 +5,14 @@ use dialhome_shared::step::{Action, Outcome, Status, Step, Verdict};
 use dialhome_shared::wire::Stop;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Job, Moment, Record, Work};
+use super::{Attempt, BootInstant, Job, Record, Work};
 
 /// So that a step which takes the machine down with it cannot do so for ever.
 const MAX_INTERRUPTIONS: u32 = 3;
 
 /// What a supervisor leaves behind when its attempt ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ending {
+pub struct AttemptResult {
     pub verdict: Verdict,
     pub output_end: u64,
     /// Since the boot in which the attempt ran.
@@ -23,13 +23,13 @@ pub struct Ending {
 
 /// The state of the latest attempt, as found on disk.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Seen {
+pub enum AttemptState {
     /// No supervisor has claimed it. After a reboot that proves nothing: claims are not synced.
     Unclaimed {
         output_end: u64,
     },
     Running,
-    Ended(Ending),
+    Ended(AttemptResult),
     /// Its supervisor is gone and left no result.
     Lost {
         output_end: u64,
@@ -38,14 +38,14 @@ pub enum Seen {
 
 /// Whether the file that a step needs has arrived.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Supply {
+pub enum BlobStatus {
     Ready,
-    Coming,
+    Downloading,
     Failed(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Next {
+pub enum Decision {
     Wait,
     /// Until this time since boot.
     WaitUntil(u64),
@@ -53,20 +53,26 @@ pub enum Next {
     /// Start a supervisor. Safe to repeat: only one can claim the attempt.
     Launch,
     /// Claim the attempt in a supervisor's stead, and end it with this verdict.
-    Void(Verdict),
+    EndUnstarted(Verdict),
     /// Ask the supervisor to end the step.
     Cancel,
 }
 
 impl Work {
-    /// `seen` is of the job's latest attempt, and unused when it has none.
-    pub fn next(&self, id: JobId, seen: &Seen, supply: &Supply, now: &Moment) -> Next {
-        let Some(job) = self.open.get(&id) else { return Next::Wait };
+    /// `state` is of the job's latest attempt, and unused when it has none.
+    pub fn next(
+        &self,
+        id: JobId,
+        state: &AttemptState,
+        blob_status: &BlobStatus,
+        now: &BootInstant,
+    ) -> Decision {
+        let Some(job) = self.open.get(&id) else { return Decision::Wait };
         match (&job.attempt, job.steps.front()) {
-            (Some(attempt), Some(step)) => Underway { id, job, step, attempt, now }.next(seen),
-            _ if job.abandoned => Next::Commit(vec![Record::Closed(id)]),
-            _ if job.is_over() => Next::Wait,
-            (_, step) => self.begin(id, job, step, supply, now),
+            (Some(attempt), Some(step)) => CurrentAttempt { id, job, step, attempt, now }.next(state),
+            _ if job.abandoned => Decision::Commit(vec![Record::Closed(id)]),
+            _ if job.is_over() => Decision::Wait,
+            (_, step) => self.begin(id, job, step, blob_status, now),
         }
     }
 
@@ -74,13 +80,13 @@ impl Work {
     pub fn with_next_start(
         &self,
         mut records: Vec<Record>,
-        supply: impl Fn(&Step) -> Supply,
-        now: &Moment,
+        blob_status: impl Fn(&Step) -> BlobStatus,
+        now: &BootInstant,
     ) -> Vec<Record> {
         if let Some((id, job, step)) = self.step_after(&records)
             && !job.abandoned
             && !self.has_earlier_plan(id, job)
-            && let Next::Commit(start) = self.begin(id, job, Some(step), &supply(step), now)
+            && let Decision::Commit(start) = self.begin(id, job, Some(step), &blob_status(step), now)
             && matches!(start[..], [Record::Started(..)])
         {
             records.extend(start);
@@ -112,8 +118,15 @@ impl Work {
         job.exclusive && self.open.iter().any(is_earlier)
     }
 
-    fn begin(&self, id: JobId, job: &Job, step: Option<&Step>, supply: &Supply, now: &Moment) -> Next {
-        let finish = |outcome| Next::Commit(vec![Record::Finished(id, outcome)]);
+    fn begin(
+        &self,
+        id: JobId,
+        job: &Job,
+        step: Option<&Step>,
+        blob_status: &BlobStatus,
+        now: &BootInstant,
+    ) -> Decision {
+        let finish = |outcome| Decision::Commit(vec![Record::Finished(id, outcome)]);
         match job.stop {
             Some(Stop::Cancel) => {
                 return finish(Outcome::halt(Status::Cancelled, "cancelled before it started"));
@@ -124,7 +137,7 @@ impl Work {
                     "not started: the node was off past the run's deadline",
                 ));
             }
-            None if job.start_by.boot != now.boot => return Next::Wait,
+            None if job.start_by.boot != now.boot => return Decision::Wait,
             None if job.position() == 0 && now.ms >= job.start_by.ms => {
                 return finish(Outcome::halt(Status::TimedOut, "not started: the start deadline had passed"));
             }
@@ -133,16 +146,16 @@ impl Work {
         let is_busy =
             |(other_id, other): (&JobId, &Job)| *other_id != id && other.exclusive && other.attempt.is_some();
         let Some(step) = step.filter(|_| !(job.exclusive && self.open.iter().any(is_busy))) else {
-            return Next::Wait;
+            return Decision::Wait;
         };
-        let verdict = match (&step.action, supply) {
+        let verdict = match (&step.action, blob_status) {
             (Action::Decided { status, message }, _) => Verdict::new(*status, message),
             (Action::Unknown, _) => {
                 Verdict::new(Status::Failed, "this agent is too old for the action; upgrade it")
             }
-            (_, Supply::Failed(cause)) => Verdict::new(Status::Failed, cause),
-            (_, Supply::Coming) => return Next::Wait,
-            (_, Supply::Ready) => {
+            (_, BlobStatus::Failed(cause)) => Verdict::new(Status::Failed, cause),
+            (_, BlobStatus::Downloading) => return Decision::Wait,
+            (_, BlobStatus::Ready) => {
                 let first = Attempt {
                     number: 1,
                     started: now.clone(),
@@ -151,7 +164,7 @@ impl Work {
                     earlier_ms: 0,
                     past_guards: false,
                 };
-                return Next::Commit(vec![Record::Started(id, first)]);
+                return Decision::Commit(vec![Record::Started(id, first)]);
             }
         };
         finish(Outcome {
@@ -167,7 +180,7 @@ impl Work {
 
 impl Job {
     /// Whether the running attempt has been cancelled, or is past its time-out.
-    pub fn must_end(&self, now: &Moment) -> bool {
+    pub fn must_end(&self, now: &BootInstant) -> bool {
         let is_overdue = self.attempt.as_ref().zip(self.steps.front()).is_some_and(|(attempt, step)| {
             now.ms >= attempt.started.ms.saturating_add(step.policy.timeout.0)
         });
@@ -180,47 +193,52 @@ fn halts(step: &Step, status: Status) -> bool {
 }
 
 /// A step that has an attempt.
-struct Underway<'a> {
+struct CurrentAttempt<'a> {
     id: JobId,
     job: &'a Job,
     step: &'a Step,
     attempt: &'a Attempt,
-    now: &'a Moment,
+    now: &'a BootInstant,
 }
 
-impl Underway<'_> {
-    fn next(&self, seen: &Seen) -> Next {
+impl CurrentAttempt<'_> {
+    fn next(&self, state: &AttemptState) -> Decision {
         let cancelled = self.job.stop == Some(Stop::Cancel);
         let unwanted = cancelled || self.job.abandoned;
         let lost = |output_end: u64| {
             let cause = if self.rebooted() { "the machine went down" } else { "its supervisor was killed" };
             let message = format!("{cause} while the step ran, so its result is unknown");
-            Ending {
+            AttemptResult {
                 verdict: Verdict::new(Status::Interrupted, message),
                 output_end,
                 ended_ms: self.attempt.started.ms,
                 acted: false,
             }
         };
-        let ending = match seen {
-            Seen::Running if cancelled => return Next::Cancel,
-            Seen::Running => return Next::Wait,
-            Seen::Unclaimed { .. } if !self.rebooted() && unwanted => {
-                return Next::Void(Verdict::new(Status::Cancelled, "cancelled before it started"));
+        let result = match state {
+            AttemptState::Running if cancelled => return Decision::Cancel,
+            AttemptState::Running => return Decision::Wait,
+            AttemptState::Unclaimed { .. } if !self.rebooted() && unwanted => {
+                return Decision::EndUnstarted(Verdict::new(
+                    Status::Cancelled,
+                    "cancelled before it started",
+                ));
             }
-            Seen::Unclaimed { .. } if !self.rebooted() => {
-                return if self.is_held() { Next::Wait } else { Next::Launch };
+            AttemptState::Unclaimed { .. } if !self.rebooted() => {
+                return if self.is_held() { Decision::Wait } else { Decision::Launch };
             }
-            Seen::Unclaimed { output_end } | Seen::Lost { output_end } => lost(*output_end),
-            Seen::Ended(ending) => ending.clone(),
+            AttemptState::Unclaimed { output_end } | AttemptState::Lost { output_end } => lost(*output_end),
+            AttemptState::Ended(result) => result.clone(),
         };
-        match ending.verdict.status {
+        match result.verdict.status {
             Status::Interrupted if matches!(self.step.action, Action::Reboot { .. }) => {
-                self.await_reboot(ending, unwanted)
+                self.await_reboot(result, unwanted)
             }
             // The disk may be an old copy: let the server say how far the job had come.
-            Status::Interrupted if self.job.heard.is_none() && !self.job.abandoned => Next::Wait,
-            _ => self.judge(ending),
+            Status::Interrupted if self.job.server_position.is_none() && !self.job.abandoned => {
+                Decision::Wait
+            }
+            _ => self.finish_or_retry(result),
         }
     }
 
@@ -233,25 +251,25 @@ impl Underway<'_> {
     }
 
     /// A `reboot` step loses its supervisor by design. The boot ID says whether it worked.
-    fn await_reboot(&self, ending: Ending, unwanted: bool) -> Next {
+    fn await_reboot(&self, result: AttemptResult, unwanted: bool) -> Decision {
         let deadline = self.attempt.started.ms.saturating_add(self.step.policy.timeout.0);
         let verdict = if self.rebooted() {
             Verdict { changed: true, ..Verdict::new(Status::Succeeded, "rebooted") }
         } else if unwanted {
             Verdict::new(Status::Cancelled, "cancelled; the reboot was asked for and may still happen")
         } else if self.now.ms < deadline {
-            return Next::WaitUntil(deadline);
+            return Decision::WaitUntil(deadline);
         } else {
             Verdict::new(Status::TimedOut, "the reboot was asked for, but the boot ID has not changed")
         };
         // The next step still waits for the server: this boot may be weeks later, or of a snapshot.
-        Next::Commit(vec![self.finished(Ending { verdict, ..ending })])
+        Decision::Commit(vec![self.finished(AttemptResult { verdict, ..result })])
     }
 
-    fn judge(&self, ending: Ending) -> Next {
+    fn finish_or_retry(&self, result: AttemptResult) -> Decision {
         let (policy, attempt) = (&self.step.policy, self.attempt);
-        let interrupted = ending.verdict.status == Status::Interrupted;
-        let again = match ending.verdict.status {
+        let interrupted = result.verdict.status == Status::Interrupted;
+        let again = match result.verdict.status {
             Status::Failed | Status::TimedOut => {
                 attempt.number.saturating_sub(attempt.interruptions) <= policy.retries
             }
@@ -259,45 +277,45 @@ impl Underway<'_> {
             _ => false,
         };
         if !again || self.job.stop.is_some() || self.job.abandoned {
-            return Next::Commit(vec![self.finished(ending)]);
+            return Decision::Commit(vec![self.finished(result)]);
         }
         if self.is_held() {
-            return Next::Wait;
+            return Decision::Wait;
         }
-        let due = ending.ended_ms.saturating_add(policy.retry_delay.0);
+        let due = result.ended_ms.saturating_add(policy.retry_delay.0);
         if !interrupted && !self.rebooted() && self.now.ms < due {
-            return Next::WaitUntil(due);
+            return Decision::WaitUntil(due);
         }
         let next = Attempt {
             number: attempt.number.saturating_add(1),
             started: self.now.clone(),
-            output_start: self.output_end(&ending),
+            output_start: self.output_end(&result),
             interruptions: attempt.interruptions + u32::from(interrupted),
-            earlier_ms: self.duration_ms(&ending),
-            past_guards: attempt.past_guards || (ending.acted && !interrupted),
+            earlier_ms: self.duration_ms(&result),
+            past_guards: attempt.past_guards || (result.acted && !interrupted),
         };
-        Next::Commit(vec![Record::Started(self.id, next)])
+        Decision::Commit(vec![Record::Started(self.id, next)])
     }
 
-    fn finished(&self, ending: Ending) -> Record {
+    fn finished(&self, result: AttemptResult) -> Record {
         let outcome = Outcome {
             attempts: self.attempt.number,
-            output_end: self.output_end(&ending),
-            halts: halts(self.step, ending.verdict.status),
-            duration_ms: self.duration_ms(&ending),
-            verdict: ending.verdict,
+            output_end: self.output_end(&result),
+            halts: halts(self.step, result.verdict.status),
+            duration_ms: self.duration_ms(&result),
+            verdict: result.verdict,
             later_may_have_run: false,
         };
         Record::Finished(self.id, outcome)
     }
 
     /// After a power cut the server can hold output that the disk has lost.
-    fn output_end(&self, ending: &Ending) -> u64 {
-        let stored = self.job.heard.filter(|stored| stored.step == self.job.position());
-        ending.output_end.max(self.attempt.output_start).max(stored.map_or(0, |stored| stored.output))
+    fn output_end(&self, result: &AttemptResult) -> u64 {
+        let stored = self.job.server_position.filter(|stored| stored.step == self.job.position());
+        result.output_end.max(self.attempt.output_start).max(stored.map_or(0, |stored| stored.output))
     }
 
-    fn duration_ms(&self, ending: &Ending) -> u64 {
-        self.attempt.earlier_ms.saturating_add(ending.ended_ms.saturating_sub(self.attempt.started.ms))
+    fn duration_ms(&self, result: &AttemptResult) -> u64 {
+        self.attempt.earlier_ms.saturating_add(result.ended_ms.saturating_sub(self.attempt.started.ms))
     }
 }

@@ -8,8 +8,8 @@ use super::*;
 
 const JOB: JobId = JobId(0);
 
-fn in_boot(boot: &str) -> Moment {
-    Moment { boot: boot.to_owned(), ms: 0 }
+fn in_boot(boot: &str) -> BootInstant {
+    BootInstant { boot: boot.to_owned(), ms: 0 }
 }
 
 fn assignment(job: JobId, first_action: Action) -> Assignment {
@@ -35,12 +35,12 @@ fn command() -> Action {
 }
 
 /// Takes in the assignment, if any, and commits decisions until one is something else.
-fn settle(work: &mut Work, assignment: Option<&Assignment>, now: &Moment) -> Next {
-    let records = assignment.map(|assignment| work.admit(assignment, now));
+fn settle(work: &mut Work, assignment: Option<&Assignment>, now: &BootInstant) -> Decision {
+    let records = assignment.map(|assignment| work.records_for_assignment(assignment, now));
     records.into_iter().flatten().for_each(|record| work.apply(record));
     loop {
-        match work.next(JOB, &Seen::Unclaimed { output_end: 0 }, &Supply::Ready, now) {
-            Next::Commit(records) => records.into_iter().for_each(|record| work.apply(record)),
+        match work.next(JOB, &AttemptState::Unclaimed { output_end: 0 }, &BlobStatus::Ready, now) {
+            Decision::Commit(records) => records.into_iter().for_each(|record| work.apply(record)),
             other => return other,
         }
     }
@@ -54,11 +54,11 @@ fn statuses(work: &Work) -> Vec<Status> {
 fn after_a_reboot_step_the_plan_goes_on_only_if_the_server_says_so() {
     let plan = assignment(JOB, Action::Reboot { command: None });
     let mut work = Work::default();
-    assert_eq!(settle(&mut work, Some(&plan), &in_boot("first")), Next::Launch);
-    assert_eq!(settle(&mut work, None, &in_boot("second")), Next::Wait);
+    assert_eq!(settle(&mut work, Some(&plan), &in_boot("first")), Decision::Launch);
+    assert_eq!(settle(&mut work, None, &in_boot("second")), Decision::Wait);
     assert_eq!(statuses(&work), [Status::Succeeded]);
 
-    assert_eq!(settle(&mut work.clone(), Some(&plan), &in_boot("second")), Next::Launch);
+    assert_eq!(settle(&mut work.clone(), Some(&plan), &in_boot("second")), Decision::Launch);
     settle(&mut work, Some(&Assignment { stop: Some(Stop::Stale), ..plan }), &in_boot("second"));
     assert_eq!(statuses(&work), [Status::Succeeded, Status::TimedOut]);
 }
@@ -67,7 +67,7 @@ fn after_a_reboot_step_the_plan_goes_on_only_if_the_server_says_so() {
 fn a_job_older_than_the_memory_is_doubted_only_if_the_server_may_have_been_restored() {
     let mut work = Work::default();
     for id in (1..=REMEMBERED_JOBS as u64 + 1).map(JobId) {
-        work.apply(Record::Remembered(Memory {
+        work.apply(Record::Remembered(ClosedJob {
             job: id,
             issued_at: Time(id.0 as i64),
             outcomes: Vec::new(),
@@ -75,10 +75,10 @@ fn a_job_older_than_the_memory_is_doubted_only_if_the_server_may_have_been_resto
     }
     assert_eq!(work.closed.len(), REMEMBERED_JOBS);
     let old = assignment(JOB, command());
-    assert_eq!(settle(&mut work.clone(), Some(&old), &in_boot("a")), Next::Launch);
+    assert_eq!(settle(&mut work.clone(), Some(&old), &in_boot("a")), Decision::Launch);
     assert_eq!(
         settle(&mut work, Some(&Assignment { predates_server: true, ..old }), &in_boot("a")),
-        Next::Wait
+        Decision::Wait
     );
     assert_eq!(statuses(&work), [Status::Interrupted]);
 }
@@ -88,28 +88,28 @@ fn only_the_close_of_a_job_that_is_over_may_be_lost() {
     let mut work = Work::default();
     let plan = Assignment { steps: Vec::new(), ..assignment(JOB, command()) };
     settle(&mut work, Some(&plan), &in_boot("a"));
-    assert!(!work.can_lose(&work.release(JOB)));
+    assert!(!work.can_lose(&work.records_for_close(JOB)));
     settle(&mut work, Some(&Assignment { stop: Some(Stop::Cancel), ..plan }), &in_boot("a"));
-    assert_eq!(work.release(JOB), [Record::Closed(JOB)]);
-    assert!(work.can_lose(&work.release(JOB)));
+    assert_eq!(work.records_for_close(JOB), [Record::Closed(JOB)]);
+    assert!(work.can_lose(&work.records_for_close(JOB)));
 }
 
 #[test]
 fn whichever_record_is_damaged_a_step_that_has_run_is_neither_skipped_nor_run_again() {
     let plan = assignment(JOB, command());
     let now = in_boot("a");
-    let ended = Seen::Ended(Ending {
+    let ended = AttemptState::Ended(AttemptResult {
         verdict: Verdict::new(Status::Succeeded, ""),
         output_end: 0,
         ended_ms: 0,
         acted: true,
     });
     let mut work = Work::default();
-    let with_start = |work: &Work, records| work.with_next_start(records, |_| Supply::Ready, &now);
-    let mut commits = vec![with_start(&work, work.admit(&plan, &now))];
+    let with_start = |work: &Work, records| work.with_next_start(records, |_| BlobStatus::Ready, &now);
+    let mut commits = vec![with_start(&work, work.records_for_assignment(&plan, &now))];
     loop {
         commits.last().unwrap().iter().for_each(|record| work.apply(record.clone()));
-        let Next::Commit(records) = work.next(JOB, &ended, &Supply::Ready, &now) else { break };
+        let Decision::Commit(records) = work.next(JOB, &ended, &BlobStatus::Ready, &now) else { break };
         commits.push(with_start(&work, records));
     }
     assert_eq!(commits.len(), 3, "a commit for each step, and one more");
@@ -122,8 +122,8 @@ fn whichever_record_is_damaged_a_step_that_has_run_is_neither_skipped_nor_run_ag
             let gaps = Vec::from_iter((end < commits.len()).then_some(before.len()));
             let records = [before, commits[end..].concat()].concat();
             let mut work = Work::recover(records, &gaps, &[(JOB, 1), (JOB, 0)]).work;
-            work.admit(&plan, &now).into_iter().for_each(|record| work.apply(record));
-            while let Next::Commit(records) = work.next(JOB, &ended, &Supply::Ready, &now) {
+            work.records_for_assignment(&plan, &now).into_iter().for_each(|record| work.apply(record));
+            while let Decision::Commit(records) = work.next(JOB, &ended, &BlobStatus::Ready, &now) {
                 assert!(!matches!(records[..], [Record::Started(..), ..]), "{first}..{end}");
                 records.into_iter().for_each(|record| work.apply(record));
             }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dialhome_agent::journal::format;
 use dialhome_agent::work::{
-    Ending, Job, Moment, Next, Outbox, Outgoing, Record, Seen, Spooled, Supply, Work,
+    AttemptResult, AttemptState, BlobStatus, BootInstant, Decision, Job, Outbox, Outgoing, Record, Spooled,
+    Work,
 };
 use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Action, Command, Status, Stream, Verdict};
@@ -29,7 +30,7 @@ pub struct Execution {
 #[derive(Clone, Default)]
 pub struct Disk {
     journal: Vec<u8>,
-    attempts: BTreeMap<Key, Seen>,
+    attempts: BTreeMap<Key, AttemptState>,
     /// Each byte by its offset.
     spools: BTreeMap<(JobId, u32), BTreeMap<u64, u8>>,
 }
@@ -66,9 +67,9 @@ fn latest_attempt(id: JobId, job: &Job) -> Key {
 }
 
 impl Node {
-    fn now(&self) -> Moment {
+    fn now(&self) -> BootInstant {
         let boot = if self.flaw == Some(Flaw::IgnoresReboots) { 0 } else { self.boot };
-        Moment { boot: boot.to_string(), ms: self.clock_ms - self.booted_ms }
+        BootInstant { boot: boot.to_string(), ms: self.clock_ms - self.booted_ms }
     }
 
     fn commit(&mut self, records: Vec<Record>) {
@@ -91,7 +92,7 @@ impl Node {
     }
 
     fn commit_and_start(&mut self, records: Vec<Record>) {
-        self.commit(self.work.with_next_start(records, |_| Supply::Ready, &self.now()));
+        self.commit(self.work.with_next_start(records, |_| BlobStatus::Ready, &self.now()));
     }
 
     /// Whether the journal has yet to take in how this attempt ended.
@@ -120,7 +121,7 @@ impl Node {
         self.work = Work::recover(contents.records, &contents.gaps, &[]).work;
         if contents.length < self.disk.journal.len() {
             self.disk.journal.truncate(contents.length);
-            self.work.distrust();
+            self.work.hold_until_server_confirms();
         }
     }
 
@@ -144,13 +145,13 @@ impl Node {
                 {
                     assignment.first = job.accepted;
                 }
-                self.commit_and_start(self.work.admit(&assignment, &self.now()));
-                self.work.hear(assignment.job, assignment.stored);
+                self.commit_and_start(self.work.records_for_assignment(&assignment, &self.now()));
+                self.work.set_server_position(assignment.job, assignment.stored);
                 self.outbox.assigned(&assignment);
             }
             ToAgent::Stored { job, position } => {
                 self.outbox.stored(job, position);
-                self.work.hear(job, position);
+                self.work.set_server_position(job, position);
                 for ((id, step), spool) in &mut self.disk.spools {
                     spool.retain(|offset, _| {
                         *id != job || (*step, *offset) >= (position.step, position.output)
@@ -159,7 +160,7 @@ impl Node {
             }
             ToAgent::Close { job } => {
                 self.outbox.closed(job);
-                self.commit(self.work.release(job));
+                self.commit(self.work.records_for_close(job));
             }
             other => panic!("unexpected {other:?}"),
         }
@@ -192,23 +193,23 @@ impl Node {
     pub fn run(&mut self) {
         for (id, job) in self.work.jobs().clone() {
             let key = latest_attempt(id, &job);
-            let seen = self
+            let state = self
                 .disk
                 .attempts
                 .get(&key)
                 .cloned()
-                .unwrap_or(Seen::Unclaimed { output_end: self.spool_end(key) });
-            match self.work.next(id, &seen, &Supply::Ready, &self.now()) {
+                .unwrap_or(AttemptState::Unclaimed { output_end: self.spool_end(key) });
+            match self.work.next(id, &state, &BlobStatus::Ready, &self.now()) {
                 // Its supervisor is told to sync the result, if it has one.
-                Next::Wait | Next::WaitUntil(_) => drop(self.unsynced.remove(&key)),
-                Next::Commit(records) => {
+                Decision::Wait | Decision::WaitUntil(_) => drop(self.unsynced.remove(&key)),
+                Decision::Commit(records) => {
                     self.commit_and_start(records);
                     let is_open = |job: &JobId| self.work.jobs().contains_key(job);
                     self.disk.spools.retain(|(job, _), _| is_open(job));
                     self.disk.attempts.retain(|(job, ..), _| is_open(job));
                 }
                 // As often as it is asked for: the claim must make that safe.
-                Next::Launch => {
+                Decision::Launch => {
                     let Action::Run { command: Command::Shell(text) } = &job.steps[0].action else {
                         panic!()
                     };
@@ -218,14 +219,19 @@ impl Node {
                         Process { step: text.parse().unwrap(), offset, claimed: false, cancelled: false },
                     ));
                 }
-                Next::Void(verdict) => {
+                Decision::EndUnstarted(verdict) => {
                     self.disk.attempts.insert(
                         key,
-                        Seen::Ended(Ending { verdict, output_end: 0, ended_ms: self.now().ms, acted: false }),
+                        AttemptState::Ended(AttemptResult {
+                            verdict,
+                            output_end: 0,
+                            ended_ms: self.now().ms,
+                            acted: false,
+                        }),
                     );
                     self.processes.retain(|(other, _)| *other != key);
                 }
-                Next::Cancel => self
+                Decision::Cancel => self
                     .processes
                     .iter_mut()
                     .filter(|(other, _)| *other == key)
@@ -244,7 +250,7 @@ impl Node {
         let step = (key.0, process.step);
         if !process.claimed {
             self.processes.retain(|(other, _)| *other != key);
-            self.disk.attempts.insert(key, Seen::Running);
+            self.disk.attempts.insert(key, AttemptState::Running);
             let order = self.ledger.values().map(Vec::len).sum();
             self.ledger.entry(step).or_default().push(Execution { result: None, cut_off: false, order });
             process.claimed = true;
@@ -262,13 +268,13 @@ impl Node {
                 _ => Status::Succeeded,
             };
             self.ledger.get_mut(&step).unwrap().last_mut().unwrap().result = Some(status);
-            let ending = Ending {
+            let result = AttemptResult {
                 verdict: Verdict::new(status, ""),
                 output_end: process.offset,
                 ended_ms: self.now().ms,
                 acted: true,
             };
-            self.disk.attempts.insert(key, Seen::Ended(ending));
+            self.disk.attempts.insert(key, AttemptState::Ended(result));
             self.unsynced.insert(key);
             return;
         }
@@ -279,7 +285,7 @@ impl Node {
         let (key, process) = self.processes.swap_remove(index);
         if process.claimed {
             self.ledger.get_mut(&(key.0, process.step)).unwrap().last_mut().unwrap().cut_off = true;
-            self.disk.attempts.insert(key, Seen::Lost { output_end: process.offset });
+            self.disk.attempts.insert(key, AttemptState::Lost { output_end: process.offset });
         }
     }
 
@@ -302,8 +308,8 @@ impl Node {
         if let Some(snapshot) = from {
             self.disk = snapshot;
         }
-        self.disk.attempts.retain(|(job, step, _), seen| {
-            let is_synced = matches!(seen, Seen::Ended(_));
+        self.disk.attempts.retain(|(job, step, _), state| {
+            let is_synced = matches!(state, AttemptState::Ended(_));
             if !is_synced {
                 self.disk.spools.remove(&(*job, *step));
             }

@@ -18,7 +18,7 @@ const MAX_SEGMENT_BYTES: u64 = 1 << 20;
 /// Unsent segments at which pass-through output holds its step back.
 const BACKLOG_SEGMENTS: usize = 8;
 /// How long a full disk holds the step back, in case the link frees some of it.
-const FULL_DISK_PATIENCE: Duration = Duration::from_secs(5);
+const FULL_DISK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Writer {
     state: StateDir,
@@ -85,11 +85,11 @@ impl Writer {
         for data in data.chunks(MAX_FRAME_DATA) {
             let record = [&[stream as u8][..], &(data.len() as u16).to_be_bytes(), data].concat();
             let give_up =
-                Instant::now() + if self.dropping.is_some() { Duration::ZERO } else { FULL_DISK_PATIENCE };
+                Instant::now() + if self.dropping.is_some() { Duration::ZERO } else { FULL_DISK_TIMEOUT };
             self.dropping = loop {
                 match disk_reserve::for_output(&self.state.clone(), || self.append(&record)) {
                     Err(error) if disk_reserve::is_full(&error) && Instant::now() < give_up => {
-                        wakeup::ring(&self.state.bell());
+                        wakeup::notify_agent(&self.state.wakeup_fifo());
                         std::thread::sleep(Duration::from_millis(20));
                     }
                     written => break written.err().map(|error| error.to_string()),
@@ -101,7 +101,7 @@ impl Writer {
                 self.open = None;
             }
         }
-        wakeup::ring(&self.state.bell());
+        wakeup::notify_agent(&self.state.wakeup_fifo());
     }
 
     /// Makes what is left of the output survive a power cut.

@@ -17,18 +17,18 @@ const PIECE_BYTES: u64 = 1 << 20;
 pub fn send(context: &mut Context, path: &str, limit: Size) -> Result<Verdict, Verdict> {
     let cannot = |error: io::Error| failed(format!("cannot read {path}: {error}"));
     let too_large = || failed(format!("{path} is larger than {limit} (limits.file)"));
-    let (session, source) = (&mut *context.session, context.launcher.cwd.join(path));
-    session.waiting_for = Some(format!("sending {path}"));
+    let (executor, source) = (&mut *context.executor, context.launcher.cwd.join(path));
+    executor.waiting_for = Some(format!("sending {path}"));
     let open = move || match Location::find(&source)?.existing()? {
         found if found.metadata.is_file() => Ok((Arc::new(found.open()?), found.metadata.len())),
         _ => Err(io::Error::other("it is not a regular file; pack a folder with tar first")),
     };
-    let (file, announced) = session.offload(open)?.map_err(cannot)?;
+    let (file, announced) = executor.in_thread(open)?.map_err(cannot)?;
     if announced > limit.0 {
         return Err(too_large());
     }
 
-    session.transcript.spool.stop_cutting();
+    executor.output.spool.stop_cutting();
     let (mut hasher, mut size) = (Hasher::default(), 0);
     loop {
         let file = Arc::clone(&file);
@@ -36,7 +36,7 @@ pub fn send(context: &mut Context, path: &str, limit: Size) -> Result<Verdict, V
             let mut piece = Vec::new();
             (&*file).take(PIECE_BYTES).read_to_end(&mut piece).map(|_| piece)
         };
-        let piece = session.offload(read)?.map_err(cannot)?;
+        let piece = executor.in_thread(read)?.map_err(cannot)?;
         size += piece.len() as u64;
         if size > limit.0 {
             return Err(too_large());
@@ -48,13 +48,13 @@ pub fn send(context: &mut Context, path: &str, limit: Size) -> Result<Verdict, V
             });
         }
         hasher.update(&piece);
-        session.transcript.spool.write(Stream::Product, &piece);
-        if let Some(cause) = session.transcript.spool.dropped.take() {
+        executor.output.spool.write(Stream::Product, &piece);
+        if let Some(cause) = executor.output.spool.dropped.take() {
             return Err(failed(format!("cannot hold {path} on its way: {cause}")));
         }
-        session.pause(Duration::from_micros(1))?;
-        while session.transcript.spool.holds_back() {
-            session.pause(Duration::from_millis(2))?;
+        executor.pause(Duration::from_micros(1))?;
+        while executor.output.spool.holds_back() {
+            executor.pause(Duration::from_millis(2))?;
         }
     }
 }

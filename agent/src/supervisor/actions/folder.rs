@@ -58,7 +58,7 @@ pub fn write(
         files_changed += wrong.len();
         for found in wrong {
             let content = Content::Blob(found.wanted);
-            found.put_right(context, &content, ownership)?;
+            found.apply(context, &content, ownership)?;
         }
     }
     let message = if files_changed == 0 {
@@ -93,5 +93,5 @@ fn make_folder(context: &mut Context, path: &Path, ownership: &Ownership) -> Res
         }
         Ok(is_wrong)
     };
-    context.session.offload(make)?.map_err(|error| file::cannot_write(path, error))
+    context.executor.in_thread(make)?.map_err(|error| file::cannot_write(path, error))
 }

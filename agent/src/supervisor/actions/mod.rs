@@ -20,8 +20,8 @@ use dialhome_shared::id::Blob;
 use dialhome_shared::step::{Action, Content, Status, Verdict};
 use dialhome_shared::units::{MAX_MS, Span};
 
-use super::attempt_spec::Order;
-use super::executor::{Exit, Session, Sink};
+use super::attempt_spec::AttemptSpec;
+use super::executor::{Executor, Exit, Sink};
 use super::launch::Launcher;
 use super::verdict::failed;
 use crate::state::{blobs, disk_reserve};
@@ -29,28 +29,28 @@ use ownership::Ownership;
 
 /// One attempt's means.
 struct Context<'a> {
-    order: &'a Order,
-    session: &'a mut Session,
+    attempt: &'a AttemptSpec,
+    executor: &'a mut Executor,
     launcher: Launcher,
     /// Actions say what they would change, and change nothing.
     is_preview: bool,
 }
 
 /// Also says whether the step got past its guards.
-pub fn perform(order: &Order, session: &mut Session) -> (Verdict, bool) {
-    let ready = Launcher::new(order, session).and_then(|launcher| {
-        let mut context = Context { order, session, launcher, is_preview: false };
-        if let Action::Preview { shown, .. } = &order.step.action {
+pub fn perform(attempt: &AttemptSpec, executor: &mut Executor) -> (Verdict, bool) {
+    let ready = Launcher::new(attempt, executor).and_then(|launcher| {
+        let mut context = Context { attempt, executor, launcher, is_preview: false };
+        if let Action::Preview { shown, .. } = &attempt.step.action {
             context.is_preview = true;
-            context.session.print(shown.as_bytes());
+            context.executor.print(shown.as_bytes());
         }
-        if !order.past_guards {
+        if !attempt.past_guards {
             context.check_guards()?;
         }
         Ok(context)
     });
     match ready {
-        Ok(mut context) => (context.act(&order.step.action).unwrap_or_else(|early| early), true),
+        Ok(mut context) => (context.act(&attempt.step.action).unwrap_or_else(|early| early), true),
         Err(verdict) => (verdict, false),
     }
 }
@@ -83,38 +83,38 @@ impl Context<'_> {
     }
 
     fn check_guards(&mut self) -> Result<(), Verdict> {
-        let process = &self.order.step.process;
+        let process = &self.attempt.step.process;
         if let Some(creates) = &process.creates {
             let path = self.launcher.cwd.join(creates);
-            let exists = self.session.offload(move || path.try_exists())?;
+            let exists = self.executor.in_thread(move || path.try_exists())?;
             if exists.map_err(|error| failed(format!("cannot tell whether {creates} exists: {error}")))? {
                 return Err(Verdict::new(Status::Skipped, format!("{creates} exists")));
             }
         }
         if let Some(unless) = &process.unless {
-            self.session.waiting_for = Some("in the `unless` command".to_owned());
-            match self.session.run(self.launcher.command(unless)?, Sink::Quiet) {
+            self.executor.waiting_for = Some("in the `unless` command".to_owned());
+            match self.executor.run(self.launcher.command(unless)?, Sink::Quiet) {
                 Ok(exit) if exit.code == 0 => {
                     return Err(Verdict::new(Status::Skipped, "`unless` succeeded"));
                 }
                 // A program that is not installed yet means "no", as it does in a shell.
                 Err(stopped) if stopped.exit_code != Some(127) => return Err(stopped),
-                _ => self.session.waiting_for = None,
+                _ => self.executor.waiting_for = None,
             }
         }
         Ok(())
     }
 
     fn tool(&mut self, words: &[&str], sink: Sink) -> Result<Exit, Verdict> {
-        self.session.run(self.launcher.argv(words)?, sink)
+        self.executor.run(self.launcher.argv(words)?, sink)
     }
 
     /// Waits for files from the server. That takes as long as the link does, and not of the step's time.
     fn obtain(&mut self, blobs: &[Blob]) -> Result<(), Verdict> {
-        let state = &self.order.state;
-        let asked = disk_reserve::for_records(state, || blobs::ask(state, &self.order.folder(), blobs));
+        let state = &self.attempt.state;
+        let asked = disk_reserve::for_records(state, || blobs::request(state, &self.attempt.folder(), blobs));
         asked.map_err(|error| failed(format!("cannot ask for the step's file: {error}")))?;
-        self.session.within(Span(MAX_MS), |session| {
+        self.executor.within(Span(MAX_MS), |executor| {
             for blob in blobs {
                 let began = Instant::now();
                 while !blobs::file(state, blob.sha256).exists() {
@@ -124,7 +124,7 @@ impl Context<'_> {
                     {
                         return Err(failed(cause));
                     }
-                    session.pause(
+                    executor.pause(
                         (began.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(200)),
                     )?;
                 }
@@ -143,7 +143,7 @@ impl Context<'_> {
     fn open(&self, content: &Content) -> io::Result<Box<dyn Read + Send>> {
         Ok(match content {
             Content::Text(text) => Box::new(io::Cursor::new(text.clone())),
-            Content::Blob(blob) => Box::new(File::open(blobs::file(&self.order.state, blob.sha256))?),
+            Content::Blob(blob) => Box::new(File::open(blobs::file(&self.attempt.state, blob.sha256))?),
         })
     }
 }

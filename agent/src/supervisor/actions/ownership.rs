@@ -33,8 +33,8 @@ impl Ownership {
         owner: Option<&str>,
         group: Option<&str>,
     ) -> Result<Self, Verdict> {
-        let user = owner.map(|owner| users::user(context.session, owner)).transpose()?;
-        let gid = group.map(|group| users::group(context.session, group)).transpose()?;
+        let user = owner.map(|owner| users::user(context.executor, owner)).transpose()?;
+        let gid = group.map(|group| users::group(context.executor, group)).transpose()?;
         let uid = user.as_ref().map(|user| user.uid.as_raw());
         let rights = Rights { mode, uid, gid: gid.map(|gid| gid.as_raw()) };
         let home = user.filter(|user| user.home.is_absolute() && !user.uid.is_root()).map(|user| Home {

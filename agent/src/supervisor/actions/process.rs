@@ -18,7 +18,7 @@ use crate::telemetry;
 
 pub fn run(context: &mut Context, command: Command) -> Result<Verdict, Verdict> {
     let oom_kills = telemetry::oom_kills();
-    let exit = context.session.run(command, Sink::Spool)?;
+    let exit = context.executor.run(command, Sink::Spool)?;
     let verdict = match exit.code {
         0 => succeeded(true, ""),
         _ => failed(explain(&exit, telemetry::oom_kills() > oom_kills)),
@@ -54,15 +54,15 @@ pub fn script(context: &mut Context, content: &Content) -> Result<Verdict, Verdi
         .transpose()
         .map_err(cannot)?;
     let path =
-        shared.as_ref().map_or(context.order.folder(), |folder| folder.path().to_owned()).join("script");
-    disk_reserve::for_records(&context.order.state, || std::fs::write(&path, &script)).map_err(cannot)?;
+        shared.as_ref().map_or(context.attempt.folder(), |folder| folder.path().to_owned()).join("script");
+    disk_reserve::for_records(&context.attempt.state, || std::fs::write(&path, &script)).map_err(cannot)?;
     if let Some(folder) = &shared {
-        hand_over(folder.path(), &path, context.launcher.user.uid.as_raw()).map_err(cannot)?;
+        give_to_user(folder.path(), &path, context.launcher.user.uid.as_raw()).map_err(cannot)?;
     }
 
     // Starting the interpreter, rather than the file, also works on a `noexec` mount.
     let mut words = match shebang(&script) {
-        Some(words) if context.order.step.process.shell.is_none() => words,
+        Some(words) if context.attempt.step.process.shell.is_none() => words,
         _ => context.launcher.shell(),
     };
     words.push(path.to_string_lossy().into_owned());
@@ -70,7 +70,7 @@ pub fn script(context: &mut Context, content: &Content) -> Result<Verdict, Verdi
 }
 
 /// The folder stays the agent's, so that the user cannot swap anything in it.
-fn hand_over(folder: &Path, script: &Path, uid: u32) -> io::Result<()> {
+fn give_to_user(folder: &Path, script: &Path, uid: u32) -> io::Result<()> {
     std::fs::set_permissions(script, PermissionsExt::from_mode(0o500))?;
     chown(script, Some(uid), None)?;
     std::fs::set_permissions(folder, PermissionsExt::from_mode(0o711))
@@ -88,14 +88,14 @@ pub fn reboot(context: &mut Context, command: Option<&step::Command>) -> Result<
         Some(command) => context.launcher.command(command)?,
         None => context.launcher.argv(&["reboot"])?,
     };
-    let exit = context.session.run(command, Sink::Spool)?;
+    let exit = context.executor.run(command, Sink::Spool)?;
     // The shutdown may kill the very command that asked for it.
     if exit.code != 0 && exit.code < 128 {
         return Err(tool_failed("the reboot command", &exit));
     }
-    context.session.waiting_for =
+    context.executor.waiting_for =
         Some("waiting for the machine to reboot: its boot ID has not changed".to_owned());
     loop {
-        context.session.pause(Duration::from_secs(3600))?;
+        context.executor.pause(Duration::from_secs(3600))?;
     }
 }

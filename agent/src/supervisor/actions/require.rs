@@ -14,12 +14,12 @@ use crate::telemetry;
 pub fn check(context: &mut Context, requirement: &Requirement) -> Result<Verdict, Verdict> {
     let mut unmet = requirement.unmet(&telemetry::facts(None));
     for (path, wanted) in &requirement.disk {
-        context.session.waiting_for = Some(format!("waiting for the free space in {path}"));
+        context.executor.waiting_for = Some(format!("waiting for the free space in {path}"));
         let place = path.clone();
         // A folder that a later step makes will be on its parent's filesystem.
         let found = context
-            .session
-            .offload(move || Path::new(&place).ancestors().find_map(|path| statvfs(path).ok()))?;
+            .executor
+            .in_thread(move || Path::new(&place).ancestors().find_map(|path| statvfs(path).ok()))?;
         let free =
             Size(found.map_or(0, |found| found.blocks_available().saturating_mul(found.fragment_size())));
         unmet.extend((free < *wanted).then(|| format!("wanted {wanted} free in {path}, found {free}")));
@@ -27,6 +27,6 @@ pub fn check(context: &mut Context, requirement: &Requirement) -> Result<Verdict
     if unmet.is_empty() {
         return Ok(succeeded(false, ""));
     }
-    context.session.cause = Some(Cause::RequirementUnmet);
+    context.executor.cause = Some(Cause::RequirementUnmet);
     Err(failed(unmet.join("; ")))
 }

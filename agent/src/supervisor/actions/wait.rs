@@ -17,7 +17,7 @@ use crate::supervisor::verdict::{failed, last_line, succeeded};
 use crate::telemetry::Sampler;
 
 const PROBE_TIME: Duration = Duration::from_secs(5);
-const HEADROOM_LOOK: Duration = Duration::from_secs(2);
+const HEADROOM_SAMPLE_TIME: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// A cause that keeps changing is told only this many times.
 const MAX_NOTES: usize = 20;
@@ -25,12 +25,13 @@ const MAX_NOTES: usize = 20;
 pub fn until(context: &mut Context, probe: &Probe) -> Result<Verdict, Verdict> {
     match probe {
         Probe::CloudInit => wait_for_cloud_init(context),
-        _ => keep_looking(context, probe, |context| look(context, probe)).map(|()| succeeded(false, "")),
+        _ => probe_until_ready(context, probe, |context| probe_once(context, probe))
+            .map(|()| succeeded(false, "")),
     }
 }
 
 fn wait_for_cloud_init(context: &mut Context) -> Result<Verdict, Verdict> {
-    let verdict = match keep_looking(context, &Probe::CloudInit, |_| Ok(ended_cloud_init())) {
+    let verdict = match probe_until_ready(context, &Probe::CloudInit, |_| Ok(ended_cloud_init())) {
         Err(stopped) => stopped,
         Ok(None) => return Ok(succeeded(false, "cloud-init has no part in this boot")),
         Ok(Some(state)) => match state.status {
@@ -42,10 +43,10 @@ fn wait_for_cloud_init(context: &mut Context) -> Result<Verdict, Verdict> {
         },
     };
     if verdict.status != Status::Cancelled {
-        context.session.say(&format!("the end of {}:", cloud_init::LOG));
+        context.executor.print_note(&format!("the end of {}:", cloud_init::LOG));
         match cloud_init::end_of_log() {
-            Ok(lines) => context.session.print(&lines),
-            Err(error) => context.session.say(&format!("cannot read it: {error}")),
+            Ok(lines) => context.executor.print(&lines),
+            Err(error) => context.executor.print_note(&format!("cannot read it: {error}")),
         }
     }
     Err(verdict)
@@ -62,10 +63,10 @@ fn ended_cloud_init() -> Result<Option<CloudInit>, String> {
 }
 
 /// Returns what the last look found.
-fn keep_looking<T>(
+fn probe_until_ready<T>(
     context: &mut Context,
     probe: &Probe,
-    look: impl Fn(&mut Context) -> Result<Result<T, String>, Verdict>,
+    probe_once: impl Fn(&mut Context) -> Result<Result<T, String>, Verdict>,
 ) -> Result<T, Verdict> {
     let subject = match probe {
         Probe::Tcp(address) => format!("{address} to accept a connection"),
@@ -75,48 +76,48 @@ fn keep_looking<T>(
         Probe::Headroom(_) => "headroom".to_owned(),
         Probe::Command(command) => format!("`{}` to succeed", text::shorten(&command.to_string(), 80)),
     };
-    context.session.waiting_for = Some(format!("waiting for {subject}"));
+    context.executor.waiting_for = Some(format!("waiting for {subject}"));
     let (mut pause, mut notes) = (Duration::from_millis(50), 0);
     loop {
-        let seen = match look(context)? {
+        let seen = match probe_once(context)? {
             Ok(found) => return Ok(found),
             Err(seen) => seen,
         };
         let waiting = format!("waiting for {subject}: {}", text::shorten(&seen, 200));
-        if notes < MAX_NOTES && context.session.waiting_for.as_ref() != Some(&waiting) {
-            context.session.say(&waiting);
+        if notes < MAX_NOTES && context.executor.waiting_for.as_ref() != Some(&waiting) {
+            context.executor.print_note(&waiting);
             notes += 1;
         }
-        context.session.waiting_for = Some(waiting);
-        context.session.pause(pause)?;
+        context.executor.waiting_for = Some(waiting);
+        context.executor.pause(pause)?;
         pause = (pause * 2).min(MAX_PAUSE);
     }
 }
 
 /// The inner error is what stands in the way for now.
-fn look(context: &mut Context, probe: &Probe) -> Result<Result<(), String>, Verdict> {
+fn probe_once(context: &mut Context, probe: &Probe) -> Result<Result<(), String>, Verdict> {
     let looked = match probe.clone() {
-        Probe::Tcp(address) => context.session.offload(move || connect(&address).map(drop))?,
+        Probe::Tcp(address) => context.executor.in_thread(move || connect(&address).map(drop))?,
         Probe::Http(url) => {
             let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http"));
             let uri = uri.ok_or_else(|| failed(format!("`{url}` is not an http:// URL")))?;
-            context.session.offload(move || get(&uri))?
+            context.executor.in_thread(move || get(&uri))?
         }
         Probe::Path(path) => {
             let path = context.launcher.cwd.join(path);
-            context.session.offload(move || path.metadata().map(drop))?
+            context.executor.in_thread(move || path.metadata().map(drop))?
         }
         Probe::CloudInit => ended_cloud_init().map(drop).map_err(io::Error::other),
         Probe::Headroom(headroom) => {
             let mut sampler = Sampler::start();
-            context.session.pause(HEADROOM_LOOK)?;
+            context.executor.pause(HEADROOM_SAMPLE_TIME)?;
             match headroom.lacking(&sampler.figures()).join("; ") {
                 lacking if lacking.is_empty() => Ok(()),
                 lacking => Err(io::Error::other(lacking)),
             }
         }
         Probe::Command(command) => {
-            match context.session.run(context.launcher.command(&command)?, Sink::Quiet) {
+            match context.executor.run(context.launcher.command(&command)?, Sink::Quiet) {
                 Ok(exit) if exit.code == 0 => Ok(()),
                 Ok(exit) => {
                     Err(io::Error::other(format!("exit code {}: {}", exit.code, last_line(&exit.output))))

@@ -35,9 +35,9 @@ struct Channel<'a> {
 }
 
 pub fn ask(port: Port, request: &str) -> Answer {
-    let mut reply = converse(port, request);
+    let mut reply = send_request(port, request);
     for _ in 1..TRIES {
-        reply = reply.or_else(|_| converse(port, request));
+        reply = reply.or_else(|_| send_request(port, request));
     }
     match reply.map_err(|cause| Failure::Broken(format!("the backdoor: {cause}")))?.as_slice() {
         [b'1'] => Ok(Some(Vec::new())),
@@ -50,7 +50,7 @@ pub fn ask(port: Port, request: &str) -> Answer {
     }
 }
 
-fn converse(port: Port, request: &str) -> Result<Vec<u8>, String> {
+fn send_request(port: Port, request: &str) -> Result<Vec<u8>, String> {
     let mut channel = Channel { port, id: 0, cookie: [0; 2] };
     let [.., dx, si, di] = channel.call(Call::Open, RPC_WITH_COOKIE)?;
     (channel.id, channel.cookie) = (dx & 0xFFFF_0000, [si, di]);

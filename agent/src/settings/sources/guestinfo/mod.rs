@@ -104,7 +104,7 @@ pub fn read() -> Result<Vec<Entry>, Failure> {
 }
 
 /// Sets `guestinfo.dialhome.status`, if there is guestinfo.
-pub fn tell_status(line: &str) {
+pub fn write_status(line: &str) {
     let channel = *lock(&WORKING);
     if let Some(Err(Failure::Broken(cause))) = channel.map(|channel| channel.set(STATUS_KEY, line)) {
         tracing::warn!("cannot set {STATUS_KEY}: {cause}");

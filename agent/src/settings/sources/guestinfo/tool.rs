@@ -23,14 +23,14 @@ impl Tool {
             ErrorKind::NotFound | ErrorKind::PermissionDenied => Failure::NoChannel,
             _ => Failure::Broken(format!("{program}: {error}")),
         })?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        match (self, output.status.code(), complaint.trim()) {
+        let failure = String::from_utf8_lossy(&output.stderr);
+        match (self, output.status.code(), failure.trim()) {
             (_, Some(0), _) => Ok(Some(output.stdout.trim_ascii_end().to_vec())),
-            (_, Some(1), complaint) if complaint.contains(NO_VALUE) => Ok(None),
+            (_, Some(1), failure) if failure.contains(NO_VALUE) => Ok(None),
             (Self::Rpctool, Some(255), _) | (Self::Vmtoolsd, Some(1), "") => Err(Failure::NotVmware),
-            (_, _, complaint) => {
-                let complaint = config::without_secrets(&text::shorten(complaint, 200));
-                Err(Failure::Broken(format!("{program} failed ({}): {complaint}", output.status)))
+            (_, _, failure) => {
+                let failure = config::without_secrets(&text::shorten(failure, 200));
+                Err(Failure::Broken(format!("{program} failed ({}): {failure}", output.status)))
             }
         }
     }

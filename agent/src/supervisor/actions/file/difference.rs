@@ -22,7 +22,7 @@ pub fn print(context: &mut Context, found: &Comparison, content: &Content) -> Re
     let old_size = found.existing.as_ref().map_or(0, |old| old.size);
     let difference = if found.has_content() {
         None
-    } else if context.order.step.has_secret {
+    } else if context.attempt.step.has_secret {
         Some(format!("the content of {path} would change; it holds a secret, so no difference is shown\n"))
     } else if size.max(old_size) > MAX_DIFFED_BYTES {
         Some(format!("the content of {path} would change, from {} to {}\n", Size(old_size), Size(size)))
@@ -44,6 +44,6 @@ pub fn print(context: &mut Context, found: &Comparison, content: &Content) -> Re
         })
     };
     lines.extend(difference);
-    context.session.print(lines.as_bytes());
+    context.executor.print(lines.as_bytes());
     Ok(())
 }

@@ -41,21 +41,21 @@ impl Comparison {
         };
         let shown = path.clone();
         let cannot = |error| cannot_write(&shown, error);
-        context.session.waiting_for = Some(format!("writing {}", path.display()));
+        context.executor.waiting_for = Some(format!("writing {}", path.display()));
         let mut found =
-            context.session.offload(move || Self::look(&path, wanted, rights))?.map_err(cannot)?;
+            context.executor.in_thread(move || Self::inspect(&path, wanted, rights))?.map_err(cannot)?;
         // A setting reads differently from how it is written, so its hash says nothing.
         if let (Some(InPlace::Setting(setting)), Some(old)) = (found.in_place.clone(), &mut found.existing) {
             context.obtain_content(content)?;
             let source = context.open(content).map_err(cannot)?;
             let value = InPlace::read_setting(source, wanted.size).map_err(cannot)?;
-            let now = context.session.offload(move || InPlace::current_setting(&setting))?;
+            let now = context.executor.in_thread(move || InPlace::current_setting(&setting))?;
             old.has_content = now.is_some_and(|now| InPlace::is_same_setting(&now, &value));
         }
         Ok(found)
     }
 
-    fn look(path: &Path, wanted: Blob, rights: Rights) -> io::Result<Self> {
+    fn inspect(path: &Path, wanted: Blob, rights: Rights) -> io::Result<Self> {
         let location = Location::find(path)?;
         if location.found.as_ref().is_some_and(|old| !old.metadata.is_file()) {
             return Err(io::Error::other("it exists and is not a regular file"));
@@ -84,7 +84,7 @@ impl Comparison {
     }
 
     /// The content must be at hand, unless the file has it.
-    pub fn put_right(
+    pub fn apply(
         self,
         context: &mut Context,
         content: &Content,
@@ -104,14 +104,15 @@ impl Comparison {
         let Self { location, wanted, rights, in_place, .. } = self;
         match in_place {
             Some(setting @ InPlace::Setting(_)) => {
-                context.session.offload(move || setting.write(source, wanted.size, rights, true))?
+                context.executor.in_thread(move || setting.write(source, wanted.size, rights, true))?
             }
             // On this thread, so that a cancel cannot leave half of it.
             Some(mounted) => mounted.write(source, wanted.size, rights, true),
             None => {
                 let ownership = ownership.clone();
                 // Only the rename happens here, so a step that was cancelled meanwhile changes no file.
-                let staged = context.session.offload(move || stage(location, source, rights, &ownership))?;
+                let staged =
+                    context.executor.in_thread(move || stage(location, source, rights, &ownership))?;
                 staged.and_then(|(draft, location)| draft.replace().and_then(|()| location.folder.sync()))
             }
         }
@@ -136,7 +137,7 @@ pub fn write(
     if !found.has_content() && !context.is_preview {
         context.obtain_content(content)?;
     }
-    found.put_right(context, content, ownership).map(|()| succeeded(true, ""))
+    found.apply(context, content, ownership).map(|()| succeeded(true, ""))
 }
 
 /// Writes the replacement beside its target.

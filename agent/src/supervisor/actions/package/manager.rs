@@ -17,7 +17,7 @@ const UNATTENDED: [(&str, &str); 4] = [
     ("APT_LISTCHANGES_FRONTEND", "none"),
 ];
 /// Parts of the lines that tell of a lock; the first that is found names the holder best.
-const LOCK_SIGNS: [&str; 8] = [
+const LOCK_PATTERNS: [&str; 8] = [
     "Could not get lock",
     "was locked by another process",
     "already locked by",
@@ -28,8 +28,8 @@ const LOCK_SIGNS: [&str; 8] = [
     "Unable to lock database: Resource temporarily",
 ];
 /// How the line with the cause starts, where the last line is only a summary or a hint.
-const CAUSE_SIGNS: [&str; 4] = ["Problem", "dpkg: error", "E: ", "ERROR: "];
-const REFRESH_SIGNS: [&str; 5] =
+const CAUSE_PATTERNS: [&str; 4] = ["Problem", "dpkg: error", "E: ", "ERROR: "];
+const REFRESH_PATTERNS: [&str; 5] =
     ["Failed to fetch", "Failed to download", "Skipping repository", "WARNING: updating", "GPG error"];
 
 pub trait Manager {
@@ -77,17 +77,17 @@ pub fn run(context: &mut Context, words: &[&str], sink: Sink) -> Result<Exit, Ve
     loop {
         let mut command = context.launcher.argv(words)?;
         command.envs(UNATTENDED);
-        let exit = context.session.run(command, sink)?;
-        let lock = LOCK_SIGNS.iter().find_map(|sign| exit.output.lines().find(|line| line.contains(sign)));
+        let exit = context.executor.run(command, sink)?;
+        let lock = LOCK_PATTERNS.iter().find_map(|sign| exit.output.lines().find(|line| line.contains(sign)));
         // rpm's lock is also out of reach for one who is not root.
         let Some(lock) = lock.filter(|line| exit.code != 0 && !line.contains("Permission denied")) else {
-            context.session.waiting_for = None;
+            context.executor.waiting_for = None;
             return Ok(exit);
         };
         let waiting = format!("waiting for the package lock: {}", lock.trim().trim_start_matches("E: "));
-        context.session.say(&waiting);
-        context.session.waiting_for = Some(waiting);
-        context.session.pause(pause)?;
+        context.executor.print_note(&waiting);
+        context.executor.waiting_for = Some(waiting);
+        context.executor.pause(pause)?;
         pause = (pause * 2).min(MAX_LOCK_PAUSE);
     }
 }
@@ -98,7 +98,7 @@ pub fn ask(context: &mut Context, words: &[&str], good_codes: &[i32]) -> Result<
     if good_codes.contains(&exit.code) {
         return Ok(exit.unmasked);
     }
-    context.session.print(exit.output.as_bytes());
+    context.executor.print(exit.output.as_bytes());
     Err(failure(&format!("a query with `{}`", words.first().unwrap_or(&"")), &exit))
 }
 
@@ -113,7 +113,7 @@ pub fn failure(what: &str, exit: &Exit) -> Verdict {
 }
 
 fn cause(output: &str) -> Option<String> {
-    CAUSE_SIGNS.iter().find_map(|sign| {
+    CAUSE_PATTERNS.iter().find_map(|sign| {
         let mut lines = output.lines().map(str::trim).skip_while(|line| !line.starts_with(sign));
         let first = lines.next()?;
         Some(match lines.next().filter(|_| first.ends_with(':')) {
@@ -124,7 +124,7 @@ fn cause(output: &str) -> Option<String> {
 }
 
 /// apt and dnf exit with 0 when they skip a repository.
-pub fn refresh_trouble(exit: &Exit) -> Option<&str> {
-    let named = exit.output.lines().find(|line| REFRESH_SIGNS.iter().any(|sign| line.contains(sign)));
+pub fn refresh_error(exit: &Exit) -> Option<&str> {
+    let named = exit.output.lines().find(|line| REFRESH_PATTERNS.iter().any(|sign| line.contains(sign)));
     named.or((exit.code != 0).then(|| last_line(&exit.output)))
 }

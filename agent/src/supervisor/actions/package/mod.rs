@@ -167,7 +167,7 @@ fn note_on_providers(
 /// One dead repository fails a refresh, yet the package may come from another. So this only says what failed.
 fn refresh(context: &mut Context, manager: &dyn Manager) -> Result<Option<String>, Verdict> {
     let exit = manager::run(context, manager.refresh(), Sink::Spool)?;
-    Ok(manager::refresh_trouble(&exit).map(|line| format!("not every index could be refreshed: {line}")))
+    Ok(manager::refresh_error(&exit).map(|line| format!("not every index could be refreshed: {line}")))
 }
 
 fn change(

@@ -4,19 +4,19 @@ use std::fmt;
 
 use dialhome_shared::step::{ServiceState, Verdict};
 
-use super::status::Status;
+use super::status::ServiceStatus;
 use crate::supervisor::actions::Context;
 use crate::supervisor::verdict::failed;
 
 pub trait Init {
-    fn status(&mut self, context: &mut Context) -> Result<Status, Verdict>;
+    fn status(&mut self, context: &mut Context) -> Result<ServiceStatus, Verdict>;
 
     /// What takes the service from `status`, the latest, to `state`. Fails if nothing can.
     fn changes(
         &self,
         context: &mut Context,
         state: ServiceState,
-        status: &Status,
+        status: &ServiceStatus,
     ) -> Result<Changes, Verdict>;
 
     fn boot_changes(&self, context: &mut Context, enabled: bool) -> Result<Changes, Verdict>;

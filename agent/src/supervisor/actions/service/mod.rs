@@ -17,10 +17,10 @@ use crate::supervisor::executor::Sink;
 use crate::supervisor::verdict::{failed, succeeded, tool_failed};
 use init::{Changes, Init};
 use openrc::OpenRc;
-use status::{Judgement, Phase, Status, Watch};
+use status::{Judgement, Phase, ServiceStatus, Watch};
 use systemd::Systemd;
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// The log also follows a step whose own time is up.
 const LOG_TIME: Span = Span::seconds(10);
 /// A unit can be enabled both for good and until the next boot, and only the first shows.
@@ -87,20 +87,25 @@ impl Service<'_, '_> {
         Err(failed(format!("{command} reported success, but `{}` is {wrong} enabled", self.name)))
     }
 
-    fn set_state(&mut self, state: ServiceState, before: &Status, changes: &Changes) -> Result<(), Verdict> {
+    fn set_state(
+        &mut self,
+        state: ServiceState,
+        before: &ServiceStatus,
+        changes: &Changes,
+    ) -> Result<(), Verdict> {
         let acts = !changes.commands.is_empty();
         let result = self.apply(changes).and_then(|()| match state {
             _ if self.context.is_preview && (acts || before.phase == Phase::Starting) => Ok(()),
-            ServiceState::Stopped if acts => self.see_it_stay_down(),
+            ServiceState::Stopped if acts => self.check_stays_down(),
             ServiceState::Stopped => Ok(()),
-            _ => self.see_it_stay_up(Watch::new(before, status::verb(state, before.phase))),
+            _ => self.check_stays_up(Watch::new(before, status::verb(state, before.phase))),
         });
         if let Err(verdict) = &result
             && matches!(verdict.status, step::Status::Failed | step::Status::TimedOut)
         {
             self.show_log();
             if state != ServiceState::Stopped {
-                self.context.session.cause = Some(Cause::ServiceFailed);
+                self.context.executor.cause = Some(Cause::ServiceFailed);
             }
         }
         result
@@ -109,11 +114,11 @@ impl Service<'_, '_> {
     fn apply(&mut self, changes: &Changes) -> Result<(), Verdict> {
         for command in &changes.commands {
             if self.context.is_preview {
-                self.context.session.print(format!("would run {command}\n").as_bytes());
+                self.context.executor.print(format!("would run {command}\n").as_bytes());
                 continue;
             }
-            self.context.session.waiting_for = Some(format!("waiting for {command}"));
-            let exit = self.context.session.run(self.context.launcher.argv(&command.words)?, Sink::Spool)?;
+            self.context.executor.waiting_for = Some(format!("waiting for {command}"));
+            let exit = self.context.executor.run(self.context.launcher.argv(&command.words)?, Sink::Spool)?;
             if exit.code != 0 && !command.may_fail {
                 return Err(tool_failed(&command.to_string(), &exit));
             }
@@ -122,7 +127,7 @@ impl Service<'_, '_> {
         Ok(())
     }
 
-    fn see_it_stay_up(&mut self, mut watch: Watch) -> Result<(), Verdict> {
+    fn check_stays_up(&mut self, mut watch: Watch) -> Result<(), Verdict> {
         let name = self.name;
         let began = Instant::now();
         loop {
@@ -131,9 +136,9 @@ impl Service<'_, '_> {
             match watch.judge(&status, began.elapsed()) {
                 Judgement::Up => return Ok(()),
                 Judgement::Wait => {
-                    self.context.session.waiting_for =
+                    self.context.executor.waiting_for =
                         Some(format!("waiting for `{name}` to come up and stay up; it is {it_is}"));
-                    self.context.session.pause(BETWEEN_LOOKS)?;
+                    self.context.executor.pause(POLL_INTERVAL)?;
                 }
                 Judgement::Restarted => {
                     return Err(failed(format!(
@@ -151,8 +156,8 @@ impl Service<'_, '_> {
         }
     }
 
-    fn see_it_stay_down(&mut self) -> Result<(), Verdict> {
-        self.context.session.pause(BETWEEN_LOOKS)?;
+    fn check_stays_down(&mut self) -> Result<(), Verdict> {
+        self.context.executor.pause(POLL_INTERVAL)?;
         let status = self.init.status(self.context)?;
         if self.init.changes(self.context, ServiceState::Stopped, &status)?.commands.is_empty() {
             return Ok(());
@@ -164,11 +169,11 @@ impl Service<'_, '_> {
     }
 
     fn show_log(&mut self) {
-        let Context { session, launcher, .. } = self.context;
+        let Context { executor, launcher, .. } = self.context;
         for command in self.init.log_commands() {
             // The step has its cause already, and a log that cannot be had must not replace it.
-            let _ =
-                session.within(LOG_TIME, |session| session.run(launcher.argv(&command.words)?, Sink::Spool));
+            let _ = executor
+                .within(LOG_TIME, |executor| executor.run(launcher.argv(&command.words)?, Sink::Spool));
         }
     }
 }

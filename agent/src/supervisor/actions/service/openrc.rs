@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use dialhome_shared::step::{ServiceState, Verdict};
 
 use super::init::{Changes, Command, Init, no_such_service};
-use super::status::{self, Phase, Status, Verb};
+use super::status::{self, Phase, ServiceStatus, Verb};
 use crate::supervisor::actions::Context;
 use crate::supervisor::executor::Sink;
 use crate::supervisor::verdict::tool_failed;
@@ -65,7 +65,7 @@ fn first_line(path: &Path) -> Option<String> {
 }
 
 impl Init for OpenRc {
-    fn status(&mut self, context: &mut Context) -> Result<Status, Verdict> {
+    fn status(&mut self, context: &mut Context) -> Result<ServiceStatus, Verdict> {
         let exit = context.tool(&["rc-service", &self.name, "status"], Sink::Quiet)?;
         let is_marked_started = fs::symlink_metadata(self.state_path("started")).is_ok();
         let (phase, description) = match exit.code {
@@ -81,7 +81,7 @@ impl Init for OpenRc {
         };
         let start = fs::symlink_metadata(self.state_path("options").join("child_pid"))
             .or_else(|_| fs::symlink_metadata(self.state_path("started")));
-        Ok(Status {
+        Ok(ServiceStatus {
             phase,
             description: description.to_owned(),
             has_process: true,
@@ -92,7 +92,12 @@ impl Init for OpenRc {
         })
     }
 
-    fn changes(&self, _: &mut Context, state: ServiceState, status: &Status) -> Result<Changes, Verdict> {
+    fn changes(
+        &self,
+        _: &mut Context,
+        state: ServiceState,
+        status: &ServiceStatus,
+    ) -> Result<Changes, Verdict> {
         let verb = status::verb(state, status.phase);
         let command = |verb| Command::new(&["rc-service", &self.name, verb]);
         let mut commands = Vec::new();

@@ -23,7 +23,7 @@ pub enum Phase {
 }
 
 #[derive(Clone, Default)]
-pub struct Status {
+pub struct ServiceStatus {
     pub phase: Phase,
     /// In the init system's words.
     pub description: String,
@@ -88,7 +88,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(before: &Status, done: Option<Verb>) -> Self {
+    pub fn new(before: &ServiceStatus, done: Option<Verb>) -> Self {
         let is_same_run = matches!(done, None | Some(Verb::Reload));
         Self {
             run: (is_same_run && before.phase == Phase::Up).then(|| before.run.clone()),
@@ -97,7 +97,7 @@ impl Watch {
         }
     }
 
-    pub fn judge(&mut self, status: &Status, watched: Duration) -> Judgement {
+    pub fn judge(&mut self, status: &ServiceStatus, watched: Duration) -> Judgement {
         // Counted too, since a service can crash each time before it is ever up.
         let was_restarted = status.restarts > *self.restarts.get_or_insert(status.restarts);
         match status.phase {
@@ -125,23 +125,24 @@ impl Watch {
 mod tests {
     use super::*;
 
-    fn up(seconds: u64, restarts: u64) -> Status {
+    fn up(seconds: u64, restarts: u64) -> ServiceStatus {
         let age = Some(Duration::from_secs(seconds));
-        Status { phase: Phase::Up, has_process: true, age, restarts, ..Status::default() }
+        ServiceStatus { phase: Phase::Up, has_process: true, age, restarts, ..ServiceStatus::default() }
     }
 
     #[test]
     fn a_service_that_is_found_running_is_watched_only_while_it_is_young() {
-        let judge = |status: Status| Watch::new(&status, None).judge(&status, Duration::ZERO);
+        let judge = |status: ServiceStatus| Watch::new(&status, None).judge(&status, Duration::ZERO);
         assert_eq!([up(1, 0), up(29, 4)].map(judge), [Judgement::Wait, Judgement::Wait]);
         assert_eq!([up(3, 0), up(30, 4)].map(judge), [Judgement::Up, Judgement::Up]);
     }
 
     #[test]
     fn a_crash_between_two_looks_is_seen() {
-        let starting = |restarts| Status { phase: Phase::Starting, restarts, ..Status::default() };
+        let starting =
+            |restarts| ServiceStatus { phase: Phase::Starting, restarts, ..ServiceStatus::default() };
         assert_eq!(Watch::new(&starting(1), None).judge(&starting(2), STEADY), Judgement::Restarted);
-        let other_run = Status { run: "other".to_owned(), ..up(60, 0) };
+        let other_run = ServiceStatus { run: "other".to_owned(), ..up(60, 0) };
         assert_eq!(
             Watch::new(&up(60, 0), Some(Verb::Reload)).judge(&other_run, STEADY),
             Judgement::Restarted

@@ -1,5 +1,5 @@
 //! The upgrade action. The new agent runs on trial from a folder beside the old one, and takes its
-//! place only once it is home. Until then a crash or a power cut brings the old one back by itself.
+//! place only once it has reached the server. Until then a crash or a power cut brings the old one back by itself.
 
 mod running;
 
@@ -13,20 +13,20 @@ use dialhome_shared::step::Verdict;
 use dialhome_shared::units::Span;
 
 use super::Context;
-use crate::state::exec_request::Handover;
+use crate::state::exec_request::ExecRequest;
 use crate::state::{Note, blobs, durable};
 use crate::supervisor::executor::Sink;
 use crate::supervisor::verdict::{failed, last_line, succeeded};
-use running::Running;
+use running::RunningAgent;
 
 const TRIAL_FOLDER: &str = ".dialhome-trial";
-const LOOK_EVERY: Duration = Duration::from_millis(50);
-const VERSION_PATIENCE: Span = Span::seconds(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const VERSION_TIMEOUT: Span = Span::seconds(30);
 
 pub fn upgrade(context: &mut Context, agent: Blob, within: Span) -> Result<Verdict, Verdict> {
     let untouched = |cause: String| failed(format!("{cause}; the agent is unchanged"));
-    let running =
-        Running::parent().map_err(|error| untouched(format!("cannot find the running agent: {error}")))?;
+    let running = RunningAgent::parent()
+        .map_err(|error| untouched(format!("cannot find the running agent: {error}")))?;
     let (folder, installed) =
         place_of(&running.program).ok_or_else(|| untouched("its file has no name".to_owned()))?;
     let holds_it = |path: &Path| File::open(path).and_then(Blob::read).is_ok_and(|found| found == agent);
@@ -35,21 +35,21 @@ pub fn upgrade(context: &mut Context, agent: Blob, within: Span) -> Result<Verdi
     }
 
     let cannot = |error: io::Error| untouched(format!("cannot write to {}: {error}", folder.display()));
-    let only_upgrade = File::open(context.order.state.steps()).map_err(cannot)?;
+    let only_upgrade = File::open(context.attempt.state.steps()).map_err(cannot)?;
     only_upgrade.try_lock().map_err(|_| untouched("another upgrade is under way on this node".to_owned()))?;
     let trial = Trial(folder.join(TRIAL_FOLDER));
     let candidate = trial.0.join(installed.file_name().unwrap_or_default());
-    let bytes = fs::read(blobs::file(&context.order.state, agent.sha256)).map_err(cannot)?;
+    let bytes = fs::read(blobs::file(&context.attempt.state, agent.sha256)).map_err(cannot)?;
     fs::create_dir_all(&trial.0)
         .and_then(|()| durable::replace(&candidate, &bytes, 0o755))
         .map_err(cannot)?;
 
     let version = version_of(context, &candidate)?;
-    if let Err(mut verdict) = try_out(context, &running, &candidate, within).and_then(|()| {
+    if let Err(mut verdict) = run_trial(context, &running, &candidate, within).and_then(|()| {
         let put = fs::rename(&candidate, &installed).and_then(|()| durable::sync_folder(&folder));
         put.map_err(|error| failed(format!("cannot replace {}: {error}", installed.display())))
     }) {
-        let back = running.put_back(&context.order.state, &installed);
+        let back = running.roll_back(&context.attempt.state, &installed);
         let outcome = back.map_or_else(
             |error| format!("could not be rolled back ({error})"),
             |()| "rolled back".to_owned(),
@@ -78,8 +78,9 @@ impl Drop for Trial {
 /// Finds most bad files before the link is at stake.
 fn version_of(context: &mut Context, candidate: &Path) -> Result<String, Verdict> {
     let command = context.launcher.argv(&[candidate.as_os_str(), "--version".as_ref()])?;
-    context.session.waiting_for = Some("waiting for the new agent to print its version".to_owned());
-    let cause = match context.session.within(VERSION_PATIENCE, |session| session.run(command, Sink::Quiet)) {
+    context.executor.waiting_for = Some("waiting for the new agent to print its version".to_owned());
+    let cause = match context.executor.within(VERSION_TIMEOUT, |executor| executor.run(command, Sink::Quiet))
+    {
         Ok(exit) if exit.code == 0 && exit.output.starts_with("dialhome-agent ") => {
             return Ok(last_line(&exit.output).to_owned());
         }
@@ -96,28 +97,34 @@ fn version_of(context: &mut Context, candidate: &Path) -> Result<String, Verdict
     Err(failed(format!("rolled back: the new agent cannot start: {cause}")))
 }
 
-fn try_out(context: &mut Context, running: &Running, candidate: &Path, within: Span) -> Result<(), Verdict> {
+fn run_trial(
+    context: &mut Context,
+    running: &RunningAgent,
+    candidate: &Path,
+    within: Span,
+) -> Result<(), Verdict> {
     let (state, proof) =
-        (&context.order.state, context.order.folder().join(format!("home-{}", context.order.attempt)));
-    context.session.say(&format!("trying the new agent, which has {within} to get home"));
-    state.leave(Note::Link, "");
-    let handover = Handover { program: candidate.to_owned(), proof: Some(proof.clone()) };
-    let _request =
-        handover.ask(state).map_err(|error| failed(format!("cannot ask the agent to hand over: {error}")))?;
+        (&context.attempt.state, context.attempt.folder().join(format!("home-{}", context.attempt.number)));
+    context.executor.print_note(&format!("trying the new agent, which has {within} to get home"));
+    state.write_note(Note::Link, "");
+    let request = ExecRequest { program: candidate.to_owned(), proof: Some(proof.clone()) };
+    let _request = request
+        .submit(state)
+        .map_err(|error| failed(format!("cannot ask the agent to hand over: {error}")))?;
     let began = Instant::now();
-    context.session.waiting_for = Some("waiting for the new agent to get home".to_owned());
+    context.executor.waiting_for = Some("waiting for the new agent to get home".to_owned());
     while !proof.exists() {
         if !running.is_alive() {
             return Err(failed("the new agent ended as it started; the node's log may say why"));
         }
         if began.elapsed() > within.duration() {
-            let said = state.note(Note::Link).filter(|said| !said.is_empty());
+            let said = state.read_note(Note::Link).filter(|said| !said.is_empty());
             return Err(failed(format!(
                 "the new agent did not get home in {within}: {}",
                 said.as_deref().unwrap_or("it said nothing")
             )));
         }
-        context.session.pause(LOOK_EVERY)?;
+        context.executor.pause(POLL_INTERVAL)?;
     }
     Ok(())
 }

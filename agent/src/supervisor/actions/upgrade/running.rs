@@ -14,12 +14,12 @@ use nix::unistd::{Pid, getppid};
 
 use crate::os::{process_tree, syscalls, systemd};
 use crate::state::StateDir;
-use crate::state::exec_request::Handover;
+use crate::state::exec_request::ExecRequest;
 
 /// For the agent on trial to step down, and again for an init system to start the old one.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Running {
+pub struct RunningAgent {
     pid: Pid,
     pub program: PathBuf,
     arguments: Vec<u8>,
@@ -29,7 +29,7 @@ pub struct Running {
     is_a_unit: bool,
 }
 
-impl Running {
+impl RunningAgent {
     /// The agent that started this supervisor.
     pub fn parent() -> io::Result<Self> {
         let pid = getppid();
@@ -62,19 +62,19 @@ impl Running {
         getppid() == self.pid
     }
 
-    pub fn put_back(self, state: &StateDir, installed: &Path) -> io::Result<()> {
+    pub fn roll_back(self, state: &StateDir, installed: &Path) -> io::Result<()> {
         let is_back =
             || self.is_alive() && fs::read_link(self.image()).is_ok_and(|program| program == installed);
-        let request = Handover { program: installed.to_owned(), proof: None }.ask(state);
+        let request = ExecRequest { program: installed.to_owned(), proof: None }.submit(state);
         let has_stepped_down = || request.as_ref().is_ok_and(|request| request.is_taken()) && is_back();
-        if soon(|| !self.is_alive() || has_stepped_down()) && self.is_alive() {
+        if holds_in_time(|| !self.is_alive() || has_stepped_down()) && self.is_alive() {
             return Ok(());
         }
         drop(request);
         if self.is_alive() {
             kill(self.pid, Signal::SIGKILL)?;
         }
-        if self.is_a_unit || soon(|| !self.is_alive() && state.has_agent()) {
+        if self.is_a_unit || holds_in_time(|| !self.is_alive() && state.has_agent()) {
             return Ok(());
         }
         self.start_again(installed)
@@ -103,14 +103,14 @@ impl Running {
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(self.log.map_or_else(Stdio::null, Stdio::from));
-        syscalls::make_ordinary(&mut agent, None);
+        syscalls::reset_in_child(&mut agent, None);
         agent.process_group(0).spawn().map(drop)
     }
 }
 
-/// Deaf to a cancel, since a roll-back must finish.
-fn soon(holds: impl Fn() -> bool) -> bool {
-    let give_up = Instant::now() + PATIENCE;
+/// It ignores a cancel, since a roll-back must finish.
+fn holds_in_time(holds: impl Fn() -> bool) -> bool {
+    let give_up = Instant::now() + TIMEOUT;
     while !holds() {
         if Instant::now() > give_up {
             return false;

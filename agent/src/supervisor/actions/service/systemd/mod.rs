@@ -8,7 +8,7 @@ use dialhome_shared::step::{ServiceState, Verdict};
 use nix::time::{ClockId, clock_gettime};
 
 use super::init::{Changes, Command, Init, no_such_service};
-use super::status::{self, Phase, Status, Verb};
+use super::status::{self, Phase, ServiceStatus, Verb};
 use crate::supervisor::actions::Context;
 use crate::supervisor::executor::Sink;
 use crate::supervisor::verdict::{failed, last_line, tool_failed};
@@ -110,7 +110,7 @@ impl Systemd {
 }
 
 impl Init for Systemd {
-    fn status(&mut self, context: &mut Context) -> Result<Status, Verdict> {
+    fn status(&mut self, context: &mut Context) -> Result<ServiceStatus, Verdict> {
         *self = Self::show(context, self.id())?;
         let has_failed = !matches!(self.get("Result"), "" | "success");
         let result =
@@ -118,7 +118,7 @@ impl Init for Systemd {
         let run = self.get("ActiveEnterTimestampMonotonic");
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC).ok().map(Duration::from);
         let since = run.parse().ok().map(Duration::from_micros);
-        Ok(Status {
+        Ok(ServiceStatus {
             phase: self.phase(),
             description: format!("{} ({}){result}", self.get("ActiveState"), self.get("SubState")),
             has_process: self.id().ends_with(".service") && self.get("SubState") != "exited",
@@ -133,7 +133,7 @@ impl Init for Systemd {
         &self,
         context: &mut Context,
         state: ServiceState,
-        status: &Status,
+        status: &ServiceStatus,
     ) -> Result<Changes, Verdict> {
         let id = self.id();
         let verb = status::verb(state, status.phase);
