@@ -39,10 +39,11 @@ pub fn run(flags: Flags, settings: Settings) -> Result<()> {
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let link = Link::new(flags, settings, journal, telemetry);
-        let (stopping, mut link) = (link.stopping.clone(), Box::pin(link.run()));
+        let stopping = link.stopping.clone();
+        let mut link = Box::pin(link.run());
         tokio::select! {
             failed = &mut link => return failed,
             _ = terminate.recv() => {}

@@ -112,7 +112,8 @@ fn seal_settings(mut settings: Settings, config: &Path, drop_token: bool) -> Res
         say(&format!("Removed the name {}.", name.0));
     }
     if !std::mem::take(&mut settings.ip).is_empty() {
-        (settings.gateway, settings.interface) = (Vec::new(), None);
+        settings.gateway = Vec::new();
+        settings.interface = None;
         say("Removed the static address.");
     }
     if !settings.server.is_empty() {
@@ -168,7 +169,8 @@ fn remove(paths: impl IntoIterator<Item = PathBuf>, what: &str) -> Result<()> {
 
 /// An absolute link in a mounted image leads to the files of the machine that mounted it.
 fn check_is_inside(root: Option<&Path>, path: &Path) -> Result<()> {
-    let (Some(root), Some(folder)) = (root, path.parent()) else { return Ok(()) };
+    let Some(root) = root else { return Ok(()) };
+    let Some(folder) = path.parent() else { return Ok(()) };
     let Ok(real) = folder.canonicalize() else { return Ok(()) };
     ensure!(
         real.starts_with(root.canonicalize()?),

@@ -192,7 +192,8 @@ impl LockedJournal {
         }
         replaced?;
         self.unwritten.clear();
-        (self.length, self.has_stale_secret) = (bytes.len() as u64, false);
+        self.length = bytes.len() as u64;
+        self.has_stale_secret = false;
         self.rewrite_at = self.length * 2 + SLACK_BYTES;
         Ok(())
     }

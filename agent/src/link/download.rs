@@ -45,7 +45,8 @@ impl Downloads {
             match self.resume(blob) {
                 Ok(None) => self.journal.wakeup.wake_all(),
                 Ok(Some(download)) => {
-                    let (offset, length) = (download.received, download.asked - download.received);
+                    let offset = download.received;
+                    let length = download.asked - download.received;
                     self.current = Some(download);
                     return Some(ToServer::Want { sha256: blob.sha256, offset, length });
                 }

@@ -183,13 +183,15 @@ impl Worker {
         }
         if let Some(mut earlier) = self.unrecorded.remove(&job) {
             earlier.steps.append(&mut assignment.steps);
-            (assignment.first, assignment.steps) = (earlier.first, earlier.steps);
+            assignment.first = earlier.first;
+            assignment.steps = earlier.steps;
         }
         let mut locked = self.journal.lock();
         let is_fresh = assignment.accepted == 0 && !locked.work.knows(&assignment);
         if !self.takes_work {
             // What is left from before the switch is wound up.
-            (assignment.steps, assignment.stop) = (Vec::new(), Some(Stop::Cancel));
+            assignment.steps = Vec::new();
+            assignment.stop = Some(Stop::Cancel);
         }
         let records = locked.work.records_for_assignment(&assignment, &clock::now());
         let taken = if is_fresh && !self.takes_work {

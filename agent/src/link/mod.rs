@@ -107,7 +107,8 @@ impl Link {
 
     /// Says whether they have changed.
     async fn reload_settings(&mut self) -> Result<bool> {
-        let (watcher, journal) = (Arc::clone(&self.watcher), Arc::clone(&self.journal));
+        let watcher = Arc::clone(&self.watcher);
+        let journal = Arc::clone(&self.journal);
         let (settings, warnings) = blocking(move || {
             let (settings, warnings) = lock(&watcher).reload();
             journal.lock().step_env = settings.step_env();

@@ -29,7 +29,8 @@ impl StatusReporter {
         tokio::spawn(async move {
             while latest.changed().await.is_ok() {
                 let (line, is_for_console) = latest.borrow_and_update().clone();
-                let (state, console) = (state.clone(), console.clone().filter(|_| is_for_console));
+                let state = state.clone();
+                let console = console.clone().filter(|_| is_for_console);
                 let write = move || {
                     if let Some(terminal) = console {
                         system_console::write_line(&terminal, &line);
@@ -57,7 +58,8 @@ impl StatusReporter {
 
     /// `is_urgent` sends it to the console too.
     pub fn failed(&mut self, cause: &str, is_urgent: bool) {
-        let (cause, is_urgent) = (self.with_warnings(cause), is_urgent || !self.warnings.is_empty());
+        let cause = self.with_warnings(cause);
+        let is_urgent = is_urgent || !self.warnings.is_empty();
         if self.last_failure.as_ref().is_none_or(|(logged, when)| *logged != cause || when.elapsed() > REPEAT)
         {
             tracing::warn!("{cause}");

@@ -23,8 +23,8 @@ pub struct DialTarget {
 impl DialTarget {
     pub fn find(settings: &Settings, identity: Option<&Identity>) -> Result<Self, HopFailure> {
         let urls = identity.map_or(settings.server.clone(), |identity| identity.urls(&settings.server));
-        let (enrolment, token) =
-            (identity.and_then(|known| known.enrolment.as_ref()), settings.token.as_ref());
+        let enrolment = identity.and_then(|known| known.enrolment.as_ref());
+        let token = settings.token.as_ref();
         // Joining spends the token, and would fix a name or labels that were not meant.
         if let Some(problem) = settings.problems.first().filter(|_| enrolment.is_none()) {
             return Err(Hop::Settings.failed(problem, ""));

@@ -36,7 +36,8 @@ fn collect(child: &mut Child, deadline: Instant) -> io::Result<Output> {
 }
 
 fn drain(mut pipe: impl Read + AsFd, deadline: Instant) -> io::Result<Vec<u8>> {
-    let (mut bytes, mut piece) = (Vec::new(), [0; 4096]);
+    let mut bytes = Vec::new();
+    let mut piece = [0; 4096];
     while bytes.len() <= MAX_REPLY_BYTES {
         let wait = PollTimeout::try_from(time_left(deadline)?).unwrap_or(PollTimeout::ZERO);
         if poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], wait) == Ok(1) {

@@ -35,7 +35,8 @@ impl Sessions {
         let outgoing = self.outgoing.clone();
         let (inlet, sender, receiver) =
             stream::channel(move |packet| outgoing.blocking_send(Frame::stream(id, &packet)).is_ok());
-        let (allowed, node) = (self.allowed, self.node.clone());
+        let allowed = self.allowed;
+        let node = self.node.clone();
         let serve = move || {
             let result = serve(request, allowed, &node, &sender, receiver);
             sender.end(result.map_err(|error| format!("{error:#}")));

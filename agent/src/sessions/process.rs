@@ -123,7 +123,9 @@ fn serve_process(
         .and_then(|_| sender.control(Control::Opened))
         .and_then(|()| drain(outputs, sender, || !matches!(child.try_wait(), Ok(None))))
         .err();
-    let (began, group, mut hung_up) = (Instant::now(), Pid::from_raw(child.id() as i32), None);
+    let began = Instant::now();
+    let group = Pid::from_raw(child.id() as i32);
+    let mut hung_up = None;
     let status = loop {
         if let Some(status) = child.try_wait()? {
             break status;
@@ -173,7 +175,8 @@ pub fn drain(
     sender: &Sender,
     mut has_exited: impl FnMut() -> bool,
 ) -> io::Result<()> {
-    let (mut buffer, mut reads_left) = (vec![0; 32 << 10], READS_AFTER_EXIT);
+    let mut buffer = vec![0; 32 << 10];
+    let mut reads_left = READS_AFTER_EXIT;
     while !sources.is_empty() && reads_left > 0 {
         let is_over = has_exited();
         let mut watched: Vec<PollFd> =

@@ -31,7 +31,8 @@ pub struct PendingExec {
 
 impl ExecRequest {
     pub fn submit(&self, state: &StateDir) -> io::Result<PendingExec> {
-        let (path, draft) = (state.exec_request(), state.exec_request().with_added_extension("new"));
+        let path = state.exec_request();
+        let draft = state.exec_request().with_added_extension("new");
         let mut file = File::create(&draft)?;
         file.lock()?;
         file.write_all(&serde_json::to_vec(self)?)?;
@@ -62,7 +63,8 @@ pub fn exec_if_requested(state: &StateDir) {
     let request = serde_json::from_reader(io::BufReader::new(file)).ok();
     let Some(ExecRequest { program, proof }) = request.filter(|_| stands && is_taken) else { return };
     tracing::info!("handing over to {}", program.display());
-    let (mut command, mut words) = (Command::new(&program), std::env::args_os());
+    let mut command = Command::new(&program);
+    let mut words = std::env::args_os();
     command.arg0(words.next().unwrap_or_default()).args(words).env_remove(TRIAL);
     let error = command.envs(proof.map(|proof| (TRIAL, proof))).exec();
     tracing::error!("cannot start {}: {error}", program.display());

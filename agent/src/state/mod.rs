@@ -150,7 +150,8 @@ impl StateDir {
     /// All that belongs to this one machine, the journal before the key: a new key must never meet it.
     pub fn machine_specific_files(&self) -> Vec<PathBuf> {
         let notes = [Note::Link, Note::Settings, Note::Address, Note::StartFailure];
-        let (journal, key) = (self.journal(), self.identity());
+        let journal = self.journal();
+        let key = self.identity();
         let drafts = [&journal, &key].map(|file| file.with_added_extension("new"));
         let records = [journal, self.steps(), self.blobs(), key].into_iter().chain(drafts);
         records.chain(notes.map(|note| self.0.join(note.file()))).collect()

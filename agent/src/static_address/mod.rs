@@ -68,7 +68,8 @@ impl AddressKeeper {
 
     /// The thread sleeps until the kernel tells of a change to an adapter, an address or a route.
     fn watch(&self) -> Result<()> {
-        let (changes, applier) = (Netlink::listening()?, Arc::clone(&self.applier));
+        let changes = Netlink::listening()?;
+        let applier = Arc::clone(&self.applier);
         std::thread::Builder::new().name("address".into()).spawn(move || {
             while changes.wait_for_change(SETTLE).is_ok() {
                 // A failure that matters breaks the link, and the next look reports it.
@@ -81,7 +82,8 @@ impl AddressKeeper {
 
 impl Applier {
     fn apply(&mut self) -> Result<()> {
-        let (netlink, config) = (Netlink::open()?, self.wanted.clone());
+        let netlink = Netlink::open()?;
+        let config = self.wanted.clone();
         let adapter = (!config.ip.is_empty()).then(|| adapter::choose(&config)).transpose()?;
         let index = adapter.as_ref().map(|adapter| adapter.index);
         let applied =

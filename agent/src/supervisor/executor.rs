@@ -140,8 +140,10 @@ impl Executor {
 
     /// Does `work` under a time limit of its own, in place of the step's.
     pub fn within<T>(&mut self, limit: Span, work: impl FnOnce(&mut Self) -> T) -> T {
-        let (spent, usual) = (self.started.elapsed(), self.policy.timeout);
-        (self.started, self.policy.timeout) = (Instant::now(), limit);
+        let spent = self.started.elapsed();
+        let usual = self.policy.timeout;
+        self.started = Instant::now();
+        self.policy.timeout = limit;
         let done = work(self);
         self.policy.timeout = usual;
         self.started = Instant::now().checked_sub(spent).unwrap_or(self.started);
@@ -189,7 +191,8 @@ impl Executor {
     }
 
     fn spawn(&mut self, mut command: Command, sink: Sink) -> io::Result<()> {
-        let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+        let (stdout, stdout_end) = io::pipe()?;
+        let (stderr, stderr_end) = io::pipe()?;
         for (reader, stream) in [(stdout, Stream::Stdout), (stderr, Stream::Stderr)] {
             fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
             self.pipes.push(Pipe { reader, stream, sink });

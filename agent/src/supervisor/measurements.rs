@@ -25,10 +25,12 @@ pub fn usage() -> Option<Usage> {
 
 /// `sampler` was started with the attempt.
 pub fn machine_state(mut sampler: Sampler, cause: Option<Cause>) -> Scene {
-    let (duration_ms, ended_ms) = (sampler.elapsed().as_millis() as u64, clock::uptime_ms());
+    let duration_ms = sampler.elapsed().as_millis() as u64;
+    let ended_ms = clock::uptime_ms();
     let mut sample = sampler.sample();
     sample.filesystems.sort_by(Filesystem::worst_first);
     sample.filesystems.truncate(FILESYSTEMS_KEPT);
-    let (cpus, boot_id) = (sampler.totals.cpus.len() as u32, clock::boot_id().to_owned());
+    let cpus = sampler.totals.cpus.len() as u32;
+    let boot_id = clock::boot_id().to_owned();
     Scene { duration_ms, cpus, sample, cause, boot_id, ended_ms, ended_at: None }
 }

@@ -102,14 +102,16 @@ pub fn sample(before: &Totals, now: &Totals, seconds: f64, read: impl Fn(&str) -
         let waited = now.pressure[which]?.saturating_sub(before.pressure[which]?);
         Some(tenths((waited as f64 / 1e4 / seconds).min(100.0)))
     };
-    let (disks, networks) = (rises(&before.disks, &now.disks), rises(&before.networks, &now.networks));
+    let disks = rises(&before.disks, &now.disks);
+    let networks = rises(&before.networks, &now.networks);
     let rate = |total: Option<u64>, unit: f64| total.map(|total| (total as f64 * unit / seconds) as u64);
     let latencies = disks
         .iter()
         .filter(|disk| disk[0] + disk[3] > 0)
         .map(|disk| (disk[2] + disk[5]) as f64 / (disk[0] + disk[3]) as f64);
 
-    let (memory, load) = (read("/proc/meminfo"), read("/proc/loadavg"));
+    let memory = read("/proc/meminfo");
+    let load = read("/proc/loadavg");
     let bytes = |key| field(&memory, key).map(|kibibytes| kibibytes.saturating_mul(1024));
     let used = |total, free| Some(bytes(total)?.saturating_sub(bytes(free)?));
     let load = |which| load.split(' ').nth(which)?.parse().ok();

@@ -46,19 +46,24 @@ pub struct Telemetry {
 impl Telemetry {
     pub fn start(settings: &Settings, journal: Arc<Journal>) -> io::Result<Arc<Self>> {
         let telemetry = Arc::new(Self::default());
-        let (settings, this) = (settings.clone(), Arc::clone(&telemetry));
+        let settings = settings.clone();
+        let this = Arc::clone(&telemetry);
         std::thread::Builder::new().name("sampler".into()).spawn(move || {
-            let (mut sampler, interval) = (Sampler::start(), settings.metrics_interval().duration());
+            let mut sampler = Sampler::start();
+            let interval = settings.metrics_interval().duration();
             std::thread::sleep(FIRST_SAMPLE);
             loop {
-                let (began, now_ms, sample) = (Instant::now(), clock::uptime_ms(), sampler.sample());
+                let began = Instant::now();
+                let now_ms = clock::uptime_ms();
+                let sample = sampler.sample();
                 lock(&this.totals).clone_from(&sampler.totals);
                 this.add(now_ms, sample, settings.metrics_backlog());
                 disk_reserve::refill(&journal.state, settings.reserve());
                 journal.wakeup.wake_all();
                 // One more follows a step's end.
                 let is_working = || journal.is_working.load(Ordering::Relaxed);
-                let (mut slept, was_working) = (Duration::ZERO, is_working());
+                let mut slept = Duration::ZERO;
+                let was_working = is_working();
                 while slept.is_zero() || slept < interval && !was_working && !is_working() {
                     slept = (slept + WHILE_WORKING).min(interval);
                     std::thread::sleep(slept.saturating_sub(began.elapsed()));

@@ -38,7 +38,8 @@ fn measure_all(is_wanted: impl Fn(&Mount) -> bool) -> Vec<Filesystem> {
     let mut found = Vec::new();
     // A thread that hangs is left behind, and another goes on with the rest.
     while !lock(&pending).is_empty() && lock(&ASKED).len() < MAX_HUNG {
-        let ((sender, answers), pending) = (mpsc::sync_channel(MAX_ASKED), Arc::clone(&pending));
+        let (sender, answers) = mpsc::sync_channel(MAX_ASKED);
+        let pending = Arc::clone(&pending);
         let next = move || lock(&pending).pop();
         let ask = move || std::iter::from_fn(next).try_for_each(|mount| sender.send(measure(mount)));
         if std::thread::Builder::new().stack_size(64 << 10).spawn(ask).is_err() {

@@ -28,7 +28,8 @@ impl ProcessSnapshot {
     pub fn take() -> Self {
         let pids = file_names(Path::new("/proc")).unwrap_or_default();
         let processes = pids.iter().filter_map(|pid| {
-            let (number, mut stat) = (pid.parse().ok()?, [0; 1024]);
+            let number = pid.parse().ok()?;
+            let mut stat = [0; 1024];
             let length = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut stat).ok()?;
             Some((number, parse(&String::from_utf8_lossy(&stat[..length]))?))
         });
@@ -50,7 +51,9 @@ impl ProcessSnapshot {
         for (pid, Process { name, ticks, pages }) in &self.processes {
             let risen = ticks.saturating_sub(earlier.processes.get(pid).map_or(0, |then| then.ticks));
             let (count, all_ticks, all_pages) = by_name.entry(name).or_default();
-            (*count, *all_ticks, *all_pages) = (*count + 1, *all_ticks + risen, *all_pages + pages);
+            *count = *count + 1;
+            *all_ticks = *all_ticks + risen;
+            *all_pages = *all_pages + pages;
         }
         let programs = by_name.into_iter().map(|(name, (count, ticks, pages))| Program {
             name: name.to_owned(),

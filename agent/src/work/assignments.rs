@@ -113,7 +113,8 @@ fn has_forgotten(job: &Job, assignment: &Assignment) -> bool {
 
 /// Ends the job at the first step that neither side has a result for.
 fn give_up(job: &Job, assignment: &Assignment) -> impl Iterator<Item = Record> {
-    let (id, stored) = (assignment.job, assignment.stored);
+    let id = assignment.job;
+    let stored = assignment.stored;
     let known_to_server = (job.position()..stored.step.min(job.total))
         .map(|_| Outcome { halts: false, ..Outcome::halt(Status::Interrupted, "") });
     let attempts = if job.position() <= stored.step { stored.attempts } else { 0 };

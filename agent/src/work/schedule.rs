@@ -267,7 +267,8 @@ impl CurrentAttempt<'_> {
     }
 
     fn finish_or_retry(&self, result: AttemptResult) -> Decision {
-        let (policy, attempt) = (&self.step.policy, self.attempt);
+        let policy = &self.step.policy;
+        let attempt = self.attempt;
         let interrupted = result.verdict.status == Status::Interrupted;
         let again = match result.verdict.status {
             Status::Failed | Status::TimedOut => {

@@ -123,7 +123,8 @@ fn texts<'a>(lists: impl Iterator<Item = &'a Value>) -> Vec<String> {
 
 /// The last lines that user-data's commands printed.
 pub fn end_of_log() -> std::io::Result<Vec<u8>> {
-    let (mut log, mut bytes) = (File::open(LOG)?, Vec::new());
+    let mut log = File::open(LOG)?;
+    let mut bytes = Vec::new();
     log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(LOG_END_BYTES)))?;
     log.take(LOG_END_BYTES).read_to_end(&mut bytes)?;
     let lines: Vec<&[u8]> = bytes.split_inclusive(|byte| *byte == b'\n').collect();

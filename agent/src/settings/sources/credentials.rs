@@ -29,7 +29,8 @@ fn in_folder(folder: &Path, kind: &str, leaf: Option<&str>) -> Vec<Entry> {
     let mut names = file_names(folder).unwrap_or_default();
     names.sort_unstable();
     let entry = |name: &String| {
-        let (key, place) = (name.strip_prefix(PREFIX)?, format!("{kind} {name}"));
+        let key = name.strip_prefix(PREFIX)?;
+        let place = format!("{kind} {name}");
         let path = leaf.map_or(folder.join(name), |leaf| folder.join(name).join(leaf));
         match read_up_to(&path, MAX_VALUE_BYTES + 1) {
             Ok(bytes) => Entry::new(key, place, &bytes),

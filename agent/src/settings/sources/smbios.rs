@@ -24,8 +24,9 @@ pub fn credentials(mut table: &[u8]) -> Vec<Entry> {
 fn credential(string: &[u8]) -> Option<Entry> {
     let equals = string.iter().position(|byte| *byte == b'=')?;
     let (form, name) = str::from_utf8(&string[..equals]).ok()?.split_once(':')?;
-    let (key, place, value) =
-        (name.strip_prefix(PREFIX)?, format!("SMBIOS credential {name}"), &string[equals + 1..]);
+    let key = name.strip_prefix(PREFIX)?;
+    let place = format!("SMBIOS credential {name}");
+    let value = &string[equals + 1..];
     match form {
         "io.systemd.credential" => Entry::new(key, place, value),
         "io.systemd.credential.binary" => match base64::engine::general_purpose::STANDARD.decode(value) {

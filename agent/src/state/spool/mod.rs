@@ -74,7 +74,9 @@ mod tests {
         let printed: Vec<u8> = (0..2_000_000u32).map(|n| (n % 251) as u8).collect();
         printed.chunks(999).for_each(|data| writer.write(Stream::Stdout, data));
 
-        let (mut reader, mut ranges, mut from) = (Reader::new(folder.path().to_owned()), vec![(0, 0)], 0);
+        let mut reader = Reader::new(folder.path().to_owned());
+        let mut ranges = vec![(0, 0)];
+        let mut from = 0;
         while let Some(read) = reader.read(from).unwrap() {
             if read.offset > from {
                 ranges.push((read.offset, 0));

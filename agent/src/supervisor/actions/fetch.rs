@@ -17,7 +17,8 @@ const PIECE_BYTES: u64 = 1 << 20;
 pub fn send(context: &mut Context, path: &str, limit: Size) -> Result<Verdict, Verdict> {
     let cannot = |error: io::Error| failed(format!("cannot read {path}: {error}"));
     let too_large = || failed(format!("{path} is larger than {limit} (limits.file)"));
-    let (executor, source) = (&mut *context.executor, context.launcher.cwd.join(path));
+    let executor = &mut *context.executor;
+    let source = context.launcher.cwd.join(path);
     executor.waiting_for = Some(format!("sending {path}"));
     let open = move || match Location::find(&source)?.existing()? {
         found if found.metadata.is_file() => Ok((Arc::new(found.open()?), found.metadata.len())),
@@ -29,7 +30,8 @@ pub fn send(context: &mut Context, path: &str, limit: Size) -> Result<Verdict, V
     }
 
     executor.output.spool.stop_cutting();
-    let (mut hasher, mut size) = (Hasher::default(), 0);
+    let mut hasher = Hasher::default();
+    let mut size = 0;
     loop {
         let file = Arc::clone(&file);
         let read = move || {

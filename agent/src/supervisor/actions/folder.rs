@@ -29,7 +29,8 @@ pub fn write(
     let listing = read.map_err(|error| failed(format!("cannot read the folder's listing: {error}")))?;
     listing.check().map_err(failed)?;
     let rights = ownership.rights;
-    let (mut folder_changed, mut files_changed) = (make_folder(context, root, ownership)?, 0);
+    let mut folder_changed = make_folder(context, root, ownership)?;
+    let mut files_changed = 0;
     for entries in listing.0.chunks(FILES_AT_ONCE) {
         let mut wrong = Vec::new();
         for entry in entries {

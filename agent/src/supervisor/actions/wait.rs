@@ -77,7 +77,8 @@ fn probe_until_ready<T>(
         Probe::Command(command) => format!("`{}` to succeed", text::shorten(&command.to_string(), 80)),
     };
     context.executor.waiting_for = Some(format!("waiting for {subject}"));
-    let (mut pause, mut notes) = (Duration::from_millis(50), 0);
+    let mut pause = Duration::from_millis(50);
+    let mut notes = 0;
     loop {
         let seen = match probe_once(context)? {
             Ok(found) => return Ok(found),

@@ -53,7 +53,8 @@ pub fn ask(port: Port, request: &str) -> Answer {
 fn send_request(port: Port, request: &str) -> Result<Vec<u8>, String> {
     let mut channel = Channel { port, id: 0, cookie: [0; 2] };
     let [.., dx, si, di] = channel.call(Call::Open, RPC_WITH_COOKIE)?;
-    (channel.id, channel.cookie) = (dx & 0xFFFF_0000, [si, di]);
+    channel.id = dx & 0xFFFF_0000;
+    channel.cookie = [si, di];
     let reply = channel.send(request.as_bytes()).and_then(|()| channel.receive());
     // A VM has only eight channels.
     let _ = channel.call(Call::Close, 0);
@@ -171,7 +172,8 @@ mod tests {
 
     #[test]
     fn values_of_every_length_go_there_and_back_through_checkpoints() {
-        let (mut host, mut random) = (Host::default(), fastrand::Rng::with_seed(4));
+        let mut host = Host::default();
+        let mut random = fastrand::Rng::with_seed(4);
         for length in 1..200 {
             let value: String = (0..length).map(|_| random.char(' '..='ÿ')).collect();
             let mut ask = |request: &str| {

@@ -13,7 +13,8 @@ const MAX_DIFFED_BYTES: u64 = 256 << 10;
 const DIFF_TIME: std::time::Duration = std::time::Duration::from_secs(2);
 
 pub fn print(context: &mut Context, found: &Comparison, content: &Content) -> Result<(), Verdict> {
-    let (path, size) = (found.location.path().display().to_string(), found.wanted.size);
+    let path = found.location.path().display().to_string();
+    let size = found.wanted.size;
     let mut lines = match &found.existing {
         None => format!("{path} would be created, with {}\n", Size(size)),
         Some(old) if old.rights == found.rights => String::new(),

@@ -45,7 +45,9 @@ impl Comparison {
         let mut found =
             context.executor.in_thread(move || Self::inspect(&path, wanted, rights))?.map_err(cannot)?;
         // A setting reads differently from how it is written, so its hash says nothing.
-        if let (Some(InPlace::Setting(setting)), Some(old)) = (found.in_place.clone(), &mut found.existing) {
+        if let Some(InPlace::Setting(setting)) = found.in_place.clone()
+            && let Some(old) = &mut found.existing
+        {
             context.obtain_content(content)?;
             let source = context.open(content).map_err(cannot)?;
             let value = InPlace::read_setting(source, wanted.size).map_err(cannot)?;

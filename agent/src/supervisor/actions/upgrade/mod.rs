@@ -103,8 +103,8 @@ fn run_trial(
     candidate: &Path,
     within: Span,
 ) -> Result<(), Verdict> {
-    let (state, proof) =
-        (&context.attempt.state, context.attempt.folder().join(format!("home-{}", context.attempt.number)));
+    let state = &context.attempt.state;
+    let proof = context.attempt.folder().join(format!("home-{}", context.attempt.number));
     context.executor.print_note(&format!("trying the new agent, which has {within} to get home"));
     state.write_note(Note::Link, "");
     let request = ExecRequest { program: candidate.to_owned(), proof: Some(proof.clone()) };
