@@ -50,7 +50,7 @@ async fn answer(socket: &mut Socket, respond: impl Fn(&str) -> Result<ToServer>)
     let exchange = async {
         while let Some(message) = socket.next().await {
             let Message::Text(json) = message? else { continue };
-            match serde_json::from_str(&json)? {
+            match serde_json::from_slice(json.as_bytes())? {
                 ToAgent::Challenge { nonce, .. } => {
                     socket.send(Message::text(wire::to_json(&respond(&nonce)?))).await?
                 }

@@ -47,7 +47,9 @@ pub async fn serve(
             let message = message.map_err(|_| anyhow!("no heartbeat from the server for {patience:?}"))?;
             match message.context("the server closed it")?.map_err(|error| anyhow!(tls::plainly(error)))? {
                 Message::Text(json) => {
-                    match serde_json::from_str(&json).context("the server sent a malformed message")? {
+                    match serde_json::from_slice(json.as_bytes())
+                        .context("the server sent a malformed message")?
+                    {
                         ToAgent::Ping { nonce } => _ = pong.try_send(nonce),
                         ToAgent::Refused(refusal) => bail!("{}", refusal.message),
                         ToAgent::Open { stream, request } => sessions.open(stream, request),

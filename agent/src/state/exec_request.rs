@@ -60,7 +60,7 @@ pub fn exec_if_requested(state: &StateDir) {
     let stands = file.try_lock_shared().is_err();
     // Taken first, so that the agent which follows a crash does not try again.
     let is_taken = fs::remove_file(state.exec_request()).is_ok();
-    let request = serde_json::from_reader(io::BufReader::new(file)).ok();
+    let request = io::read_to_string(file).ok().and_then(|json| serde_json::from_slice(json.as_bytes()).ok());
     let Some(ExecRequest { program, proof }) = request.filter(|_| stands && is_taken) else { return };
     tracing::info!("handing over to {}", program.display());
     let mut command = Command::new(&program);

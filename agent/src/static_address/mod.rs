@@ -43,8 +43,9 @@ struct Applied {
 
 impl AddressKeeper {
     pub fn new(state: StateDir) -> Self {
-        let applied =
-            state.read_note(Note::Address).and_then(|json| serde_json::from_str::<Applied>(&json).ok());
+        let applied = state
+            .read_note(Note::Address)
+            .and_then(|json| serde_json::from_slice::<Applied>(json.as_bytes()).ok());
         let applied = applied.filter(|applied| applied.boot_id == clock::boot_id());
         Self {
             applier: Arc::new(Mutex::new(Applier { state, wanted: AddressConfig::default(), applied })),

@@ -29,7 +29,7 @@ impl Records {
     fn read() -> Self {
         let json = |name: &str| {
             let file = File::open(Path::new(RUN).join(name)).ok()?;
-            serde_json::from_reader(std::io::BufReader::new(file.take(MAX_JSON_BYTES))).ok()
+            serde_json::from_str(&std::io::read_to_string(file.take(MAX_JSON_BYTES)).ok()?).ok()
         };
         // The result first: the status is complete by the time that there is one.
         Self { result: json("result.json"), status: json("status.json") }

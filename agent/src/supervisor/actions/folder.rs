@@ -25,7 +25,7 @@ pub fn write(
 ) -> Result<Verdict, Verdict> {
     let read = context
         .open(&Content::Blob(listing))
-        .and_then(|json| Ok(serde_json::from_reader::<_, Listing>(io::BufReader::new(json))?));
+        .and_then(|json| Ok(serde_json::from_slice::<Listing>(io::read_to_string(json)?.as_bytes())?));
     let listing = read.map_err(|error| failed(format!("cannot read the folder's listing: {error}")))?;
     listing.check().map_err(failed)?;
     let rights = ownership.rights;
