@@ -11,8 +11,7 @@ use dialhome_shared::id::{Blob, Sha256};
 use dialhome_shared::wire::{Piece, ToServer, WINDOW};
 
 use crate::journal::Journal;
-use crate::state::durable;
-use crate::supply;
+use crate::state::{blobs, durable};
 
 /// Files are fetched for this many steps ahead, so that a plan goes on while the server is away.
 const STEPS_AHEAD: usize = 64;
@@ -44,9 +43,10 @@ impl Downloads {
             self.current = None;
             let blob = self.next_missing()?;
             match self.resume(blob) {
-                Ok(None) => self.journal.wake.all(),
+                Ok(None) => self.journal.wakeup.wake_all(),
                 Ok(Some(download)) => {
-                    let (offset, length) = (download.received, download.asked - download.received);
+                    let offset = download.received;
+                    let length = download.asked - download.received;
                     self.current = Some(download);
                     return Some(ToServer::Want { sha256: blob.sha256, offset, length });
                 }
@@ -71,18 +71,19 @@ impl Downloads {
         let message =
             format!("cannot fetch the step's file into {}: {cause}", self.journal.state.blobs().display());
         self.journal.lock().failed_blobs.insert(sha256, message.clone());
-        let _ = fs::write(supply::failure(&self.journal.state, sha256), message);
-        self.journal.wake.all();
+        let _ = fs::write(blobs::failure(&self.journal.state, sha256), message);
+        self.journal.wakeup.wake_all();
     }
 
     fn path(&self, sha256: Sha256) -> PathBuf {
-        supply::file(&self.journal.state, sha256)
+        blobs::file(&self.journal.state, sha256)
     }
 
     fn next_missing(&self) -> Option<Blob> {
-        let book = self.journal.lock();
-        let mut needed = supply::needed(&self.journal.state, &book.work, STEPS_AHEAD).into_iter();
-        needed.find(|blob| !book.failed_blobs.contains_key(&blob.sha256) && !self.path(blob.sha256).exists())
+        let locked = self.journal.lock();
+        let mut needed = blobs::needed(&self.journal.state, &locked.work, STEPS_AHEAD).into_iter();
+        needed
+            .find(|blob| !locked.failed_blobs.contains_key(&blob.sha256) && !self.path(blob.sha256).exists())
     }
 
     /// `None` when the file is whole, checked and in place.

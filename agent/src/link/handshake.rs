@@ -11,14 +11,14 @@ use futures_util::{SinkExt, StreamExt};
 use tokio_tungstenite::tungstenite::Message;
 
 use super::dial::Socket;
-use crate::clock;
+use crate::os::clock;
 use crate::settings::Settings;
 use crate::state::identity::Identity;
 
 /// The server may spend much of it probing an earlier connection of this key.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 
-pub async fn introduce(
+pub async fn authenticate(
     socket: &mut Socket,
     identity: &Identity,
     settings: &Settings,
@@ -32,7 +32,7 @@ pub async fn introduce(
 }
 
 /// Asks what a hello would be told. It spends no token, and leaves a running agent's link alone.
-pub async fn enquire(
+pub async fn check_admission(
     socket: &mut Socket,
     identity: &Identity,
     settings: &Settings,
@@ -50,7 +50,7 @@ async fn answer(socket: &mut Socket, respond: impl Fn(&str) -> Result<ToServer>)
     let exchange = async {
         while let Some(message) = socket.next().await {
             let Message::Text(json) = message? else { continue };
-            match serde_json::from_str(&json)? {
+            match serde_json::from_slice(json.as_bytes())? {
                 ToAgent::Challenge { nonce, .. } => {
                     socket.send(Message::text(wire::to_json(&respond(&nonce)?))).await?
                 }

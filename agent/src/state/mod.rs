@@ -1,20 +1,26 @@
 //! The state folder: what is where, and the lock that keeps it to one agent.
 
+pub mod attempt_file;
+pub mod blobs;
+pub mod disk_reserve;
 pub mod durable;
+pub mod exec_request;
+pub mod frame;
 pub mod identity;
-pub mod reserve;
+pub mod spool;
+pub mod wakeup;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use dialhome_shared::id::JobId;
-use dialhome_shared::text;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use serde::{Deserialize, Serialize};
+
+use crate::os::folder::file_names;
 
 /// With less than this free, the disk is reported as full.
 const NEARLY_FULL_BYTES: u64 = 512 << 10;
@@ -28,7 +34,7 @@ pub enum Note {
     /// The static address that it has applied.
     Address,
     /// Why it could not start, as last told to the console.
-    Complaint,
+    StartFailure,
 }
 
 impl Note {
@@ -37,7 +43,7 @@ impl Note {
             Self::Link => "link",
             Self::Settings => "settings",
             Self::Address => "address",
-            Self::Complaint => "complaint",
+            Self::StartFailure => "complaint",
         }
     }
 }
@@ -89,11 +95,11 @@ impl StateDir {
         self.0.join("journal")
     }
 
-    pub fn bell(&self) -> PathBuf {
+    pub fn wakeup_fifo(&self) -> PathBuf {
         self.0.join("bell")
     }
 
-    pub fn handover(&self) -> PathBuf {
+    pub fn exec_request(&self) -> PathBuf {
         self.0.join("handover")
     }
 
@@ -117,6 +123,12 @@ impl StateDir {
         self.steps().join(step_name(job, step))
     }
 
+    /// Makes a step's folder, and the names in it, survive a power cut.
+    pub fn sync_step_folder(&self, folder: &Path) -> std::io::Result<()> {
+        durable::sync_folder(folder)?;
+        durable::sync_folder(&self.steps())
+    }
+
     /// The steps that have a folder.
     pub fn list_steps(&self) -> Vec<(JobId, u32)> {
         let parse = |name: &str| {
@@ -127,18 +139,19 @@ impl StateDir {
     }
 
     /// Losing a note harms nothing.
-    pub fn leave(&self, note: Note, text: &str) {
+    pub fn write_note(&self, note: Note, text: &str) {
         let _ = fs::write(self.0.join(note.file()), text);
     }
 
-    pub fn note(&self, note: Note) -> Option<String> {
+    pub fn read_note(&self, note: Note) -> Option<String> {
         fs::read_to_string(self.0.join(note.file())).ok()
     }
 
     /// All that belongs to this one machine, the journal before the key: a new key must never meet it.
-    pub fn personal_files(&self) -> Vec<PathBuf> {
-        let notes = [Note::Link, Note::Settings, Note::Address, Note::Complaint];
-        let (journal, key) = (self.journal(), self.identity());
+    pub fn machine_specific_files(&self) -> Vec<PathBuf> {
+        let notes = [Note::Link, Note::Settings, Note::Address, Note::StartFailure];
+        let journal = self.journal();
+        let key = self.identity();
         let drafts = [&journal, &key].map(|file| file.with_added_extension("new"));
         let records = [journal, self.steps(), self.blobs(), key].into_iter().chain(drafts);
         records.chain(notes.map(|note| self.0.join(note.file()))).collect()
@@ -170,36 +183,4 @@ impl StateDir {
 
 pub fn step_name(job: JobId, step: u32) -> String {
     format!("{job}.{step}")
-}
-
-/// The names in a folder; none if it does not exist.
-pub fn file_names(folder: &Path) -> std::io::Result<Vec<String>> {
-    match fs::read_dir(folder) {
-        Ok(entries) => entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect(),
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
-        Err(error) => Err(error),
-    }
-}
-
-pub fn print_status(path: &Path) -> Result<()> {
-    let folder = File::open(path)
-        .with_context(|| format!("no agent has used {}, or it needs root", path.display()))?;
-    let running = folder.try_lock_shared().is_err();
-    drop(folder);
-    let state = StateDir::at(path);
-    let node = match identity::Identity::load(&state)?.and_then(|identity| identity.enrolment) {
-        Some(enrolment) => format!("{} ({})", enrolment.name, enrolment.node),
-        None => "not enrolled".to_owned(),
-    };
-    let link = state.note(Note::Link).unwrap_or_else(|| "unknown".to_owned());
-    let disk = state.problem().unwrap_or_else(|| "fine".to_owned());
-    for (label, value) in [("node", node), (if running { "link" } else { "last link" }, link), ("disk", disk)]
-    {
-        writeln!(std::io::stdout(), "{label}: {}", text::harmless(&value))?;
-    }
-    for line in state.note(Note::Settings).unwrap_or_default().lines() {
-        writeln!(std::io::stdout(), "setting: {}", text::harmless(line))?;
-    }
-    ensure!(running, "the agent is not running");
-    Ok(())
 }

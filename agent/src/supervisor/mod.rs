@@ -1,130 +1,111 @@
 //! The supervisor: a process of its own for each attempt at a step, so that the step outlives the agent.
 
 mod actions;
+mod attempt_spec;
+mod executor;
 mod launch;
-mod session;
-mod transcript;
-pub mod tree;
+mod measurements;
+mod output;
 mod users;
-mod witness;
+mod verdict;
 
-use std::io::Read;
+use std::io::{self, BufRead};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use dialhome_shared::id::JobId;
-use dialhome_shared::step::{Account, Status, Step, Verdict};
-use dialhome_shared::wire::OutputPolicy;
+use dialhome_shared::step::{Account, Status, Verdict};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
-use serde::{Deserialize, Serialize};
 
-use crate::attempt::AttemptFile;
-use crate::state::{self, StateDir, reserve};
+use crate::os::clock;
+use crate::state::attempt_file::AttemptFile;
+use crate::state::{StateDir, disk_reserve, spool, wakeup};
 use crate::telemetry::Sampler;
-use crate::work::{Ending, Job};
-use crate::{clock, spool, wake};
+use crate::work::AttemptResult;
+pub use attempt_spec::AttemptSpec;
+use executor::Executor;
 pub use launch::Launcher;
-use session::Session;
-use transcript::Transcript;
-pub use users::Asker;
+use output::StepOutput;
+pub use users::QueryRunner;
 
 /// How many times, a second apart, a result is offered to a disk that refuses it.
 const RECORD_TRIES: u32 = 24 * 3600;
-
-/// What the agent writes to a supervisor's stdin.
-#[derive(Serialize, Deserialize)]
-pub struct Order {
-    state: StateDir,
-    job: JobId,
-    position: u32,
-    attempt: u32,
-    node: String,
-    output: OutputPolicy,
-    output_start: u64,
-    past_guards: bool,
-    step: Step,
-}
-
-impl Order {
-    pub fn new(state: &StateDir, id: JobId, job: &Job) -> Option<Self> {
-        let attempt = job.attempt.as_ref()?;
-        Some(Self {
-            state: state.clone(),
-            job: id,
-            position: job.position(),
-            attempt: attempt.number,
-            node: job.node.clone(),
-            output: job.output,
-            output_start: attempt.output_start,
-            past_guards: attempt.past_guards,
-            step: job.steps.front()?.clone(),
-        })
-    }
-
-    pub fn name(&self) -> String {
-        state::step_name(self.job, self.position)
-    }
-
-    fn folder(&self) -> std::path::PathBuf {
-        self.state.step(self.job, self.position)
-    }
-}
+/// How long a result waits for a stalled agent before the supervisor syncs it.
+const CONFIRMATION_TIMEOUT_MS: u16 = 100;
 
 pub fn main() -> ExitCode {
     supervise().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 fn supervise() -> Result<()> {
-    // Its own session keeps the agent's Ctrl-C away. As a subreaper it stays the ancestor of
+    // Its own process session keeps the agent's Ctrl-C away. As a subreaper it stays the ancestor of
     // every process that the step starts, however that one detaches.
     nix::unistd::setsid()?;
     prctl::set_child_subreaper(true)?;
     prctl::set_name(c"dialhome-step")?;
-    let signals = session::catch_signals()?;
 
     let mut json = Vec::new();
-    std::io::stdin().read_to_end(&mut json)?;
-    let order: Order = serde_json::from_slice(&json)?;
+    io::stdin().lock().read_until(b'\n', &mut json)?;
+    let attempt: AttemptSpec = serde_json::from_slice(&json)?;
     drop(json);
-    let Some(claim) = AttemptFile::new(&order.folder(), order.attempt).claim(true)? else { return Ok(()) };
+    // Not sooner: a signal that came while this waited for its attempt would end a step that it was not meant for.
+    let signals = executor::catch_signals()?;
+    let Some(claim) = AttemptFile::new(&attempt.folder(), attempt.number).claim(true)? else { return Ok(()) };
 
-    let spool = spool::Writer::new(order.state.clone(), order.folder(), order.output, order.output_start);
-    let mut session = Session::new(signals, Transcript::new(spool, &order.step), order.step.policy);
+    let spool =
+        spool::Writer::new(attempt.state.clone(), attempt.folder(), attempt.output, attempt.output_start);
+    let mut executor = Executor::new(signals, StepOutput::new(spool, &attempt.step), attempt.step.policy);
     let sampler = Sampler::start();
-    let (mut verdict, acted) = actions::perform(&order, &mut session);
-    let transcript = &mut session.transcript;
-    transcript.flush();
+    let (mut verdict, acted) = actions::perform(&attempt, &mut executor);
+    let output = &mut executor.output;
+    output.flush();
     if verdict.status == Status::Succeeded {
-        match transcript.send_value() {
+        match output.send_value() {
             Ok(value) => verdict.product = verdict.product.or(value),
             Err(cause) => {
-                verdict = Verdict { exit_code: verdict.exit_code, changed: true, ..actions::failed(cause) }
+                verdict = Verdict { exit_code: verdict.exit_code, changed: true, ..verdict::failed(cause) }
             }
         }
     }
-    verdict.changed &= !order.step.policy.read_only;
-    verdict.message = Verdict::new(verdict.status, transcript.masked(&verdict.message)).message;
-    if let Some(cause) = &transcript.spool.dropped {
+    verdict.changed &= !attempt.step.policy.read_only;
+    verdict.message = Verdict::new(verdict.status, output.masked(&verdict.message)).message;
+    if let Some(cause) = &output.spool.dropped {
         let note = format!("some output was cut on the node: {cause}");
         let message = if verdict.message.is_empty() { note } else { format!("{}; {note}", verdict.message) };
         verdict.message = Verdict::new(verdict.status, message).message;
     }
 
-    let scene = verdict.status.is_failure().then(|| witness::scene(sampler, session.cause));
-    verdict.account = Some(Box::new(Account { usage: witness::usage(), scene }));
-    let ending =
-        Ending { verdict, output_end: transcript.spool.offset(), ended_ms: clock::uptime_ms(), acted };
+    let scene = verdict.status.is_failure().then(|| measurements::machine_state(sampler, executor.cause));
+    verdict.account = Some(Box::new(Account { usage: measurements::usage(), scene }));
+    let result =
+        AttemptResult { verdict, output_end: output.spool.offset(), ended_ms: clock::uptime_ms(), acted };
     // Output that cannot be synced shows as cut; it must not cost the result.
-    let _ = transcript.spool.sync();
+    let _ = output.spool.sync();
+    retry_write(&attempt.state, || claim.publish(&result));
+    wakeup::notify_agent(&attempt.state.wakeup_fifo());
+    if !agent_confirms() {
+        let _ = attempt.state.sync_step_folder(&attempt.folder());
+        retry_write(&attempt.state, || claim.record(&result));
+    }
+    drop(claim);
+    executor.drain_daemon_pipes();
+    Ok(())
+}
+
+fn retry_write(state: &StateDir, write: impl Fn() -> io::Result<()>) {
     for _ in 0..RECORD_TRIES {
-        if reserve::for_records(&order.state, || claim.record(&ending)).is_ok() {
-            break;
+        if disk_reserve::for_records(state, &write).is_ok() {
+            return;
         }
         std::thread::sleep(Duration::from_secs(1));
     }
-    drop(claim);
-    wake::ring(&order.state.bell());
-    session.outlast_daemons();
-    Ok(())
+}
+
+/// The agent writes a byte once the journal has the result. It closes the pipe if that must wait, or if it dies.
+fn agent_confirms() -> bool {
+    let stdin = io::stdin();
+    let mut sources = [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)];
+    poll(&mut sources, CONFIRMATION_TIMEOUT_MS) == Ok(1) && nix::unistd::read(&stdin, &mut [0]) == Ok(1)
 }

@@ -6,8 +6,8 @@ use dialhome_shared::facts::{Disk, Facts};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use super::mounts;
-use crate::network::Network;
-use crate::{clock, cloud_init};
+use crate::os::network::Network;
+use crate::os::{clock, cloud_init};
 
 /// A container host can have thousands of addresses.
 const MAX_LISTED: usize = 64;
@@ -31,7 +31,7 @@ pub fn gather(address: Option<IpAddr>) -> Facts {
             .map(|found| Disk { mount: found.mount, filesystem: found.kind, size: found.size_bytes })
             .collect(),
         address: address.map(|address| address.to_canonical().to_string()),
-        addresses: Network::survey().addresses.iter().take(MAX_LISTED).map(IpAddr::to_string).collect(),
+        addresses: Network::read().addresses.iter().take(MAX_LISTED).map(IpAddr::to_string).collect(),
         boot_id: Some(clock::boot_id().to_owned()),
         agent_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
         cloud_init: cloud_init::state(),

@@ -18,11 +18,11 @@ use std::time::{Duration, Instant};
 use dialhome_shared::metrics::{Sample, Totals};
 use dialhome_shared::units::Span;
 
-use crate::clock;
 use crate::journal::Journal;
+use crate::os::clock;
+use crate::os::mutex::lock;
 use crate::settings::Settings;
-use crate::state::reserve;
-use crate::wake::lock;
+use crate::state::disk_reserve;
 pub use facts::gather as facts;
 pub use sampler::Sampler;
 
@@ -46,19 +46,24 @@ pub struct Telemetry {
 impl Telemetry {
     pub fn start(settings: &Settings, journal: Arc<Journal>) -> io::Result<Arc<Self>> {
         let telemetry = Arc::new(Self::default());
-        let (settings, this) = (settings.clone(), Arc::clone(&telemetry));
+        let settings = settings.clone();
+        let this = Arc::clone(&telemetry);
         std::thread::Builder::new().name("sampler".into()).spawn(move || {
-            let (mut sampler, interval) = (Sampler::start(), settings.metrics_interval().duration());
+            let mut sampler = Sampler::start();
+            let interval = settings.metrics_interval().duration();
             std::thread::sleep(FIRST_SAMPLE);
             loop {
-                let (began, now_ms, sample) = (Instant::now(), clock::uptime_ms(), sampler.sample());
+                let began = Instant::now();
+                let now_ms = clock::uptime_ms();
+                let sample = sampler.sample();
                 lock(&this.totals).clone_from(&sampler.totals);
                 this.add(now_ms, sample, settings.metrics_backlog());
-                reserve::refill(&journal.state, settings.reserve());
-                journal.wake.all();
+                disk_reserve::refill(&journal.state, settings.reserve());
+                journal.wakeup.wake_all();
                 // One more follows a step's end.
                 let is_working = || journal.is_working.load(Ordering::Relaxed);
-                let (mut slept, was_working) = (Duration::ZERO, is_working());
+                let mut slept = Duration::ZERO;
+                let was_working = is_working();
                 while slept.is_zero() || slept < interval && !was_working && !is_working() {
                     slept = (slept + WHILE_WORKING).min(interval);
                     std::thread::sleep(slept.saturating_sub(began.elapsed()));

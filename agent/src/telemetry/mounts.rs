@@ -9,9 +9,9 @@ use nix::sys::statvfs::statvfs;
 
 use super::kernel;
 use super::mount_table::{self, Access, Mount};
-use crate::wake::lock;
+use crate::os::mutex::lock;
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 /// Each holds a thread for as long as it hangs.
 const MAX_HUNG: usize = 8;
 const MAX_ASKED: usize = 256;
@@ -21,15 +21,15 @@ static ASKED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// Those that are meant to be written to. If there are too many: the root, and those that are worst off.
 pub fn writable() -> Vec<Filesystem> {
-    survey(|mount| mount.access != Access::ReadOnly)
+    measure_all(|mount| mount.access != Access::ReadOnly)
 }
 
 /// The same, and the root even if it is a read-only image.
 pub fn with_root() -> Vec<Filesystem> {
-    survey(|_| true)
+    measure_all(|_| true)
 }
 
-fn survey(is_wanted: impl Fn(&Mount) -> bool) -> Vec<Filesystem> {
+fn measure_all(is_wanted: impl Fn(&Mount) -> bool) -> Vec<Filesystem> {
     let mounts = mount_table::choose(&kernel::read("/proc/self/mountinfo"));
     let mut mounts: Vec<Mount> = mounts.into_iter().filter(is_wanted).take(MAX_ASKED).collect();
     // They are taken from the end, and the root must not wait behind one that hangs.
@@ -38,13 +38,14 @@ fn survey(is_wanted: impl Fn(&Mount) -> bool) -> Vec<Filesystem> {
     let mut found = Vec::new();
     // A thread that hangs is left behind, and another goes on with the rest.
     while !lock(&pending).is_empty() && lock(&ASKED).len() < MAX_HUNG {
-        let ((sender, answers), pending) = (mpsc::sync_channel(MAX_ASKED), Arc::clone(&pending));
+        let (sender, answers) = mpsc::sync_channel(MAX_ASKED);
+        let pending = Arc::clone(&pending);
         let next = move || lock(&pending).pop();
         let ask = move || std::iter::from_fn(next).try_for_each(|mount| sender.send(measure(mount)));
         if std::thread::Builder::new().stack_size(64 << 10).spawn(ask).is_err() {
             break;
         }
-        while let Ok(answer) = answers.recv_timeout(PATIENCE) {
+        while let Ok(answer) = answers.recv_timeout(TIMEOUT) {
             found.extend(answer);
         }
     }

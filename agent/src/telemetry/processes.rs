@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use dialhome_shared::metrics::{MAX_PROCESSES, Program};
 use nix::unistd::{SysconfVar, sysconf};
 
-const SHORT_LOOK: Duration = Duration::from_millis(200);
+use crate::os::folder::file_names;
+
+const BASELINE_TIME: Duration = Duration::from_millis(200);
 
 struct Process {
     name: String,
@@ -17,16 +19,17 @@ struct Process {
     pages: u64,
 }
 
-pub struct Census {
+pub struct ProcessSnapshot {
     processes: BTreeMap<u32, Process>,
     taken: Instant,
 }
 
-impl Census {
+impl ProcessSnapshot {
     pub fn take() -> Self {
-        let pids = crate::state::file_names(Path::new("/proc")).unwrap_or_default();
+        let pids = file_names(Path::new("/proc")).unwrap_or_default();
         let processes = pids.iter().filter_map(|pid| {
-            let (number, mut stat) = (pid.parse().ok()?, [0; 1024]);
+            let number = pid.parse().ok()?;
+            let mut stat = [0; 1024];
             let length = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut stat).ok()?;
             Some((number, parse(&String::from_utf8_lossy(&stat[..length]))?))
         });
@@ -35,20 +38,22 @@ impl Census {
 
     /// One to compare the present with, which takes a moment.
     pub fn baseline() -> Self {
-        let census = Self::take();
-        std::thread::sleep(SHORT_LOOK);
-        census
+        let processes = Self::take();
+        std::thread::sleep(BASELINE_TIME);
+        processes
     }
 
     /// The busiest since `earlier`, then the largest if it is not among them.
-    pub fn leaders(&self, earlier: &Self) -> Vec<Program> {
+    pub fn top_programs(&self, earlier: &Self) -> Vec<Program> {
         let seconds = self.taken.duration_since(earlier.taken).as_secs_f64().max(0.01);
         let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
         let mut by_name: BTreeMap<&str, (u32, u64, u64)> = BTreeMap::new();
         for (pid, Process { name, ticks, pages }) in &self.processes {
             let risen = ticks.saturating_sub(earlier.processes.get(pid).map_or(0, |then| then.ticks));
             let (count, all_ticks, all_pages) = by_name.entry(name).or_default();
-            (*count, *all_ticks, *all_pages) = (*count + 1, *all_ticks + risen, *all_pages + pages);
+            *count = *count + 1;
+            *all_ticks = *all_ticks + risen;
+            *all_pages = *all_pages + pages;
         }
         let programs = by_name.into_iter().map(|(name, (count, ticks, pages))| Program {
             name: name.to_owned(),

@@ -1,9 +1,12 @@
 //! The agent's logic and journal format, over a disk and supervisors in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use dialhome_agent::journal::format;
-use dialhome_agent::work::{Ending, Moment, Next, Outbox, Outgoing, Record, Seen, Spooled, Supply, Work};
+use dialhome_agent::work::{
+    AttemptResult, AttemptState, BlobStatus, BootInstant, Decision, Job, Outbox, Outgoing, Record, Spooled,
+    Work,
+};
 use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Action, Command, Status, Stream, Verdict};
 use dialhome_shared::wire::ToAgent;
@@ -27,7 +30,7 @@ pub struct Execution {
 #[derive(Clone, Default)]
 pub struct Disk {
     journal: Vec<u8>,
-    attempts: BTreeMap<Key, Seen>,
+    attempts: BTreeMap<Key, AttemptState>,
     /// Each byte by its offset.
     spools: BTreeMap<(JobId, u32), BTreeMap<u64, u8>>,
 }
@@ -52,23 +55,34 @@ pub struct Node {
     boot: u32,
     booted_ms: u64,
     outbox: Outbox,
+    /// Applied, and lost with the process unless a commit follows.
+    unwritten: Vec<Record>,
+    /// Attempts whose results a power cut takes from their files.
+    unsynced: BTreeSet<Key>,
     processes: Vec<(Key, Process)>,
 }
 
+fn latest_attempt(id: JobId, job: &Job) -> Key {
+    (id, job.position(), job.attempt.as_ref().map_or(0, |attempt| attempt.number))
+}
+
 impl Node {
-    fn now(&self) -> Moment {
+    fn now(&self) -> BootInstant {
         let boot = if self.flaw == Some(Flaw::IgnoresReboots) { 0 } else { self.boot };
-        Moment { boot: boot.to_string(), ms: self.clock_ms - self.booted_ms }
+        BootInstant { boot: boot.to_string(), ms: self.clock_ms - self.booted_ms }
     }
 
     fn commit(&mut self, records: Vec<Record>) {
         if records.is_empty() {
             return;
         }
-        if self.disk.journal.is_empty() {
-            self.disk.journal.extend(format::HEADER);
+        self.unwritten.extend(records.iter().cloned());
+        if !self.work.can_lose(&records) {
+            if self.disk.journal.is_empty() {
+                self.disk.journal.extend(format::HEADER);
+            }
+            self.disk.journal.extend(format::frame(&std::mem::take(&mut self.unwritten)));
         }
-        self.disk.journal.extend(format::frame(&records));
         let closes = matches!(records[..], [Record::Closed(_)]);
         records.into_iter().for_each(|record| self.work.apply(record));
         if closes && self.flaw == Some(Flaw::ForgetsClosedJobs) {
@@ -77,7 +91,17 @@ impl Node {
         }
     }
 
+    fn commit_and_start(&mut self, records: Vec<Record>) {
+        self.commit(self.work.with_next_start(records, |_| BlobStatus::Ready, &self.now()));
+    }
+
+    /// Whether the journal has yet to take in how this attempt ended.
+    fn is_latest(&self, key: Key) -> bool {
+        self.work.jobs().get(&key.0).is_some_and(|job| latest_attempt(key.0, job) == key)
+    }
+
     pub fn compact(&mut self) {
+        self.unwritten.clear();
         let forgets = self.flaw == Some(Flaw::ForgetsClosedJobs);
         let kept: Vec<_> = self
             .work
@@ -89,12 +113,15 @@ impl Node {
 
     /// A new agent process, with only the disk to go on.
     pub fn replay(&mut self) {
+        self.unwritten.clear();
+        // A supervisor that still waits for the old one syncs its result.
+        self.unsynced = self.unsynced.iter().copied().filter(|key| !self.is_latest(*key)).collect();
         let contents = format::read(&self.disk.journal);
         assert!(!contents.foreign);
         self.work = Work::recover(contents.records, &contents.gaps, &[]).work;
         if contents.length < self.disk.journal.len() {
             self.disk.journal.truncate(contents.length);
-            self.work.distrust();
+            self.work.hold_until_server_confirms();
         }
     }
 
@@ -118,13 +145,13 @@ impl Node {
                 {
                     assignment.first = job.accepted;
                 }
-                self.commit(self.work.admit(&assignment, &self.now()));
-                self.work.hear(assignment.job, assignment.stored);
+                self.commit_and_start(self.work.records_for_assignment(&assignment, &self.now()));
+                self.work.set_server_position(assignment.job, assignment.stored);
                 self.outbox.assigned(&assignment);
             }
             ToAgent::Stored { job, position } => {
                 self.outbox.stored(job, position);
-                self.work.hear(job, position);
+                self.work.set_server_position(job, position);
                 for ((id, step), spool) in &mut self.disk.spools {
                     spool.retain(|offset, _| {
                         *id != job || (*step, *offset) >= (position.step, position.output)
@@ -133,7 +160,7 @@ impl Node {
             }
             ToAgent::Close { job } => {
                 self.outbox.closed(job);
-                self.commit(self.work.release(job));
+                self.commit(self.work.records_for_close(job));
             }
             other => panic!("unexpected {other:?}"),
         }
@@ -165,23 +192,24 @@ impl Node {
     /// One decision of the runner for each job.
     pub fn run(&mut self) {
         for (id, job) in self.work.jobs().clone() {
-            let key = (id, job.position(), job.attempt.as_ref().map_or(0, |attempt| attempt.number));
-            let seen = self
+            let key = latest_attempt(id, &job);
+            let state = self
                 .disk
                 .attempts
                 .get(&key)
                 .cloned()
-                .unwrap_or(Seen::Unclaimed { output_end: self.spool_end(key) });
-            match self.work.next(id, &seen, &Supply::Ready, &self.now()) {
-                Next::Wait | Next::WaitUntil(_) => {}
-                Next::Commit(records) => {
-                    self.commit(records);
+                .unwrap_or(AttemptState::Unclaimed { output_end: self.spool_end(key) });
+            match self.work.next(id, &state, &BlobStatus::Ready, &self.now()) {
+                // Its supervisor is told to sync the result, if it has one.
+                Decision::Wait | Decision::WaitUntil(_) => drop(self.unsynced.remove(&key)),
+                Decision::Commit(records) => {
+                    self.commit_and_start(records);
                     let is_open = |job: &JobId| self.work.jobs().contains_key(job);
                     self.disk.spools.retain(|(job, _), _| is_open(job));
                     self.disk.attempts.retain(|(job, ..), _| is_open(job));
                 }
                 // As often as it is asked for: the claim must make that safe.
-                Next::Launch => {
+                Decision::Launch => {
                     let Action::Run { command: Command::Shell(text) } = &job.steps[0].action else {
                         panic!()
                     };
@@ -191,14 +219,19 @@ impl Node {
                         Process { step: text.parse().unwrap(), offset, claimed: false, cancelled: false },
                     ));
                 }
-                Next::Void(verdict) => {
+                Decision::EndUnstarted(verdict) => {
                     self.disk.attempts.insert(
                         key,
-                        Seen::Ended(Ending { verdict, output_end: 0, ended_ms: self.now().ms, acted: false }),
+                        AttemptState::Ended(AttemptResult {
+                            verdict,
+                            output_end: 0,
+                            ended_ms: self.now().ms,
+                            acted: false,
+                        }),
                     );
                     self.processes.retain(|(other, _)| *other != key);
                 }
-                Next::Cancel => self
+                Decision::Cancel => self
                     .processes
                     .iter_mut()
                     .filter(|(other, _)| *other == key)
@@ -217,7 +250,7 @@ impl Node {
         let step = (key.0, process.step);
         if !process.claimed {
             self.processes.retain(|(other, _)| *other != key);
-            self.disk.attempts.insert(key, Seen::Running);
+            self.disk.attempts.insert(key, AttemptState::Running);
             let order = self.ledger.values().map(Vec::len).sum();
             self.ledger.entry(step).or_default().push(Execution { result: None, cut_off: false, order });
             process.claimed = true;
@@ -235,13 +268,14 @@ impl Node {
                 _ => Status::Succeeded,
             };
             self.ledger.get_mut(&step).unwrap().last_mut().unwrap().result = Some(status);
-            let ending = Ending {
+            let result = AttemptResult {
                 verdict: Verdict::new(status, ""),
                 output_end: process.offset,
                 ended_ms: self.now().ms,
                 acted: true,
             };
-            self.disk.attempts.insert(key, Seen::Ended(ending));
+            self.disk.attempts.insert(key, AttemptState::Ended(result));
+            self.unsynced.insert(key);
             return;
         }
         self.processes.push((key, process));
@@ -251,26 +285,38 @@ impl Node {
         let (key, process) = self.processes.swap_remove(index);
         if process.claimed {
             self.ledger.get_mut(&(key.0, process.step)).unwrap().last_mut().unwrap().cut_off = true;
-            self.disk.attempts.insert(key, Seen::Lost { output_end: process.offset });
+            self.disk.attempts.insert(key, AttemptState::Lost { output_end: process.offset });
         }
     }
 
-    /// Loses what was never synced: claims, and the output of running steps.
+    /// Loses what was never synced: claims, the output of running steps, results that were left to the journal,
+    /// and closes.
     pub fn reboot(&mut self, from: Option<Disk>) {
         while !self.processes.is_empty() {
             self.kill_process(0);
         }
+        for key in std::mem::take(&mut self.unsynced) {
+            self.disk.attempts.remove(&key);
+            // Its supervisor was still at work, between the step's end and the first sync of its result.
+            if self.is_latest(key)
+                && let Some(execution) = self.ledger.get_mut(&(key.0, key.1)).and_then(|runs| runs.last_mut())
+            {
+                execution.result = None;
+                execution.cut_off = true;
+            }
+        }
         if let Some(snapshot) = from {
             self.disk = snapshot;
         }
-        self.disk.attempts.retain(|(job, step, _), seen| {
-            let is_synced = matches!(seen, Seen::Ended(_));
+        self.disk.attempts.retain(|(job, step, _), state| {
+            let is_synced = matches!(state, AttemptState::Ended(_));
             if !is_synced {
                 self.disk.spools.remove(&(*job, *step));
             }
             is_synced
         });
-        (self.boot, self.booted_ms) = (self.boot + 1, self.clock_ms);
+        self.boot += 1;
+        self.booted_ms = self.clock_ms;
         self.replay();
     }
 }

@@ -9,9 +9,10 @@ use dialhome_shared::listing::Listing;
 use dialhome_shared::step::{Content, Verdict};
 use dialhome_shared::text;
 
+use super::Context;
 use super::file::{self, Comparison};
 use super::ownership::Ownership;
-use super::{Context, failed, succeeded};
+use crate::supervisor::verdict::{failed, succeeded};
 
 /// Files that are asked for, and held twice on the disk, at one time.
 const FILES_AT_ONCE: usize = 32;
@@ -24,11 +25,12 @@ pub fn write(
 ) -> Result<Verdict, Verdict> {
     let read = context
         .open(&Content::Blob(listing))
-        .and_then(|json| Ok(serde_json::from_reader::<_, Listing>(io::BufReader::new(json))?));
+        .and_then(|json| Ok(serde_json::from_slice::<Listing>(io::read_to_string(json)?.as_bytes())?));
     let listing = read.map_err(|error| failed(format!("cannot read the folder's listing: {error}")))?;
     listing.check().map_err(failed)?;
     let rights = ownership.rights;
-    let (mut folder_changed, mut files_changed) = (make_folder(context, root, ownership)?, 0);
+    let mut folder_changed = make_folder(context, root, ownership)?;
+    let mut files_changed = 0;
     for entries in listing.0.chunks(FILES_AT_ONCE) {
         let mut wrong = Vec::new();
         for entry in entries {
@@ -57,7 +59,7 @@ pub fn write(
         files_changed += wrong.len();
         for found in wrong {
             let content = Content::Blob(found.wanted);
-            found.put_right(context, &content, ownership)?;
+            found.apply(context, &content, ownership)?;
         }
     }
     let message = if files_changed == 0 {
@@ -92,5 +94,5 @@ fn make_folder(context: &mut Context, path: &Path, ownership: &Ownership) -> Res
         }
         Ok(is_wrong)
     };
-    context.session.offload(make)?.map_err(|error| file::cannot_write(path, error))
+    context.executor.in_thread(make)?.map_err(|error| file::cannot_write(path, error))
 }

@@ -1,22 +1,23 @@
 //! The `wait` action: probes until something is so, and always knows what it last saw.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use dialhome_shared::facts::{CloudInit, CloudInitStatus};
 use dialhome_shared::step::{Probe, Status, Verdict};
 use dialhome_shared::text;
-use tokio_tungstenite::tungstenite::http::Uri;
+use ureq::http::Uri;
 
-use super::{Context, failed, last_line, succeeded};
-use crate::cloud_init;
-use crate::supervisor::session::Sink;
+use super::Context;
+use crate::USER_AGENT;
+use crate::os::cloud_init;
+use crate::supervisor::executor::Sink;
+use crate::supervisor::verdict::{failed, last_line, succeeded};
 use crate::telemetry::Sampler;
 
-const USER_AGENT: &str = concat!("dialhome-agent/", env!("CARGO_PKG_VERSION"));
 const PROBE_TIME: Duration = Duration::from_secs(5);
-const HEADROOM_LOOK: Duration = Duration::from_secs(2);
+const HEADROOM_SAMPLE_TIME: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// A cause that keeps changing is told only this many times.
 const MAX_NOTES: usize = 20;
@@ -24,12 +25,13 @@ const MAX_NOTES: usize = 20;
 pub fn until(context: &mut Context, probe: &Probe) -> Result<Verdict, Verdict> {
     match probe {
         Probe::CloudInit => wait_for_cloud_init(context),
-        _ => keep_looking(context, probe, |context| look(context, probe)).map(|()| succeeded(false, "")),
+        _ => probe_until_ready(context, probe, |context| probe_once(context, probe))
+            .map(|()| succeeded(false, "")),
     }
 }
 
 fn wait_for_cloud_init(context: &mut Context) -> Result<Verdict, Verdict> {
-    let verdict = match keep_looking(context, &Probe::CloudInit, |_| Ok(ended_cloud_init())) {
+    let verdict = match probe_until_ready(context, &Probe::CloudInit, |_| Ok(ended_cloud_init())) {
         Err(stopped) => stopped,
         Ok(None) => return Ok(succeeded(false, "cloud-init has no part in this boot")),
         Ok(Some(state)) => match state.status {
@@ -41,10 +43,10 @@ fn wait_for_cloud_init(context: &mut Context) -> Result<Verdict, Verdict> {
         },
     };
     if verdict.status != Status::Cancelled {
-        context.session.say(&format!("the end of {}:", cloud_init::LOG));
+        context.executor.print_note(&format!("the end of {}:", cloud_init::LOG));
         match cloud_init::end_of_log() {
-            Ok(lines) => context.session.print(&lines),
-            Err(error) => context.session.say(&format!("cannot read it: {error}")),
+            Ok(lines) => context.executor.print(&lines),
+            Err(error) => context.executor.print_note(&format!("cannot read it: {error}")),
         }
     }
     Err(verdict)
@@ -61,10 +63,10 @@ fn ended_cloud_init() -> Result<Option<CloudInit>, String> {
 }
 
 /// Returns what the last look found.
-fn keep_looking<T>(
+fn probe_until_ready<T>(
     context: &mut Context,
     probe: &Probe,
-    look: impl Fn(&mut Context) -> Result<Result<T, String>, Verdict>,
+    probe_once: impl Fn(&mut Context) -> Result<Result<T, String>, Verdict>,
 ) -> Result<T, Verdict> {
     let subject = match probe {
         Probe::Tcp(address) => format!("{address} to accept a connection"),
@@ -74,48 +76,49 @@ fn keep_looking<T>(
         Probe::Headroom(_) => "headroom".to_owned(),
         Probe::Command(command) => format!("`{}` to succeed", text::shorten(&command.to_string(), 80)),
     };
-    context.session.waiting_for = Some(format!("waiting for {subject}"));
-    let (mut pause, mut notes) = (Duration::from_millis(50), 0);
+    context.executor.waiting_for = Some(format!("waiting for {subject}"));
+    let mut pause = Duration::from_millis(50);
+    let mut notes = 0;
     loop {
-        let seen = match look(context)? {
+        let seen = match probe_once(context)? {
             Ok(found) => return Ok(found),
             Err(seen) => seen,
         };
         let waiting = format!("waiting for {subject}: {}", text::shorten(&seen, 200));
-        if notes < MAX_NOTES && context.session.waiting_for.as_ref() != Some(&waiting) {
-            context.session.say(&waiting);
+        if notes < MAX_NOTES && context.executor.waiting_for.as_ref() != Some(&waiting) {
+            context.executor.print_note(&waiting);
             notes += 1;
         }
-        context.session.waiting_for = Some(waiting);
-        context.session.pause(pause)?;
+        context.executor.waiting_for = Some(waiting);
+        context.executor.pause(pause)?;
         pause = (pause * 2).min(MAX_PAUSE);
     }
 }
 
 /// The inner error is what stands in the way for now.
-fn look(context: &mut Context, probe: &Probe) -> Result<Result<(), String>, Verdict> {
+fn probe_once(context: &mut Context, probe: &Probe) -> Result<Result<(), String>, Verdict> {
     let looked = match probe.clone() {
-        Probe::Tcp(address) => context.session.offload(move || connect(&address).map(drop))?,
+        Probe::Tcp(address) => context.executor.in_thread(move || connect(&address).map(drop))?,
         Probe::Http(url) => {
             let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http"));
             let uri = uri.ok_or_else(|| failed(format!("`{url}` is not an http:// URL")))?;
-            context.session.offload(move || get(&uri))?
+            context.executor.in_thread(move || get(&uri))?
         }
         Probe::Path(path) => {
             let path = context.launcher.cwd.join(path);
-            context.session.offload(move || path.metadata().map(drop))?
+            context.executor.in_thread(move || path.metadata().map(drop))?
         }
         Probe::CloudInit => ended_cloud_init().map(drop).map_err(io::Error::other),
         Probe::Headroom(headroom) => {
             let mut sampler = Sampler::start();
-            context.session.pause(HEADROOM_LOOK)?;
+            context.executor.pause(HEADROOM_SAMPLE_TIME)?;
             match headroom.lacking(&sampler.figures()).join("; ") {
                 lacking if lacking.is_empty() => Ok(()),
                 lacking => Err(io::Error::other(lacking)),
             }
         }
         Probe::Command(command) => {
-            match context.session.run(context.launcher.command(&command)?, Sink::Quiet) {
+            match context.executor.run(context.launcher.command(&command)?, Sink::Quiet) {
                 Ok(exit) if exit.code == 0 => Ok(()),
                 Ok(exit) => {
                     Err(io::Error::other(format!("exit code {}: {}", exit.code, last_line(&exit.output))))
@@ -141,22 +144,27 @@ fn connect(address: &str) -> io::Result<TcpStream> {
     last
 }
 
-/// Succeeds on a status from 200 to 399.
+/// Succeeds on a status from 200 to 399. It asks the host itself, through no proxy, and follows no redirect.
 fn get(uri: &Uri) -> io::Result<()> {
-    let authority = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
-    let host = authority.strip_suffix(":80").unwrap_or(&authority);
-    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    let mut stream = connect(&authority)?;
-    stream.set_read_timeout(Some(PROBE_TIME))?;
-    let headers = format!("Host: {host}\r\nUser-Agent: {USER_AGENT}\r\nAccept: */*\r\nConnection: close\r\n");
-    stream.write_all(format!("GET {}{query} HTTP/1.1\r\n{headers}\r\n", uri.path()).as_bytes())?;
-    let mut line = String::new();
-    BufReader::new(stream.take(200)).read_line(&mut line).map_err(|error| match error.kind() {
-        io::ErrorKind::WouldBlock => io::Error::other("it accepts a connection but gives no answer"),
-        _ => error,
+    let client = ureq::Agent::config_builder()
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .user_agent(USER_AGENT)
+        .timeout_connect(Some(PROBE_TIME))
+        .timeout_send_request(Some(PROBE_TIME))
+        .timeout_recv_response(Some(PROBE_TIME))
+        .build()
+        .new_agent();
+    let request = client.get(uri).header("Connection", "close");
+    let answer = request.call().map_err(|error| match error {
+        ureq::Error::Timeout(ureq::Timeout::Connect) => io::Error::other("connection timed out"),
+        ureq::Error::Timeout(_) => io::Error::other("it accepts a connection but gives no answer"),
+        ureq::Error::Protocol(cause) => io::Error::other(format!("its answer is not HTTP: {cause}")),
+        other => other.into_io(),
     })?;
-    match line.strip_prefix("HTTP/").and_then(|rest| rest.split_whitespace().nth(1)?.parse().ok()) {
-        Some(200..400) => Ok(()),
-        _ => Err(io::Error::other(format!("it answers `{}`", line.trim()))),
+    match answer.status().as_u16() {
+        200..400 => Ok(()),
+        _ => Err(io::Error::other(format!("it answers `{:?} {}`", answer.version(), answer.status()))),
     }
 }

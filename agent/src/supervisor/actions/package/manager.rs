@@ -5,9 +5,9 @@ use std::time::Duration;
 use dialhome_shared::step::{PackageSpec, Verdict};
 
 use super::compare::{self, Needs, Package, VersionRule};
-use super::{apk, apt, dnf, zypper};
-use crate::supervisor::actions::{Context, failed, last_line, tool_failed};
-use crate::supervisor::session::{Exit, Sink};
+use crate::supervisor::actions::Context;
+use crate::supervisor::executor::{Exit, Sink};
+use crate::supervisor::verdict::{failed, last_line, tool_failed};
 
 const MAX_LOCK_PAUSE: Duration = Duration::from_secs(10);
 const UNATTENDED: [(&str, &str); 4] = [
@@ -17,7 +17,7 @@ const UNATTENDED: [(&str, &str); 4] = [
     ("APT_LISTCHANGES_FRONTEND", "none"),
 ];
 /// Parts of the lines that tell of a lock; the first that is found names the holder best.
-const LOCK_SIGNS: [&str; 8] = [
+const LOCK_PATTERNS: [&str; 8] = [
     "Could not get lock",
     "was locked by another process",
     "already locked by",
@@ -28,8 +28,8 @@ const LOCK_SIGNS: [&str; 8] = [
     "Unable to lock database: Resource temporarily",
 ];
 /// How the line with the cause starts, where the last line is only a summary or a hint.
-const CAUSE_SIGNS: [&str; 4] = ["Problem", "dpkg: error", "E: ", "ERROR: "];
-const REFRESH_SIGNS: [&str; 5] =
+const CAUSE_PATTERNS: [&str; 4] = ["Problem", "dpkg: error", "E: ", "ERROR: "];
+const REFRESH_PATTERNS: [&str; 5] =
     ["Failed to fetch", "Failed to download", "Skipping repository", "WARNING: updating", "GPG error"];
 
 pub trait Manager {
@@ -71,35 +71,23 @@ pub trait Manager {
     }
 }
 
-pub fn find(context: &mut Context) -> Result<Box<dyn Manager>, Verdict> {
-    match context.launcher.first_of(&["apt-get", "dnf", "zypper", "apk"], |program| program).copied() {
-        Some("apt-get") => Ok(Box::new(apt::Apt::new(context)?)),
-        Some("dnf") => Ok(Box::new(dnf::Dnf)),
-        Some("zypper") => Ok(Box::new(zypper::Zypper)),
-        Some(_) => Ok(Box::new(apk::Apk)),
-        None => Err(failed(
-            "this node has none of apt-get, dnf, zypper and apk; install the package with a `run` step",
-        )),
-    }
-}
-
 /// Runs a command again for as long as it meets a lock.
 pub fn run(context: &mut Context, words: &[&str], sink: Sink) -> Result<Exit, Verdict> {
     let mut pause = Duration::from_secs(1);
     loop {
         let mut command = context.launcher.argv(words)?;
         command.envs(UNATTENDED);
-        let exit = context.session.run(command, sink)?;
-        let lock = LOCK_SIGNS.iter().find_map(|sign| exit.output.lines().find(|line| line.contains(sign)));
+        let exit = context.executor.run(command, sink)?;
+        let lock = LOCK_PATTERNS.iter().find_map(|sign| exit.output.lines().find(|line| line.contains(sign)));
         // rpm's lock is also out of reach for one who is not root.
         let Some(lock) = lock.filter(|line| exit.code != 0 && !line.contains("Permission denied")) else {
-            context.session.waiting_for = None;
+            context.executor.waiting_for = None;
             return Ok(exit);
         };
         let waiting = format!("waiting for the package lock: {}", lock.trim().trim_start_matches("E: "));
-        context.session.say(&waiting);
-        context.session.waiting_for = Some(waiting);
-        context.session.pause(pause)?;
+        context.executor.print_note(&waiting);
+        context.executor.waiting_for = Some(waiting);
+        context.executor.pause(pause)?;
         pause = (pause * 2).min(MAX_LOCK_PAUSE);
     }
 }
@@ -110,7 +98,7 @@ pub fn ask(context: &mut Context, words: &[&str], good_codes: &[i32]) -> Result<
     if good_codes.contains(&exit.code) {
         return Ok(exit.unmasked);
     }
-    context.session.print(exit.output.as_bytes());
+    context.executor.print(exit.output.as_bytes());
     Err(failure(&format!("a query with `{}`", words.first().unwrap_or(&"")), &exit))
 }
 
@@ -125,7 +113,7 @@ pub fn failure(what: &str, exit: &Exit) -> Verdict {
 }
 
 fn cause(output: &str) -> Option<String> {
-    CAUSE_SIGNS.iter().find_map(|sign| {
+    CAUSE_PATTERNS.iter().find_map(|sign| {
         let mut lines = output.lines().map(str::trim).skip_while(|line| !line.starts_with(sign));
         let first = lines.next()?;
         Some(match lines.next().filter(|_| first.ends_with(':')) {
@@ -136,7 +124,7 @@ fn cause(output: &str) -> Option<String> {
 }
 
 /// apt and dnf exit with 0 when they skip a repository.
-pub fn refresh_trouble(exit: &Exit) -> Option<&str> {
-    let named = exit.output.lines().find(|line| REFRESH_SIGNS.iter().any(|sign| line.contains(sign)));
+pub fn refresh_error(exit: &Exit) -> Option<&str> {
+    let named = exit.output.lines().find(|line| REFRESH_PATTERNS.iter().any(|sign| line.contains(sign)));
     named.or((exit.code != 0).then(|| last_line(&exit.output)))
 }

@@ -1,0 +1,139 @@
+//! The agent's only `unsafe` code.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+
+use dialhome_shared::stream::Size;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::sys::signal::SigSet;
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{self, Gid, Uid};
+
+pub struct UserIds {
+    pub uid: Uid,
+    pub gid: Gid,
+    pub groups: Vec<Gid>,
+}
+
+/// What the agent and its steps make must not depend on who started it. Private files have modes of their own.
+pub fn use_usual_umask() {
+    umask(Mode::from_bits_truncate(0o022));
+}
+
+/// Makes the child an ordinary process: no blocked signals, no protection from the OOM killer,
+/// and the given user's rights.
+pub fn reset_in_child(command: &mut Command, ids: Option<UserIds>) {
+    let reset = move || {
+        SigSet::empty().thread_set_mask()?;
+        if let Ok(score) = open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY, Mode::empty()) {
+            let _ = unistd::write(score, b"0");
+        }
+        if let Some(UserIds { uid, gid, groups }) = &ids {
+            unistd::setgroups(groups)?;
+            unistd::setgid(*gid)?;
+            unistd::setuid(*uid)?;
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec the closure only makes system calls; it neither allocates nor locks.
+    unsafe { command.pre_exec(reset) };
+}
+
+/// Gives the child a session of its own, on the terminal that is its stdin.
+pub fn lead_terminal(command: &mut Command) {
+    let lead = || {
+        unistd::setsid()?;
+        // SAFETY: the call takes no pointer.
+        Ok(Errno::result(unsafe { nix::libc::ioctl(0, nix::libc::TIOCSCTTY, 0) }).map(drop)?)
+    };
+    // SAFETY: as in `make_ordinary`.
+    unsafe { command.pre_exec(lead) };
+}
+
+/// Does nothing to what is no terminal.
+pub fn set_window(terminal: &impl AsFd, Size { rows, columns }: Size) {
+    let size = nix::pty::Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the pointer is to a live local of the type that the request reads.
+    unsafe { nix::libc::ioctl(terminal.as_fd().as_raw_fd(), nix::libc::TIOCSWINSZ, &size) };
+}
+
+/// Reaps one child that has ended. nix's wrapper loses the status of one killed by a real-time signal.
+pub fn reap_any() -> nix::Result<Option<(i32, ExitStatus)>> {
+    let mut status = 0;
+    // SAFETY: the pointer is to a live local.
+    let pid = Errno::result(unsafe { nix::libc::waitpid(-1, &mut status, nix::libc::WNOHANG) })?;
+    Ok((pid > 0).then(|| (pid, ExitStatus::from_raw(status))))
+}
+
+/// Static glibc crashes when it loads the modules that `nsswitch.conf` names. Users are never
+/// looked up through libc, which leaves only host names to confine.
+pub fn use_builtin_resolvers() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        use std::ffi::{c_char, c_int};
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+        }
+        // SAFETY: both are C strings that live for ever, and no other thread exists yet.
+        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    }
+}
+
+/// VMware's backdoor port. Only a CPU that names VMware as its hypervisor gives one.
+pub struct VmwarePort(());
+
+impl VmwarePort {
+    #[cfg(target_arch = "x86_64")]
+    pub fn find() -> Option<Self> {
+        use std::arch::x86_64::__cpuid;
+        let is_guest = __cpuid(1).ecx >> 31 == 1;
+        let vendor = __cpuid(0x4000_0000);
+        let vendor = [vendor.ebx, vendor.ecx, vendor.edx].map(u32::to_le_bytes);
+        (is_guest && vendor.as_flattened() == b"VMwareVMware").then_some(Self(()))
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    pub fn find() -> Option<Self> {
+        None
+    }
+
+    /// Runs `talk` with this thread's I/O privilege raised, if the kernel allows; most hosts answer without.
+    pub fn with_privilege<T>(&self, talk: impl FnOnce() -> T) -> T {
+        let set = |_level: i32| {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: the call takes no pointer.
+            unsafe {
+                nix::libc::syscall(nix::libc::SYS_iopl, _level)
+            };
+        };
+        set(3);
+        let result = talk();
+        set(0);
+        result
+    }
+
+    /// Exchanges eax, ebx, ecx, edx, esi and edi with the host. A host that has shut the port ends
+    /// the process with SIGSEGV, so a child tries it first.
+    pub fn exchange(&self, registers: [u32; 6]) -> [u32; 6] {
+        #[cfg(target_arch = "x86_64")]
+        let registers = {
+            let [mut ax, bx, mut cx, mut dx, mut si, mut di] = registers;
+            let mut bx = u64::from(bx);
+            // SAFETY: the host changes only these registers. The compiler reserves rbx, so it is
+            // swapped in and out.
+            unsafe {
+                std::arch::asm!(
+                    "xchg rbx, r8", "in eax, dx", "xchg rbx, r8",
+                    inout("r8") bx, inout("eax") ax, inout("ecx") cx, inout("edx") dx,
+                    inout("esi") si, inout("edi") di,
+                    options(nostack),
+                );
+            }
+            [ax, bx as u32, cx, dx, si, di]
+        };
+        registers
+    }
+}
