@@ -50,7 +50,11 @@ pub fn without_package_variables(command: &mut Command) -> &mut Command {
 
 /// `name` is `dialhome`, `dialhome-server` or `dialhome-agent`.
 pub fn binary(name: &str) -> PathBuf {
-    let path = folder().join(name);
+    binary_in(folder(), name)
+}
+
+pub fn binary_in(folder: &Path, name: &str) -> PathBuf {
+    let path = folder.join(name);
     assert!(path.is_file(), "{} is missing; build it, or unset DIALHOME_BIN", path.display());
     path
 }

@@ -24,6 +24,8 @@ pub mod network;
 pub mod postgres;
 pub mod process;
 pub mod proxy;
+#[cfg(feature = "server")]
+pub mod recorder;
 pub mod require;
 pub mod server;
 pub mod simulated;

@@ -155,7 +155,7 @@ impl Postgres {
 
     /// A further server, from a copy of the first one's folder.
     pub fn beside(&self, first: &Server) -> Server {
-        let server = Server::new().database(&self.url());
+        let server = Server::from_programs(&first.programs).database(&self.url());
         run(Command::new("cp").arg("-a").arg(&first.data_dir).arg(&server.data_dir)).ok();
         server
     }

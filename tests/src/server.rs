@@ -1,14 +1,14 @@
 //! A real `dialhome-server` on a loopback port, and the operator's ways to reach it.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
 
 use crate::agent::Agent;
 use crate::api::Api;
-use crate::binaries::{binary, command};
+use crate::binaries::{self, binary_in, command_under};
 use crate::cli::{Background, Finished, run};
 use crate::daemon::{Daemon, is_a_daemon};
 use crate::wait::{wait_for, wait_until};
@@ -18,6 +18,8 @@ use crate::why::Why;
 /// Changes to its fields hold from the next start.
 pub struct Server {
     daemon: Daemon,
+    /// The folder that it, its command and its agents come from.
+    pub programs: PathBuf,
     pub data_dir: PathBuf,
     /// Port 0 becomes the real port at the first start.
     pub address: SocketAddr,
@@ -38,8 +40,18 @@ impl Server {
 
     /// A server that is not running until [`Server::launch`].
     pub fn new() -> Self {
-        let daemon = Daemon::new(binary("dialhome-server"));
-        Self { data_dir: daemon.folder.join("data"), daemon, address: ([127, 0, 0, 1], 0).into() }
+        Self::from_programs(binaries::folder())
+    }
+
+    /// Like [`Server::new`], of the build in this folder.
+    pub fn from_programs(folder: &Path) -> Self {
+        let daemon = Daemon::new(binary_in(folder, "dialhome-server"));
+        Self {
+            programs: folder.to_owned(),
+            data_dir: daemon.folder.join("data"),
+            daemon,
+            address: ([127, 0, 0, 1], 0).into(),
+        }
     }
 
     /// Sets the text of its `server.toml`.
@@ -92,7 +104,7 @@ impl Server {
 
     /// `dialhome ARGS` as the administrator, in this server's `folder`, not yet started.
     pub fn cli_command(&self, args: &[&str]) -> Command {
-        let mut cli = command("dialhome");
+        let mut cli = command_under(&[], &binary_in(&self.programs, "dialhome"));
         cli.args(args).env("DIALHOME_CONFIG", self.admin_config()).current_dir(self.folder.root());
         cli
     }
@@ -123,7 +135,13 @@ impl Server {
 
     /// An agent with a fresh token, not yet started.
     pub fn agent(&self, name: &str) -> Agent {
-        Agent::new(&self.url(), &self.token(&[]), name)
+        self.agent_with(name, &[])
+    }
+
+    pub fn agent_with(&self, name: &str, token_flags: &[&str]) -> Agent {
+        let mut agent = Agent::new(&self.url(), &self.token(token_flags), name);
+        agent.program = binary_in(&self.programs, "dialhome-agent");
+        agent
     }
 
     /// An agent that has joined and is online.
@@ -134,7 +152,7 @@ impl Server {
 
     #[track_caller]
     pub fn join_with(&self, name: &str, token_flags: &[&str]) -> Agent {
-        self.admit(Agent::new(&self.url(), &self.token(token_flags), name))
+        self.admit(self.agent_with(name, token_flags))
     }
 
     /// Starts `agent`, and waits until it is online.

@@ -1,18 +1,11 @@
 //! Records this release's formats in `tests/fixtures/VERSION`, for later releases to be tested against.
 
-use std::net::{SocketAddr, TcpListener};
+use std::fs;
 use std::process::Command;
-use std::{fs, thread};
 
-use dialhome_server::data_dir::DataDir;
-use dialhome_server::pki::Authority;
-use dialhome_shared::tls::Trust;
-use dialhome_shared::wire;
-use dialhome_tests::simulated::Result;
+use dialhome_tests::recorder::Recorder;
 use dialhome_tests::{Agent, Server, repository, run, wait_until};
-use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
-use tokio_tungstenite::tungstenite::Message;
 
 /// Ten years on, a fixture needs faketime.
 const LONGEST: &str = "3650d";
@@ -28,35 +21,6 @@ steps:
 const WAITING: &str = "target: web-1
 steps: [{ run: 'test $WORD = swordfish && echo resumed', env: { WORD: '${{ secrets.word }}' } }]";
 
-/// Passes one link on, and gives its messages once it has ended.
-async fn overhear(listener: TcpListener, server: SocketAddr, folder: DataDir) -> Result<Vec<Value>> {
-    let authority = Authority::open(&folder, None)?;
-    listener.set_nonblocking(true)?;
-    let (tcp, _) = tokio::net::TcpListener::from_std(listener)?.accept().await?;
-    let acceptor = tokio_rustls::TlsAcceptor::from(authority.tls_config(&[], None)?);
-    let mut node = tokio_tungstenite::accept_async(acceptor.accept(tcp).await?).await?;
-    let connector = tokio_rustls::TlsConnector::from(Trust { pin: authority.pin(), roots: None }.client()?);
-    let secured =
-        connector.connect(server.ip().into(), tokio::net::TcpStream::connect(server).await?).await?;
-    let mut home = tokio_tungstenite::client_async(format!("wss://{server}{}", wire::PATH), secured).await?.0;
-    let mut heard = Vec::new();
-    loop {
-        let (from, message) = tokio::select! {
-            message = node.next() => ("node", message),
-            message = home.next() => ("server", message),
-        };
-        let Some(Ok(message)) = message else { return Ok(heard) };
-        match &message {
-            Message::Text(text) => {
-                heard.push(json!({"from": from, "json": serde_json::from_str::<Value>(text)?}))
-            }
-            Message::Binary(bytes) => heard.push(json!({"from": from, "frame": hex::encode(bytes)})),
-            _ => {}
-        }
-        let _ = if from == "node" { home.send(message).await } else { node.send(message).await };
-    }
-}
-
 fn main() {
     let out = repository().join("tests/fixtures").join(env!("CARGO_PKG_VERSION"));
     assert!(!out.exists(), "{} exists; a release's fixtures never change", out.display());
@@ -70,10 +34,8 @@ fn main() {
     server.folder.write("data/server.toml", kept.concat());
     server.restart();
 
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("https://{}", listener.local_addr().unwrap());
-    let link = overhear(listener, server.address, DataDir(server.data_dir.clone()));
-    let link = thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(link).unwrap());
+    let recorder = Recorder::before(&server);
+    let url = format!("https://{}", recorder.address);
     let agent = Agent::new(&url, &server.token(&["--label", "role=web"]), "web-1")
         .args(&["--metrics-interval", "1s"]);
     let mut agent = server.admit(agent);
@@ -103,7 +65,7 @@ fn main() {
 
     fs::create_dir_all(&out).unwrap();
     let handles = vec![json!({"token": token, "key": key, "done": done, "waiting": waiting})];
-    for (name, lines) in [("cli", answers), ("wire", link.join().unwrap()), ("handles", handles)] {
+    for (name, lines) in [("cli", answers), ("wire", recorder.finish()), ("handles", handles)] {
         let lines: Vec<String> = Vec::into_iter(lines).map(|line: Value| format!("{line}\n")).collect();
         fs::write(out.join(format!("{name}.jsonl")), lines.concat()).unwrap();
     }

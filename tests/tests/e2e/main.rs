@@ -48,6 +48,7 @@ mod server;
 mod servers;
 mod services;
 mod sessions;
+mod simulator;
 mod sources;
 mod stages;
 mod standing;

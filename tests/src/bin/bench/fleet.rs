@@ -1,133 +1,92 @@
-//! One server under many simulated nodes.
+//! Servers with simulated nodes.
 
+use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use dialhome_tests::Server;
 use dialhome_tests::postgres::Postgres;
-use dialhome_tests::{Server, wait_until_within};
 
-use crate::load::{Load, Order};
-use crate::measure::{cpu_time, race, report, resident_kib, run_all, time, time_of};
+use crate::load::Load;
+use crate::measure::{cpu_time, median, run_all, time, time_of};
+use crate::table::Figure;
 
-const LONG: Duration = Duration::from_secs(1800);
+const JOIN_PATIENCE: Duration = Duration::from_secs(600);
 
-fn wait_for_all(server: &Server, load: &Load, size: usize) {
-    wait_until_within(LONG, "all nodes are back", || load.linked() == size);
-    run_all([server.cli_command(&["wait", "role=load", "--count", &size.to_string()])]);
+/// Its parts end in this order.
+pub struct Fleet {
+    pub load: Load,
+    pub servers: Vec<Server>,
+    pub postgres: Option<Postgres>,
+    pub size: u32,
 }
 
-pub fn run(size: usize, steps: usize, on_postgres: bool) {
-    let postgres = on_postgres.then(|| Postgres::start().unwrap());
-    let mut server =
-        postgres.iter().fold(Server::new(), |server, postgres| server.database(&postgres.url())).launch();
-    println!("\n{size} simulated nodes, on {}", if on_postgres { "PostgreSQL" } else { "SQLite" });
-    let (load, empty) = (Load::new(&server), resident_kib(server.pid()));
-    let joining = time(|| {
-        load.add(size);
-        wait_for_all(&server, &load, size);
-    });
-    report("all join", format!("{joining:.1?}"));
-    let memory = |when: &str, server: &Server| {
-        let resident = resident_kib(server.pid());
-        report(
-            &format!("memory {when}"),
-            format!(
-                "{:.1} KiB a node, {:.0} MiB in all",
-                (resident - empty) / size as f64,
-                resident / 1024.0
-            ),
-        );
-    };
-    let before = cpu_time(server.pid());
-    let watched = time(|| sleep(Duration::from_secs(20)));
-    report(
-        "CPU, with metrics every 10 s",
-        format!("{:.1} % of a core", (cpu_time(server.pid()) - before).div_duration_f64(watched) * 100.0),
-    );
-    memory("when idle", &server);
-    race(3, &[("one command on all", &|| time_of(server.cli_command(&["run", "all", "--", "true"])))]);
-
-    load.orders.send_replace(Order::SendLargeMessage);
-    run_all([server.cli_command(&[
-        "run",
-        "all",
-        "--env",
-        &format!("A={}", "x".repeat(100_000)),
-        "--",
-        "true",
-    ])]);
-    sleep(Duration::from_secs(15));
-    memory("after 60 kB from each and 100 kB to each", &server);
-
-    server.stop();
-    let (start, mut slowest) = (Instant::now(), Duration::ZERO);
-    server.restart();
-    wait_until_within(LONG, "all nodes are back", || {
-        slowest = slowest.max(time_of(server.cli_command(&["node", "show", "load0"])));
-        load.linked() == size
-    });
-    wait_for_all(&server, &load, size);
-    report(
-        "all back after a restart",
-        format!("{:.1?}; the slowest `node show` meanwhile {slowest:.0?}", start.elapsed()),
-    );
-
-    let plan =
-        server.folder.write("plan.yaml", format!("target: all\nsteps:\n{}", "- run: 'true'\n".repeat(steps)));
-    report(
-        &format!("storing {} step results", size * steps),
-        format!("{:.1?}", time_of(server.cli_command(&["apply", &plan]))),
-    );
-    queries(&server, &load, !on_postgres);
-}
-
-fn queries(server: &Server, load: &Load, with_size: bool) {
-    let run = server.api().get("/v1/runs?limit=1").expect(200)["items"][0]["id"].as_str().unwrap().to_owned();
-    load.add_a_day("day");
-    race(
-        5,
-        &[
-            ("dialhome nodes", &|| time_of(server.cli_command(&["nodes"]))),
-            ("the console's fleet page", &|| {
-                time(|| _ = server.api().get("/v1/overview?limit=100").expect(200))
-            }),
-            ("dialhome why NODE", &|| time_of(server.cli_command(&["why", "load0"]))),
-            ("dialhome why RUN", &|| time_of(server.cli_command(&["why", &run]))),
-            ("dialhome metrics NODE --since 24h", &|| {
-                time_of(server.cli_command(&["metrics", "day", "--since", "24h"]))
-            }),
-        ],
-    );
-    if with_size {
-        let query = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute(\"SELECT SUM(LENGTH(block)) FROM metric_blocks JOIN nodes ON id = node_id WHERE name = 'day'\").fetchone())";
-        let stored = dialhome_tests::run(
-            std::process::Command::new("python3")
-                .args(["-c", query])
-                .arg(server.data_dir.join("dialhome.db")),
-        );
-        report("a node's day of samples", format!("{} bytes", stored.ok().line()));
+impl Fleet {
+    /// No node has joined yet.
+    pub fn on_sqlite(build: &Path, size: u32) -> Self {
+        let server = Server::from_programs(build).launch();
+        Self { load: Load::new(&server), servers: vec![server], postgres: None, size }
     }
-}
 
-pub fn soak(length: Duration) {
-    const SIZE: usize = 1000;
-    let server = Server::start();
-    let load = Load::new(&server);
-    load.add(SIZE);
-    wait_for_all(&server, &load, SIZE);
-    println!("{SIZE} simulated nodes; twice a minute, a command on all, and one link in twenty breaks");
-    let (start, mut reports) = (Instant::now(), 0);
-    while reports <= 12 {
-        load.orders.send_replace(Order::DropLink(0.05));
-        run_all([server.cli_command(&["run", "all", "--", "true"])]);
-        sleep(Duration::from_secs(30));
-        if start.elapsed() >= length * reports / 12 {
-            let files = std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().count();
-            report(
-                &format!("after {} min", start.elapsed().as_secs() / 60),
-                format!("{:.1} MiB, {files} open files", resident_kib(server.pid()) / 1024.0),
-            );
-            reports += 1;
+    /// PostgreSQL has its default settings, and counts statements.
+    pub fn on_postgres(build: &Path, size: u32, servers: u32) -> Self {
+        let mut postgres = Postgres::start().expect("this row needs PostgreSQL");
+        postgres.sql("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements");
+        postgres.restart();
+        // In a schema of its own, so that a server finds the database empty.
+        postgres.sql("CREATE SCHEMA bench; CREATE EXTENSION pg_stat_statements SCHEMA bench");
+        let first = Server::from_programs(build).database(&postgres.url()).launch();
+        let others: Vec<_> = (1..servers).map(|_| postgres.beside(&first).launch()).collect();
+        let load = Load::new(&first);
+        Self { load, servers: [first].into_iter().chain(others).collect(), postgres: Some(postgres), size }
+    }
+
+    /// The one that the operator uses.
+    pub fn server(&self) -> &Server {
+        &self.servers[0]
+    }
+
+    pub fn join(&mut self) -> Duration {
+        let addresses: Vec<_> = self.servers.iter().map(|server| server.address).collect();
+        time(|| {
+            self.load.start(self.size, &addresses);
+            self.wait_for_all(|_| {});
+        })
+    }
+
+    /// Until each node has been welcomed, and the server says that all are online.
+    pub fn wait_for_all(&mut self, mut meanwhile: impl FnMut(&Server)) {
+        let start = Instant::now();
+        while self.load.connected() < self.size {
+            assert!(start.elapsed() < JOIN_PATIENCE, "only {} nodes have come", self.load.connected());
+            meanwhile(self.server());
+            sleep(Duration::from_millis(100));
         }
+        run_all([self.server().cli_command(&["wait", "role=load", "--count", &self.size.to_string()])]);
+    }
+
+    pub fn last_run(&self) -> serde_json::Value {
+        self.server().api().get("/v1/runs?limit=1").expect(200)["items"][0].take()
+    }
+
+    /// The operator's command ends when it has seen every result.
+    pub fn command_on_all(&self) -> Duration {
+        let took = time_of(self.server().cli_command(&["run", "role=load", "--", "true"]));
+        let run = self.last_run();
+        assert!(run["status"] == "succeeded" && run["nodes"] == self.size, "{run}");
+        took
+    }
+
+    /// The median after a round that does not count, and who used the cores.
+    pub fn time_commands(&self, name: &str, rounds: u32) -> (Duration, Vec<Figure>) {
+        self.command_on_all();
+        let used = || [self.servers.iter().map(|server| cpu_time(server.pid())).sum(), self.load.cpu_time()];
+        let before = used();
+        let took = median((0..rounds).map(|_| self.command_on_all()).collect());
+        let mut figures = vec![Figure::time(name, took)];
+        for ((who, after), before) in ["servers", "load generators"].iter().zip(used()).zip(before) {
+            figures.push(Figure::time(format!("{name}: CPU of the {who}"), (after - before) / rounds));
+        }
+        (took, figures)
     }
 }

@@ -1,61 +1,76 @@
 //! The benchmarks behind docs/performance.md.
 
 mod fleet;
+mod fsyncs;
+mod generator;
+mod large_plan;
 mod load;
 mod measure;
+mod one_server;
+mod options;
+mod output;
 mod peers;
-mod single;
+mod several_servers;
+mod soak;
+mod ssh;
+mod table;
 
-use clap::{Parser, Subcommand};
-use dialhome_shared::units::Span;
+use std::process::ExitCode;
 
-/// Measures dialhome beside its peers, on loopback. With no part named, runs all but the soak.
-#[derive(Parser)]
-#[command(name = "scripts/bench")]
-struct Options {
-    #[command(subcommand)]
-    part: Option<Part>,
-}
+use clap::Parser;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-#[derive(Subcommand)]
-enum Part {
-    /// Commands, plans and copies on real agents, beside OpenSSH
-    Ssh,
-    /// The same work under Ansible and Salt, and what each costs an idle node
-    Peers,
-    /// One server with simulated nodes
-    Fleet {
-        #[arg(default_values = ["1000", "10000"])]
-        sizes: Vec<usize>,
-        /// Step results to store for each node before queries are timed
-        #[arg(long, default_value = "100")]
-        steps: usize,
-        /// On PostgreSQL instead of SQLite
-        #[arg(long)]
-        postgres: bool,
-    },
-    /// Memory and open files over time, under commands and broken links
-    Soak {
-        #[arg(default_value = "1h")]
-        time: Span,
-    },
-}
+use options::{Options, Row};
+use table::Table;
 
-fn main() {
-    use nix::sys::resource::{Resource, getrlimit, setrlimit};
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
-    let all = || {
-        vec![Part::Ssh, Part::Peers, Part::Fleet { sizes: vec![1000, 10_000], steps: 100, postgres: false }]
-    };
-    for part in Options::parse().part.map_or_else(all, |part| vec![part]) {
-        match part {
-            Part::Ssh => single::run(),
-            Part::Peers => peers::run(),
-            Part::Fleet { sizes, steps, postgres } => {
-                sizes.into_iter().for_each(|size| fleet::run(size, steps, postgres))
-            }
-            Part::Soak { time } => fleet::soak(time.duration()),
+fn main() -> ExitCode {
+    let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files).unwrap();
+    if std::env::args().nth(1).as_deref() == Some(generator::ARGUMENT) {
+        generator::run();
+        return ExitCode::SUCCESS;
+    }
+    let options = &Options::parse();
+    let mut table = Table::start(options.builds());
+    if options.has(Row::Ssh) {
+        table.together("One real agent, beside OpenSSH", ssh::command_and_plan);
+    }
+    if options.has(Row::Fsyncs) {
+        table.each("Fsyncs of `run n1 -- true`", fsyncs::run);
+    }
+    if options.has(Row::Output) {
+        for size in &options.print {
+            table.each(&format!("A step prints {} MB", size.0 / 1_000_000), |build| {
+                output::run(build, size.0)
+            });
         }
     }
+    if one_server::ROWS.iter().any(|row| options.has(*row)) {
+        let database = if options.postgres { "PostgreSQL" } else { "SQLite" };
+        let title = format!("{} simulated nodes, one server on {database}", options.nodes);
+        table.each(&title, |build| one_server::run(build, options));
+    }
+    if options.has(Row::Postgres) {
+        let title = format!("{} simulated nodes, two servers on PostgreSQL", options.postgres_nodes());
+        table.each(&title, |build| several_servers::rate(build, options));
+    }
+    if options.has(Row::Scale) {
+        table.first_only("Several servers on PostgreSQL", |build| several_servers::scale(build, options));
+    }
+    if options.has(Row::LargePlan) {
+        for shape in large_plan::shapes(options) {
+            let title = format!("The slowest command beside {} steps on {} nodes", shape.steps, shape.nodes);
+            table.each(&title, |build| large_plan::run(build, shape, options.watch.duration()));
+        }
+    }
+    if options.has(Row::Agents) {
+        table.each("Real agents, beside OpenSSH", ssh::other_work);
+    }
+    if options.has(Row::Peers) {
+        table.first_only("Beside Ansible, Salt and node_exporter", peers::run);
+    }
+    if options.has(Row::Soak) {
+        table.first_only("A soak", |build| soak::run(build, options));
+    }
+    table.finish()
 }

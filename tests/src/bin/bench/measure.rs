@@ -5,9 +5,7 @@ use std::time::{Duration, Instant};
 
 use dialhome_tests::process;
 
-pub fn report(what: &str, figure: impl std::fmt::Display) {
-    println!("{what:<62}{figure}");
-}
+use crate::table::Figure;
 
 pub fn time(work: impl FnOnce()) -> Duration {
     let start = Instant::now();
@@ -29,18 +27,26 @@ pub fn time_of(command: Command) -> Duration {
     time(|| run_all([command]))
 }
 
-/// Reports each rival's median. They take turns, after a round that does not count.
-pub fn race(rounds: usize, rivals: &[(&str, &dyn Fn() -> Duration)]) {
+pub fn median<T: Ord + Copy>(mut values: Vec<T>) -> T {
+    values.sort();
+    values[values.len() / 2]
+}
+
+/// Each rival's median. They take turns, after a round that does not count.
+pub fn take_turns(rounds: usize, rivals: &[impl Fn() -> Duration]) -> Vec<Duration> {
     let mut times = vec![Vec::new(); rivals.len()];
     for round in 0..=rounds {
-        for ((_, rival), times) in rivals.iter().zip(&mut times) {
+        for (rival, times) in rivals.iter().zip(&mut times) {
             times.extend(Some(rival()).filter(|_| round > 0));
         }
     }
-    for ((name, _), mut times) in rivals.iter().zip(times) {
-        times.sort();
-        report(name, format!("{:.1} ms", times[rounds / 2].as_secs_f64() * 1e3));
-    }
+    times.into_iter().map(median).collect()
+}
+
+/// The same, with their names.
+pub fn race(rounds: usize, rivals: &[(&str, &dyn Fn() -> Duration)]) -> Vec<Figure> {
+    let (names, rivals): (Vec<_>, Vec<_>) = rivals.iter().copied().unzip();
+    names.into_iter().zip(take_turns(rounds, &rivals)).map(|(name, time)| Figure::time(name, time)).collect()
 }
 
 pub fn resident_kib(pid: u32) -> f64 {

@@ -1,5 +1,6 @@
 //! Ansible, Salt and node_exporter, beside dialhome.
 
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -7,11 +8,13 @@ use dialhome_tests::helper::free_port;
 use dialhome_tests::sshd::Sshd;
 use dialhome_tests::{Background, Folder, Helper, Server, binary, process, wait_until};
 
-use crate::measure::{cpu_time, race, report, resident_kib, run_all, time_of};
-use crate::single::{fresh_files, plan};
+use crate::measure::{cpu_time, race, resident_kib, run_all, time_of};
+use crate::ssh::{fresh_files, plan};
+use crate::table::Figure;
 
-pub fn run() {
-    let (server, sshd, work, salt) = (Server::start(), Sshd::start(), Folder::new(), Salt::start());
+pub fn run(build: &Path) -> Vec<Figure> {
+    let (server, sshd, work, salt) =
+        (Server::from_programs(build).launch(), Sshd::start(), Folder::new(), Salt::start());
     let agent = server.join("near");
     let home = &sshd.0.folder;
     let config = format!(
@@ -32,7 +35,7 @@ pub fn run() {
             .stdin(std::process::Stdio::null());
         command
     };
-    race(
+    let mut figures = race(
         5,
         &[
             ("one command: dialhome", &|| time_of(server.cli_command(&["run", "near", "--", "true"]))),
@@ -61,18 +64,19 @@ pub fn run() {
         salt.folder.write("states/site.sls", states.collect::<String>());
         salt.command("salt", &["node", "state.apply", "site"])
     };
-    race(
+    figures.extend(race(
         3,
         &[
             ("10 files and 10 commands: dialhome", &|| time_of(plan(&server, "near", &work))),
             ("10 files and 10 commands: Ansible", &|| time_of(playbook())),
             ("10 files and 10 commands: Salt", &|| time_of(state())),
         ],
-    );
-    idle(agent.pid(), salt.minion.pid());
+    ));
+    figures.extend(idle(agent.pid(), salt.minion.pid()));
+    figures
 }
 
-fn idle(agent: u32, minion: u32) {
+fn idle(agent: u32, minion: u32) -> Vec<Figure> {
     let exporter = Helper::start(|_, port| {
         let mut exporter = Command::new("prometheus-node-exporter");
         exporter.arg(format!("--web.listen-address=127.0.0.1:{port}"));
@@ -92,12 +96,16 @@ fn idle(agent: u32, minion: u32) {
         run_all([scrape]);
         std::thread::sleep(Duration::from_secs(10));
     }
+    let mut figures = Vec::new();
     for ((name, pid), before) in rivals.into_iter().zip(before) {
         let resident: f64 = process::with_descendants(&[pid]).into_iter().map(resident_kib).sum();
         let share = used(pid).saturating_sub(before).div_duration_f64(start.elapsed()) * 100.0;
-        report(&format!("idle: {name}"), format!("{:.1} MiB, {share:.3} % of a core", resident / 1024.0));
+        figures.push(Figure::new(format!("idle memory: {name}"), resident / 1024.0, "MiB"));
+        figures.push(Figure::new(format!("idle CPU of one core: {name}"), share, "%"));
     }
-    report("the agent's file", format!("{} bytes", binary("dialhome-agent").metadata().unwrap().len()));
+    let bytes = binary("dialhome-agent").metadata().unwrap().len();
+    figures.push(Figure::new("the agent's file", bytes as f64 / 1e6, "MB"));
+    figures
 }
 
 struct Salt {

@@ -1,18 +1,20 @@
-//! A simulated node: the real protocol over real TLS, with a key of its own, but it runs nothing.
+//! A simulated node's key and handshake, and its end of a connection.
 
-use std::net::SocketAddr;
-use std::time::{Duration, Instant, SystemTime};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use dialhome_shared::facts::Facts;
+use dialhome_shared::id::JobId;
 use dialhome_shared::metrics::{Sample, Totals};
-use dialhome_shared::step::{Outcome, Status, Verdict};
 use dialhome_shared::tls::Trust;
 use dialhome_shared::token::Token;
 use dialhome_shared::units::Time;
-use dialhome_shared::wire::{self, Assignment, Hello, Report, ToAgent, ToServer};
+use dialhome_shared::wire::{self, Hello, ToAgent, ToServer, Welcome};
 use futures_util::{SinkExt, StreamExt};
 use ring::signature::{Ed25519KeyPair, KeyPair};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::time::{Instant, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
@@ -21,10 +23,15 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 
 /// It has been up for two days, so that it can have a day of samples to send.
 const UP_AT_START: Duration = Duration::from_secs(2 * 86_400);
+/// As in the agent, for each of TCP, TLS and the upgrade.
+const HOP_TIME: Duration = Duration::from_secs(10);
 
 pub struct Simulated {
     pub name: String,
+    /// On loopback.
+    pub own_address: IpAddr,
     token: Token,
+    tls: Arc<rustls::ClientConfig>,
     key: Ed25519KeyPair,
     born: Instant,
 }
@@ -36,23 +43,48 @@ impl Simulated {
         let key =
             Ed25519KeyPair::from_seed_unchecked(&std::array::from_fn::<u8, 32, _>(|_| fastrand::u8(..)))
                 .unwrap();
-        Self { name: name.to_owned(), token: token.parse().unwrap(), key, born: Instant::now() }
+        let token: Token = token.parse().unwrap();
+        let tls = Trust { pin: token.pin, roots: None }.client().unwrap();
+        Self {
+            name: name.to_owned(),
+            own_address: Ipv4Addr::LOCALHOST.into(),
+            token,
+            tls,
+            key,
+            born: Instant::now(),
+        }
     }
 
     pub fn uptime_ms(&self) -> u64 {
-        (UP_AT_START + self.born.elapsed()).as_millis() as u64
+        self.uptime_ms_at(Instant::now())
+    }
+
+    pub(super) fn uptime_ms_at(&self, time: Instant) -> u64 {
+        (UP_AT_START + (time - self.born)).as_millis() as u64
     }
 
     /// Joins if it has not, and says that it is ready for work.
     pub async fn dial(&self, address: SocketAddr, facts: &Facts) -> Result<Link> {
-        let tcp = TcpStream::connect(address).await?;
+        let mut link = self.open(address).await?;
+        self.introduce(&mut link).await?;
+        link.announce(facts, Vec::new()).await?;
+        Ok(link)
+    }
+
+    pub(super) async fn open(&self, address: SocketAddr) -> Result<Link> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((self.own_address, 0).into())?;
+        let tcp = timeout(HOP_TIME, socket.connect(address)).await??;
         tcp.set_nodelay(true)?;
-        let connector =
-            tokio_rustls::TlsConnector::from(Trust { pin: self.token.pin, roots: None }.client()?);
-        let secured = connector.connect(address.ip().into(), tcp).await?;
-        let (url, config) =
-            (format!("wss://{address}{}", wire::PATH), WebSocketConfig::default().read_buffer_size(4096));
-        let mut link = Link(tokio_tungstenite::client_async_with_config(url, secured, Some(config)).await?.0);
+        let connector = tokio_rustls::TlsConnector::from(Arc::clone(&self.tls));
+        let secured = timeout(HOP_TIME, connector.connect(address.ip().into(), tcp)).await??;
+        let url = format!("wss://{address}{}", wire::PATH);
+        let config = WebSocketConfig::default().read_buffer_size(4096);
+        let upgrade = tokio_tungstenite::client_async_with_config(url, secured, Some(config));
+        Ok(Link(timeout(HOP_TIME, upgrade).await??.0))
+    }
+
+    pub(super) async fn introduce(&self, link: &mut Link) -> Result<Welcome> {
         let ToAgent::Challenge { nonce, .. } = link.next().await? else { return Err("no challenge".into()) };
         let hello = Hello {
             protocol: wire::PROTOCOL,
@@ -68,13 +100,11 @@ impl Simulated {
             next: None,
         };
         link.send([ToServer::Hello(hello)]).await?;
-        while !matches!(link.next().await?, ToAgent::Welcome(_)) {}
-        link.send([
-            ToServer::Facts { facts: Box::new(facts.clone()) },
-            ToServer::Holding { jobs: Vec::new() },
-        ])
-        .await?;
-        Ok(link)
+        loop {
+            if let ToAgent::Welcome(welcome) = link.next().await? {
+                return Ok(welcome);
+            }
+        }
     }
 
     pub fn metrics(&self, samples: Vec<(u64, Sample)>) -> ToServer {
@@ -97,9 +127,25 @@ fn clock_ms() -> i64 {
 }
 
 impl Link {
+    /// What an agent says first after its welcome.
+    pub(super) async fn announce(&mut self, facts: &Facts, jobs: Vec<JobId>) -> Result<()> {
+        let facts = Box::new(facts.clone());
+        self.send([
+            ToServer::Facts { facts },
+            ToServer::Storage { problem: None },
+            ToServer::Holding { jobs },
+        ])
+        .await
+    }
+
+    /// In one write.
     pub async fn send(&mut self, messages: impl IntoIterator<Item = ToServer>) -> Result<()> {
+        self.send_raw(messages.into_iter().map(|message| text(&message)).collect()).await
+    }
+
+    pub(super) async fn send_raw(&mut self, messages: Vec<Message>) -> Result<()> {
         for message in messages {
-            self.0.feed(Message::text(wire::to_json(&message))).await?;
+            self.0.feed(message).await?;
         }
         Ok(self.0.flush().await?)
     }
@@ -117,23 +163,6 @@ impl Link {
     }
 }
 
-/// What an agent would report if every step succeeded at once.
-pub fn succeed(Assignment { job, first, steps, .. }: &Assignment) -> Vec<ToServer> {
-    let end = first + steps.len() as u32;
-    let outcome = Outcome {
-        verdict: Verdict { exit_code: Some(0), ..Verdict::new(Status::Succeeded, "") },
-        halts: false,
-        attempts: 1,
-        output_end: 0,
-        duration_ms: 1,
-        later_may_have_run: false,
-    };
-    let each = (*first..end).flat_map(|step| {
-        [Report::Started { step, attempt: 1 }, Report::Finished { step, after: 0, outcome: outcome.clone() }]
-    });
-    [Report::Accepted { steps: end }]
-        .into_iter()
-        .chain(each)
-        .map(|report| ToServer::Report { job: *job, report })
-        .collect()
+pub(super) fn text(message: &ToServer) -> Message {
+    Message::text(wire::to_json(message))
 }

@@ -2,55 +2,33 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
 use std::process::Stdio;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use clap::Parser;
 use dialhome_shared::api::{Output, Page};
 use dialhome_shared::limits::Limits;
-use dialhome_shared::units::Size;
-use dialhome_tests::{Agent, Server, binary, process, wait_until, wait_until_within};
+use dialhome_tests::{Agent, Server, process, wait_until_within};
 
-const MIB: f64 = (1 << 20) as f64;
+use crate::table::Figure;
+
 /// Of a prime length, so that a piece lost or repeated shifts all that follows.
 const LINE: &str = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWX\n";
 
-/// Prints peak memory (VmHWM) and time for large outputs. Each row has a fresh server and agent.
-#[derive(Parser)]
-#[command(name = "scripts/bench-output")]
-struct Options {
-    /// How much the step prints
-    #[arg(default_values = ["200MB", "2GB"])]
-    sizes: Vec<Size>,
-}
-
-fn main() {
-    let sizes = Options::parse().sizes;
-    idle();
-    println!("{:<14}{:>10}{:>22}{:>12}{:>10}", "output", "MB", "agent + supervisor", "server", "time");
-    for Size(size) in sizes {
-        measure("pass-through", size, pass_through);
-        measure("stored", size, stored);
-    }
+/// Each way has a fresh server and agent.
+pub fn run(build: &Path, size: u64) -> Vec<Figure> {
+    let passed = measure(build, "passed through", size, pass_through);
+    passed.into_iter().chain(measure(build, "stored", size, stored)).collect()
 }
 
 fn mebibytes(pid: u32, field: &str) -> Option<f64> {
     Some(process::status_field(pid, field)?.strip_suffix(" kB")?.parse::<f64>().ok()? / 1024.0)
 }
 
-fn idle() {
-    let server = Server::start();
-    let agent = server.join("bench");
-    wait_until("the agent sends metrics", || !server.api().list("/v1/nodes/bench/metrics").is_empty());
-    let file = binary("dialhome-agent").metadata().map_or(f64::NAN, |file| file.len() as f64 / MIB);
-    let resident = mebibytes(agent.pid(), "VmRSS").unwrap_or(f64::NAN);
-    println!("idle agent: {resident:.1} MiB resident, {file:.1} MiB on disk\n");
-}
-
 /// `work` runs the shell text that it is given, and checks the output.
-fn measure(name: &str, size: u64, work: fn(&Server, &str, u64)) {
-    let server = Server::start();
+fn measure(build: &Path, name: &str, size: u64, work: fn(&Server, &str, u64)) -> [Figure; 3] {
+    let server = Server::from_programs(build).launch();
     let agent = server.join("bench");
     let text = format!("head -c {size} < <(yes {})", LINE.trim_end());
     let start = Instant::now();
@@ -62,11 +40,15 @@ fn measure(name: &str, size: u64, work: fn(&Server, &str, u64)) {
             thread::sleep(Duration::from_millis(10));
         }
     });
-    let seconds = start.elapsed().as_secs_f64();
+    let took = start.elapsed();
     assert!(!supervisors.is_empty(), "the step ended before its supervisor was seen; print more");
     let peak = |pid| mebibytes(pid, "VmHWM").unwrap_or(f64::NAN);
-    let (node, server) = (peak(agent.pid()) + supervisors.values().sum::<f64>(), peak(server.pid()));
-    println!("{name:<14}{:>10}{node:>18.1} MiB{server:>8.1} MiB{seconds:>8.1} s", size / 1_000_000);
+    let on_node = peak(agent.pid()) + supervisors.values().sum::<f64>();
+    [
+        Figure::new(format!("{name}: peak of the server"), peak(server.pid()), "MiB"),
+        Figure::new(format!("{name}: peak of agent and supervisor"), on_node, "MiB"),
+        Figure::time(format!("{name}: time"), took),
+    ]
 }
 
 /// A supervisor's peak goes with it, so it is read for as long as the supervisor lives.

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -9,7 +10,8 @@ use std::{fs, thread};
 use dialhome_tests::sshd::Sshd;
 use dialhome_tests::{Agent, Background, Folder, Server, wait_until};
 
-use crate::measure::{race, run_all, time, time_of};
+use crate::measure::{race, run_all, take_turns, time, time_of};
+use crate::table::Figure;
 
 /// A live ControlMaster.
 struct Warm<'a>(&'a Sshd, String, #[expect(dead_code, reason = "dropping it ends the master")] Background);
@@ -48,18 +50,47 @@ pub fn plan(server: &Server, node: &str, work: &Folder) -> Command {
     ])
 }
 
-pub fn run() {
-    let (server, sshd, work) = (Server::start(), Sshd::start(), Folder::new());
-    let (_near, warm) = (server.join("near"), Warm::start(&sshd, 0));
-    race(
-        101,
-        &[
-            ("one command: dialhome", &|| time_of(server.cli_command(&["run", "near", "--", "true"]))),
-            ("one command: ssh, live ControlMaster", &|| {
-                time_of(warm.command("ssh", &["127.0.0.1", "true"]))
-            }),
-        ],
-    );
+/// The builds and ssh take turns.
+pub fn command_and_plan(builds: &[PathBuf]) -> Vec<Vec<Figure>> {
+    let sshd = Sshd::start();
+    let warm = Warm::start(&sshd, 0);
+    let work = Folder::new();
+    let servers: Vec<_> = builds.iter().map(|build| Server::from_programs(build).launch()).collect();
+    let _agents: Vec<_> = servers.iter().map(|server| server.join("n1")).collect();
+    let mut columns: Vec<_> = builds.iter().map(|_| Vec::new()).collect();
+    // No server stands for ssh.
+    let mut compare = |name: &str, rounds, command: &dyn Fn(Option<&Server>) -> Command| {
+        let rivals = servers.iter().map(Some).chain([None]).map(|server| move || time_of(command(server)));
+        let mut times = take_turns(rounds, &rivals.collect::<Vec<_>>());
+        let by_ssh = times.pop().unwrap();
+        for (column, took) in columns.iter_mut().zip(times) {
+            column.push(Figure::time(name, took));
+            column.push(Figure::time(format!("{name}: a warm ssh"), by_ssh));
+            column.push(Figure::new(format!("{name}: against that ssh"), took.div_duration_f64(by_ssh), "x"));
+        }
+    };
+    compare("`run n1 -- true`", 101, &|server| match server {
+        Some(server) => server.cli_command(&["run", "n1", "--", "true"]),
+        None => warm.command("ssh", &["127.0.0.1", "true"]),
+    });
+    compare("10 files and 10 commands", 41, &|server| match server {
+        Some(server) => plan(server, "n1", &work),
+        None => {
+            let steps = fresh_files(&work).into_iter().map(|path| format!("echo hello >{path}; /bin/true; "));
+            warm.command("ssh", &["127.0.0.1", &steps.collect::<String>()])
+        }
+    });
+    columns
+}
+
+pub fn other_work(build: &Path) -> Vec<Figure> {
+    let server = Server::from_programs(build).launch();
+    let sshd = Sshd::start();
+    let warm = Warm::start(&sshd, 0);
+    let work = Folder::new();
+    let _near = server.join("near");
+    let mut figures = Vec::new();
+    let mut race = |rounds, rivals: &[(&str, &dyn Fn() -> Duration)]| figures.extend(race(rounds, rivals));
     race(
         9,
         &[("one command: ssh, cold", &|| {
@@ -67,18 +98,13 @@ pub fn run() {
         })],
     );
 
-    let _far =
-        server.admit(Agent::new(&format!("https://{}", delayed(server.address)), &server.token(&[]), "far"));
-    let script = || {
-        fresh_files(&work).iter().map(|path| format!("echo hello >{path}; /bin/true; ")).collect::<String>()
-    };
+    let mut far = server.agent("far");
+    far.url = format!("https://{}", delayed(server.address));
+    let _far = server.admit(far);
     race(
         21,
         &[
             ("10 files and 10 commands: dialhome", &|| time_of(plan(&server, "near", &work))),
-            ("10 files and 10 commands: one script over that ssh", &|| {
-                time_of(warm.command("ssh", &["127.0.0.1", &script()]))
-            }),
             ("10 files and 10 commands: dialhome, 100 ms round trip", &|| {
                 time_of(plan(&server, "far", &work))
             }),
@@ -118,11 +144,12 @@ pub fn run() {
             }),
         ],
     );
+    figures
 }
 
 fn first_result(server: &Server) -> Duration {
     let name = format!("fresh{}", fastrand::u32(..));
-    let mut agent = Agent::new(&server.url(), &server.token(&["--name", &name]), &name);
+    let mut agent = server.agent_with(&name, &["--name", &name]);
     let run = server.cli(&["run", &name, "--detach", "--", "true"]).ok().line();
     time(|| {
         agent.restart();
