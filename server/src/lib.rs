@@ -10,6 +10,7 @@ mod console;
 pub mod data_dir;
 pub mod domain;
 mod gateway;
+mod http_client;
 mod listener;
 mod peer;
 pub mod pki;

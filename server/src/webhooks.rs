@@ -4,16 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use axum::body::Body;
-use axum::http::{Request, header};
+use axum::http::header;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dialhome_shared::tls::Trust;
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 
 use crate::clock::{self, shown};
 use crate::config::Webhook;
+use crate::http_client;
 use crate::service::{self, Delivery, Service};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -48,42 +45,17 @@ async fn attempt(service: &Service, hooks: &[Webhook], delivery: &Delivery) -> s
 }
 
 async fn call(hook: &Webhook, trust: Trust, Delivery { id, body, .. }: &Delivery) -> Result<()> {
-    let (url, timestamp) = (&hook.url, clock::wall().0 / 1000);
+    let timestamp = clock::wall().0 / 1000;
     let signature = ring::hmac::sign(&hook.key, format!("{id}.{timestamp}.{body}").as_bytes());
-    let request = Request::post(url.path_and_query().map_or("/", |path| path.as_str()))
-        .header(header::HOST, url.authority().map_or("", |host| host.as_str()))
+    let client = http_client::builder(&trust)?.user_agent("dialhome").build()?;
+    let request = client
+        .post(hook.url.to_string())
         .header(header::CONTENT_TYPE, "application/json")
-        .header(header::USER_AGENT, "dialhome")
         .header("webhook-id", id)
         .header("webhook-timestamp", timestamp)
         .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)))
-        .body(Body::from(body.clone()))?;
-    let (host, is_plain) =
-        (url.host().unwrap_or_default().trim_matches(['[', ']']), url.scheme_str() == Some("http"));
-    let tcp = TcpStream::connect((host, url.port_u16().unwrap_or(if is_plain { 80 } else { 443 }))).await?;
-    if is_plain {
-        return post(tcp, request).await;
-    }
-    post(
-        tokio_rustls::TlsConnector::from(trust.client()?).connect(host.to_owned().try_into()?, tcp).await?,
-        request,
-    )
-    .await
-}
-
-async fn post(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    request: Request<Body>,
-) -> Result<()> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let driven = async {
-        let _ = connection.await;
-        std::future::pending().await
-    };
-    let status = tokio::select! {
-        answer = sender.send_request(request) => answer?.status(),
-        never = driven => never,
-    };
+        .body(body.clone());
+    let status = request.send().await.map_err(http_client::cause)?.status();
     ensure!(status.is_success(), "it answered {status}");
     Ok(())
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
@@ -73,7 +72,7 @@ pub async fn relay(
         tokio::join!(pipe(near.0, far.1), pipe(far.0, near.1));
         hyper::Result::Ok(())
     });
-    Ok(answer.map(Body::new))
+    Ok(answer)
 }
 
 async fn pipe(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {

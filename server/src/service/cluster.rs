@@ -8,7 +8,6 @@ use axum::http::{Request, Response, header, request};
 use dialhome_shared::id::Sha256;
 use dialhome_shared::url::ServerUrl;
 use dialhome_shared::wire;
-use hyper::body::Incoming;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Result, Service};
@@ -104,7 +103,7 @@ impl Service {
         node: &Node,
         caller: Option<(Sha256, IpAddr)>,
         request: request::Builder,
-    ) -> Result<Response<Incoming>> {
+    ) -> Result<Response<Body>> {
         let all = servers::all(&mut self.store.read().await?).await?;
         let holder = all.into_iter().find(|server| Some(server.id) == node.server);
         let found = holder.and_then(|server| Some((server.id, server.url.parse::<ServerUrl>().ok()?)));

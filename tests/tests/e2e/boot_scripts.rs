@@ -50,7 +50,7 @@ fn each_fetcher_tries_until_the_server_is_there_and_goes_through_the_proxy() {
         return;
     }
     let mut server = Server::start();
-    let proxy = tinyproxy(&server);
+    let proxy = tinyproxy(server.address.port());
     for fetcher in FETCHERS {
         let machine = machine_with_only(fetcher);
         let flags = ["bootstrap", "cloud-init", "--name", fetcher, "--proxy", &url_of(&proxy, PASSWORD)];

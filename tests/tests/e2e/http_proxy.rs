@@ -8,10 +8,9 @@ use crate::doctor::{assert_fails_at, doctor};
 
 pub const PASSWORD: &str = "hunter2";
 
-/// Allows tunnels to `server`'s port only.
-pub fn tinyproxy(server: &Server) -> Helper {
+/// Allows tunnels to this port only.
+pub fn tinyproxy(allowed: u16) -> Helper {
     Helper::start(|folder, port| {
-        let allowed = server.address.port();
         let config =
             format!("Listen 127.0.0.1\nPort {port}\nBasicAuth ann {PASSWORD}\nConnectPort {allowed}\n");
         let mut command = Command::new("tinyproxy");
@@ -30,7 +29,7 @@ fn a_node_joins_through_the_proxy_and_its_steps_are_told_of_it() {
         return;
     }
     let server = Server::start();
-    let proxy = tinyproxy(&server);
+    let proxy = tinyproxy(server.address.port());
     let url = url_of(&proxy, PASSWORD);
     let agent = server.admit(server.agent("web-1").env("DIALHOME_PROXY", &url));
     let told = server.cli(&["run", "web-1", "--", "printenv", "https_proxy", "HTTP_PROXY"]).ok().text();
@@ -48,7 +47,7 @@ fn a_proxy_that_refuses_is_named_and_an_exempt_host_bypasses_it() {
         return;
     }
     let (server, forbidden) = (Server::start(), Server::start());
-    let proxy = tinyproxy(&server);
+    let proxy = tinyproxy(server.address.port());
     let check = |server: &Server, flags: &[&str]| doctor(&server.agent("n").args(flags), &[]);
     check(&server, &["--proxy", &url_of(&proxy, PASSWORD)]).ok();
     assert_fails_at(check(&server, &["--proxy", &url_of(&proxy, "wrong")]), "proxy", " 40");
@@ -78,7 +77,8 @@ fn the_operators_command_goes_through_the_proxy_too() {
         return;
     }
     let server = Server::start();
-    let (proxy, admin) = (tinyproxy(&server), std::fs::read_to_string(server.admin_config()).unwrap());
+    let (proxy, admin) =
+        (tinyproxy(server.address.port()), std::fs::read_to_string(server.admin_config()).unwrap());
     let nodes = |password| {
         let config =
             server.folder.write("cli.toml", format!("{admin}proxy = '{}'", url_of(&proxy, password)));

@@ -1,5 +1,6 @@
 //! Two servers on one PostgreSQL. The node dials the first, and the operator uses the second.
 
+use dialhome_tests::helper::free_port;
 use dialhome_tests::postgres::Postgres;
 use dialhome_tests::process::Signal;
 use dialhome_tests::{Agent, Server, run, wait_until};
@@ -9,7 +10,9 @@ use crate::rig::{Rig, UNTIL_GO, random_bytes};
 fn pair(postgres: &Postgres) -> (Server, Rig) {
     let Rig { agent, server: first, work } =
         Rig::on(Server::new().config("heartbeat = '1s'").database(&postgres.url()).launch());
-    let server = postgres.beside(&first).launch();
+    // Nothing listens there, so a call to the first server through it would fail.
+    let proxy = format!("http://127.0.0.1:{}", free_port());
+    let server = postgres.beside(&first).env("HTTPS_PROXY", &proxy).launch();
     (first, Rig { agent, server, work })
 }
 
