@@ -10,21 +10,37 @@ use dialhome_shared::units::{Span, Time};
 /// A longer cell pushes its own row to the right, rather than every row.
 const MAX_COLUMN: usize = 64;
 
+struct Cell {
+    text: String,
+    width: usize,
+}
+
+impl Cell {
+    fn new(text: String) -> Self {
+        let text = if text.is_empty() { "-".to_owned() } else { text };
+        // Nearly every cell is plain ASCII, and a table may have a hundred thousand.
+        if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            return Self { width: text.len(), text };
+        }
+        let text = harmless(&text).replace('\t', " ");
+        Self { width: measure_text_width(&text), text }
+    }
+}
+
 pub fn render<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     align(std::iter::once(header.map(str::to_owned)).chain(rows))
 }
 
 pub fn align<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let clean = |cell: String| if cell.is_empty() { "-".into() } else { harmless(&cell).replace('\t', " ") };
-    let rows: Vec<[String; N]> = rows.into_iter().map(|row| row.map(clean)).collect();
+    let rows: Vec<[Cell; N]> = rows.into_iter().map(|row| row.map(Cell::new)).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0).min(MAX_COLUMN)
+        rows.iter().map(|row| row[column].width).max().unwrap_or(0).min(MAX_COLUMN)
     });
     let mut text = String::new();
-    for row in &rows {
+    for row in rows {
         for (cell, width) in row.iter().zip(widths) {
-            text += cell;
-            text += &" ".repeat(width.saturating_sub(measure_text_width(cell)) + 2);
+            text += &cell.text;
+            text.extend(std::iter::repeat_n(' ', width.saturating_sub(cell.width) + 2));
         }
         text.truncate(text.trim_end_matches(' ').len());
         text.push('\n');
@@ -37,7 +53,11 @@ pub fn optional(value: Option<impl ToString>) -> String {
 }
 
 pub fn labels(labels: &Labels) -> String {
-    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+    let mut text = String::new();
+    for (key, value) in labels {
+        text.extend([if text.is_empty() { "" } else { "," }, key, "=", value]);
+    }
+    text
 }
 
 pub fn now() -> Time {
@@ -56,5 +76,11 @@ mod tests {
     fn a_cell_cannot_start_a_row_of_its_own() {
         let table = render(["NAME", "OS"], [["a\nb\x1b".into(), String::new()]]);
         assert_eq!(table, "NAME      OS\na\\nb\\x1b  -\n");
+    }
+
+    #[test]
+    fn a_column_is_as_wide_as_its_text_looks() {
+        let rows = [["日本語".into(), "a".into()], ["é\t".into(), "b".into()]];
+        assert_eq!(render(["NAME", "OS"], rows), "NAME    OS\n日本語  a\né       b\n");
     }
 }

@@ -1,7 +1,11 @@
 //! `dialhome nodes`: the fleet at a glance.
 
-use dialhome_shared::api::{Node, NodeStatus};
+use dialhome_shared::api::{Node, NodeStatus, Warning};
+use dialhome_shared::name::Labels;
 use dialhome_shared::selector::Selector;
+use dialhome_shared::units::Time;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::client::{Client, Error, query};
 use crate::failure::Result;
@@ -16,24 +20,38 @@ pub struct Args {
     format: Format,
 }
 
+/// What the table shows of a node. In a large fleet, reading the rest would take most of the time.
+#[derive(Deserialize)]
+struct Row {
+    name: String,
+    status: NodeStatus,
+    labels: Labels,
+    facts: RowFacts,
+    last_seen_at: Option<Time>,
+    warnings: Vec<Warning>,
+}
+
+#[derive(Deserialize)]
+struct RowFacts {
+    address: Option<String>,
+    os: Option<String>,
+    os_version: Option<String>,
+}
+
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
-        let nodes = matching(client, self.selector.as_ref())?;
-        if let Some(selector) = &self.selector {
-            warn_of_exclusions(client, selector)?;
-        }
         if self.format.json {
-            return json::print(&nodes);
+            return json::print(&self.list::<Node>(client)?);
         }
-        let rows = nodes.iter().map(|node| {
-            let address = table::optional(node.facts.address.as_ref());
+        let nodes: Vec<Row> = self.list(client)?;
+        let rows = nodes.iter().map(|Row { name, status, labels, facts, last_seen_at, .. }| {
             [
-                node.name.clone(),
-                node.status.as_str().into(),
-                address,
-                os(node),
-                seen(node),
-                table::labels(&node.labels),
+                name.clone(),
+                status.as_str().into(),
+                facts.address.clone().unwrap_or_default(),
+                os_text(&facts.os, &facts.os_version),
+                seen_text(*status, *last_seen_at),
+                table::labels(labels),
             ]
         });
         output::print(table::render(["NAME", "STATUS", "ADDRESS", "OS", "SEEN", "LABELS"], rows))?;
@@ -52,10 +70,22 @@ impl Args {
         }
         Ok(())
     }
+
+    fn list<T: DeserializeOwned>(&self, client: &mut Client) -> Result<Vec<T>, Error> {
+        let nodes = client.list(&path(self.selector.as_ref()))?;
+        if let Some(selector) = &self.selector {
+            warn_of_exclusions(client, selector)?;
+        }
+        Ok(nodes)
+    }
 }
 
 pub fn matching(client: &mut Client, selector: Option<&Selector>) -> Result<Vec<Node>, Error> {
-    client.list(&query("/v1/nodes", [("selector", selector.map(ToString::to_string))]))
+    client.list(&path(selector))
+}
+
+fn path(selector: Option<&Selector>) -> String {
+    query("/v1/nodes", [("selector", selector.map(ToString::to_string))])
 }
 
 /// Warns of each `KEY!=VALUE` that leaves out no node. The server refuses those that are slips.
@@ -78,12 +108,23 @@ pub fn advice(client: &mut Client, selector: &Selector) -> Result<String, Error>
 }
 
 pub fn os(node: &Node) -> String {
-    [&node.facts.os, &node.facts.os_version].into_iter().flatten().cloned().collect::<Vec<_>>().join(" ")
+    os_text(&node.facts.os, &node.facts.os_version)
+}
+
+fn os_text(name: &Option<String>, version: &Option<String>) -> String {
+    match (name, version) {
+        (Some(name), Some(version)) => [name, " ", version].concat(),
+        _ => name.as_ref().or(version.as_ref()).cloned().unwrap_or_default(),
+    }
 }
 
 pub fn seen(node: &Node) -> String {
-    match node.last_seen_at {
-        _ if node.status == NodeStatus::Online => "now".to_owned(),
+    seen_text(node.status, node.last_seen_at)
+}
+
+fn seen_text(status: NodeStatus, last_seen_at: Option<Time>) -> String {
+    match last_seen_at {
+        _ if status == NodeStatus::Online => "now".to_owned(),
         Some(time) => table::ago(time),
         None => "never".to_owned(),
     }
