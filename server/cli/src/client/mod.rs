@@ -191,11 +191,14 @@ fn refusal(status: StatusCode, answer: &[u8]) -> Error {
 }
 
 fn decode<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Error> {
-    serde_json::from_slice(if answer.is_empty() { b"null" } else { answer }).map_err(|error| {
+    let unreadable = |cause: &dyn std::fmt::Display| {
         Error::Stranger(format!(
-            "cannot read the server's answer ({error}); use the server's version of dialhome"
+            "cannot read the server's answer ({cause}); use the server's version of dialhome"
         ))
-    })
+    };
+    // One check of the whole is faster than one of each string.
+    let text = str::from_utf8(answer).map_err(|error| unreadable(&error))?;
+    serde_json::from_str(if text.is_empty() { "null" } else { text }).map_err(|error| unreadable(&error))
 }
 
 fn request(method: Method, path: &str) -> Builder {

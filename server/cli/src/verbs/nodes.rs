@@ -4,8 +4,8 @@ use dialhome_shared::api::{Node, NodeStatus, Warning};
 use dialhome_shared::name::Labels;
 use dialhome_shared::selector::Selector;
 use dialhome_shared::units::Time;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 
 use crate::client::{Client, Error, query};
 use crate::failure::Result;
@@ -25,7 +25,8 @@ pub struct Args {
 struct Row {
     name: String,
     status: NodeStatus,
-    labels: Labels,
+    #[serde(deserialize_with = "labels_as_text")]
+    labels: String,
     facts: RowFacts,
     last_seen_at: Option<Time>,
     warnings: Vec<Warning>,
@@ -38,20 +39,25 @@ struct RowFacts {
     os_version: Option<String>,
 }
 
+/// A map for each node would be most of the command's memory.
+fn labels_as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Labels::deserialize(deserializer).map(|labels| table::labels(&labels))
+}
+
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
         if self.format.json {
             return json::print(&self.list::<Node>(client)?);
         }
-        let nodes: Vec<Row> = self.list(client)?;
-        let rows = nodes.iter().map(|Row { name, status, labels, facts, last_seen_at, .. }| {
+        let mut nodes: Vec<Row> = self.list(client)?;
+        let rows = nodes.iter_mut().map(|Row { name, status, labels, facts, last_seen_at, .. }| {
             [
                 name.clone(),
                 status.as_str().into(),
-                facts.address.clone().unwrap_or_default(),
+                facts.address.take().unwrap_or_default(),
                 os_text(&facts.os, &facts.os_version),
                 seen_text(*status, *last_seen_at),
-                table::labels(labels),
+                std::mem::take(labels),
             ]
         });
         output::print(table::render(["NAME", "STATUS", "ADDRESS", "OS", "SEEN", "LABELS"], rows))?;
