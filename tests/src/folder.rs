@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -46,7 +47,7 @@ impl Folder {
         // A copy made by another process: a file that this one held open for writing while another
         // test forked could not be executed.
         let draft = self.write(&format!("{name}.draft"), content);
-        crate::run(std::process::Command::new("install").arg(&draft).arg(self.join(name))).ok();
+        assert!(Command::new("install").arg(&draft).arg(self.join(name)).status().unwrap().success());
         fs::remove_file(draft).unwrap();
         self.path(name)
     }
@@ -67,13 +68,14 @@ impl Folder {
 
     /// The files below it that hold `text`, as it is, in hexadecimal or in base64.
     pub fn files_holding(&self, text: &str) -> Vec<String> {
-        let mut grep = std::process::Command::new("grep");
+        let mut grep = Command::new("grep");
         grep.args(["-rlF", "-D", "skip", "-e", text, "-e", &hex::encode(text)]);
         // What base64 makes of a text depends on where in a group of three bytes that starts.
         for skip in 0..3 {
             let whole_groups = &text.as_bytes()[skip..][..(text.len() - skip) / 3 * 3];
             grep.args(["-e", &BASE64_STANDARD.encode(whole_groups)]);
         }
-        crate::run(grep.arg(self.root())).text().lines().map(str::to_owned).collect()
+        let found = grep.arg(self.root()).output().unwrap().stdout;
+        String::from_utf8_lossy(&found).lines().map(str::to_owned).collect()
     }
 }

@@ -1,9 +1,6 @@
 //! Why a command ends early, and with which exit code.
 
 use dialhome_shared::diagnostic::Diagnostic;
-use dialhome_shared::text::harmless;
-
-use crate::output;
 
 pub const WORK_FAILED: u8 = 1;
 pub const BAD_USAGE: u8 = 2;
@@ -38,14 +35,5 @@ impl Failure {
 
     pub fn in_file(diagnostics: Vec<Diagnostic>) -> Self {
         Self { diagnostics, ..Self::silent(BAD_USAGE) }
-    }
-
-    pub fn report(&self) {
-        for diagnostic in &self.diagnostics {
-            diagnostic.to_string().lines().for_each(output::note);
-        }
-        if !self.message.is_empty() {
-            output::note(format!("error: {}", harmless(&self.message)));
-        }
     }
 }

@@ -5,6 +5,7 @@ mod client;
 mod config;
 mod failure;
 mod fetched;
+mod findings;
 mod follow;
 mod interrupt;
 mod json;
@@ -29,7 +30,7 @@ pub fn main() -> ExitCode {
     match verbs::Cli::parse().execute() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            failure.report();
+            output::report(&failure);
             ExitCode::from(failure.code)
         }
     }

@@ -82,6 +82,15 @@ pub fn note(line: impl AsRef<str>) {
     let _ = around_board(|| write(Stream::Stderr, line.as_bytes()));
 }
 
+pub fn report(failure: &Failure) {
+    for diagnostic in &failure.diagnostics {
+        diagnostic.to_string().lines().for_each(note);
+    }
+    if !failure.message.is_empty() {
+        note(format!("error: {}", harmless(&failure.message)));
+    }
+}
+
 /// It may have several lines.
 pub fn warn(warning: &str) {
     format!("warning: {warning}").lines().for_each(note);

@@ -2,12 +2,12 @@
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
+use super::Handle;
 use super::attributes::ACL;
-use super::{Handle, Location};
 
 /// Lower groups are the system's own, such as the one that may write to `/var/log`.
 const FIRST_USERS_GROUP: u32 = 1000;
@@ -65,19 +65,16 @@ impl UsersLink {
         }))
     }
 
-    /// What does not exist yet counts as belonging to the owner of the folder that it would be made in.
-    pub fn check(&self, end: &Location) -> io::Result<()> {
-        let owner = end.found.as_ref().unwrap_or(&end.folder).metadata.uid();
-        if self.user == Some(owner)
-            || self.within.as_ref().is_some_and(|within| end.path().starts_with(within))
-        {
+    /// Whether it may lead to `end`, which belongs to `owner`.
+    pub fn check(&self, end: &Path, owner: u32) -> io::Result<()> {
+        if self.user == Some(owner) || self.within.as_ref().is_some_and(|within| end.starts_with(within)) {
             return Ok(());
         }
         let who = self.user.map_or("other users control".to_owned(), |uid| format!("user {uid} controls"));
         let message = format!(
             "{} is a link that {who}, and it leads to {}, which is not theirs; remove the link, or name that path itself",
             self.path.display(),
-            end.path().display()
+            end.display()
         );
         Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
     }

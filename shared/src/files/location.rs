@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::DirBuilder;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
@@ -95,6 +95,12 @@ impl Location {
         Ok((folder, is_new))
     }
 
+    /// What does not exist yet counts as belonging to the owner of the folder that it would be made in.
+    fn check_links(&self, links: &[UsersLink]) -> io::Result<()> {
+        let owner = self.found.as_ref().unwrap_or(&self.folder).metadata.uid();
+        links.iter().try_for_each(|link| link.check(&self.path(), owner))
+    }
+
     fn at(folder: Handle) -> Self {
         Self { found: Some(folder.clone()), folder, missing: Vec::new(), name: ".".into() }
     }
@@ -131,13 +137,13 @@ impl Walk {
             };
             // Above a link's end is wherever its user chose.
             if part == Component::ParentDir {
-                followed.iter().try_for_each(|link| link.check(&at))?;
+                at.check_links(&followed)?;
             }
             if let Some(link) = at.found.clone().filter(|found| found.metadata.is_symlink()) {
                 let users = UsersLink::all_of(&link, &at.folder, &self.open_folders);
                 let (end, further) = self.follow(at, &link)?;
                 at = end;
-                users.iter().try_for_each(|link| link.check(&at))?;
+                at.check_links(&users)?;
                 followed.extend(users.into_iter().chain(further));
             }
         }
@@ -158,7 +164,6 @@ impl Walk {
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::os::unix::fs::MetadataExt;
 
     use super::*;
 

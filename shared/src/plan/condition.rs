@@ -4,7 +4,7 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 
 use super::engine::{Engine, truth};
-use super::tree::Problem;
+use super::problem::Problem;
 use crate::text;
 
 pub fn decide(expression: &str, context: &Value, engine: &mut Engine) -> Result<bool, Problem> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::tree::Problem;
+use super::problem::Problem;
 
 pub const CURLY_QUOTES: [char; 4] = ['“', '”', '‘', '’'];
 

@@ -9,6 +9,7 @@ mod engine;
 mod hints;
 mod keys;
 mod preview;
+mod problem;
 mod recipe;
 mod render;
 pub mod restarts;

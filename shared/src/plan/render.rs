@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
 use super::engine::{self, Engine};
+use super::problem::Problem;
 use super::recipe::{Binding, Bound, Locals, Payload, Recipe, Task, Text, Until, Words};
 use super::restarts::{self, Owed, Restart, Restarts, Verb};
-use super::tree::Problem;
 use super::{Reads, Scope, condition, rules, scan};
 use crate::limits::Limits;
 use crate::mask::{self, Mask, Masker};

@@ -5,9 +5,9 @@
 
 use minijinja::machinery::Token;
 
-use super::engine;
+use super::engine::{self, Form};
 use super::recipe::{Binding, Bound, Locals, Payload, Recipe, Task, Text, Until, Words};
-use super::scan::{self, Form};
+use super::scan;
 
 /// The root names whose values differ from node to node.
 const PER_NODE: &[&str] = &["node", "secrets", "steps"];

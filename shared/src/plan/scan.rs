@@ -3,24 +3,14 @@
 use minijinja::machinery::{Span, Token, tokenize};
 use minijinja::{ErrorKind, Value};
 
-use super::engine::{self, ENVIRONMENT};
-use super::tree::Problem;
+use super::engine::{self, ENVIRONMENT, Form};
+use super::problem::Problem;
 
 // The engine recurses over chains of operators and `elif`s, and over values built up by `set`.
 const MAX_TAG_TOKENS: usize = 256;
 const MAX_DEPTH: usize = 32;
 const MAX_ELIFS: usize = 100;
 const MAX_ASSIGNMENT_TOKENS: usize = 4096;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Form {
-    /// Text in a plan: `${{ }}` only.
-    Inline,
-    /// A `template` file: `${% %}` too.
-    File,
-    /// The bare expression of an `if`.
-    Expression,
-}
 
 /// A value that a template reads, as far as its name is spelled out: `node.facts.os`, `vars["x"]`.
 /// Each part comes with its offset.

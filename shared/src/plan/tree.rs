@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, Span, StrInput};
 
+use super::problem::Problem;
 use super::{MAX_ERRORS, hints};
 use crate::limits::Limits;
 use crate::units::Size;
@@ -13,19 +14,6 @@ use crate::units::Size;
 const NODE_BYTES: u64 = 16;
 /// Aliases may expand to this many times the limit on a plan's text.
 const ALIAS_FACTOR: u64 = 4;
-
-/// An error at a byte offset.
-#[derive(Debug)]
-pub struct Problem {
-    pub offset: usize,
-    pub message: String,
-}
-
-impl Problem {
-    pub fn new(offset: usize, message: impl Into<String>) -> Self {
-        Self { offset, message: message.into() }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Node {

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::step::Command;
-use crate::{text, wire};
+use crate::text;
 pub use channel::{Inlet, MAX_IN_FLIGHT, Receiver, Sender, channel, cost};
 
 /// On one node at a time.
@@ -111,7 +111,9 @@ impl Packet {
         match self {
             Self::Data(data) => [&[DATA], &data[..]].concat(),
             Self::Stderr(data) => [&[STDERR], &data[..]].concat(),
-            Self::Control(control) => [&[CONTROL], wire::to_json(control).as_bytes()].concat(),
+            Self::Control(control) => {
+                [vec![CONTROL], serde_json::to_vec(control).unwrap_or_default()].concat()
+            }
         }
     }
 

@@ -49,6 +49,7 @@ mod servers;
 mod services;
 mod sessions;
 mod simulator;
+mod source_code;
 mod sources;
 mod stages;
 mod standing;

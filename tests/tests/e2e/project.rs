@@ -1,9 +1,27 @@
-//! The repository's own promises: its demo, its examples and the agent's small build.
+//! The repository's own promises: its demo, its examples, the agent's small build and its style.
 
 use std::path::Path;
 
 use dialhome_tests::binaries::{self, cargo, command_under};
 use dialhome_tests::{Folder, command, process, repository, run};
+
+use crate::source_code;
+
+#[test]
+fn no_modules_of_one_parent_import_each_other_in_a_cycle() {
+    let imports = source_code::import_cycles(repository());
+    assert!(imports.is_empty(), "move what they share into a module of its own: {imports:#?}");
+}
+
+#[test]
+fn each_binding_has_a_line_of_its_own() {
+    let mut packed = Vec::new();
+    for file in source_code::rust_files(repository()) {
+        let name = file.strip_prefix(repository()).unwrap().display();
+        packed.extend(source_code::packed_bindings(&file).iter().map(|line| format!("{name}:{line}")));
+    }
+    assert!(packed.is_empty(), "give each value its own `let` or assignment: {packed:#?}");
+}
 
 #[test]
 fn the_agent_depends_on_no_database_web_server_or_templates() {

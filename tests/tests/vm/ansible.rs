@@ -3,7 +3,8 @@
 use dialhome_tests::ansible::ansible;
 use dialhome_tests::{Background, has_program, require};
 
-use crate::rig::{Rig, SLOW};
+use crate::guest::SLOW;
+use crate::rig::Rig;
 
 const PLAYBOOK: &str = r#"
 - hosts: role_web

@@ -3,7 +3,8 @@
 use dialhome_tests::network::HOST_ADDRESS;
 use dialhome_tests::wait_until_within;
 
-use crate::rig::{ADDRESS, NODE, Rig, SLOW};
+use crate::guest::SLOW;
+use crate::rig::{ADDRESS, NODE, Rig};
 
 pub const STATUS: &str = "guestinfo.dialhome.status";
 

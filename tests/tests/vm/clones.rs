@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use dialhome_tests::wait_until_within;
 
 use crate::baked::STATUS;
-use crate::guest::{Guest, Machine};
+use crate::guest::{Guest, Machine, SLOW};
 use crate::guestinfo::Guestinfo;
-use crate::rig::{NODE, Rig, SLOW, bootstrap};
+use crate::rig::{NODE, Rig, bootstrap};
 
 const MACHINE_ID: &str = "cat /etc/machine-id";
 

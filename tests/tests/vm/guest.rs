@@ -5,14 +5,16 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::Duration;
 
 use dialhome_tests::network::ip;
 use dialhome_tests::{Background, Folder, run, wait_for, wait_until_within};
 
 use crate::guestinfo::Guestinfo;
 use crate::images;
-use crate::rig::SLOW;
 
+/// For anything in the guest, a boot included.
+pub const SLOW: Duration = Duration::from_secs(300);
 const CONSOLE_LINES_SHOWN: usize = 120;
 /// All after `console` saves time under emulation.
 const KERNEL_LINE: &str = "root=/dev/nvme0n1 rootwait rw console=ttyS0 \

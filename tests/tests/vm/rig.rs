@@ -1,18 +1,14 @@
 //! A server, the guest that it sets up, and the operator's commands with the patience that emulation needs.
 
-use std::time::Duration;
-
 use dialhome_tests::network::{self, HOST_ADDRESS};
 use dialhome_tests::{Finished, Server, wait_for_within, wait_until_within};
 use serde_json::Value;
 
-use crate::guest::Guest;
+use crate::guest::{Guest, SLOW};
 use crate::images;
 
 pub const NODE: &str = "vm";
 pub const ADDRESS: &str = "192.0.2.2";
-/// For anything in the guest, a boot included.
-pub const SLOW: Duration = Duration::from_secs(300);
 
 /// Also moves this thread into the guests' network.
 pub fn start_server() -> Server {

@@ -5,7 +5,8 @@ use std::process::Command;
 use dialhome_shared::id::Blob;
 use dialhome_tests::{Folder, run, wait_until_within};
 
-use crate::rig::{ADDRESS, NODE, Rig, SLOW};
+use crate::guest::SLOW;
+use crate::rig::{ADDRESS, NODE, Rig};
 
 pub fn it_joins_with_the_servers_agent_and_no_open_port(rig: &mut Rig) {
     rig.cli(&["wait", "role=web", "--count", "1", "--timeout", "280s"]).ok();

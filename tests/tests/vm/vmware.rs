@@ -2,9 +2,9 @@
 
 use dialhome_tests::{Server, wait_for_within, wait_until_within};
 
-use crate::guest::Machine;
+use crate::guest::{Machine, SLOW};
 use crate::guestinfo::Guestinfo;
-use crate::rig::{ADDRESS, NODE, Rig, SLOW, start_server};
+use crate::rig::{ADDRESS, NODE, Rig, start_server};
 use crate::{STATIC_ADDRESS, can_run};
 
 /// Holds the first boot with everything on the disk, since cloud-init cannot start from a state file that is cut.

@@ -9,13 +9,12 @@ use dialhome_shared::text::{count, harmless};
 use super::Follower;
 use super::board::{self, Board};
 use super::stages;
-use super::summary::Summary;
+use super::summary;
 use super::tracker::{Print, Tracker};
 use super::waiting::WaitingNotes;
 use crate::client::{Client, run_path};
 use crate::failure::{Failure, Result, WORK_FAILED};
-use crate::output;
-use crate::verbs::why;
+use crate::{findings, output};
 
 #[derive(Default)]
 pub struct Shown {
@@ -64,11 +63,11 @@ pub fn follow(client: &mut Client, run: Run, shown: Shown) -> Result<Run> {
         }
     }
     drop(board);
-    let (failures, conclusion) = Summary::render(&tracker);
+    let (failures, conclusion) = summary::render(&tracker);
     failures.iter().for_each(output::note);
     // The result stands even if no cause can be had.
     if tracker.run.outcome().is_failure()
-        && why::tell(client, &run_path(&tracker.run.id, "/why")).unwrap_or(false)
+        && findings::print_causes(client, &run_path(&tracker.run.id, "/why")).unwrap_or(false)
     {
         output::note("");
     }

@@ -3,6 +3,7 @@
 mod board;
 pub mod lines;
 pub mod mixed;
+mod outcomes;
 pub mod pass_through;
 pub mod position;
 pub mod stages;

@@ -2,102 +2,59 @@
 
 use std::collections::BTreeMap;
 
-use dialhome_shared::api::{RunKind, StepResult};
+use dialhome_shared::api::RunKind;
 use dialhome_shared::step::Status;
 use dialhome_shared::text::{count, some_names};
 
-use super::stages::{self, Place};
+use super::stages;
 use super::tracker::Tracker;
 
-const MAX_DISTINCT_FAILURES: usize = 100;
-
-/// Nodes that failed in the same words share one entry.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Fault {
-    /// Sorts the faults that ended a node last, nearest to the operator's eye.
-    halted: bool,
-    is_rescue: bool,
-    number: u32,
-    name: String,
-    status: Status,
-    message: String,
-    tail: Vec<String>,
-}
-
-#[derive(Default)]
-pub struct Summary {
-    faults: BTreeMap<Fault, Vec<String>>,
-    left_out: usize,
-    untouched: Vec<String>,
-    changes: usize,
-}
-
-impl Summary {
-    pub fn record(&mut self, step: &StepResult, place: Place, tail: Vec<String>) {
-        self.changes += usize::from(step.changed);
-        if step.status.is_good() {
-            self.untouched.extend(step.halted.then(|| step.node.clone()));
-            return;
-        }
-        let StepResult { number, name, status, message, halted, .. } = step.clone();
-        let halted = (halted || status == Status::Cancelled) && !place.is_rescue;
-        let fault = Fault { halted, is_rescue: place.is_rescue, number, name, status, message, tail };
-        // Failures that the plan allows may not crowd out the others.
-        let room = if halted { MAX_DISTINCT_FAILURES } else { MAX_DISTINCT_FAILURES / 5 };
-        if self.faults.len() < room || self.faults.contains_key(&fault) {
-            self.faults.entry(fault).or_default().push(step.node.clone());
+/// The failures, and what follows them.
+pub fn render(tracker: &Tracker) -> (Vec<String>, Vec<String>) {
+    let Tracker { run, outcomes, .. } = tracker;
+    let mut lines = Vec::new();
+    for (fault, nodes) in &outcomes.faults {
+        let mut nodes = nodes.clone();
+        nodes.sort();
+        let step = match run.kind {
+            RunKind::Plan | RunKind::DryRun => format!("step {} ({}) ", fault.number, fault.name),
+            RunKind::Command | RunKind::Upgrade => String::new(),
+        };
+        let allowed = if fault.halted {
+            ""
+        } else if fault.is_rescue {
+            " (on_failure)"
         } else {
-            self.left_out += 1;
-        }
+            " (continue_on_error)"
+        };
+        let colon = if fault.message.is_empty() { "" } else { ": " };
+        lines.push(String::new());
+        lines.push(format!(
+            "{}: {step}{}{allowed}{colon}{}",
+            some_names(&nodes),
+            fault.status,
+            fault.message
+        ));
+        lines.extend(fault.tail.iter().map(|line| format!("    | {line}")));
     }
-
-    /// The failures, and what follows them.
-    pub fn render(tracker: &Tracker) -> (Vec<String>, Vec<String>) {
-        let Tracker { run, summary, .. } = tracker;
-        let mut lines = Vec::new();
-        for (fault, nodes) in &summary.faults {
-            let mut nodes = nodes.clone();
-            nodes.sort();
-            let step = match run.kind {
-                RunKind::Plan | RunKind::DryRun => format!("step {} ({}) ", fault.number, fault.name),
-                RunKind::Command | RunKind::Upgrade => String::new(),
-            };
-            let allowed = if fault.halted {
-                ""
-            } else if fault.is_rescue {
-                " (on_failure)"
-            } else {
-                " (continue_on_error)"
-            };
-            let colon = if fault.message.is_empty() { "" } else { ": " };
-            lines.push(String::new());
-            lines.push(format!(
-                "{}: {step}{}{allowed}{colon}{}",
-                some_names(&nodes),
-                fault.status,
-                fault.message
-            ));
-            lines.extend(fault.tail.iter().map(|line| format!("    | {line}")));
-        }
-        if summary.left_out > 0 {
-            lines.push(format!("… and {} more: see `dialhome show {}`", summary.left_out, run.id));
-        }
-        if !lines.is_empty() {
-            lines.push(String::new());
-        }
-        let failures = std::mem::take(&mut lines);
-        if run.stages.len() > 1 {
-            lines.extend(run.stages.iter().map(|stage| format!("Stage {}", stages::state(stage))));
-        }
-        if !summary.untouched.is_empty() {
-            lines.push(format!("Never touched: {}", some_names(&summary.untouched)));
-        }
-        lines.extend(conclusion(tracker));
-        (failures, lines)
+    if outcomes.left_out > 0 {
+        lines.push(format!("… and {} more: see `dialhome show {}`", outcomes.left_out, run.id));
     }
+    if !lines.is_empty() {
+        lines.push(String::new());
+    }
+    let failures = std::mem::take(&mut lines);
+    if run.stages.len() > 1 {
+        lines.extend(run.stages.iter().map(|stage| format!("Stage {}", stages::state(stage))));
+    }
+    if !outcomes.untouched.is_empty() {
+        lines.push(format!("Never touched: {}", some_names(&outcomes.untouched)));
+    }
+    lines.extend(conclusion(tracker));
+    (failures, lines)
 }
 
-fn conclusion(tracker @ Tracker { run, summary, .. }: &Tracker) -> Vec<String> {
+fn conclusion(tracker @ Tracker { run, outcomes, .. }: &Tracker) -> Vec<String> {
     let (id, result) = (&run.id, run.outcome());
     let took =
         run.finished_at.map(|end| format!(" in {}", end.since(run.created_at).rounded())).unwrap_or_default();
@@ -110,7 +67,7 @@ fn conclusion(tracker @ Tracker { run, summary, .. }: &Tracker) -> Vec<String> {
     if run.kind == RunKind::DryRun {
         return vec![format!(
             "Dry run {id} {result} ({nodes}){why}. {} would change something; nothing was changed",
-            count(summary.changes, "step")
+            count(outcomes.changes, "step")
         )];
     }
     let mut lines = vec![format!("Run {id} {result}{took} ({nodes}){why}")];

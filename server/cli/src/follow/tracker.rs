@@ -8,8 +8,8 @@ use dialhome_shared::text::{count, shorten};
 use dialhome_shared::units::Span;
 
 use super::lines::{self, Lines};
+use super::outcomes::Outcomes;
 use super::stages::Place;
-use super::summary::Summary;
 
 const TAIL_LINES: usize = 10;
 const TAIL_LINE_CHARACTERS: usize = 300;
@@ -48,7 +48,7 @@ pub struct Tracker {
     rescues: BTreeMap<String, StepResult>,
     /// The first steps of the stages that have been announced.
     announced: BTreeSet<u32>,
-    pub summary: Summary,
+    pub outcomes: Outcomes,
     /// By node name and step number.
     open: BTreeMap<(String, u32), OpenStep>,
 }
@@ -60,7 +60,7 @@ impl Tracker {
             nodes: BTreeMap::new(),
             rescues: BTreeMap::new(),
             announced: BTreeSet::new(),
-            summary: Summary::default(),
+            outcomes: Outcomes::default(),
             open: BTreeMap::new(),
         }
     }
@@ -122,7 +122,7 @@ impl Tracker {
             // A step that a retry carried over printed in the earlier run.
             let rest = open.lines.finish(if step.attempts == 0 { 0 } else { step.output_bytes });
             prints.extend(open.keep(&step.node, &rest));
-            self.summary.record(&step, place, open.tail.into());
+            self.outcomes.record(&step, place, open.tail.into());
         }
         let is_dry = self.run.kind == RunKind::DryRun;
         if is_news && self.run.kind != RunKind::Command && (step.status.is_final() || !is_dry) {
@@ -196,7 +196,7 @@ mod tests {
             assert_eq!(prints[0], Print::Output(format!("{node} | no\\x1b space\n")));
             assert_eq!(tracker.apply(step(node, 2, "skipped", false)), []);
         }
-        let summary = <[_; 2]>::from(Summary::render(&tracker)).concat().join("\n");
+        let summary = <[_; 2]>::from(crate::follow::summary::render(&tracker)).concat().join("\n");
         for expected in
             ["a, b: step 1 (build) failed: exit 3", "| no\\x1b space", "2 failed", "dialhome retry r1"]
         {

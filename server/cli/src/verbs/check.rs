@@ -53,7 +53,7 @@ impl Args {
                     };
                     output::note(harmless(&format!("{file}: ok, {steps} {whom}")));
                 }
-                Err(failure) => failure.report(),
+                Err(failure) => output::report(&failure),
             }
         }
         let printed = if self.format.json { json::print(&reports) } else { Ok(()) };

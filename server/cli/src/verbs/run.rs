@@ -104,7 +104,7 @@ fn attend(client: &mut Client, request: &NewRun, passes_through: bool) -> Result
     match ended {
         Ok(1..) if interrupt.was_pressed() => Ok(CTRL_C),
         Err(failure) if interrupt.was_pressed() => {
-            failure.report();
+            output::report(&failure);
             Ok(CTRL_C)
         }
         ended => ended,

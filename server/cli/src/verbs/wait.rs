@@ -7,7 +7,7 @@ use dialhome_shared::selector::Selector;
 use dialhome_shared::text::count;
 use dialhome_shared::units::Span;
 
-use super::{nodes, why};
+use super::nodes;
 use crate::client::{Client, Error, Outage, node_path};
 use crate::failure::{Failure, NO_ACCESS, Result, WORK_FAILED};
 use crate::json::{self, Format};
@@ -115,7 +115,7 @@ impl Args {
             );
         }
         for node in others.iter().take(MAX_EXPLAINED_NODES) {
-            why::tell(client, &node_path(&node.id, "/why"))?;
+            crate::findings::print_causes(client, &node_path(&node.id, "/why"))?;
         }
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! `dialhome why`: the cause of a node's or a run's trouble.
 
-use dialhome_shared::api::{Diagnosis, Failure, Finding};
-use dialhome_shared::text::{harmless, some_names};
+use dialhome_shared::api::{Diagnosis, Failure};
+use dialhome_shared::text::harmless;
 
-use crate::client::{Client, Error, node_path, run_path};
+use crate::client::{Client, node_path, run_path};
 use crate::failure::Result;
 use crate::json::{self, Format};
-use crate::output;
+use crate::{findings, output};
 
 const FAILURES_SHOWN: usize = 5;
 
@@ -27,7 +27,7 @@ impl Args {
             return json::print(&diagnosis);
         }
         let mut lines = vec![diagnosis.summary];
-        lines.extend(diagnosis.findings.iter().flat_map(describe));
+        lines.extend(diagnosis.findings.iter().flat_map(findings::describe));
         for Failure { node, number, name, status, message, machine, last_lines } in
             diagnosis.failures.iter().take(FAILURES_SHOWN)
         {
@@ -47,25 +47,4 @@ impl Args {
 
 pub fn is_run(word: &str) -> bool {
     word.strip_prefix("run_").is_some_and(|rest| rest.len() == 12 && hex::decode(rest).is_ok())
-}
-
-fn describe(Finding { code, summary, evidence, advice, nodes, step }: &Finding) -> Vec<String> {
-    let step = step.map(|number| format!(", step {number}")).unwrap_or_default();
-    let whom = if nodes.is_empty() { String::new() } else { format!("{}{step}: ", some_names(nodes)) };
-    let evidence = evidence.lines().map(|line| format!("    {line}"));
-    [String::new(), format!("{whom}{summary} [{code}]")]
-        .into_iter()
-        .chain(evidence)
-        .chain([format!("  Try: {advice}")])
-        .collect()
-}
-
-/// For a command that has failed: what `why` would add to its summary. Says whether it names a cause.
-pub fn tell(client: &mut Client, path: &str) -> std::result::Result<bool, Error> {
-    let Diagnosis { findings, failures, .. } = client.get(path)?;
-    findings.iter().flat_map(describe).for_each(output::note);
-    if let Some(Failure { node, machine, .. }) = failures.first().filter(|_| findings.is_empty()) {
-        output::note(format!("{node}: {machine}"));
-    }
-    Ok(!findings.is_empty())
 }

@@ -2,12 +2,12 @@
 
 use super::Checker;
 use super::fields::Fields;
-use super::references::Needs;
+use super::state::Needs;
+use crate::plan::engine::Form;
 use crate::plan::engine::truth;
 use crate::plan::keys;
 use crate::plan::recipe::{Payload, Task, Until};
 use crate::plan::rules::Rule;
-use crate::plan::scan::Form;
 use crate::plan::tree::{Data, Node};
 use crate::step::{Headroom, ServiceState};
 

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use super::{Checker, Sheet};
 use crate::diagnostic::Diagnostic;
 use crate::id::Blob;
+use crate::plan::engine::Form;
 use crate::plan::hints;
+use crate::plan::problem::Problem;
 use crate::plan::recipe::{Payload, Text};
 use crate::plan::rules::Rule;
-use crate::plan::scan::Form;
-use crate::plan::tree::{Node, Problem};
+use crate::plan::tree::Node;
 use crate::units::Size;
 
 /// Each step embeds its template; together they may be this many times the limit on a plan's text.

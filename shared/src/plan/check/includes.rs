@@ -6,13 +6,11 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::fields::Fields;
-use super::lists::{Condition, Frame, Param};
-use super::references::Needs;
-use super::steps::Current;
+use super::state::{Condition, Current, Frame, Needs, Param};
 use super::{Checker, Sheet, vars};
+use crate::plan::engine::Form;
 use crate::plan::recipe::Binding;
 use crate::plan::rules::Rule;
-use crate::plan::scan::Form;
 use crate::plan::tree::{Data, Entry, Node};
 use crate::plan::{Reads, engine, keys};
 use crate::step::Status;

@@ -1,78 +1,20 @@
 //! Reads a list of steps, and repeats those that have `for_each`.
 
-use std::cell::OnceCell;
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::rc::Rc;
 
-use minijinja::value::Serde;
 use serde_json::Value;
 
 use super::Checker;
 use super::fields::Fields;
-use super::references::Needs;
-use super::steps::Current;
-use crate::plan::recipe::{Binding, Bound};
+use super::state::{Current, Frame};
 use crate::plan::tree::{Data, Node};
-use crate::plan::{PlannedStep, Reads, engine, keys};
+use crate::plan::{PlannedStep, engine, keys};
 use crate::step::{Action, Status, Step};
 use crate::{text, wire};
 
 /// Repeated and included steps may add up to this many times the limit on a plan's text.
 const EXPANSION_FACTOR: u64 = 16;
 const MAX_ITEM_SHOWN: usize = 40;
-
-/// Where a list of steps stands.
-#[derive(Default)]
-pub struct Frame {
-    /// Null when an offline check lacks the var that gives the list.
-    pub item: Option<Value>,
-    /// Only in a step file.
-    pub params: Option<BTreeMap<String, Param>>,
-    /// `item` and `params` as templates see them, as far as they are the same for every node.
-    pub known: BTreeMap<&'static str, minijinja::Value>,
-    /// The `if`s of the includes around it, and what they read.
-    pub conditions: Vec<Condition>,
-    pub reads: Reads,
-    /// The places of named steps; `None` for one that is still to come.
-    pub names: BTreeMap<String, Option<Vec<u32>>>,
-    /// What the names of its steps start with.
-    pub prefix: String,
-    /// The files that include it.
-    pub trail: Vec<String>,
-}
-
-/// The `if` of an include.
-#[derive(Clone)]
-pub struct Condition {
-    pub bound: Bound,
-    /// If it reads facts: the place of the first step under it, once there is one.
-    pub decided_at: Option<Rc<OnceCell<u32>>>,
-}
-
-pub struct Param {
-    pub binding: Binding,
-    pub needs: Needs,
-    pub reads: Reads,
-}
-
-impl Frame {
-    /// Of a step file.
-    pub fn with_params(params: BTreeMap<String, Param>) -> Self {
-        let known = params.iter().filter_map(|(name, param)| match &param.binding {
-            Binding::Known(value) => Some((name, value)),
-            Binding::Late(_) => None,
-        });
-        let known = [("params", Serde(known.collect::<BTreeMap<_, _>>()).into())].into();
-        Self { params: Some(params), known, ..Self::default() }
-    }
-
-    fn set_item(&mut self, item: Option<Value>) {
-        self.known.remove("item");
-        self.known.extend(item.as_ref().map(|item| ("item", Serde(item).into())));
-        self.item = item;
-    }
-}
 
 impl Checker<'_> {
     /// Gives the places of the steps.

@@ -12,6 +12,7 @@ mod references;
 mod secrets;
 mod settings;
 mod stages;
+mod state;
 mod steps;
 mod texts;
 mod trials;
@@ -24,7 +25,8 @@ use minijinja::value::Serde;
 use serde_json::Value;
 
 use super::engine::Engine;
-use super::tree::{self, Node, Problem};
+use super::problem::Problem;
+use super::tree::{self, Node};
 use super::{Files, Given, MAX_ERRORS, Plan, hints, keys};
 use crate::diagnostic::Diagnostic;
 use crate::limits::Limits;
@@ -46,9 +48,9 @@ struct Checker<'a> {
     /// What trial renderings have used so far.
     trial_fuel: u64,
     settings_engine: Engine<'a>,
-    outline: stages::Outline,
-    frame: lists::Frame,
-    step: steps::Current,
+    outline: state::Outline,
+    frame: state::Frame,
+    step: state::Current,
     loaded: files::Loaded,
 }
 
@@ -89,9 +91,9 @@ pub fn plan(
         vars: minijinja::Value::UNDEFINED,
         trial_fuel: 0,
         settings_engine: Engine::new(limits),
-        outline: stages::Outline::default(),
-        frame: lists::Frame::default(),
-        step: steps::Current::default(),
+        outline: state::Outline::default(),
+        frame: state::Frame::default(),
+        step: state::Current::default(),
         loaded: files::Loaded::default(),
     };
     let is_whole = checker.parse().and_then(|root| checker.document(&root, given)).is_some();

@@ -3,25 +3,15 @@
 use serde_json::Value;
 
 use super::Checker;
-use super::lists::Param;
-use super::stages::Outline;
+use super::state::{Needs, Outline, Param};
 use crate::plan::MAX_ERRORS;
-use crate::plan::scan::{self, Form};
+use crate::plan::engine::Form;
+use crate::plan::problem::Problem;
+use crate::plan::scan;
 use crate::plan::scope::{NODE_FIELDS, STEP_FIELDS};
-use crate::plan::tree::Problem;
 use crate::{facts, text};
 
 const ROOTS: &[&str] = &["vars", "secrets", "node", "steps", "stages", "item", "params"];
-
-/// What must be known before a template can be rendered.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Needs {
-    Vars,
-    /// A var that is still to come from `--var`.
-    MissingVar,
-    NodeName,
-    Node,
-}
 
 type Part = (String, usize);
 

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::Checker;
 use super::fields::Fields;
-use super::references::Needs;
+use super::state::Needs;
+use crate::plan::engine::Form;
 use crate::plan::rules::Rule;
-use crate::plan::scan::Form;
 use crate::plan::tree::{Data, Node};
 use crate::plan::{engine, keys, render};
 use crate::step::Policy;

@@ -2,8 +2,7 @@
 
 use super::Checker;
 use super::fields::Fields;
-use super::lists::Frame;
-use super::steps::Current;
+use super::state::{Current, Frame};
 use crate::plan::tree::{Data, Node};
 use crate::plan::{PlannedStep, Stage, keys};
 use crate::selector::Selector;
@@ -13,18 +12,6 @@ use crate::units::Share;
 
 const MAX_STAGES: usize = 100;
 const MAX_NODES: u32 = 1_000_000;
-
-/// What a step may know of the rest of the plan.
-#[derive(Default)]
-pub struct Outline {
-    pub is_named: bool,
-    pub stages: Vec<String>,
-    pub current: usize,
-    /// What earlier steps capture: the stage, the name, and whether it is secret.
-    pub captures: Vec<(usize, String, bool)>,
-    /// The place of the last step of this list that sends something back.
-    pub last_product: Option<u32>,
-}
 
 impl Checker<'_> {
     pub(super) fn stages(&mut self, root: &Node, fields: &Fields) -> Option<()> {

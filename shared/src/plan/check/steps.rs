@@ -2,24 +2,14 @@
 
 use super::Checker;
 use super::fields::Fields;
-use super::lists::Condition;
-use crate::plan::recipe::{Bound, Locals, Recipe, Task, Text, Until, Words};
+use super::state::{Condition, Current};
+use crate::plan::recipe::{Bound, Recipe, Task, Text, Until, Words};
 use crate::plan::tree::{Data, Node};
-use crate::plan::{Body, PlannedStep, Reads, keys, rules};
+use crate::plan::{Body, PlannedStep, keys, rules};
 use crate::step::{Action, Status, Step};
 use crate::text;
 
 const MAX_MADE_UP_NAME: usize = 60;
-
-/// The step that is being checked.
-#[derive(Default)]
-pub struct Current {
-    pub reads: Reads,
-    pub locals: Locals,
-    pub is_conditional: bool,
-    /// Of the text that is being checked.
-    pub may_hold_secret: bool,
-}
 
 impl Checker<'_> {
     pub(super) fn step(&mut self, node: &Node, fields: &Fields, name: Option<String>) -> Option<PlannedStep> {

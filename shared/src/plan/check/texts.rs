@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::Checker;
-use super::references::Needs;
+use super::state::Needs;
 use crate::diagnostic::Diagnostic;
+use crate::plan::engine::Form;
 use crate::plan::hints::CURLY_QUOTES;
+use crate::plan::problem::Problem;
 use crate::plan::recipe::{Bound, Text, Words};
 use crate::plan::rules::{self, Rule};
-use crate::plan::scan::{self, Form};
-use crate::plan::tree::{Data, Node, Problem};
+use crate::plan::scan;
+use crate::plan::tree::{Data, Node};
 use crate::plan::{condition, engine, hints, render};
 use crate::text;
 

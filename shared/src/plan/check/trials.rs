@@ -7,9 +7,9 @@ use minijinja::value::Serde;
 use serde_json::json;
 
 use super::Checker;
-use super::references::Needs;
+use super::state::Needs;
 use crate::plan::engine::{self, Engine};
-use crate::plan::tree::Problem;
+use crate::plan::problem::Problem;
 
 impl Checker<'_> {
     /// `None` if nothing can be learnt now. A step under `if` may never be rendered.

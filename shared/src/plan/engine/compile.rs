@@ -9,9 +9,8 @@ use minijinja::Value;
 use minijinja::machinery::ast::{self, BinOpKind, CallArg, CompareOpKind, Expr, Spanned, Stmt, UnaryOpKind};
 use minijinja::machinery::{self, CodeGenerator, Instructions, Span};
 
-use super::{ENVIRONMENT, hooks, problem, truth};
-use crate::plan::scan::Form;
-use crate::plan::tree::Problem;
+use super::{ENVIRONMENT, Form, hooks, problem, truth};
+use crate::plan::problem::Problem;
 
 const MAX_NAME_BYTES: usize = 256;
 /// An index up to this costs little even in a long text.

@@ -7,7 +7,7 @@ use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 
 use super::SharedNotes;
-use super::environment::invalid;
+use super::errors::invalid;
 
 /// Costs are counted in bytes handled.
 const PER_FUEL: u64 = 64;

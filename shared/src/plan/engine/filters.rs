@@ -8,7 +8,8 @@ use ipnet::IpNet;
 use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, State, Value};
 
-use super::environment::{invalid, show};
+use super::errors::invalid;
+use super::printing::show;
 use crate::id::Sha256;
 use crate::text;
 

@@ -3,7 +3,7 @@
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
-use super::environment::{invalid, require_defined};
+use super::errors::{invalid, require_defined};
 use super::{SharedNotes, cost, secrets, truth};
 use crate::text;
 

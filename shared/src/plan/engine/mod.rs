@@ -7,8 +7,10 @@
 mod compile;
 mod cost;
 mod environment;
+mod errors;
 mod filters;
 mod hooks;
+mod printing;
 mod secrets;
 pub mod truth;
 
@@ -22,8 +24,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value, machine
 pub use compile::free_names;
 pub use environment::ENVIRONMENT;
 
-use super::scan::Form;
-use super::tree::Problem;
+use super::problem::Problem;
 use crate::limits::Limits;
 
 pub const OPEN: &str = "${{";
@@ -34,6 +35,16 @@ pub const TOO_MUCH_WORK: &str = "the template does too much work; shorten its lo
 const BASE_FUEL: u64 = 500_000;
 /// No template can spell this name.
 const NOTES: &str = "#notes";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// Text in a plan: `${{ }}` only.
+    Inline,
+    /// A `template` file: `${% %}` too.
+    File,
+    /// The bare expression of an `if`.
+    Expression,
+}
 
 pub fn is_template(text: &str) -> bool {
     text.contains(OPEN) || text.contains(OPEN_BLOCK)

@@ -8,7 +8,7 @@ use minijinja::value::ValueKind;
 use minijinja::{Error, State, Value};
 use serde_json::Value as Json;
 
-use super::environment::invalid;
+use super::errors::invalid;
 use super::{SharedNotes, cost};
 use crate::mask;
 
