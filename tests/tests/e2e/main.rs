@@ -48,6 +48,8 @@ mod server;
 mod servers;
 mod services;
 mod sessions;
+mod simulator;
+mod source_code;
 mod sources;
 mod stages;
 mod standing;
