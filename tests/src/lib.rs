@@ -26,6 +26,7 @@ pub mod process;
 pub mod proxy;
 #[cfg(feature = "server")]
 pub mod recorder;
+pub mod releases;
 pub mod require;
 pub mod server;
 pub mod simulated;

@@ -60,6 +60,13 @@ impl Postgres {
         Self { process: None, programs, user, port: free_port(), folder }
     }
 
+    /// Restarts it with `counts.pg_stat_statements`, in a schema that leaves the database empty for a server.
+    pub fn count_statements(&mut self) {
+        self.sql("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements");
+        self.restart();
+        self.sql("CREATE SCHEMA counts; CREATE EXTENSION pg_stat_statements SCHEMA counts");
+    }
+
     /// A streaming replica of this one, with the same certificate.
     pub fn standby(&self) -> Self {
         let mut standby = Self::empty(self.programs.clone());
@@ -77,6 +84,13 @@ impl Postgres {
 
     pub fn sql_in_background(&self, text: &str) -> Background {
         Background::start(self.tool("psql", "-XAtq -d").args([&self.url_for_tools(), "-c", text]))
+    }
+
+    /// What pg_dump prints with these flags, without the lines that differ from run to run.
+    pub fn dump(&self, flags: &str) -> String {
+        let args = format!("{flags} -d {}", self.url_for_tools());
+        let dump = run(&mut self.tool("pg_dump", &args)).ok().text();
+        dump.lines().filter(|line| !line.contains("restrict ")).collect::<Vec<_>>().join("\n")
     }
 
     /// PgBouncer before this one, with its defaults but for `pool_mode`.

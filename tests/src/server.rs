@@ -60,6 +60,19 @@ impl Server {
         self.args(&["--config", &file])
     }
 
+    /// From its next start, it and its command are the build under test.
+    pub fn upgrade(&mut self) {
+        self.programs = binaries::folder().to_owned();
+        self.program = binary_in(&self.programs, "dialhome-server");
+    }
+
+    /// Starts it, and does not wait for it to listen.
+    pub fn begin_start(&mut self) {
+        let data_dir = self.data_dir.display().to_string();
+        let listen = self.address.to_string();
+        self.spawn(&["serve", "--data-dir", &data_dir, "--listen", &listen].map(str::to_owned));
+    }
+
     pub fn database(self, url: &str) -> Self {
         self.args(&["--database", url])
     }
@@ -67,15 +80,13 @@ impl Server {
     /// Starts it on the same port, after a `kill -9` if it is running, and waits until it listens.
     pub fn restart(&mut self) {
         self.kill();
-        let (data_dir, listen) = (self.data_dir.display().to_string(), self.address.to_string());
-        let args = ["serve", "--data-dir", &data_dir, "--listen", &listen].map(str::to_owned);
-        self.spawn(&args);
+        self.begin_start();
         self.address = wait_for("the server listens", || {
             if !self.is_running() {
                 // Another test's connection may hold the port for a moment.
                 let port_is_busy = self.log().lines().last().is_some_and(|line| line.contains("in use"));
                 assert!(port_is_busy, "the server ended as it started");
-                self.spawn(&args);
+                self.begin_start();
             }
             let stdout = self.stdout();
             stdout.split_once('\n')?.0.strip_prefix("dialhome-server is listening on ")?.parse().ok()

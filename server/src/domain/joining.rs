@@ -138,3 +138,88 @@ pub fn join(applicant: &Applicant, loaded: Loaded, new_id: String) -> Result<Joi
         if has_its_name { token::rivals(loaded.name_tokens, &token.id, applicant.now) } else { Vec::new() };
     Ok(Joined { node, token, replaced, rival_tokens })
 }
+
+#[cfg(test)]
+mod tests {
+    use dialhome_shared::api::NewToken;
+    use dialhome_shared::token::Token;
+
+    use super::*;
+
+    const NOW: Time = Time(1000);
+
+    fn hello() -> Hello {
+        let token = Token { id: [1; 6], secret: [2; 16], pin: Sha256::of(b""), behind_proxy: false };
+        Hello {
+            protocol: 1,
+            key: String::new(),
+            signature: String::new(),
+            token: Some(token),
+            name: "web".to_owned(),
+            labels: Default::default(),
+            boot_id: String::new(),
+            clock_ms: 0,
+            uptime_ms: 0,
+            cloned_from: None,
+            next: None,
+        }
+    }
+
+    fn token(terms: NewToken) -> JoinToken {
+        JoinToken {
+            id: "010101010101".to_owned(),
+            secret_hash: Sha256::of(&[2; 16]),
+            terms,
+            scope: None,
+            used: 0,
+            revoked: false,
+            created_at: Time(0),
+            fetched: None,
+        }
+    }
+
+    fn try_to_join(token: JoinToken, name_holder: Option<Node>) -> Result<Joined, RefusalCode> {
+        let origin = IpAddr::from([10, 0, 0, 1]).into();
+        let applicant = Applicant { hello: &hello(), key: "key", origin, now: NOW, ahead: Span(0) };
+        let loaded = Loaded { token: Some(token), name_holder, ..Loaded::default() };
+        join(&applicant, loaded, "newcomer".to_owned()).map_err(|refusal| refusal.code)
+    }
+
+    #[test]
+    fn each_fault_of_a_token_keeps_the_machine_out_with_its_own_code() {
+        let good = token(NewToken::default());
+        let elsewhere = NewToken { from: vec!["10.1.0.0/16".to_owned()], ..NewToken::default() };
+        for (token, code) in [
+            (JoinToken { secret_hash: Sha256::of(b"other"), ..good.clone() }, RefusalCode::TokenUnknown),
+            (JoinToken { revoked: true, ..good.clone() }, RefusalCode::TokenRevoked),
+            (JoinToken { used: 1, ..good.clone() }, RefusalCode::TokenSpent),
+            (token(NewToken { ttl: Some(Span(1000)), ..NewToken::default() }), RefusalCode::TokenExpired),
+            (token(elsewhere), RefusalCode::TokenAddress),
+        ] {
+            assert_eq!(try_to_join(token, None).err(), Some(code));
+        }
+        let joined = try_to_join(good, None).unwrap();
+        assert_eq!((joined.token.used, joined.node.membership), (1, Membership::Member));
+    }
+
+    #[test]
+    fn only_a_token_for_a_name_takes_that_name_from_its_holder() {
+        let holders = [Membership::Expected, Membership::Unapproved, Membership::Member, Membership::Revoked];
+        for (membership, case) in holders.into_iter().flat_map(|it| (0..6).map(move |case| (it, case))) {
+            let terms = NewToken {
+                name: (case % 3 > 0).then(|| "web".to_owned()),
+                replace: case % 3 == 2,
+                approval: case >= 3,
+                ..NewToken::default()
+            };
+            let holder = Node::expected("holder".to_owned(), "web".to_owned(), Default::default(), Time(0));
+            let joined = try_to_join(token(terms.clone()), Some(Node { membership, ..holder })).unwrap();
+            let is_expected = membership == Membership::Expected && terms.name.is_some();
+            let replaces =
+                !is_expected && terms.replace && (!terms.approval || membership == Membership::Revoked);
+            let found = (joined.node.id == "holder", joined.replaced.is_some(), joined.node.name == "web");
+            assert_eq!(found, (is_expected, replaces, is_expected || replaces), "{membership:?} {terms:?}");
+            assert_eq!(joined.node.membership == Membership::Unapproved, terms.approval);
+        }
+    }
+}

@@ -266,7 +266,3 @@ impl Run {
         }
     }
 }
-
-#[cfg(test)]
-#[path = "run_tests.rs"]
-mod tests;

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use dialhome_shared::tls::Trust;
 use dialhome_shared::url::ServerUrl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -118,6 +118,9 @@ pub async fn serve(mut config: Config) -> Result<()> {
         () = serving => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+        () = services.database.signals.is_outdated.notified() => {
+            bail!("a newer dialhome has migrated the database; replace this server with that version")
+        }
     }
     tracing::info!("stopping; nodes keep working and will redial");
     services.shut_down().await;

@@ -17,7 +17,7 @@ use super::error::{Error, Result};
 use super::settings::Settings;
 use crate::domain::node::Node;
 use crate::peer;
-use crate::store::servers;
+use crate::store::{schema, servers};
 
 /// Counted in this server's own looks, so that neither clocks nor an outage of the database matter.
 const MISSED_BEATS: u32 = 10;
@@ -46,6 +46,11 @@ impl Peers {
     pub async fn beat(&self, beats: &mut Beats) -> Result<bool> {
         let mut db = self.database.read().await?;
         let own = self.database.store.server;
+        // It was frozen or cut off, and so taken for stopped.
+        if schema::is_newer(&mut db).await? {
+            self.database.signals.is_outdated.notify_one();
+            return Ok(false);
+        }
         servers::beat(&mut db, own, &self.settings.peer_url).await?;
         let mut latest = Beats::new();
         for server in servers::all(&mut db).await?.into_iter().filter(|server| server.id != own) {

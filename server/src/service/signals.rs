@@ -22,6 +22,8 @@ pub struct Signals {
     pub news_to_publish: Notify,
     pub news_heard: Notify,
     pub fleet_has_changed: Notify,
+    /// A newer server has migrated the database.
+    pub is_outdated: Notify,
     fleet: Mutex<FleetChanges>,
     stopping: watch::Sender<bool>,
 }

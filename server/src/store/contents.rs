@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use dialhome_shared::id::Sha256;
 
-use super::{Db, Store, settings, snapshot, sql};
+use super::{Db, Store, schema, settings, snapshot};
 
 pub enum Contents {
     /// It is missing, or has no tables.
@@ -35,11 +35,7 @@ impl Contents {
     }
 
     async fn of(db: &mut Db) -> Result<Self> {
-        let has_tables = match db {
-            Db::Sqlite(_) => sql!("SELECT 1 FROM sqlite_master WHERE name = 'settings'"),
-            Db::Postgres(_) => sql!("SELECT 1 WHERE to_regclass('settings') IS NOT NULL"),
-        };
-        if has_tables.fetch_optional(db).await?.is_none() {
+        if !schema::exists(db).await? {
             return Ok(Self::Nothing);
         }
         if settings::get(db, settings::MOVED).await?.is_some() {

@@ -30,7 +30,7 @@ mod row;
 mod rows;
 pub mod run_changes;
 pub mod runs;
-mod schema;
+pub mod schema;
 pub mod secrets;
 pub mod servers;
 mod settings;

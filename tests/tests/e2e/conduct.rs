@@ -4,7 +4,8 @@ use std::io::Read;
 use std::net::TcpStream;
 
 use dialhome_shared::facts::Facts;
-use dialhome_shared::wire::{ToAgent, ToServer};
+use dialhome_shared::id::JobId;
+use dialhome_shared::wire::{Report, ToAgent, ToServer};
 use dialhome_tests::simulated::{Simulated, succeed};
 use dialhome_tests::wait::PATIENCE;
 use dialhome_tests::{Server, wait_until};
@@ -64,4 +65,20 @@ async fn one_host_cannot_fill_the_room_for_strangers() {
     wait_until("one is turned away", || closed() > 0);
     rig.shell("true").ok();
     assert!(closed() < 9);
+}
+
+#[tokio::test]
+async fn only_a_nodes_first_list_of_the_jobs_that_it_holds_is_worked_through() {
+    let server = Server::start();
+    let node = Simulated::new("quiet", &server.token(&[]));
+    let mut link = node.dial(server.address, &Facts::default()).await.unwrap();
+    let unknown = |id| ToServer::Report { job: JobId(id), report: Report::Accepted { steps: 1 } };
+    server.wait_for_node("quiet", "online");
+    link.send([ToServer::Holding { jobs: vec![JobId(2)] }, unknown(3)]).await.unwrap();
+    let closed = loop {
+        if let ToAgent::Close { job } = link.next().await.unwrap() {
+            break job;
+        }
+    };
+    assert_eq!(closed, JobId(3));
 }

@@ -1,35 +1,14 @@
 //! What each release stored, sent and printed still holds. `record-formats` makes the fixtures.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use dialhome_shared::wire::{Frame, ToAgent, ToServer};
-use dialhome_tests::{Agent, Api, Server, repository, run};
+use dialhome_tests::releases::{self, Release};
+use dialhome_tests::{Agent, Api};
 use serde_json::{Value, json};
 
-fn releases() -> Vec<PathBuf> {
-    let all: Vec<_> = fs::read_dir(repository().join("tests/fixtures"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .collect();
-    assert!(!all.is_empty());
-    all
-}
-
-fn lines(release: &Path, name: &str) -> Vec<Value> {
-    fs::read_to_string(release.join(name)).unwrap().lines().map(|line| line.parse().unwrap()).collect()
-}
-
-fn unpack(archive: &Path, folder: &Path) {
-    fs::create_dir_all(folder).unwrap();
-    run(Command::new("tar").arg("xzf").arg(archive).arg("--no-same-owner").arg("-C").arg(folder)).ok();
-}
-
-fn old_server(release: &Path) -> Server {
-    let server = Server::new();
-    unpack(&release.join("server.tar.gz"), &server.data_dir);
-    server.launch()
+fn lines(release: &Release, name: &str) -> Vec<Value> {
+    fs::read_to_string(release.fixture(name)).unwrap().lines().map(|line| line.parse().unwrap()).collect()
 }
 
 /// A release may add fields and reword its prose, and nothing else.
@@ -56,8 +35,8 @@ fn assert_keeps(new: &Value, old: &Value, place: &str) {
 
 #[test]
 fn an_old_folder_gives_the_same_json() {
-    for release in releases() {
-        let server = old_server(&release);
+    for release in releases::all() {
+        let server = release.stored_server().launch();
         for old in lines(&release, "cli.jsonl") {
             let words = old["command"].as_str().unwrap();
             let new = server.cli(&words.split(' ').chain(["--json"]).collect::<Vec<_>>());
@@ -69,8 +48,9 @@ fn an_old_folder_gives_the_same_json() {
 
 #[test]
 fn old_keys_tokens_secrets_files_and_waiting_work_go_on() {
-    for release in releases() {
-        let (server, handles) = (old_server(&release), lines(&release, "handles.jsonl").remove(0));
+    for release in releases::all() {
+        let (server, handles) =
+            (release.stored_server().launch(), lines(&release, "handles.jsonl").remove(0));
         let [token, key, done, waiting] =
             ["token", "key", "done", "waiting"].map(|name| handles[name].as_str().unwrap());
         assert_eq!(
@@ -82,7 +62,7 @@ fn old_keys_tokens_secrets_files_and_waiting_work_go_on() {
         assert_eq!(server.folder.read("fetched"), key);
 
         let agent = Agent::new(&server.url(), "", "web-1");
-        unpack(&release.join("agent.tar.gz"), &agent.state_dir);
+        release.unpack("agent.tar.gz", &agent.state_dir);
         let _agents = (server.admit(agent), server.admit(Agent::new(&server.url(), token, "web-2")));
         assert_eq!(server.finish(waiting)["status"], "succeeded");
         server.cli(&["logs", waiting]).ok().prints("resumed");
@@ -91,7 +71,7 @@ fn old_keys_tokens_secrets_files_and_waiting_work_go_on() {
 
 #[test]
 fn an_old_exchange_is_understood_and_said_the_same_way() {
-    for old in releases().iter().flat_map(|release| lines(release, "wire.jsonl")) {
+    for old in releases::all().iter().flat_map(|release| lines(release, "wire.jsonl")) {
         if let Some(frame) = old["frame"].as_str() {
             let bytes = hex::decode(frame).unwrap();
             assert_eq!(Frame::decode(&bytes).unwrap().encode(), bytes);

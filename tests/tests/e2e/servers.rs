@@ -5,6 +5,7 @@ use dialhome_tests::postgres::Postgres;
 use dialhome_tests::process::Signal;
 use dialhome_tests::{Agent, Server, run, wait_until};
 
+use crate::fleet::Fleet;
 use crate::rig::{Rig, UNTIL_GO, random_bytes};
 
 fn pair(postgres: &Postgres) -> (Server, Rig) {
@@ -77,4 +78,50 @@ fn an_outage_of_the_database_pauses_work_and_loses_none() {
     postgres.restart();
     assert_eq!((&*command.finish().ok().text(), &*rig.work.read("ledger")), ("before\nduring\n", "ran\n"));
     assert!(!rig.agent.log().contains("lost the link"));
+}
+
+#[test]
+fn a_round_does_not_wait_for_another_nodes() {
+    let Some(postgres) = Postgres::start() else { return };
+    let fleet = Fleet::on(Server::new().database(&postgres.url()).launch(), &["web1", "web2"]);
+    let plan = format!("{{ target: all, steps: [run: 'touch WORK/$DIALHOME_NODE; {UNTIL_GO}'] }}");
+    let run = fleet.apply(&plan, &["--detach"]).ok().line();
+    wait_until("both have begun", || fleet.work.has("web1") && fleet.work.has("web2"));
+    // As another server's round would hold it.
+    let _holder = postgres.sql_in_background(
+        "BEGIN; SELECT 1 FROM nodes WHERE name = 'web1' FOR UPDATE; SELECT pg_sleep(1000)",
+    );
+    let holder = "FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+    wait_until("the row is locked", || postgres.sql(&format!("SELECT COUNT(*) {holder}")) == "1");
+
+    fleet.work.write("go", "");
+    let status = |index: usize| fleet.server.show(&run)["steps"][index]["status"].take();
+    wait_until("web2's result is stored", || status(1) == "succeeded");
+    assert_ne!(status(0), "succeeded");
+    postgres.sql(&format!("SELECT pg_terminate_backend(pid) {holder}"));
+    assert_eq!(fleet.server.finish(&run)["status"], "succeeded");
+}
+
+#[test]
+fn a_node_is_not_woken_again_and_again_for_a_plan_that_waits_its_turn() {
+    let Some(mut postgres) = Postgres::start() else { return };
+    postgres.count_statements();
+    let (_first, rig) = pair(&postgres);
+    rig.submit(&[&format!("run: touch WORK/begun; {UNTIL_GO}")]);
+    let queued = rig.submit(&["run: 'true'"]);
+    wait_until("the first plan starts", || rig.work.has("begun"));
+
+    let number = |query: &str| postgres.sql(query).parse::<u64>().unwrap();
+    let looks_at_queues = || {
+        let query = "SELECT COALESCE(SUM(calls), 0) FROM counts.pg_stat_statements \
+                     WHERE query LIKE 'SELECT found.%FROM jobs%'";
+        number(query)
+    };
+    let beats = || number("SELECT MIN(beat) FROM servers");
+    let earlier = looks_at_queues();
+    let end = beats() + 8;
+    wait_until("each server has looked at the database eight times", || beats() >= end);
+    assert!(earlier > 0 && looks_at_queues() < earlier + 6, "{earlier} then {}", looks_at_queues());
+    rig.work.write("go", "");
+    rig.finish(&queued).succeeded();
 }

@@ -11,6 +11,7 @@ use crate::client::{Client, stream};
 use crate::failure::{CTRL_C, Failure, OWN_FAILURE, Result};
 use crate::follow::{mixed, pass_through};
 use crate::interrupt::{Interrupt, OnCtrlC};
+use crate::output;
 use crate::pairs::{self, Pair};
 use crate::session;
 

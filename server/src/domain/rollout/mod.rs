@@ -4,6 +4,8 @@
 mod batches;
 mod change;
 mod stages;
+#[cfg(test)]
+mod tests;
 
 pub use change::{CarriedSteps, FailureNotice, RunChange};
 pub use stages::RetriedMember;

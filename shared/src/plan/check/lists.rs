@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Checker;
 use super::fields::Fields;
-use super::state::{Current, Frame};
+use super::state::Current;
 use crate::plan::tree::{Data, Node};
 use crate::plan::{PlannedStep, engine, keys};
 use crate::step::{Action, Status, Step};

@@ -31,10 +31,7 @@ impl Fleet {
     /// PostgreSQL has its default settings, and counts statements.
     pub fn on_postgres(build: &Path, size: u32, servers: u32) -> Self {
         let mut postgres = Postgres::start().expect("this row needs PostgreSQL");
-        postgres.sql("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements");
-        postgres.restart();
-        // In a schema of its own, so that a server finds the database empty.
-        postgres.sql("CREATE SCHEMA bench; CREATE EXTENSION pg_stat_statements SCHEMA bench");
+        postgres.count_statements();
         let first = Server::from_programs(build).database(&postgres.url()).launch();
         let others: Vec<_> = (1..servers).map(|_| postgres.beside(&first).launch()).collect();
         let load = Load::new(&first);

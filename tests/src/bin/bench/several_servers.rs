@@ -36,11 +36,11 @@ fn statements(fleet: &Fleet, work: impl FnOnce()) -> (f64, Duration) {
     let postgres = fleet.postgres.as_ref().unwrap();
     let mut calls = String::new();
     let took = time(|| {
-        postgres.sql("SELECT bench.pg_stat_statements_reset()");
+        postgres.sql("SELECT counts.pg_stat_statements_reset()");
         work();
-        calls = postgres.sql("SELECT SUM(calls) FROM bench.pg_stat_statements");
+        calls = postgres.sql("SELECT SUM(calls) FROM counts.pg_stat_statements");
     });
-    let dropped = postgres.sql("SELECT dealloc FROM bench.pg_stat_statements_info");
+    let dropped = postgres.sql("SELECT dealloc FROM counts.pg_stat_statements_info");
     assert_eq!(dropped, "0", "there were too many different statements to count");
     (calls.parse().unwrap(), took)
 }
