@@ -7,34 +7,12 @@ const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
 /// Reads UTF-8 or, by its byte-order mark, UTF-16; line ends become `\n`.
 /// On failure, gives the good text before the first bad byte.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => decode_utf16(rest, u16::from_le_bytes)?,
-        [0xFE, 0xFF, rest @ ..] => decode_utf16(rest, u16::from_be_bytes)?,
-        _ => {
-            let bytes = bytes.strip_prefix(UTF8_BOM).unwrap_or(bytes);
-            let good = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-            if good.len() < bytes.len() {
-                return Err(good.to_owned());
-            }
-            good.to_owned()
-        }
-    };
-    if let Some((good, _)) = text.split_once('\0') {
-        return Err(good.to_owned());
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    let is_bad = |letter| letter == '\0' || (is_damaged && letter == char::REPLACEMENT_CHARACTER);
+    match text.split_once(is_bad) {
+        Some((good, _)) => Err(good.to_owned()),
+        None => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
     }
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    let mut text = String::new();
-    for decoded in char::decode_utf16(pairs.iter().map(|pair| unit(*pair))) {
-        match decoded {
-            Ok(character) => text.push(character),
-            Err(_) => return Err(text),
-        }
-    }
-    if odd.is_empty() { Ok(text) } else { Err(text) }
 }
 
 /// Makes a script that was saved on Windows runnable. A script with no CRLF in its leading
