@@ -44,6 +44,9 @@ CREATE INDEX steps_by_revision ON steps (run_id, revision) WHERE revision > 0;
 ALTER TABLE runs ADD COLUMN is_due BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX due_runs ON runs (seq) WHERE is_due = 1;
 
+-- A large run is cancelled in pieces. This is the first job that its cancel has not reached.
+ALTER TABLE runs ADD COLUMN uncancelled_from BIGINT;
+
 -- Nodes that have something new to hear, for whichever server holds them.
 CREATE TABLE wakeups (
     number BIGINT PRIMARY KEY,

@@ -5,12 +5,13 @@ use axum::{Extension, Json};
 use dialhome_shared::api::{Node, NodeChange, Page};
 use dialhome_shared::selector::Selector;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::value::to_raw_value;
 use utoipa::IntoParams;
 
 use super::extract::{Body, Path, Query, paging};
 use super::{By, Shared};
-use crate::clock::shown;
+use crate::clock::{now, shown};
 use crate::service::Result;
 
 #[derive(Deserialize, IntoParams)]
@@ -28,13 +29,13 @@ pub async fn list_nodes(
     State(services): Shared,
     Extension(caller): By,
     Query(query): Query<NodesQuery>,
-) -> Result<Json<Page<Node>>> {
-    services
-        .nodes
-        .nodes(&caller, query.selector.as_ref(), &paging(query.after, query.limit)?)
-        .await
-        .map(shown)
-        .map(Json)
+) -> Result<Json<Page<impl Serialize>>> {
+    let paging = paging(query.after, query.limit)?;
+    let Page { items, next } = services.nodes.nodes(&caller, query.selector.as_ref(), &paging).await?;
+    // Each is written before the next is parsed, so that a large fleet stays in the CPU's cache.
+    let now = now();
+    let written = items.into_iter().map(|node| to_raw_value(&shown(node.view(now))));
+    Ok(Json(Page { items: written.collect::<serde_json::Result<_>>()?, next }))
 }
 
 /// One node, by name or ID.

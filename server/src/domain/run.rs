@@ -26,6 +26,8 @@ pub struct Run {
     pub standing: bool,
     /// No further node starts.
     pub halted: bool,
+    /// A cancel has yet to reach the jobs from this `seq` on.
+    pub uncancelled_from: Option<i64>,
     pub nodes: u32,
     pub stages: Vec<Stage>,
     pub created_at: Time,
@@ -87,6 +89,8 @@ pub enum Blocker {
 
 #[derive(Debug, PartialEq)]
 pub enum Move {
+    /// Go on with a cancel, from the job with this `seq`.
+    Cancel(i64),
     Halt(String),
     /// Start up to this many more nodes of a stage.
     Release {
@@ -143,6 +147,9 @@ impl Run {
         let is_stopped = self.halted || self.status == Status::Cancelling;
         if self.status.is_final() || self.result.is_some() && !is_stopped {
             return Move::Wait;
+        }
+        if let Some(from) = self.uncancelled_from {
+            return Move::Cancel(from);
         }
         let has_more = self.stages.iter().any(|stage| !stage.progress.is_open || stage.progress.withheld > 0);
         let has_failed =

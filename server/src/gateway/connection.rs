@@ -6,37 +6,22 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use dialhome_shared::id::Sha256;
 use dialhome_shared::text::harmless;
 use dialhome_shared::tls;
 use dialhome_shared::units::Time;
-use dialhome_shared::wire::{self, Frame, MAX_FRAME_DATA, Piece, ToAgent, ToServer, Welcome};
-use tokio::sync::mpsc;
+use dialhome_shared::wire::{self, Frame, ToAgent, ToServer, Welcome};
 use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
 
+use super::files::{self, Want};
 use crate::clock::now;
 use crate::domain::node::Disconnect;
 use crate::domain::round::Inbound;
 use crate::lock;
-use crate::service::{Connection, Outbound, Services};
+use crate::service::{Connection, FLOODED, Outbound, Services};
 use crate::websocket::{self, Reader, Writer};
 
-const OUTBOX_MESSAGES: usize = 8;
-const WAITING_WANTS: usize = 16;
 const FLUSH_BYTES: usize = 64 << 10;
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
-const FLOODED: &str = "it flooded the server";
-
-/// One window of a file.
-struct Want {
-    sha256: Sha256,
-    offset: u64,
-    length: u64,
-}
-
-pub fn text(message: &ToAgent) -> Outbound {
-    Outbound::Text(wire::to_json(message))
-}
+const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub async fn serve(
     services: Arc<Services>,
@@ -46,17 +31,12 @@ pub async fn serve(
     welcome: Welcome,
 ) {
     let name = welcome.name.clone();
-    let (wants, wanted) = mpsc::channel(WAITING_WANTS);
-    let (outbox, outgoing) = mpsc::channel(OUTBOX_MESSAGES);
     let last_heard = AtomicI64::new(now().0);
-    connection.outbox.get_or_init(|| outbox);
-    writer.queue(&text(&ToAgent::Welcome(welcome)));
-    let mut ended = connection.ended.subscribe();
+    writer.queue(&Outbound::json(&ToAgent::Welcome(welcome)));
     let result = tokio::select! {
-        result = read(&services, &connection, &mut reader, wants, &last_heard) => result.map(Some),
-        result = write(&services, &connection, &mut writer, outgoing) => result.map(|()| None),
-        () = send_files(&services, &connection, wanted) => Ok(None),
-        _ = ended.wait_for(|ended| *ended) => Ok(None),
+        result = read(&services, &connection, &mut reader, &last_heard) => result.map(Some),
+        result = write(&services, &connection, &mut writer) => result.map(|()| None),
+        () = connection.until_it_ends() => Ok(None),
     };
     let cause = result
         .unwrap_or_else(|error| Some(Disconnect { is_clean: false, cause: harmless(&format!("{error:#}")) }));
@@ -70,14 +50,13 @@ pub async fn serve(
     services.connections.queue.deliver(&connection, Inbound::Disconnected { last_heard, cause }, 0);
     services.connections.end(&connection);
     lock(&connection.streams).close_all();
-    tokio::spawn(websocket::part(reader, writer, RETRY_PAUSE));
+    tokio::spawn(websocket::part(reader, writer, CLOSE_PATIENCE));
 }
 
 async fn read(
-    services: &Services,
+    services: &Arc<Services>,
     connection: &Arc<Connection>,
     reader: &mut Reader,
-    wants: mpsc::Sender<Box<Want>>,
     last_heard: &AtomicI64,
 ) -> Result<Disconnect> {
     let patience = wire::silence_limit(services.settings.heartbeat);
@@ -85,6 +64,7 @@ async fn read(
     let deliver = |inbound, bytes| services.connections.queue.deliver(connection, inbound, bytes);
     // A proxy's own pings and pongs do not show that the node lives.
     let mut silent_since = None;
+    let mut wants = None;
     loop {
         connection.until_it_has_room().await;
         let deadline = *silent_since.get_or_insert_with(Instant::now) + patience;
@@ -117,7 +97,8 @@ async fn read(
                     ToServer::Pong { nonce } => connection.note_pong(nonce),
                     ToServer::Ping | ToServer::Unknown => {}
                     ToServer::Want { sha256, offset, length } => {
-                        _ = wants.send(Box::new(Want { sha256, offset, length })).await
+                        let wants = wants.get_or_insert_with(|| files::start_sending(services, connection));
+                        let _ = Box::pin(wants.send(Want { sha256, offset, length })).await;
                     }
                     _ => deliver(Inbound::Message(message, arrived), json.len()),
                 }
@@ -141,46 +122,36 @@ async fn read(
     }
 }
 
-async fn write(
-    services: &Services,
-    connection: &Arc<Connection>,
-    writer: &mut Writer,
-    mut outgoing: mpsc::Receiver<Outbound>,
-) -> Result<()> {
+async fn write(services: &Services, connection: &Arc<Connection>, writer: &mut Writer) -> Result<()> {
     let patience = wire::silence_limit(services.settings.heartbeat).max(Duration::from_secs(60));
     let mut beat = tokio::time::interval(services.settings.heartbeat.duration());
     beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut probes = connection.probe.subscribe();
-    let ping = || {
-        connection.note_ping();
-        Some(text(&ToAgent::Ping { nonce: *connection.probe.borrow() }))
-    };
     loop {
-        let next = tokio::select! {
+        let is_heartbeat_due = tokio::select! {
             biased;
-            _ = probes.changed() => ping(),
-            _ = beat.tick() => ping(),
-            () = connection.has_answers.notified() => {
-                let (answers, is_last) = lock(&connection.mailbox).take_answers();
-                answers.into_iter().for_each(|answer| _ = writer.queue(&Outbound::Text(answer)));
-                flush(writer, patience).await?;
-                if is_last {
-                    return Ok(());
-                }
-                services.connections.queue.note_answers_sent(connection);
-                continue;
-            }
-            message = outgoing.recv() => message,
-            () = writer.pong_is_due() => {
-                flush(writer, patience).await?;
-                continue;
-            }
+            _ = beat.tick() => true,
+            () = connection.has_output.notified() => false,
+            () = writer.pong_is_due() => false,
         };
-        let Some(message) = next else { return Ok(()) };
-        if writer.queue(&message) >= FLUSH_BYTES || outgoing.is_empty() {
-            drop(message);
-            flush(writer, patience).await?;
+        if let Some(nonce) = connection.take_ping(is_heartbeat_due) {
+            writer.queue(&Outbound::json(&ToAgent::Ping { nonce }));
         }
+        let answers = lock(&connection.mailbox).take_answers();
+        if let Some((answers, is_last)) = answers {
+            answers.into_iter().for_each(|answer| _ = writer.queue(&Outbound::Text(answer)));
+            flush(writer, patience).await?;
+            if is_last {
+                return Ok(());
+            }
+            services.connections.queue.note_answers_sent(connection);
+        }
+        for message in connection.take_outbox() {
+            if writer.queue(&message) >= FLUSH_BYTES {
+                drop(message);
+                flush(writer, patience).await?;
+            }
+        }
+        flush(writer, patience).await?;
     }
 }
 
@@ -188,32 +159,4 @@ async fn flush(writer: &mut Writer, patience: Duration) -> Result<()> {
     Ok(timeout(patience, writer.flush())
         .await
         .map_err(|_| anyhow!("the node read nothing for {patience:?}"))??)
-}
-
-async fn send_files(services: &Services, connection: &Connection, mut wanted: mpsc::Receiver<Box<Want>>) {
-    while let Some(want) = wanted.recv().await {
-        // Boxed, so that an idle node does not hold the room for it. The database's failure is in the log already.
-        while Box::pin(send_window(services, connection, &want)).await.is_err() {
-            Box::pin(tokio::time::sleep(RETRY_PAUSE)).await;
-        }
-    }
-}
-
-async fn send_window(
-    services: &Services,
-    connection: &Connection,
-    &Want { sha256, offset, length }: &Want,
-) -> Result<()> {
-    let Some(data) = services.files.read_for_node(&connection.node, sha256, offset, length).await? else {
-        if !connection.may_send(1) {
-            return Ok(services.rounds.cut_off(connection, FLOODED).await?);
-        }
-        connection.send(text(&ToAgent::NoSuchBlob { sha256 })).await;
-        return Ok(());
-    };
-    for (index, data) in data.chunks(MAX_FRAME_DATA).enumerate() {
-        let piece = Piece { sha256, offset: offset + (index * MAX_FRAME_DATA) as u64, data: data.to_vec() };
-        connection.send(Outbound::Binary(Frame::File(piece).encode())).await;
-    }
-    Ok(())
 }

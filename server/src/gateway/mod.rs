@@ -1,6 +1,7 @@
 //! The agents' door: the WebSocket upgrade and the handshake.
 
 mod connection;
+mod files;
 
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -11,12 +12,11 @@ use axum::extract::{Request, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router, routing};
-use connection::text;
 use dialhome_shared::wire::{self, Refusal, RefusalCode, ToAgent, ToServer, Welcome};
 use tokio::time::timeout;
 
 use crate::listener::Seat;
-use crate::service::{self, Connection, Error, Origin, Services};
+use crate::service::{self, Connection, Error, Origin, Outbound, Services};
 use crate::websocket::{self, Inbound, Reader, Writer};
 
 pub fn router(services: Arc<Services>) -> Router {
@@ -64,7 +64,9 @@ async fn greet(
     let (limits, nonce) = (&services.settings.limits, hex::encode(service::random::<32>()?));
     let (patience, limit) = (limits.handshake_time.duration(), limits.handshake_message);
     let challenge = async {
-        writer.send(text(&ToAgent::Challenge { protocol: wire::PROTOCOL, nonce: nonce.clone() })).await?;
+        writer
+            .send(Outbound::json(&ToAgent::Challenge { protocol: wire::PROTOCOL, nonce: nonce.clone() }))
+            .await?;
         websocket::next_data(&mut reader, &mut writer, limit.0 as usize).await
     };
     let opening = tokio::select! {
@@ -96,7 +98,7 @@ async fn greet(
             return Err(error.into());
         }
     };
-    writer.queue(&text(&last_word));
+    writer.queue(&Outbound::json(&last_word));
     part(seat, reader, writer, patience).await;
     Ok(None)
 }

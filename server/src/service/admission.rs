@@ -125,7 +125,7 @@ impl Admission {
             if holder.is_alive(self.settings.probe_time()).await {
                 return Err(self.refuse_clone(&node, from.address).await?);
             }
-            replaces_connection |= !*holder.ended.borrow();
+            replaces_connection |= !holder.is_ended();
             self.connections.end(&holder);
         }
         let connected = Connected {

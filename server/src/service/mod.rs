@@ -49,6 +49,7 @@ pub use files::Files;
 pub use paging::Paging;
 pub use random::random;
 pub use refusals::Refusals;
+pub use rounds::FLOODED;
 pub use settings::{Retention, Settings};
 pub use signals::FleetChanges;
 pub use webhook_events::Event;

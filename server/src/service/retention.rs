@@ -56,7 +56,7 @@ impl Pruner {
         in_pieces!(database, |db| tokens::prune(&mut db, now.minus(runs)));
         in_pieces!(database, |db| audit::prune(&mut db, shown(now).minus(audit)));
         in_pieces!(database, |db| free_space::shrink(&mut db));
-        Ok(())
+        Ok(free_space::checkpoint(&mut database.read().await?).await?)
     }
 
     async fn thin_samples(&self, now: Time, detail: Span) -> Result<()> {

@@ -12,7 +12,7 @@ use super::signals::FleetChanges;
 use crate::clock::now;
 use crate::domain::job_update::JobUpdate;
 use crate::domain::node::{Membership, Node};
-use crate::domain::rollout::{RetriedMember, RunChange};
+use crate::domain::rollout::{CANCELLED_AT_ONCE, RetriedMember, RunChange};
 use crate::domain::run::{Move, Run};
 use crate::domain::stage_selection::{Member, NodeResults};
 use crate::store::{Db, jobs, members, nodes, runs};
@@ -30,7 +30,7 @@ pub async fn advance(db: &mut Transaction<'_>, id: &str) -> Result<Run> {
         let is_stuck = change.is_empty();
         let has_copied_enough = !change.carried.is_empty() && change.cost() > MAX_ROWS;
         let run = db.apply(change).await?;
-        if is_stuck || has_copied_enough || !run.is_due() {
+        if is_stuck || has_copied_enough || run.uncancelled_from.is_some() || !run.is_due() {
             return Ok(run);
         }
     }
@@ -41,6 +41,10 @@ async fn make_move(db: &mut Db, change: &mut RunChange) -> Result<()> {
     let run = &change.run;
     match run.next() {
         Move::Wait | Move::Conclude(_) | Move::Finish(_) => {}
+        Move::Cancel(from) => {
+            let open = jobs::open_from(db, &run.id, from, CANCELLED_AT_ONCE).await?;
+            change.cancel(open);
+        }
         Move::Halt(message) => {
             let open = jobs::open_in(db, &run.id).await?;
             change.halt(open, message);

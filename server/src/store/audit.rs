@@ -60,11 +60,8 @@ pub async fn page(
         Ok((row.field("seq")?, row.field("scope")?, entry))
     };
     sql!(text, before, limit, filter.since, filter.operator, filter.action, filter.node)
-        .fetch_all(db)
-        .await?
-        .iter()
-        .map(entry)
-        .collect()
+        .fetch_as(db, entry)
+        .await
 }
 
 /// Deletes some entries from before then, and some refusals past the most that are kept. Says whether there were any.

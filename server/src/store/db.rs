@@ -3,7 +3,7 @@
 use tokio::task::block_in_place;
 
 use super::postgres::{self, Postgres};
-use super::row::{Row, Value};
+use super::row::{Row, RowSink, Value};
 use super::{Error, Result, sqlite};
 
 #[derive(Clone)]
@@ -54,28 +54,40 @@ impl Db {
 pub struct Query(pub &'static str, pub Vec<Value>);
 
 impl Query {
-    async fn run(self, db: &mut Db, wants_rows: bool) -> Result<(Vec<Row>, u64)> {
+    async fn run(self, db: &mut Db, take: RowSink<'_>) -> Result<u64> {
         match db {
             Db::Sqlite(lent) => {
                 // A long series of statements must let other tasks have the thread.
                 tokio::task::coop::consume_budget().await;
-                lent.sqlite.as_mut().ok_or(Error::Closed)?.query(self.0, &self.1)
+                lent.sqlite.as_mut().ok_or(Error::Closed)?.query(self.0, &self.1, take)
             }
-            Db::Postgres(postgres) => Box::pin(postgres.query(self.0, self.1, wants_rows)).await,
+            Db::Postgres(postgres) => Box::pin(postgres.query(self.0, self.1, take)).await,
         }
     }
 
     /// Gives the number of rows that it changed.
     pub async fn execute(self, db: &mut Db) -> Result<u64> {
-        Ok(self.run(db, false).await?.1)
+        self.run(db, &mut |_| Ok(())).await
     }
 
     pub async fn fetch_all(self, db: &mut Db) -> Result<Vec<Row>> {
-        Ok(self.run(db, true).await?.0)
+        let mut found = Vec::new();
+        self.run(db, &mut |row| {
+            found.push(row);
+            Ok(())
+        })
+        .await?;
+        Ok(found)
+    }
+
+    pub async fn fetch_as<T: Send>(self, db: &mut Db, convert: fn(&Row) -> Result<T>) -> Result<Vec<T>> {
+        let mut found = Vec::new();
+        self.run(db, &mut |row| convert(&row).map(|item| found.push(item))).await?;
+        Ok(found)
     }
 
     pub async fn fetch_optional(self, db: &mut Db) -> Result<Option<Row>> {
-        Ok(self.run(db, true).await?.0.into_iter().next())
+        Ok(self.fetch_all(db).await?.into_iter().next())
     }
 
     pub async fn fetch_one(self, db: &mut Db) -> Result<Row> {

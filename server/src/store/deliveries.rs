@@ -43,7 +43,7 @@ pub async fn claim(db: &mut Db, now: Time, held_until: Time) -> Result<Vec<Deliv
             created_at: row.field("created_at")?,
         })
     };
-    sql!(text, now, held_until).fetch_all(db).await?.iter().map(delivery).collect()
+    sql!(text, now, held_until).fetch_as(db, delivery).await
 }
 
 /// `None` is never again.

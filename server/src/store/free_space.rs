@@ -27,6 +27,14 @@ pub async fn shrink(db: &mut Db) -> Result<bool> {
     sql!("PRAGMA incremental_vacuum(256)").execute(db).await.map(|_| true)
 }
 
+/// The file is cut only when the log is copied into it, which an idle server would put off for long.
+pub async fn checkpoint(db: &mut Db) -> Result<()> {
+    match db {
+        Db::Sqlite(_) => db.script("PRAGMA wal_checkpoint(PASSIVE)").await,
+        Db::Postgres(_) => Ok(()),
+    }
+}
+
 /// A file that release 0.1.0 made can shrink only after it has been rewritten once.
 pub(super) async fn rewrite_if_worthwhile(path: &Path) -> anyhow::Result<()> {
     let mut db = snapshot::connect(path).await?;

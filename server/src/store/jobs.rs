@@ -47,10 +47,6 @@ pub(super) fn job(row: &Row) -> Result<Job> {
 /// A node with this many open jobs may have more.
 pub const SHORT_QUEUE: usize = 4;
 
-fn jobs(rows: Vec<Row>) -> Result<Vec<Job>> {
-    rows.iter().map(job).collect()
-}
-
 /// Their steps have no rows until they are rendered or have a result.
 pub(super) async fn insert<'a>(db: &mut Db, jobs: impl Iterator<Item = &'a Job>) -> Result<()> {
     let rows = rows!(jobs, |job| {
@@ -101,15 +97,11 @@ pub async fn update<'a>(db: &mut Db, jobs: impl Iterator<Item = &'a Job>) -> Res
 }
 
 pub async fn with_ids(db: &mut Db, ids: impl Iterator<Item = JobId>) -> Result<Vec<Job>> {
-    jobs(rows!(ids, |id| { id: id }).select(db, "SELECT * FROM jobs WHERE id = @id").await?)
+    rows!(ids, |id| { id: id }).select_as(db, "SELECT * FROM jobs WHERE id = @id", job).await
 }
 
 pub async fn open_on(db: &mut Db, node: &str) -> Result<Vec<Job>> {
-    jobs(
-        sql!("SELECT * FROM jobs WHERE node_id = $1 AND ended IS NULL ORDER BY seq", node)
-            .fetch_all(db)
-            .await?,
-    )
+    sql!("SELECT * FROM jobs WHERE node_id = $1 AND ended IS NULL ORDER BY seq", node).fetch_as(db, job).await
 }
 
 /// The open jobs of these nodes; of a long queue, all that can be [due](crate::domain::dispatch::due).
@@ -120,7 +112,7 @@ pub async fn queue_fronts<'a>(
 ) -> Result<(Vec<Job>, BTreeSet<String>)> {
     // Nearly always there is no queue, and the full query costs several times this one.
     let text = "SELECT * FROM jobs WHERE node_id = @node AND ended IS NULL LIMIT @most";
-    let mut found = jobs(rows!(nodes, |node| { node: node, most: SHORT_QUEUE }).select(db, text).await?)?;
+    let mut found = rows!(nodes, |node| { node: node, most: SHORT_QUEUE }).select_as(db, text, job).await?;
     let queues = found.chunk_by(|one, other| one.node == other.node);
     let long: BTreeSet<String> =
         queues.filter_map(|queue| Some(queue.get(SHORT_QUEUE - 1)?.node.clone())).collect();
@@ -131,16 +123,18 @@ pub async fn queue_fronts<'a>(
                            AND released_at IS NOT NULL ORDER BY is_rescue DESC, seq LIMIT 1)
                 OR seq IN (SELECT seq FROM jobs WHERE node_id = @node AND ended IS NULL AND is_plan = 0
                            AND released_at IS NOT NULL ORDER BY seq LIMIT @commands))";
-    found.extend(jobs(rows!(&long, |node| { node: node, commands: MAX_COMMANDS }).select(db, text).await?)?);
+    found.extend(rows!(&long, |node| { node: node, commands: MAX_COMMANDS }).select_as(db, text, job).await?);
     Ok((found, long))
 }
 
 pub async fn open_in(db: &mut Db, run: &str) -> Result<Vec<Job>> {
-    jobs(
-        sql!("SELECT * FROM jobs WHERE run_id = $1 AND ended IS NULL ORDER BY seq", run)
-            .fetch_all(db)
-            .await?,
-    )
+    sql!("SELECT * FROM jobs WHERE run_id = $1 AND ended IS NULL ORDER BY seq", run).fetch_as(db, job).await
+}
+
+/// In the order in which the run took them in, from this one on.
+pub async fn open_from(db: &mut Db, run: &str, from_seq: i64, limit: usize) -> Result<Vec<Job>> {
+    let text = "SELECT * FROM jobs WHERE run_id = $1 AND seq >= $2 AND ended IS NULL ORDER BY seq LIMIT $3";
+    sql!(text, run, from_seq, limit).fetch_as(db, job).await
 }
 
 /// Some of those in dry runs that wait for a node which is not there.
@@ -148,7 +142,7 @@ pub async fn offline_in_dry_runs(db: &mut Db) -> Result<Vec<Job>> {
     let text = "SELECT j.* FROM jobs j JOIN nodes n ON n.id = j.node_id
                 WHERE j.run_id IN (SELECT id FROM runs WHERE finished_at IS NULL AND kind = 'dry_run')
                 AND j.ended IS NULL AND j.offered + n.online = 0 LIMIT 200";
-    jobs(sql!(text).fetch_all(db).await?)
+    sql!(text).fetch_as(db, job).await
 }
 
 /// The next jobs of a stage to release, those of online nodes first.
@@ -156,7 +150,7 @@ pub async fn withheld(db: &mut Db, run: &str, stage: u32, only_online: bool, lim
     let text = "SELECT j.* FROM jobs j LEFT JOIN nodes n ON n.id = j.node_id
                 WHERE j.run_id = $1 AND j.stage = $2 AND j.ended IS NULL AND j.released_at IS NULL AND COALESCE(n.online, 0) >= $3
                 ORDER BY j.offered DESC, COALESCE(n.online, 0) DESC, j.seq LIMIT $4";
-    jobs(sql!(text, run, stage, only_online, limit).fetch_all(db).await?)
+    sql!(text, run, stage, only_online, limit).fetch_as(db, job).await
 }
 
 /// How many of a stage's released jobs are on nodes that have been seen since then.
@@ -190,20 +184,20 @@ pub async fn node_in_run(db: &mut Db, run: &str, node: &str) -> Result<Option<St
 
 /// A node's jobs in a run.
 pub async fn of_member(db: &mut Db, run: &str, node: &str) -> Result<Vec<Job>> {
-    jobs(sql!("SELECT * FROM jobs WHERE run_id = $1 AND node_id = $2", run, node).fetch_all(db).await?)
+    sql!("SELECT * FROM jobs WHERE run_id = $1 AND node_id = $2", run, node).fetch_as(db, job).await
 }
 
 /// In the order in which the run took them in, from this one on.
 pub async fn page(db: &mut Db, run: &str, from_seq: i64, limit: usize) -> Result<Vec<Job>> {
     let text = "SELECT * FROM jobs WHERE run_id = $1 AND seq >= $2 ORDER BY seq LIMIT $3";
-    jobs(sql!(text, run, from_seq, limit).fetch_all(db).await?)
+    sql!(text, run, from_seq, limit).fetch_as(db, job).await
 }
 
 /// Those with dropped steps whose revisions are after this one, in that order.
 pub async fn dropped_after(db: &mut Db, run: &str, revision: u64, limit: usize) -> Result<Vec<Job>> {
     let text =
         "SELECT * FROM jobs WHERE run_id = $1 AND dropped_through > $2 ORDER BY dropped_through LIMIT $3";
-    jobs(sql!(text, run, revision, limit).fetch_all(db).await?)
+    sql!(text, run, revision, limit).fetch_as(db, job).await
 }
 
 pub async fn node_names(db: &mut Db, run: &str) -> Result<Vec<String>> {
@@ -215,7 +209,7 @@ pub async fn node_names(db: &mut Db, run: &str) -> Result<Vec<String>> {
 pub async fn overdue(db: &mut Db, now: Time, held_before: Option<Time>) -> Result<Vec<Job>> {
     let text = "SELECT * FROM jobs WHERE ended IS NULL AND offered = 0 AND start_by <= $1 AND released_at IS NOT NULL
                 UNION ALL SELECT * FROM jobs WHERE held_since IS NOT NULL AND held_since < $2 LIMIT 1000";
-    jobs(sql!(text, now, held_before).fetch_all(db).await?)
+    sql!(text, now, held_before).fetch_as(db, job).await
 }
 
 /// An open job that cannot move.

@@ -31,12 +31,7 @@ pub async fn save<'a>(db: &mut Db, members: impl Iterator<Item = (&'a String, &'
 
 /// In the order in which they came.
 pub async fn of_run(db: &mut Db, run: &str) -> Result<Vec<Member>> {
-    sql!("SELECT * FROM members WHERE run_id = $1 ORDER BY seq", run)
-        .fetch_all(db)
-        .await?
-        .iter()
-        .map(member)
-        .collect()
+    sql!("SELECT * FROM members WHERE run_id = $1 ORDER BY seq", run).fetch_as(db, member).await
 }
 
 /// These nodes' places in a run with so many stages.
@@ -44,7 +39,7 @@ pub async fn of_nodes(db: &mut Db, run: &str, stages: usize, nodes: &[Node]) -> 
     let wanted = nodes.iter().flat_map(|node| (0..stages).map(move |stage| (node, stage)));
     let text = "SELECT * FROM members WHERE run_id = @run AND stage = @stage AND node_id = @node";
     let rows = rows!(wanted, |(node, stage)| { run: run, stage: stage, node: node.id });
-    rows.select(db, text).await?.iter().map(member).collect()
+    rows.select_as(db, text, member).await
 }
 
 /// A stage's nodes that are still in the fleet and have succeeded, or with `also_open` have not failed.
@@ -52,7 +47,7 @@ pub async fn peers(db: &mut Db, run: &str, stage: u32, also_open: bool) -> Resul
     let text = "SELECT n.* FROM members m JOIN nodes n ON n.id = m.node_id
                 WHERE m.run_id = $1 AND m.stage = $2 AND n.membership <> 'revoked'
                 AND (m.status = 'succeeded' OR m.status IS NULL AND $3 = 1) ORDER BY m.seq";
-    sql!(text, run, stage, also_open).fetch_all(db).await?.iter().map(nodes::node).collect()
+    sql!(text, run, stage, also_open).fetch_as(db, nodes::node).await
 }
 
 pub async fn pick(db: &mut Db, plan: &str, stage: &str) -> Result<Option<Pick>> {

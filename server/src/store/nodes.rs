@@ -74,20 +74,14 @@ pub async fn save_all<'a>(db: &mut Db, nodes: impl Iterator<Item = &'a Node>) ->
 
 /// Those that exist.
 pub async fn with_ids<'a>(db: &mut Db, ids: impl Iterator<Item = &'a String>) -> Result<Vec<Node>> {
-    rows!(ids, |id| { id: id })
-        .select(db, "SELECT * FROM nodes WHERE id = @id")
-        .await?
-        .iter()
-        .map(node)
-        .collect()
+    rows!(ids, |id| { id: id }).select_as(db, "SELECT * FROM nodes WHERE id = @id", node).await
 }
 
 /// Keeps other servers' rounds from these nodes and their jobs until the commit, and never waits for one.
 /// Gives the nodes that it has locked, and the IDs of those that another server holds. The rest do not exist.
 pub async fn lock(db: &mut Db, ids: &[&String]) -> Result<(Vec<Node>, BTreeSet<String>)> {
     let text = "SELECT * FROM nodes WHERE id = @id {FOR UPDATE} {UNLESS LOCKED}";
-    let locked: Vec<Node> =
-        rows!(ids, |id| { id: id }).select(db, text).await?.iter().map(node).collect::<Result<_>>()?;
+    let locked: Vec<Node> = rows!(ids, |id| { id: id }).select_as(db, text, node).await?;
     if locked.len() == ids.len() {
         return Ok((locked, BTreeSet::new()));
     }
@@ -115,17 +109,16 @@ pub async fn with_key(db: &mut Db, key: &str) -> Result<Option<Node>> {
 }
 
 pub async fn page(db: &mut Db, after_name: &str, limit: usize) -> Result<Vec<Node>> {
-    let rows = sql!("SELECT * FROM nodes WHERE name > $1 ORDER BY name LIMIT $2", after_name, limit)
-        .fetch_all(db)
-        .await?;
-    rows.iter().map(node).collect()
+    sql!("SELECT * FROM nodes WHERE name > $1 ORDER BY name LIMIT $2", after_name, limit)
+        .fetch_as(db, node)
+        .await
 }
 
 /// Ephemeral nodes whose time offline is up. Time before `counting_from` does not count.
 pub async fn overdue(db: &mut Db, counting_from: Time, now: Time) -> Result<Vec<Node>> {
     let text = "SELECT * FROM nodes WHERE connection_id IS NULL AND membership <> 'revoked'
                 AND last_seen_at + ephemeral_ms < $2 AND $1 + ephemeral_ms < $2 LIMIT 100";
-    sql!(text, counting_from, now).fetch_all(db).await?.iter().map(node).collect()
+    sql!(text, counting_from, now).fetch_as(db, node).await
 }
 
 pub struct Connected {
@@ -143,7 +136,7 @@ pub async fn connected(db: &mut Db) -> Result<Vec<Connected>> {
             server: row.field("server")?,
         })
     };
-    sql!(text).fetch_all(db).await?.iter().map(connected).collect()
+    sql!(text).fetch_as(db, connected).await
 }
 
 /// For connections whose end nobody saw.
@@ -157,7 +150,7 @@ pub async fn forget_connections(db: &mut Db, dead: &[Connected]) -> Result<()> {
 /// Some that were last heard before then, and of which webhooks have not been told.
 pub async fn silent(db: &mut Db, since: Time) -> Result<Vec<Node>> {
     let text = "SELECT * FROM nodes WHERE connection_id IS NULL AND membership = 'member' AND is_silence_reported = 0 AND last_seen_at < $1 LIMIT 500";
-    sql!(text, since).fetch_all(db).await?.iter().map(node).collect()
+    sql!(text, since).fetch_as(db, node).await
 }
 
 pub async fn clamp_created_at(db: &mut Db, latest: Time) -> Result<()> {

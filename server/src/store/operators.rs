@@ -47,9 +47,6 @@ pub async fn get(db: &mut Db, name: &str) -> Result<Option<Operator>> {
 
 pub async fn page(db: &mut Db, after: &str, limit: usize) -> Result<Vec<Operator>> {
     sql!("SELECT * FROM operators WHERE name > $1 ORDER BY name LIMIT $2", after, limit)
-        .fetch_all(db)
-        .await?
-        .iter()
-        .map(operator)
-        .collect()
+        .fetch_as(db, operator)
+        .await
 }

@@ -10,7 +10,7 @@ use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, Column, Executor, PgPool, Row as _, TypeInfo};
 use tokio::sync::watch;
 
-use super::row::{Cell, Row, Value};
+use super::row::{Cell, Row, RowSink, Value};
 use super::{Error, Result};
 
 /// Short, so that during an outage callers hear of it.
@@ -114,19 +114,14 @@ impl Postgres {
         answered(&self.pools, work).await.inspect_err(|_| self.close_on_drop())?.map(drop)
     }
 
-    /// The rows if they are wanted, and how many were changed.
-    pub async fn query(
-        &mut self,
-        text: &'static str,
-        values: Vec<Value>,
-        wants_rows: bool,
-    ) -> Result<(Vec<Row>, u64)> {
+    /// Gives the number of rows that it changed.
+    pub async fn query(&mut self, text: &'static str, values: Vec<Value>, take: RowSink<'_>) -> Result<u64> {
         let query = values.into_iter().fold(sqlx::query(text), |query, value| match value {
             Value::Integer(integer) => query.bind(integer),
             Value::Text(text) => query.bind(text),
             Value::Bytes(bytes) => query.bind(bytes),
         });
-        self.fetch(query, wants_rows).await
+        self.fetch(query, take).await
     }
 
     /// `values` are rows of `width` each. Every column is one parameter.
@@ -136,7 +131,8 @@ impl Postgres {
         mut values: Vec<Value>,
         width: usize,
         keeps_plan: bool,
-    ) -> Result<Vec<Row>> {
+        take: RowSink<'_>,
+    ) -> Result<()> {
         let mut query = sqlx::query(AssertSqlSafe(text)).persistent(keeps_plan);
         for index in 0..width {
             let cells = &mut values[index..];
@@ -146,28 +142,29 @@ impl Postgres {
                 _ => query.bind(take_column::<i64>(cells, width)),
             };
         }
-        Ok(self.fetch(query, true).await?.0)
+        self.fetch(query, take).await.map(drop)
     }
 
     async fn fetch(
         &mut self,
         query: Query<'_, sqlx::Postgres, PgArguments>,
-        wants_rows: bool,
-    ) -> Result<(Vec<Row>, u64)> {
+        take: RowSink<'_>,
+    ) -> Result<u64> {
         let answer = async {
             let mut parts = self.connection.fetch_many(query);
-            let mut found = Vec::<Row>::new();
+            let mut names = None;
             let mut changed = 0;
+            let mut taken = Ok(());
             while let Some(part) = parts.try_next().await? {
                 match part {
                     sqlx::Either::Left(done) => changed = done.rows_affected(),
-                    sqlx::Either::Right(row) if wants_rows => found.push(convert(&row, found.first())?),
+                    sqlx::Either::Right(row) if taken.is_ok() => taken = take(convert(&row, &mut names)?),
                     sqlx::Either::Right(_) => {}
                 }
             }
-            Ok((found, changed))
+            Ok(taken.map(|()| changed))
         };
-        answered(&self.pools, answer).await.inspect_err(|_| self.close_on_drop())?
+        answered(&self.pools, answer).await.inspect_err(|_| self.close_on_drop())??
     }
 }
 
@@ -175,7 +172,7 @@ fn take_column<T: Cell>(cells: &mut [Value], width: usize) -> Vec<Option<T>> {
     cells.iter_mut().step_by(width).map(T::take).collect()
 }
 
-fn convert(row: &PgRow, first: Option<&Row>) -> sqlx::Result<Row> {
+fn convert(row: &PgRow, names: &mut Option<Arc<[String]>>) -> sqlx::Result<Row> {
     let own_names = || row.columns().iter().map(|column| column.name().to_owned()).collect();
     let values = row.columns().iter().map(|column| {
         let index = column.ordinal();
@@ -193,7 +190,7 @@ fn convert(row: &PgRow, first: Option<&Row>) -> sqlx::Result<Row> {
         }
     });
     Ok(Row {
-        names: first.map_or_else(own_names, |first| Arc::clone(&first.names)),
+        names: Arc::clone(names.get_or_insert_with(own_names)),
         values: values.collect::<sqlx::Result<_>>()?,
     })
 }

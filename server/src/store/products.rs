@@ -182,7 +182,7 @@ pub async fn page(
 ) -> Result<Vec<StoredProduct>> {
     let text = "SELECT * FROM products WHERE run_id = $1 AND is_file = $2 AND (place > $3 OR place = $3 AND node_id > $4)
                 ORDER BY place, node_id LIMIT $5";
-    sql!(text, run, files, after.0, after.1, limit).fetch_all(db).await?.iter().map(stored).collect()
+    sql!(text, run, files, after.0, after.1, limit).fetch_as(db, stored).await
 }
 
 /// Node by node, and each node's by place.
@@ -194,7 +194,7 @@ pub async fn of_nodes(
 ) -> Result<Vec<StoredProduct>> {
     let text = "SELECT * FROM products WHERE run_id = @run AND node_id = @node AND place >= @start AND place < @end ORDER BY place";
     let rows = rows!(nodes, |node| { run: run, node: node, start: places.start, end: places.end });
-    rows.select(db, text).await?.iter().map(stored).collect()
+    rows.select_as(db, text, stored).await
 }
 
 /// Gives a retry the products of the steps that it does not repeat, which are these places of these nodes.

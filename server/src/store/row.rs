@@ -66,6 +66,9 @@ pub struct Row {
     pub(super) values: Vec<Value>,
 }
 
+/// Takes each row as it is read. Converting one before the next is read keeps a large answer in the CPU's cache.
+pub type RowSink<'a> = &'a mut (dyn FnMut(Row) -> Result<()> + Send);
+
 impl Row {
     fn cell(&self, name: &str) -> Option<&Value> {
         self.values.get(self.names.iter().position(|known| known == name)?)

@@ -5,7 +5,7 @@
 
 use super::db::Db;
 use super::error::{Error, Result};
-use super::row::{Row, Value};
+use super::row::{Row, RowSink, Value};
 
 /// More rows than this take long enough to hold up the other tasks of the thread.
 const MANY_ROWS: usize = 100;
@@ -39,7 +39,7 @@ impl Rows {
                 format!("INSERT INTO {table} ({names}) SELECT {values} FROM {} {on_conflict}", self.table())
             }
         };
-        self.run(db, &text, true).await.map(drop)
+        self.run(db, &text, true, &mut |_| Ok(())).await
     }
 
     /// For [`Self::insert`]: a row replaces the one with the same `key`, which lists columns.
@@ -71,11 +71,32 @@ impl Rows {
             _ => format!(", {}", self.table()),
         };
         // A join that was planned while a table was small would go on reading all of it.
-        self.run(db, &text.replace("{ROWS}", &rows), false).await.map(drop)
+        self.run(db, &text.replace("{ROWS}", &rows), false, &mut |_| Ok(())).await
     }
 
     /// What the query finds for each row, one row's after another's.
     pub async fn select(self, db: &mut Db, text: &str) -> Result<Vec<Row>> {
+        let mut found = Vec::new();
+        self.select_into(db, text, &mut |row| {
+            found.push(row);
+            Ok(())
+        })
+        .await?;
+        Ok(found)
+    }
+
+    pub async fn select_as<T: Send>(
+        self,
+        db: &mut Db,
+        text: &str,
+        convert: fn(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut found = Vec::new();
+        self.select_into(db, text, &mut |row| convert(&row).map(|item| found.push(item))).await?;
+        Ok(found)
+    }
+
+    async fn select_into(self, db: &mut Db, text: &str, take: RowSink<'_>) -> Result<()> {
         let text = match db {
             Db::Sqlite(_) => text.replace("{FOR UPDATE}", "").replace("{UNLESS LOCKED}", ""),
             // The offset keeps the planner from making a join of it.
@@ -85,7 +106,7 @@ impl Rows {
                 format!("SELECT found.* FROM {}, LATERAL ({text} OFFSET 0) AS found", self.table())
             }
         };
-        self.run(db, &text, true).await
+        self.run(db, &text, true, take).await
     }
 
     fn table(&self) -> String {
@@ -108,21 +129,21 @@ impl Rows {
         filled
     }
 
-    async fn run(self, db: &mut Db, text: &str, keeps_plan: bool) -> Result<Vec<Row>> {
+    async fn run(self, db: &mut Db, text: &str, keeps_plan: bool, take: RowSink<'_>) -> Result<()> {
         if self.values.is_empty() {
-            return Ok(Vec::new());
+            return Ok(());
         }
         let width = self.names.len();
         match db {
             Db::Sqlite(lent) => {
                 let text = self.with_parameters(text, "?");
                 let sqlite = lent.sqlite.as_mut().ok_or(Error::Closed)?;
-                let mut run = || sqlite.query_each(&text, self.values.chunks(width));
+                let mut run = || sqlite.query_each(&text, self.values.chunks(width), take);
                 if self.values.len() > MANY_ROWS * width { tokio::task::block_in_place(run) } else { run() }
             }
             Db::Postgres(postgres) => {
                 let text = self.with_parameters(text, "given.c");
-                Box::pin(postgres.query_arrays(text, self.values, width, keeps_plan)).await
+                Box::pin(postgres.query_arrays(text, self.values, width, keeps_plan, take)).await
             }
         }
     }

@@ -34,7 +34,7 @@ pub async fn setter(db: &mut Db, name: &str) -> Result<Option<Selector>> {
 
 pub async fn page(db: &mut Db, after: &str, limit: usize) -> Result<Vec<SecretInfo>> {
     let text = "SELECT name, scope, updated_at FROM secrets WHERE name > $1 ORDER BY name LIMIT $2";
-    sql!(text, after, limit).fetch_all(db).await?.iter().map(info).collect()
+    sql!(text, after, limit).fetch_as(db, info).await
 }
 
 pub async fn delete(db: &mut Db, name: &str) -> Result<()> {

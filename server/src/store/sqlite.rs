@@ -8,7 +8,7 @@ use rusqlite::types::{Null, ValueRef};
 use rusqlite::{Connection, OpenFlags, Statement, ffi};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::row::{Row, Value};
+use super::row::{Row, RowSink, Value};
 use super::{Error, Result};
 use crate::lock;
 
@@ -53,8 +53,8 @@ impl Sqlite {
         Ok(self.connection.execute_batch(text)?)
     }
 
-    /// The rows, and how many were changed.
-    pub fn query(&mut self, text: &'static str, values: &[Value]) -> Result<(Vec<Row>, u64)> {
+    /// Gives the number of rows that it changed.
+    pub fn query(&mut self, text: &'static str, values: &[Value], take: RowSink) -> Result<u64> {
         let (text, names) = self
             .known
             .entry((text.as_ptr().addr(), text.len()))
@@ -63,32 +63,26 @@ impl Sqlite {
         if names.len() != statement.column_count() {
             *names = statement.column_names().map(str::to_owned).collect();
         }
-        let mut found = Vec::new();
-        run(&mut statement, names, values, &mut found)?;
-        Ok((found, self.connection.changes()))
+        run(&mut statement, names, values, take)?;
+        Ok(self.connection.changes())
     }
 
     pub fn query_each<'a>(
         &mut self,
         text: &str,
         rows: impl Iterator<Item = &'a [Value]>,
-    ) -> Result<Vec<Row>> {
+        take: RowSink,
+    ) -> Result<()> {
         let mut statement = self.connection.prepare_cached(text)?;
         let names = statement.column_names().map(str::to_owned).collect();
-        let mut found = Vec::new();
         for values in rows {
-            run(&mut statement, &names, values, &mut found)?;
+            run(&mut statement, &names, values, take)?;
         }
-        Ok(found)
+        Ok(())
     }
 }
 
-fn run(
-    statement: &mut Statement,
-    names: &Arc<[String]>,
-    values: &[Value],
-    found: &mut Vec<Row>,
-) -> Result<()> {
+fn run(statement: &mut Statement, names: &Arc<[String]>, values: &[Value], take: RowSink) -> Result<()> {
     for (number, value) in (1..).zip(values) {
         match value {
             Value::Integer(Some(integer)) => statement.raw_bind_parameter(number, integer),
@@ -113,7 +107,7 @@ fn run(
                 ValueRef::Real(_) => return Err(unknown("a fraction")),
             });
         }
-        found.push(Row { names: Arc::clone(names), values });
+        take(Row { names: Arc::clone(names), values })?;
     }
     Ok(())
 }

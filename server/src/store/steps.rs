@@ -162,9 +162,8 @@ pub async fn revised(
     let text = select_results!(
         "WHERE s.run_id = $1 AND s.revision > 0 AND s.revision > $2 AND s.revision <= $3 ORDER BY s.revision LIMIT $4"
     );
-    let rows = sql!(text, run, after, through, limit).fetch_all(db).await?;
-    let mut found =
-        rows.iter().map(|row| Ok((row.field("revision")?, result(row)?))).collect::<Result<Vec<_>>>()?;
+    let revised = |row: &Row| Ok((row.field("revision")?, result(row)?));
+    let mut found = sql!(text, run, after, through, limit).fetch_as(db, revised).await?;
     let through = found.get(limit - 1).map_or(through, |(last, _)| *last);
 
     let dropping = jobs::dropped_after(db, run, after, limit).await?;

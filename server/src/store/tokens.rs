@@ -51,12 +51,7 @@ pub async fn get(db: &mut Db, id: &str) -> Result<Option<JoinToken>> {
 }
 
 pub async fn for_name(db: &mut Db, name: &str) -> Result<Vec<JoinToken>> {
-    sql!("SELECT * FROM tokens WHERE reserved_name = $1 ORDER BY seq", name)
-        .fetch_all(db)
-        .await?
-        .iter()
-        .map(join_token)
-        .collect()
+    sql!("SELECT * FROM tokens WHERE reserved_name = $1 ORDER BY seq", name).fetch_as(db, join_token).await
 }
 
 /// Newest first, each with its paging key.

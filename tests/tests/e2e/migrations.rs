@@ -8,6 +8,7 @@ use dialhome_tests::process::Signal;
 use dialhome_tests::{Server, releases, wait_until};
 use rusqlite::Connection;
 use rusqlite::types::Value;
+use serde_json::json;
 
 /// Tables that a migration has renamed.
 const RENAMED: [(&str, &str); 2] = [("pulses", "recent_samples"), ("passes", "console_logins")];
@@ -172,7 +173,8 @@ fn a_released_server_that_was_frozen_meanwhile_gives_out_no_work() {
 
     let runs = new.api().list("/v1/runs");
     let touch = format!("touch {}", old.folder.path("ran"));
-    assert_ne!(old.cli(&["run", "web-2", "--", &touch]).code, 0);
+    let command = json!({ "command": { "target": "web-2", "run": touch } });
+    assert!(old.api().post("/v1/runs", &command).status >= 500);
     assert!(!old.folder.has("ran"));
     assert_eq!(new.api().list("/v1/runs"), runs);
 }

@@ -139,7 +139,8 @@ impl Connection {
                 Err(_) => {}
             }
         };
-        let mut answer = Vec::new();
+        let announced = hyper::body::Body::size_hint(&body).lower().min(MAX_ANSWER_BYTES as u64);
+        let mut answer = Vec::with_capacity(announced as usize);
         while let Some(frame) = timeout(patience, body.frame()).await.map_err(|_| silence())? {
             answer.extend_from_slice(&frame.map_err(lost)?.into_data().unwrap_or_default());
             if answer.len() > MAX_ANSWER_BYTES {

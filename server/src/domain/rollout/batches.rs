@@ -6,6 +6,9 @@ use super::change::RunChange;
 use crate::domain::job::Job;
 use crate::domain::job_update::JobUpdate;
 
+/// A larger run is cancelled in several transactions, so that other writes have their turn.
+pub const CANCELLED_AT_ONCE: usize = 500;
+
 impl RunChange {
     /// Lets these withheld jobs start.
     pub fn release_batch(&mut self, batch: Vec<Job>) {
@@ -32,8 +35,10 @@ impl RunChange {
         self.run.message = message;
     }
 
+    /// `open_jobs` are the next that the cancel has not reached, in order: [`CANCELLED_AT_ONCE`], or the last.
     pub fn cancel(&mut self, open_jobs: Vec<Job>) {
         self.run.status = Status::Cancelling;
+        self.run.uncancelled_from = open_jobs.get(CANCELLED_AT_ONCE - 1).map(|last| last.seq + 1);
         for job in open_jobs {
             self.woken.extend((job.offered || job.released_at.is_some()).then(|| job.node.clone()));
             self.update_job(JobUpdate::of(job, self.now, Job::cancel));

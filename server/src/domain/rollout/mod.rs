@@ -7,5 +7,6 @@ mod stages;
 #[cfg(test)]
 mod tests;
 
+pub use batches::CANCELLED_AT_ONCE;
 pub use change::{CarriedSteps, FailureNotice, RunChange};
 pub use stages::RetriedMember;

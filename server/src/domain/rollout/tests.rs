@@ -9,7 +9,7 @@ use dialhome_shared::step::{Outcome, Status, Verdict};
 use dialhome_shared::units::{Share, Span, Time};
 use dialhome_shared::wire::Report;
 
-use super::{RetriedMember, RunChange};
+use super::{CANCELLED_AT_ONCE, RetriedMember, RunChange};
 use crate::domain::job::Job;
 use crate::domain::job_update::JobUpdate;
 use crate::domain::node::{Membership, Node};
@@ -47,6 +47,7 @@ impl Stored {
             message: String::new(),
             standing: false,
             halted: false,
+            uncancelled_from: None,
             nodes: 0,
             stages: stages.into_iter().map(stage).collect(),
             created_at: NOW,
@@ -75,7 +76,8 @@ impl Stored {
         let mut change = RunChange::new(self.run.clone(), self.revision, NOW, 0);
         decide(self, &mut change);
         change.conclude();
-        for job in change.new_jobs {
+        for mut job in change.new_jobs {
+            job.seq = self.jobs.len() as i64 + 1;
             assert!(self.jobs.insert(job.id, job).is_none(), "a job was made twice");
         }
         self.jobs.extend(change.updates.into_iter().map(|(_, update)| (update.job.id, update.job)));
@@ -87,6 +89,7 @@ impl Stored {
     fn make_move(&self, change: &mut RunChange) {
         let results = NodeResults::of(&Vec::from_iter(self.members.values().cloned()));
         match self.run.next() {
+            Move::Cancel(from) => self.cancel(change, from),
             Move::Halt(message) => change.halt(self.open_jobs(|_| true), message),
             Move::Release { stage, count } => {
                 let withheld = self.open_jobs(|job| job.stage == stage && job.released_at.is_none());
@@ -105,6 +108,13 @@ impl Stored {
             Move::Open(index) => change.open_stage(index, &self.fleet, &results, None),
             other => panic!("{other:?} is left over from the last change"),
         }
+    }
+
+    fn cancel(&self, change: &mut RunChange, from: i64) {
+        let mut jobs = self.open_jobs(|job| job.seq >= from);
+        jobs.sort_by_key(|job| job.seq);
+        jobs.truncate(CANCELLED_AT_ONCE);
+        change.cancel(jobs);
     }
 
     /// As its node would.
@@ -170,7 +180,7 @@ fn no_rollout_passes_its_batch_starts_after_a_halt_or_claims_what_it_did_not_do(
                     assert!(stored.open_jobs(|other| other.stage != job.stage).is_empty(), "seed {seed}");
                 }
             } else if random.u8(..40) == 0 {
-                stored.change(|stored, change| change.cancel(stored.open_jobs(|_| true)));
+                stored.change(|stored, change| stored.cancel(change, 0));
             } else {
                 let status = if random.u8(..8) == 0 { Status::Failed } else { Status::Succeeded };
                 stored.end(random.choice(active).expect("the run waits for nothing"), status);
@@ -206,4 +216,22 @@ fn a_large_retry_takes_several_moves_and_starts_no_node_before_the_last() {
     assert!(moves > 3, "{moves}");
     let left: Vec<_> = stored.active().iter().map(|job| (job.first_place, job.total)).collect();
     assert_eq!(left, [(1500, 500); 30]);
+}
+
+#[test]
+fn a_large_cancel_goes_on_by_itself_and_releases_no_batch_meanwhile() {
+    for nodes in [2 * CANCELLED_AT_ONCE, 2 * CANCELLED_AT_ONCE + 1] {
+        let stage =
+            plan::Stage { batch: Some(Share::Count(1)), ..plan::Stage::new("all".parse().unwrap(), 0..1) };
+        let mut stored = Stored::new(nodes as u32, vec![stage]);
+        stored.change(Stored::make_move);
+        stored.change(|stored, change| stored.cancel(change, 0));
+        assert_eq!(stored.open_jobs(|_| true).len(), nodes - CANCELLED_AT_ONCE);
+        while stored.run.is_due() {
+            stored.change(Stored::make_move);
+            assert_eq!(stored.active(), []);
+        }
+        assert_eq!(stored.run.status, Status::Cancelled);
+        assert!(stored.jobs.values().all(|job| job.ended == Some(Status::Cancelled)));
+    }
 }

@@ -1,38 +1,58 @@
 //! One connection of a node, as the tasks that share it see it.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Notify, mpsc, watch};
+use dialhome_shared::wire::{self, ToAgent};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use super::mailbox::Mailbox;
 use super::rate_limit::RateLimit;
 use super::stream_table::StreamTable;
 use crate::lock;
 
+const OUTBOX_MESSAGES: usize = 8;
+
 pub enum Outbound {
     Text(String),
     Binary(Vec<u8>),
 }
 
+impl Outbound {
+    pub fn json(message: &ToAgent) -> Self {
+        Self::Text(wire::to_json(message))
+    }
+}
+
+/// It has no channels, since each would cost every idle node about a kilobyte.
 pub struct Connection {
     pub id: i64,
     pub node: String,
     pub mailbox: Mutex<Mailbox>,
-    pub has_answers: Notify,
-    pub(super) has_room: Notify,
-    /// The nonce of the latest liveness probe, and of the latest answer.
-    pub probe: watch::Sender<u64>,
-    pub answer: watch::Sender<u64>,
-    pub ended: watch::Sender<bool>,
-    /// For all that is not the answer of a round.
-    pub outbox: OnceLock<mpsc::Sender<Outbound>>,
     pub streams: Mutex<StreamTable>,
+    /// There are answers, a probe or messages in the outbox to write.
+    pub has_output: Notify,
+    pub(super) has_room: Notify,
+    /// For all that is not the answer of a round.
+    outbox: Mutex<Vec<Outbound>>,
+    /// Closed when the connection ends.
+    outbox_room: Semaphore,
+    has_ended: Notify,
+    pings: Mutex<Pings>,
+    has_pong: Notify,
     rate_limit: Mutex<RateLimit>,
-    /// When the unanswered ping was sent, and how long the last answer took.
-    ping: Mutex<(Option<Instant>, Option<Duration>)>,
     has_failed: AtomicBool,
+}
+
+#[derive(Default)]
+struct Pings {
+    /// The nonces of the latest probe that was asked for, sent and answered.
+    wanted: u64,
+    sent: u64,
+    answered: u64,
+    unanswered_since: Option<Instant>,
+    round_trip: Option<Duration>,
 }
 
 impl Connection {
@@ -42,16 +62,32 @@ impl Connection {
             id,
             node,
             mailbox: Mutex::new(Mailbox::new(id, open)),
-            has_answers: Notify::new(),
-            has_room: Notify::new(),
-            probe: Default::default(),
-            answer: Default::default(),
-            ended: Default::default(),
-            outbox: OnceLock::new(),
             streams: Mutex::default(),
+            has_output: Notify::new(),
+            has_room: Notify::new(),
+            outbox: Mutex::default(),
+            outbox_room: Semaphore::new(OUTBOX_MESSAGES),
+            has_ended: Notify::new(),
+            pings: Mutex::default(),
+            has_pong: Notify::new(),
             rate_limit: Mutex::default(),
-            ping: Mutex::default(),
             has_failed: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn end(&self) {
+        self.outbox_room.close();
+        self.has_ended.notify_waiters();
+    }
+
+    pub fn is_ended(&self) -> bool {
+        self.outbox_room.is_closed()
+    }
+
+    pub async fn until_it_ends(&self) {
+        let ended = self.has_ended.notified();
+        if !self.is_ended() {
+            ended.await;
         }
     }
 
@@ -68,8 +104,17 @@ impl Connection {
 
     /// False once the link is gone.
     pub async fn send(&self, message: Outbound) -> bool {
-        let Some(outbox) = self.outbox.get() else { return false };
-        outbox.send(message).await.is_ok()
+        let Ok(room) = self.outbox_room.acquire().await else { return false };
+        room.forget();
+        lock(&self.outbox).push(message);
+        self.has_output.notify_one();
+        true
+    }
+
+    pub fn take_outbox(&self) -> Vec<Outbound> {
+        let messages = std::mem::take(&mut *lock(&self.outbox));
+        self.outbox_room.add_permits(messages.len());
+        messages
     }
 
     /// Counts messages that nobody asked for.
@@ -77,32 +122,48 @@ impl Connection {
         lock(&self.rate_limit).spend(messages)
     }
 
-    pub fn note_ping(&self) {
-        lock(&self.ping).0.get_or_insert_with(Instant::now);
+    /// The nonce of the ping to send now, if there is a probe or a heartbeat to send.
+    pub fn take_ping(&self, is_heartbeat_due: bool) -> Option<u64> {
+        let mut pings = lock(&self.pings);
+        if !is_heartbeat_due && pings.sent == pings.wanted {
+            return None;
+        }
+        pings.sent = pings.wanted;
+        pings.unanswered_since.get_or_insert_with(Instant::now);
+        Some(pings.sent)
     }
 
     pub fn note_pong(&self, nonce: u64) {
-        self.answer.send_modify(|answer| *answer = nonce.max(*answer));
-        let mut ping = lock(&self.ping);
-        ping.1 = ping.0.take().map(|sent| sent.elapsed()).or(ping.1);
+        let mut pings = lock(&self.pings);
+        pings.answered = nonce.max(pings.answered);
+        pings.round_trip = pings.unanswered_since.take().map(|sent| sent.elapsed()).or(pings.round_trip);
+        self.has_pong.notify_waiters();
     }
 
     pub fn round_trip(&self) -> Option<Duration> {
-        lock(&self.ping).1
+        lock(&self.pings).round_trip
     }
 
     /// Whether the other end answers a question that is put only now.
     pub async fn is_alive(&self, patience: Duration) -> bool {
-        let mut answers = self.answer.subscribe();
-        let mut ended = self.ended.subscribe();
-        let mut nonce = 0;
-        self.probe.send_modify(|last| {
-            *last += 1;
-            nonce = *last;
-        });
+        let nonce = {
+            let mut pings = lock(&self.pings);
+            pings.wanted += 1;
+            pings.wanted
+        };
+        self.has_output.notify_one();
+        let answered = async {
+            loop {
+                let pong = self.has_pong.notified();
+                if lock(&self.pings).answered >= nonce {
+                    return;
+                }
+                pong.await;
+            }
+        };
         tokio::select! {
-            answered = answers.wait_for(|answer| *answer >= nonce) => answered.is_ok(),
-            _ = ended.wait_for(|ended| *ended) => false,
+            () = answered => true,
+            () = self.until_it_ends() => false,
             () = tokio::time::sleep(patience) => false,
         }
     }

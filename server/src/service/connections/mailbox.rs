@@ -240,9 +240,9 @@ impl Mailbox {
         self.drafts.clear();
     }
 
-    /// Also says whether the connection ends after them.
-    pub fn take_answers(&mut self) -> (Vec<String>, bool) {
-        (std::mem::take(&mut self.answers), self.is_over)
+    /// Also says whether the connection ends after them. The next round waits until they are written.
+    pub fn take_answers(&mut self) -> Option<(Vec<String>, bool)> {
+        self.is_sending.then(|| (std::mem::take(&mut self.answers), self.is_over))
     }
 
     pub fn is_sending(&self) -> bool {

@@ -44,7 +44,7 @@ impl Connections {
     }
 
     pub fn end(&self, connection: &Connection) {
-        connection.ended.send_replace(true);
+        connection.end();
         let mut by_node = lock(&self.by_node);
         if by_node.get(&connection.node).is_some_and(|holder| holder.id == connection.id) {
             by_node.remove(&connection.node);

@@ -32,6 +32,7 @@ struct Waiting {
 /// One connection's place in a group of rounds. It must be [finished](Queue::update) or [put back](Queue::put_back).
 pub struct Turn {
     pub connection: Arc<Connection>,
+    pub lane: Lane,
     pub taken: Taken,
 }
 
@@ -61,7 +62,7 @@ impl Queue {
     }
 
     /// Without a `pause` it keeps its place at the front.
-    pub fn put_back(&self, Turn { connection, taken }: Turn, pause: Option<Duration>) {
+    pub fn put_back(&self, Turn { connection, taken, .. }: Turn, pause: Option<Duration>) {
         let retry_at = pause.map(|pause| self.tick_after(pause));
         self.update_and_queue(&connection, VecDeque::push_front, |mailbox| mailbox.put_back(taken, retry_at));
         if let Some(time) = retry_at {
@@ -137,7 +138,7 @@ impl Queue {
             let taken = lock(&connection.mailbox).take(lane);
             if let Some(taken) = taken {
                 connection.has_room.notify_one();
-                return Some(Turn { connection, taken });
+                return Some(Turn { connection, lane, taken });
             }
         }
     }

@@ -54,11 +54,11 @@ impl Nodes {
         caller: &Caller,
         selector: Option<&Selector>,
         paging: &Paging,
-    ) -> Result<Page<api::Node>> {
+    ) -> Result<Page<Node>> {
         let after = paging.after.as_deref().unwrap_or_default();
         let mut db = self.database.read().await?;
         let found = lookup::list(&mut db, caller, selector, after, paging.limit + 1).await?;
-        Ok(paging.page(found.into_iter().map(|node| (node.name.clone(), node.view(now())))))
+        Ok(paging.page(found.into_iter().map(|node| (node.name.clone(), node))))
     }
 
     pub async fn node(&self, caller: &Caller, name_or_id: &str) -> Result<api::Node> {

@@ -93,11 +93,11 @@ impl JobRenderer<'_> {
             return Ok(Some(refusal));
         }
 
-        let captured = 0..if reads.node { u32::MAX } else { 0 };
-        scope.node = peers(&mut db, database, &run.id, std::slice::from_ref(node), captured)
-            .await?
-            .pop()
-            .unwrap_or_default();
+        if reads.node || scope.node.name.is_empty() {
+            let captured = 0..if reads.node { u32::MAX } else { 0 };
+            let own = peers(&mut db, database, &run.id, std::slice::from_ref(node), captured).await?;
+            scope.node = own.into_iter().next().unwrap_or_default();
+        }
         let lacking: Vec<u32> =
             reads.places.iter().copied().filter(|place| !scope.steps.contains_key(place)).collect();
         scope.steps.extend(steps::verdicts(&mut db, job, &lacking).await?);

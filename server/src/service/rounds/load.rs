@@ -106,7 +106,7 @@ impl<'a> Group<'a> {
     async fn load_named_jobs(&mut self, db: &mut Db) -> Result<()> {
         let mut named: BTreeSet<(JobId, &String)> = BTreeSet::new();
         let mut reported = BTreeSet::new();
-        for (Turn { connection, taken }, loaded) in self.each() {
+        for (Turn { connection, taken, .. }, loaded) in self.each() {
             for inbound in &taken.inbox {
                 let lacking = taken
                     .state

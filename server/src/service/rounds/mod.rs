@@ -1,13 +1,14 @@
 //! The one writer of rounds. It takes those that wait as a group: it loads for all, has the
 //! [domain](crate::domain::round::round) decide for each, stores for all, commits, and then answers.
 
+mod group_size;
 mod load;
 mod store;
 
 use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dialhome_shared::units::Time;
 use dialhome_shared::wire::{self, Refusal, RefusalCode, ToAgent};
@@ -25,17 +26,13 @@ use crate::domain::node::CUT_OFF;
 use crate::domain::round::{self, Context, Inbound, Outcome};
 use crate::lock;
 use crate::store::nodes;
+use group_size::{GroupSize, MAX_BYTES};
 
-/// A group ends at the first of these. They keep its transaction to some tens of milliseconds, which is how
-/// long any other must wait for it.
-const MAX_NODES: usize = 500;
-const MAX_BYTES: usize = 4 << 20;
-const MAX_ROWS: usize = 3000;
-/// How many nodes are loaded follows how many the last group had room for, down to this.
-const MIN_NODES: usize = 16;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// For a node whose row another server holds.
 const LOCKED_PAUSE: Duration = Duration::from_millis(50);
+
+pub const FLOODED: &str = "it flooded the server";
 
 pub struct Rounds {
     database: Arc<Database>,
@@ -63,22 +60,17 @@ impl Rounds {
     }
 
     pub async fn run(self: Arc<Self>) {
-        let mut size = MAX_NODES;
+        let mut size = GroupSize::default();
         loop {
             let mut turns = vec![self.connections.queue.next().await];
             // The group is filled only now, so that it has all that came while the database was busy.
             let transaction = self.database.write_nodes().await;
-            self.fill(&mut turns, size);
-            size = match transaction {
-                Ok(transaction) => {
-                    self.run_group(transaction, turns).await.map_or(size * 2, |served| served + served / 4)
-                }
-                Err(error) => {
-                    turns.into_iter().for_each(|turn| self.fail(turn, &error));
-                    MAX_NODES
-                }
+            self.fill(&mut turns, size.nodes);
+            size.note_lanes(turns.iter().map(|turn| turn.lane), Instant::now());
+            match transaction {
+                Ok(transaction) => size.note_served(self.run_group(transaction, turns, size.rows).await),
+                Err(error) => turns.into_iter().for_each(|turn| self.fail(turn, &error)),
             }
-            .clamp(MIN_NODES, MAX_NODES);
         }
     }
 
@@ -101,7 +93,12 @@ impl Rounds {
 
     /// Gives the number of rounds that it had room for, if that was not all. After a failure each half is tried
     /// alone, so that one node's trouble stays its own.
-    async fn run_group(self: &Arc<Self>, transaction: Transaction<'_>, turns: Vec<Turn>) -> Option<usize> {
+    async fn run_group(
+        self: &Arc<Self>,
+        transaction: Transaction<'_>,
+        turns: Vec<Turn>,
+        max_rows: usize,
+    ) -> Option<usize> {
         let mut transaction = Some(transaction);
         let mut groups = vec![turns];
         let mut room = None;
@@ -111,7 +108,9 @@ impl Rounds {
                 None => self.database.write_nodes().await,
             };
             let decided = match begun {
-                Ok(transaction) => AssertUnwindSafe(self.decide(transaction, &turns)).catch_unwind().await,
+                Ok(transaction) => {
+                    AssertUnwindSafe(self.decide(transaction, &turns, max_rows)).catch_unwind().await
+                }
                 Err(error) => {
                     groups.into_iter().flatten().chain(turns).for_each(|turn| self.fail(turn, &error));
                     return None;
@@ -133,7 +132,12 @@ impl Rounds {
         room
     }
 
-    async fn decide(&self, mut transaction: Transaction<'_>, turns: &[Turn]) -> Result<Vec<Decision>> {
+    async fn decide(
+        &self,
+        mut transaction: Transaction<'_>,
+        turns: &[Turn],
+        max_rows: usize,
+    ) -> Result<Vec<Decision>> {
         let all_loaded = load::load(&mut transaction, &self.database.seal, &self.renderer, turns).await?;
         let context = Context {
             now: now(),
@@ -147,7 +151,7 @@ impl Rounds {
         for (Turn { taken, .. }, loaded) in turns.iter().zip(all_loaded) {
             decisions.push(match loaded {
                 None => Decision::Locked,
-                Some(_) if rows > MAX_ROWS => Decision::Left,
+                Some(_) if rows > max_rows => Decision::Left,
                 Some(loaded) => {
                     let outcome = round::round(&taken.state, &taken.inbox, taken.is_woken, loaded, &context);
                     rows += outcome.writes.cost();
@@ -178,12 +182,12 @@ impl Rounds {
         left.into_iter().rev().for_each(|turn| queue.put_back(turn, None));
     }
 
-    fn answer(self: &Arc<Self>, Turn { connection, taken }: Turn, outcome: Outcome) {
+    fn answer(self: &Arc<Self>, Turn { connection, taken, .. }: Turn, outcome: Outcome) {
         for warning in &outcome.warnings {
             tracing::warn!(node = connection.node, "{warning}");
         }
         let is_flooding = outcome.idle_messages > 0 && !connection.may_send(outcome.idle_messages);
-        if let Some(offence) = outcome.offence.or(is_flooding.then_some("it flooded the server")) {
+        if let Some(offence) = outcome.offence.or(is_flooding.then_some(FLOODED)) {
             let rounds = Arc::clone(self);
             let connection = Arc::clone(&connection);
             self.connections.ban(&connection.node);
@@ -205,7 +209,7 @@ impl Rounds {
                 let _ = admitted.send(outcome.writes.node.ok_or_else(|| refusal_among(&outcome.answers)));
             }
             if mailbox.is_sending() {
-                connection.has_answers.notify_one();
+                connection.has_output.notify_one();
             }
             let wanted = due.into_iter().flatten().filter(|job| outcome.to_render.contains(&job.id));
             wanted.filter(|job| mailbox.begin_draft(job.id)).collect()
@@ -238,10 +242,9 @@ impl Rounds {
 
     /// Has a job's next steps rendered, and then gives its node a round to store them.
     async fn render(self: Arc<Self>, connection: Arc<Connection>, job: Job) {
-        let mut ended = connection.ended.subscribe();
         let drafted = tokio::select! {
             drafted = self.renderer.draft(&job) => drafted,
-            _ = ended.wait_for(|ended| *ended) => return,
+            () = connection.until_it_ends() => return,
         };
         if let Err(error) = &drafted {
             tracing::error!(run = job.run, "cannot render a step, and will keep trying: {error}");

@@ -4,6 +4,7 @@ mod plans;
 mod products;
 mod results;
 mod retry;
+mod waiting;
 
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ use super::random::new_id;
 use super::rendering::Renderer;
 use super::{clock_mark, lookup, rollout, secrets};
 use crate::clock::now;
+use crate::domain::rollout::CANCELLED_AT_ONCE;
 use crate::domain::run::{Progress, Run, RunOptions, Stage};
 use crate::domain::stage_selection;
 use crate::store::runs::{PlanRows, Request};
@@ -38,11 +40,12 @@ pub struct Runs {
     renderer: Arc<Renderer>,
     limits: Limits,
     downloads: products::AuditedDownloads,
+    waiting: waiting::WaitingNodes,
 }
 
 impl Runs {
     pub(super) fn new(database: Arc<Database>, renderer: Arc<Renderer>, limits: Limits) -> Self {
-        Self { database, renderer, limits, downloads: Default::default() }
+        Self { database, renderer, limits, downloads: Default::default(), waiting: Default::default() }
     }
 
     pub async fn create_run(&self, caller: &Caller, new: NewRun, key: Option<String>) -> Result<api::Run> {
@@ -142,9 +145,15 @@ impl Runs {
             return Err(Error::Conflict(format!("{id} has already ended as {}", change.run.status)));
         }
         AuditEvent::new("run.cancel", &change.run.name).in_run(id).record(&mut db, caller).await?;
-        change.cancel(jobs::open_in(&mut db, id).await?);
-        let run = db.apply(change).await?;
+        change.cancel(jobs::open_from(&mut db, id, 0, CANCELLED_AT_ONCE).await?);
+        let mut run = db.apply(change).await?;
         db.commit().await?;
+        // The answer says that no more will start. After a crash, the run is due and moves on by itself.
+        while run.uncancelled_from.is_some() {
+            let mut db = self.database.write().await?;
+            run = rollout::advance(&mut db, id).await?;
+            db.commit().await?;
+        }
         tracing::info!(run = run.id, "run cancelled");
         Ok(run.view())
     }
@@ -185,6 +194,7 @@ fn new_run(name: String, kind: RunKind, stages: Vec<Stage>, start_within: Option
         message: String::new(),
         standing: false,
         halted: false,
+        uncancelled_from: None,
         nodes: 0,
         stages,
         created_at: Time::default(),

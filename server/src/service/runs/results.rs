@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use dialhome_shared::api::{self, Event, Feed, Output, Page, PastStep, StepResult, Waiting};
+use dialhome_shared::api::{self, Event, Feed, Output, Page, PastStep, StepResult};
 use dialhome_shared::units::Span;
 use tokio::time::{Instant, timeout_at};
 
@@ -14,12 +14,11 @@ use crate::domain::run::Run;
 use crate::service::caller::Caller;
 use crate::service::database::no_such_run;
 use crate::service::error::Result;
+use crate::service::lookup;
 use crate::service::paging::Paging;
-use crate::service::{lookup, stuck_jobs};
 use crate::store::{Db, jobs, output, runs, steps};
 
 const FEED_STEPS: usize = 1000;
-const MAX_WAITING: usize = 50;
 
 impl Runs {
     pub async fn runs(
@@ -154,13 +153,7 @@ impl Runs {
         );
         events.sort_by_key(|(at, _)| *at);
 
-        let stuck = if run.status.is_final() {
-            Vec::new()
-        } else {
-            stuck_jobs::find(&mut db, id, MAX_WAITING).await?
-        };
-        let waiting =
-            stuck.into_iter().map(|stuck| Waiting { node: stuck.node_name, reason: stuck.reason }).collect();
+        let waiting = self.waiting.of(&mut db, &run).await?;
         let events = events.into_iter().map(|(_, event)| event).collect();
         Ok(Feed { run: run.view(), events, cursor, caught_up: cursor == revision, waiting })
     }
