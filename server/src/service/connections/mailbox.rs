@@ -64,7 +64,7 @@ pub struct Mailbox {
     is_urgent: bool,
     /// When what can wait has waited enough, or a round that has failed is tried again.
     pub(super) due_at: Option<Instant>,
-    is_paused: bool,
+    pub(super) is_paused: bool,
     is_in_round: bool,
     /// Answers are being written. A node that does not read gets no more.
     is_sending: bool,

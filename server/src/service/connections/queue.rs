@@ -61,12 +61,17 @@ impl Queue {
         self.update_and_queue(connection, VecDeque::push_back, change)
     }
 
-    /// Without a `pause` it keeps its place at the front.
-    pub fn put_back(&self, Turn { connection, taken, .. }: Turn, pause: Option<Duration>) {
+    /// Without a `pause` it is the next, so that it cannot be left out of one group after another.
+    pub fn put_back(&self, Turn { connection, lane, taken }: Turn, pause: Option<Duration>) {
         let retry_at = pause.map(|pause| self.tick_after(pause));
         self.update_and_queue(&connection, VecDeque::push_front, |mailbox| mailbox.put_back(taken, retry_at));
         if let Some(time) = retry_at {
-            self.set_timer(time, &connection);
+            return self.set_timer(time, &connection);
+        }
+        let order = &mut lock(&self.waiting).order;
+        if let Some(place) = order.iter().position(|waiting| *waiting == lane) {
+            order.remove(place);
+            order.push_front(lane);
         }
     }
 
@@ -155,5 +160,29 @@ impl Waiting {
             self.order.push_back(lane);
         }
         Some((lane, connection?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::service::connections::Connections;
+
+    #[tokio::test]
+    async fn runs_take_turns_even_if_each_group_has_room_for_one_round() {
+        let connections = Connections::default();
+        let queue = &connections.queue;
+        for (node, run) in [("a1", "a"), ("a2", "a"), ("a3", "a"), ("b1", "b"), ("b2", "b"), ("c1", "c")] {
+            let connection = connections.create(node.to_owned());
+            lock(&connection.mailbox).is_paused = false;
+            queue.wake(&connection, Lane::of(run));
+        }
+        let mut served = Vec::new();
+        while let Some(first) = queue.try_next() {
+            served.push(first.connection.node.clone());
+            let left: Vec<Turn> = std::iter::from_fn(|| queue.try_next()).take(3).collect();
+            left.into_iter().rev().for_each(|turn| queue.put_back(turn, None));
+        }
+        assert_eq!(served, ["a1", "b1", "c1", "a2", "b2", "a3"]);
     }
 }
