@@ -68,7 +68,8 @@ pub fn accept(
         .headers()
         .get(header::SEC_WEBSOCKET_KEY)
         .filter(|_| request.headers().contains_key(header::UPGRADE))?;
-    let (accept, upgrade) = (derive_accept_key(key.as_bytes()), hyper::upgrade::on(request));
+    let accept = derive_accept_key(key.as_bytes());
+    let upgrade = hyper::upgrade::on(request);
     let headers = [
         (header::CONNECTION, "upgrade"),
         (header::UPGRADE, "websocket"),

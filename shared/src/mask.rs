@@ -165,7 +165,7 @@ mod tests {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
         #[test]
         fn a_secret_is_hidden_however_the_bytes_arrive(secret in "[ab]{1,20}", around in prop::collection::vec("[c-e\n]{1,30}", 1..5), size in 1..25usize) {
-            let (mut masker, mut shown) = (masker(&[&secret]), Vec::new());
+            let mut masker = masker(&[&secret]); let mut shown = Vec::new();
             around.join(&secret).as_bytes().chunks(size).for_each(|piece| shown.extend(masker.push(piece)));
             shown.extend(masker.finish());
             prop_assert_eq!(String::from_utf8(shown).unwrap(), around.join("***"));

@@ -110,7 +110,8 @@ impl FromStr for Label {
     fn from_str(text: &str) -> Result<Self, String> {
         let (key, value) =
             text.split_once('=').ok_or_else(|| format!("`{text}` is not a label; write KEY=VALUE"))?;
-        let (key, value) = (key.trim().to_owned(), value.trim().to_owned());
+        let key = key.trim().to_owned();
+        let value = value.trim().to_owned();
         check_labels(&Labels::from([(key.clone(), value.clone())]))?;
         Ok(Self(key, value))
     }

@@ -27,7 +27,8 @@ impl Agent {
         // Keeps the machine's own /etc/dialhome/agent.toml out of the test.
         daemon.folder.write("agent.toml", "");
         // Supervisors, steps and their daemons all inherit TMPDIR, so it also marks them as this agent's.
-        let (state_dir, temporary) = (daemon.folder.join("state"), daemon.folder.path("tmp"));
+        let state_dir = daemon.folder.join("state");
+        let temporary = daemon.folder.path("tmp");
         fs::create_dir(&temporary).unwrap();
         fs::set_permissions(&temporary, fs::Permissions::from_mode(0o1777)).unwrap();
         Self { daemon, url: url.to_owned(), token: token.to_owned(), name: name.to_owned(), state_dir }

@@ -76,7 +76,8 @@ impl Api {
     #[track_caller]
     pub fn list(&self, path: &str) -> Vec<Value> {
         let joiner = if path.contains('?') { '&' } else { '?' };
-        let (mut items, mut page) = (Vec::new(), self.get(path).expect(200));
+        let mut items = Vec::new();
+        let mut page = self.get(path).expect(200);
         loop {
             items.extend(page["items"].as_array().unwrap().iter().cloned());
             let Some(next) = page["next"].as_str() else { return items };

@@ -91,7 +91,8 @@ impl Drop for Background {
             let _ = self.child.wait();
         }
         if std::thread::panicking() {
-            let (stdout, stderr) = (self.stdout(), self.stderr());
+            let stdout = self.stdout();
+            let stderr = self.stderr();
             eprintln!("--- {}\nstdout: {}\nstderr: {}", self.description, end_of(&stdout), end_of(&stderr));
         }
     }
@@ -156,7 +157,8 @@ impl Finished {
 impl fmt::Display for Finished {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { description, code, stderr, .. } = self;
-        let (description, stdout) = (end_of(description), self.text());
+        let description = end_of(description);
+        let stdout = self.text();
         write!(f, "{description}\nexit code: {code}\nstdout: {}\nstderr: {}", end_of(&stdout), end_of(stderr))
     }
 }

@@ -18,7 +18,8 @@ impl Helper {
     pub fn start(command: impl Fn(&Folder, u16) -> Command) -> Self {
         // They cannot choose a port themselves, and another test may take the one that was free.
         wait_for("the helper listens", || {
-            let (folder, port) = (Folder::new(), free_port());
+            let folder = Folder::new();
+            let port = free_port();
             let mut process = Background::start(&mut command(&folder, port));
             let listens = wait_for("the helper listens or ends", || match process.is_running() {
                 true => TcpStream::connect(("127.0.0.1", port)).ok().map(|_| true),

@@ -147,7 +147,9 @@ impl Link {
     }
 
     fn pass(&self, from: Side, data: &[u8]) {
-        let (mut length, mut delay, mut then_cut) = (data.len(), Duration::ZERO, false);
+        let mut length = data.len();
+        let mut delay = Duration::ZERO;
+        let mut then_cut = false;
         let mut state = lock(&self.state);
         state.last_data = Instant::now();
         match &mut state.fault {
@@ -283,7 +285,8 @@ impl Switchboard {
             link.inject(fault);
         }
         for side in [Side::Client, Side::Server] {
-            let (link, idle_limit) = (Arc::clone(&link), self.idle_limit);
+            let link = Arc::clone(&link);
+            let idle_limit = self.idle_limit;
             thread::Builder::new().spawn(move || link.pump(side, idle_limit))?;
         }
         self.links.retain(|link| lock(&link.state).closed != [true; 2]);

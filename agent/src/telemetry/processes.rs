@@ -51,9 +51,9 @@ impl ProcessSnapshot {
         for (pid, Process { name, ticks, pages }) in &self.processes {
             let risen = ticks.saturating_sub(earlier.processes.get(pid).map_or(0, |then| then.ticks));
             let (count, all_ticks, all_pages) = by_name.entry(name).or_default();
-            *count = *count + 1;
-            *all_ticks = *all_ticks + risen;
-            *all_pages = *all_pages + pages;
+            *count += 1;
+            *all_ticks += risen;
+            *all_pages += pages;
         }
         let programs = by_name.into_iter().map(|(name, (count, ticks, pages))| Program {
             name: name.to_owned(),

@@ -23,7 +23,8 @@ fn main() -> Result<()> {
 }
 
 fn write(mut command: Command, folder: &Path) -> Result<()> {
-    let (man, completions) = (folder.join("man"), folder.join("completions"));
+    let man = folder.join("man");
+    let completions = folder.join("completions");
     fs::create_dir_all(&man)?;
     fs::create_dir_all(&completions)?;
     clap_mangen::generate_to(command.clone(), man)?;

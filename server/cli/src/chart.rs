@@ -81,7 +81,9 @@ impl Chart {
         let whole = until.since(from).0.max(1) as f64;
         let column =
             |time: Time| ((time.since(from).0 as f64 / whole * width as f64) as usize).min(width - 1);
-        let (mut columns, mut last, mut before) = (vec![None::<f64>; width], None, from);
+        let mut columns = vec![None::<f64>; width];
+        let mut last = None;
+        let mut before = from;
         for Metric { time, sample } in metrics {
             let start = if time.since(before).0 <= 30_000 { before } else { *time };
             before = *time;

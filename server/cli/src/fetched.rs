@@ -74,7 +74,8 @@ fn save(client: &mut Client, run: &str, file: &Fetched, path: &Path) -> Result {
         .and_then(|()| tempfile::Builder::new().prefix(".dialhome-").tempfile_in(folder))
         .map_err(cannot)?;
     let route = run_path(run, &format!("/files/{}/{}", escape(&file.node_id), file.number));
-    let (mut hasher, mut size) = (Hasher::default(), 0);
+    let mut hasher = Hasher::default();
+    let mut size = 0;
     while size < file.size {
         let piece = Outage::at_most(OUTAGE_PATIENCE)
             .ride_out(|| client.get_bytes(&format!("{route}?offset={size}")))?;

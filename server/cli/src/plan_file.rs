@@ -37,7 +37,8 @@ pub struct CheckedPlan {
 
 /// With `is_offline` and no values at all, vars that the plan leaves empty are no error.
 pub fn check(path: &Path, vars: &Vars, is_offline: bool, limits: &Limits) -> Result<CheckedPlan> {
-    let (file, text) = (path.display().to_string(), read_text(path, "plan", limits)?);
+    let file = path.display().to_string();
+    let text = read_text(path, "plan", limits)?;
     let var_file = |path: &PathBuf| {
         Ok(VarFile { file: path.display().to_string(), text: read_text(path, "file of vars", limits)? })
     };
@@ -118,7 +119,8 @@ impl Beside<'_> {
 
     /// Links are followed, so a circle of them ends at the system's own limit.
     fn list(&mut self, written: &str) -> Result<Listing, String> {
-        let (mut listing, mut pending) = (Listing::default(), vec![String::new()]);
+        let mut listing = Listing::default();
+        let mut pending = vec![String::new()];
         while let Some(inner) = pending.pop() {
             let folder = self.folder.join(written).join(&inner);
             let failed = |error: io::Error| format!("{}: {}", folder.display(), cause(&error));

@@ -8,6 +8,7 @@ mod health;
 mod nodes;
 pub mod peers;
 mod prometheus;
+mod relay;
 mod runs;
 mod secrets;
 mod sessions;

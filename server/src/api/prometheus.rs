@@ -35,7 +35,8 @@ pub async fn scrape(
     Extension(caller): By,
     Query(Scrape { selector }): Query<Scrape>,
 ) -> Result<impl IntoResponse> {
-    let (mut page, mut after) = (Exposition::default(), String::new());
+    let mut page = Exposition::default();
+    let mut after = String::new();
     let mut statuses =
         BTreeMap::from(["online", "offline", "expected", "unapproved", "revoked"].map(|status| (status, 0)));
     while let readings @ [.., (last, _)] =

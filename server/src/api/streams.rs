@@ -34,7 +34,7 @@ pub async fn open_stream(
     }
     let node = services.streams.node_for_stream(&caller, &node).await?;
     match services.peers.is_elsewhere(&node) {
-        true => super::peers::relay(&services, &caller, &node, request).await,
+        true => super::relay::relay(&services, &caller, &node, request).await,
         false => accept(services, caller, node, request),
     }
 }
@@ -77,7 +77,8 @@ async fn attend(
     let request: dialhome_shared::stream::Request = serde_json::from_slice(&json)?;
     let (kind, _) = request.describe();
     let (line, mut packets) = services.streams.open_stream(caller, node, request).await?;
-    let (began, lost) = (Instant::now(), || anyhow!("lost the link to {}", node.name));
+    let began = Instant::now();
+    let lost = || anyhow!("lost the link to {}", node.name);
     let inward = async {
         loop {
             match timeout(PATIENCE, reader.next(limit))

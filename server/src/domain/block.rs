@@ -91,7 +91,8 @@ impl Block {
 
     fn note_time(&mut self, ms: i64) {
         let (first, last) = self.span.unwrap_or((Time(ms), Time(ms)));
-        (self.time, self.span) = (ms, Some((first.min(Time(ms)), last.max(Time(ms)))));
+        self.time = ms;
+        self.span = Some((first.min(Time(ms)), last.max(Time(ms))));
     }
 
     fn put_group(&mut self, kind: u64, label: &str, values: &[Option<i64>]) {
@@ -111,7 +112,9 @@ impl Block {
             });
         }
         let group = &mut self.groups[number];
-        let (mut present, mut changed, mut differences) = (0, 0, Vec::new());
+        let mut present = 0;
+        let mut changed = 0;
+        let mut differences = Vec::new();
         for (index, (value, last)) in values.iter().zip(&mut group.values).enumerate() {
             present |= u64::from(value.is_some()) << index;
             if let Some(value) = value.filter(|value| value != last) {
@@ -127,7 +130,8 @@ impl Block {
     }
 
     fn replay(bytes: &[u8], mut each: impl FnMut(&Self, &[usize])) -> Self {
-        let (mut block, mut groups) = (Self::default(), Vec::new());
+        let mut block = Self::default();
+        let mut groups = Vec::new();
         let Some(mut rest) = bytes.strip_prefix(&[VERSION]) else { return block };
         while !rest.is_empty() {
             let whole = bytes.len() - rest.len();
@@ -145,11 +149,14 @@ impl Block {
         for _ in 0..take(rest)? {
             let number = take(rest)? as usize;
             if number == self.groups.len() {
-                let (kind, width, length) = (take(rest)?, take(rest)? as usize, take(rest)? as usize);
+                let kind = take(rest)?;
+                let width = take(rest)? as usize;
+                let length = take(rest)? as usize;
                 let label = String::from_utf8_lossy(rest.split_off(..length)?).into_owned();
                 self.groups.push(Group { kind, label, present: 0, values: vec![0; width.min(MAX_VALUES)] });
             }
-            let (group, changed) = (self.groups.get_mut(number)?, take(rest)?);
+            let group = self.groups.get_mut(number)?;
+            let changed = take(rest)?;
             if changed & 1 == 1 {
                 group.present = take(rest)?;
             }
@@ -238,8 +245,9 @@ mod tests {
             steps.map(|(_, step)| random.bool().then(|| f64::from(random.i16(..)) * step)),
         );
         for mount in ["/", "/a b"].into_iter().skip(random.usize(..3)) {
-            let (mount, kind, free_inodes) =
-                (mount.into(), "ext4".into(), random.bool().then(|| random.u64(..)));
+            let mount = mount.into();
+            let kind = "ext4".into();
+            let free_inodes = random.bool().then(|| random.u64(..));
             sample.filesystems.push(Filesystem {
                 mount,
                 kind,

@@ -89,7 +89,8 @@ pub fn job_id(run: &str, stage: u32, node: &str, is_rescue: bool) -> JobId {
 
 impl Job {
     pub fn release(&mut self, now: Time, start_within: Span) {
-        (self.released_at, self.start_by) = (Some(now), now.plus(start_within));
+        self.released_at = Some(now);
+        self.start_by = now.plus(start_within);
     }
 
     fn start_window(&self) -> Span {
@@ -196,7 +197,8 @@ impl Job {
     }
 
     pub fn drop_reader(&mut self) {
-        (self.reader_at, self.held_since) = (None, None);
+        self.reader_at = None;
+        self.held_since = None;
     }
 
     pub fn cancel(&mut self) -> Vec<Change> {
@@ -263,7 +265,9 @@ impl Job {
 
     fn conclude(&mut self, outcome: Outcome) -> Vec<Change> {
         let step = self.stored.step;
-        let (status, halts, next) = (outcome.verdict.status, outcome.halts, step + 1);
+        let status = outcome.verdict.status;
+        let halts = outcome.halts;
+        let next = step + 1;
         let rest = match status {
             Status::Interrupted if outcome.later_may_have_run => Status::Interrupted,
             Status::Cancelled => Status::Cancelled,

@@ -224,7 +224,9 @@ impl Node {
 
     /// `None` is a connection that the server itself has ended.
     pub fn disconnect(&mut self, last_heard: Time, disconnect: Option<Disconnect>) {
-        (self.connection, self.online, self.last_seen_at) = (None, false, Some(last_heard));
+        self.connection = None;
+        self.online = false;
+        self.last_seen_at = Some(last_heard);
         if let Some(Disconnect { is_clean: false, cause }) = &disconnect {
             self.note_drop(last_heard, cause);
         }

@@ -24,8 +24,8 @@ fn peak(metrics: &[Metric]) -> Option<Metric> {
     let mut filesystems = BTreeMap::new();
     for found in samples().flat_map(|sample| &sample.filesystems) {
         let worst = filesystems.entry(&found.mount).or_insert_with(|| found.clone());
-        (worst.free_bytes, worst.free_inodes) =
-            (worst.free_bytes.min(found.free_bytes), worst.free_inodes.min(found.free_inodes));
+        worst.free_bytes = worst.free_bytes.min(found.free_bytes);
+        worst.free_inodes = worst.free_inodes.min(found.free_inodes);
         worst.read_only |= found.read_only;
     }
     sample.filesystems = filesystems.into_values().collect();

@@ -61,8 +61,10 @@ async fn greet(
     mut reader: Reader,
     mut writer: Writer,
 ) -> Result<Option<(Reader, Writer, Arc<Connection>, Welcome)>> {
-    let (limits, nonce) = (&services.settings.limits, hex::encode(service::random::<32>()?));
-    let (patience, limit) = (limits.handshake_time.duration(), limits.handshake_message);
+    let limits = &services.settings.limits;
+    let nonce = hex::encode(service::random::<32>()?);
+    let patience = limits.handshake_time.duration();
+    let limit = limits.handshake_message;
     let challenge = async {
         writer
             .send(Outbound::json(&ToAgent::Challenge { protocol: wire::PROTOCOL, nonce: nonce.clone() }))

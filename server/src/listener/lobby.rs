@@ -58,7 +58,8 @@ impl Lobby {
 
     /// When it is full, the address with the most seats gives up its oldest, so one host cannot shut others out.
     pub fn enter(self: &Arc<Self>, address: IpAddr) -> Option<Arc<Seat>> {
-        let (mut seats, now) = (lock(&self.seats), Instant::now());
+        let mut seats = lock(&self.seats);
+        let now = Instant::now();
         if seats.taken >= self.room {
             let own = seats.by_address.get(&address).map_or(0, BTreeMap::len);
             let (greediest, held) = seats.by_address.iter().max_by_key(|(_, held)| held.len())?;
@@ -67,8 +68,10 @@ impl Lobby {
                 .then_some((*greediest, *number))?;
             seats.free(place)?.send_replace(Some(now));
         }
-        (seats.taken, seats.last) = (seats.taken + 1, seats.last + 1);
-        let (deadline, number) = (Deadline::new(Some(now + self.patience)), seats.last);
+        seats.taken += 1;
+        seats.last += 1;
+        let deadline = Deadline::new(Some(now + self.patience));
+        let number = seats.last;
         seats.by_address.entry(address).or_default().insert(number, (now, deadline.clone()));
         Some(Arc::new(Seat {
             lobby: Arc::clone(self),

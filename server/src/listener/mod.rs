@@ -47,7 +47,8 @@ pub async fn serve(socket: TcpListener, door: Door) {
     loop {
         match socket.accept().await {
             Ok((tcp, peer)) => {
-                let (peer, door) = (peer.ip().to_canonical(), Arc::clone(&door));
+                let peer = peer.ip().to_canonical();
+                let door = Arc::clone(&door);
                 let Some(seat) = lobby.enter(peer) else { continue };
                 tokio::spawn(async move {
                     tokio::select! {

@@ -64,7 +64,8 @@ impl OwnCertificate {
 
 impl Files {
     fn load(&self) -> Result<Arc<CertifiedKey>> {
-        let (cert, key) = (self.cert.display(), self.key.display());
+        let cert = self.cert.display();
+        let key = self.key.display();
         let read = |path| tls::read_pem_file(path).map_err(anyhow::Error::msg);
         let chain = tls::certificates(&read(&self.cert)?).map_err(|cause| anyhow!("{cert} {cause}"))?;
         let secret = private_key(&read(&self.key)?).map_err(|cause| anyhow!("{key} {cause}"))?;

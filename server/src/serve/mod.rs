@@ -33,7 +33,8 @@ pub async fn serve(mut config: Config) -> Result<()> {
     // Each node holds a connection.
     let _ = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
 
     let folder = &config.data_dir;
     let _only_server = folder.lock()?;

@@ -145,7 +145,8 @@ impl Files {
 
     /// Read back, since the parts may be from several requests.
     async fn stored_as(&self, upload: i64) -> Result<Blob> {
-        let (mut hasher, mut size) = (Hasher::default(), 0);
+        let mut hasher = Hasher::default();
+        let mut size = 0;
         while let Some(part) = blobs::part(&mut self.database.read().await?, upload, size).await? {
             hasher.update(&part);
             size += part.len() as u64;

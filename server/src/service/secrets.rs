@@ -25,8 +25,8 @@ const MAX_SECRET: Size = Size(64 << 10);
 const ALPHANUMERIC: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
 
 pub(super) fn missing(name: &str, known: &[SecretInfo]) -> String {
-    let (name, near) =
-        (text::shorten(name, 80), text::near(name, known.iter().map(|info| info.name.as_str())));
+    let near = text::near(name, known.iter().map(|info| info.name.as_str()));
+    let name = text::shorten(name, 80);
     let advice = near.first().map_or(format!("set it with `dialhome secret set {name}`"), |near| {
         format!("did you mean `{near}`?")
     });

@@ -53,7 +53,8 @@ impl Diagnoses {
             found => found?,
         };
         let (found, recent) = examine(&mut db, &node).await?;
-        let (name, status) = (&node.name, node.status().as_str());
+        let name = &node.name;
+        let status = node.status().as_str();
         let summary = match recent.last() {
             _ if node.membership == Membership::Unapproved => {
                 format!("{name} gets no work until `dialhome node approve {name}`")
@@ -72,7 +73,8 @@ impl Diagnoses {
         let (mut found, mut absent) = blockers(&mut db, &run).await?;
         let mut failed = Vec::new();
         for (job, step) in steps::troubled(&mut db, id, MAX_STEPS).await? {
-            let (lines, scene) = (last_lines(&mut db, job, &step).await?, scene(&mut db, job, &step).await?);
+            let lines = last_lines(&mut db, job, &step).await?;
+            let scene = scene(&mut db, job, &step).await?;
             let case = findings::step::Case { step: &step, scene: scene.as_ref(), lines: &lines };
             found.extend(case.findings());
             if step.attempts == 0 && step.status == Status::TimedOut {
@@ -82,8 +84,8 @@ impl Diagnoses {
                 absent.extend(nodes::find(&mut db, &step.node_id).await?.filter(|node| !node.online));
             }
             if step.status.is_final() {
-                let (machine, last_lines) =
-                    (case.machine(), lines[lines.len().saturating_sub(LINES_SHOWN)..].to_vec());
+                let machine = case.machine();
+                let last_lines = lines[lines.len().saturating_sub(LINES_SHOWN)..].to_vec();
                 let StepResult { node, number, name, status, message, .. } = step;
                 failed.push(Failure { node, number, name, status, message, machine, last_lines });
             }
@@ -103,7 +105,8 @@ impl Diagnoses {
 
 /// The findings, and the latest samples.
 async fn examine(db: &mut Db, node: &Node) -> Result<(Vec<Finding>, Vec<Metric>)> {
-    let (recent, token) = (recent(db, node).await?, tokens::for_name(db, &node.name).await?.pop());
+    let recent = recent(db, node).await?;
+    let token = tokens::for_name(db, &node.name).await?.pop();
     let refusal = store::refusal_of(db, &node.name).await?;
     let state = series::sustained(&recent, LASTING);
     let case = findings::node::Case {
@@ -129,7 +132,8 @@ async fn recent(db: &mut Db, node: &Node) -> Result<Vec<Metric>> {
 
 /// What keeps stages and jobs from starting, and the nodes that they wait for.
 async fn blockers(db: &mut Db, run: &Run) -> Result<(Vec<Finding>, Vec<Node>)> {
-    let (mut found, mut absent) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut absent = Vec::new();
     for stage in &run.stages {
         match stage.progress.blocker {
             Some(Blocker::Requirement) => {

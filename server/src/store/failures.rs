@@ -65,7 +65,8 @@ pub async fn keep(db: &mut Db, node: &str, metrics: &[Metric]) -> Result<()> {
     let (Some(first), Some(last)) = (metrics.first(), metrics.last()) else { return Ok(()) };
     let text = "SELECT job_id, place FROM failures WHERE node_id = $1 AND until_at >= $2 AND from_at <= $3";
     for row in sql!(text, node, first.time, last.time).fetch_all(db).await? {
-        let (job, place): (JobId, u32) = (row.field("job_id")?, row.field("place")?);
+        let job: JobId = row.field("job_id")?;
+        let place: u32 = row.field("place")?;
         let Some(Kept { window: (from, until), metrics: mut kept, .. }) = get(db, job, place).await? else {
             continue;
         };

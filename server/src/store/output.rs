@@ -97,8 +97,9 @@ pub async fn revised(db: &mut Db, run: &str, after: u64, through: u64) -> Result
                     JOIN plan_steps p ON p.run_id = o.run_id AND p.place = o.place
                 WHERE o.run_id = $1 AND o.revision > $2 AND o.revision <= $3";
     let event = |row: Row| {
-        let (node, number, name) =
-            (row.field("node_name")?, row.field::<u32>("place")? + 1, row.field("name")?);
+        let node = row.field("node_name")?;
+        let number = row.field::<u32>("place")? + 1;
+        let name = row.field("name")?;
         Ok((row.field("revision")?, Event::Output { node, number, name, output: output(&row)? }))
     };
     let rows = sql!(text, run, after, through).fetch_all(db).await?;

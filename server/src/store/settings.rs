@@ -79,6 +79,7 @@ pub async fn refusal_of(db: &mut Db, name: &str) -> Result<Option<Refused>> {
 }
 
 fn refused(row: &Row) -> Result<Refused> {
-    let (time, address) = (row.field("happened_at")?, row.field("address")?);
+    let time = row.field("happened_at")?;
+    let address = row.field("address")?;
     Ok(Refused { time, address, code: row.field("code")?, message: row.field("message")? })
 }

@@ -11,7 +11,9 @@ const ROWS_AT_ONCE: usize = 100;
 
 /// In one transaction, so that a failure leaves both as they were. Gives the number of rows.
 pub async fn transfer(from: &Store, to: &Store) -> Result<usize> {
-    let (mut source, mut target, mut rows) = (from.write().await?, to.write().await?, 0);
+    let mut source = from.write().await?;
+    let mut target = to.write().await?;
+    let mut rows = 0;
     ensure!(
         settings::get(&mut target, "pin").await?.is_none(),
         "a server has already used that database; give an empty one"
@@ -28,9 +30,12 @@ pub async fn transfer(from: &Store, to: &Store) -> Result<usize> {
 }
 
 async fn copy_table(source: &mut Db, target: &mut Db, table: &str) -> Result<usize> {
-    let (mut names, mut nulls, mut serial) = (Vec::new(), Vec::new(), None);
+    let mut names = Vec::new();
+    let mut nulls = Vec::new();
+    let mut serial = None;
     for column in sql!("SELECT name, type FROM pragma_table_info($1)", table).fetch_all(source).await? {
-        let (name, kind): (String, String) = (column.field("name")?, column.field("type")?);
+        let name: String = column.field("name")?;
+        let kind: String = column.field("type")?;
         serial = serial.or((kind == "INTEGER").then(|| name.clone()));
         names.push(name);
         nulls.push(match &*kind {
@@ -45,7 +50,8 @@ async fn copy_table(source: &mut Db, target: &mut Db, table: &str) -> Result<usi
     let places: Vec<String> = (1..=names.len()).map(|number| format!("${number}")).collect();
     let insert =
         &*format!("INSERT INTO {table} ({}) VALUES ({})", names.join(", "), places.join(", ")).leak();
-    let (mut after, mut copied) = (0_i64, 0);
+    let mut after = 0_i64;
+    let mut copied = 0;
     while let rows @ [.., last] = &sql!(select, after, ROWS_AT_ONCE).fetch_all(source).await?[..] {
         for row in rows {
             let values = row
@@ -55,7 +61,8 @@ async fn copy_table(source: &mut Db, target: &mut Db, table: &str) -> Result<usi
                 .map(|(value, null)| if matches!(value, Value::Integer(None)) { null } else { value });
             Query(insert, values.cloned().collect()).execute(target).await?;
         }
-        (after, copied) = (last.field("mark")?, copied + rows.len());
+        after = last.field("mark")?;
+        copied += rows.len();
     }
     if let Some(column) = serial {
         target

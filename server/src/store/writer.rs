@@ -200,9 +200,11 @@ mod tests {
         let store = Arc::new(Store::sqlite(&folder.path().join("db")).await.unwrap());
         let mut random = fastrand::Rng::with_seed(1);
         let writes = (0..500).map(|number| {
-            let (store, commits) = (Arc::clone(&store), random.bool());
+            let store = Arc::clone(&store);
+            let commits = random.bool();
             tokio::spawn(async move {
-                let (mut db, name) = (store.write().await.unwrap(), format!("n{number}"));
+                let mut db = store.write().await.unwrap();
+                let name = format!("n{number}");
                 settings::set(&mut db, &name, "").await.unwrap();
                 if commits {
                     db.commit().await.unwrap()

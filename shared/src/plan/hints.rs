@@ -50,7 +50,8 @@ pub fn syntax_error(source: &str, offset: usize, complaint: &str) -> Problem {
 
 /// Finds a `${{` that is inside brackets and outside quotes.
 fn bare_template_in_flow(line: &str) -> Option<usize> {
-    let (mut depth, mut quote) = (0_usize, None);
+    let mut depth = 0_usize;
+    let mut quote = None;
     for (offset, character) in line.char_indices() {
         match (quote, character) {
             (Some(open), _) if open == character => quote = None,

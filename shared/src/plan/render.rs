@@ -214,7 +214,9 @@ impl<'a> Renderer<'a> {
             Task::Run(words) => Action::Run { command: self.command(words)? },
             Task::Script(blob) => Action::Script { content: Content::Blob(*blob) },
             Task::File { path, payload, mode, owner, group } => {
-                let (path, owner, group) = (self.text(path)?, self.optional(owner)?, self.optional(group)?);
+                let path = self.text(path)?;
+                let owner = self.optional(owner)?;
+                let group = self.optional(group)?;
                 let mode = self.optional(mode)?.as_deref().map(rules::mode).transpose()?;
                 let content = match payload {
                     Payload::Content(text) => Content::Text(self.private_text(&self.recipe.file, text)?),
@@ -266,7 +268,9 @@ impl<'a> Renderer<'a> {
     }
 
     fn names(&mut self, items: &[Text]) -> Result<Vec<String>, String> {
-        let (file, context, mut all) = (&self.recipe.file, self.context()?, Vec::new());
+        let file = &self.recipe.file;
+        let context = self.context()?;
+        let mut all = Vec::new();
         for item in items {
             for name in names(item, &mut self.engine, &context).map_err(|it| placed(file, item, it))? {
                 all.push(self.checked(file, item, name)?);

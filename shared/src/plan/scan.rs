@@ -50,7 +50,8 @@ pub fn references(source: &str, form: Form) -> Result<Vec<Reference>, Problem> {
     for (index, (token, span)) in tokens.iter().enumerate() {
         let Token::Ident(name) = token else { continue };
         let offset = span.start_offset as usize;
-        let (before, after) = (&tokens[..index], &tokens[index + 1..]);
+        let before = &tokens[..index];
+        let after = &tokens[index + 1..];
         match before {
             [.., (Token::Dot, _)] => {}
             [.., (Token::Pipe, _)] | [.., (Token::BlockStart, _), (Token::Ident("filter"), _)] => {
@@ -70,7 +71,8 @@ pub fn references(source: &str, form: Form) -> Result<Vec<Reference>, Problem> {
 
 /// Each name that follows `outputs`, also inside a text, as in `map(attribute="outputs.token")`.
 pub fn outputs(source: &str, form: Form) -> Vec<(String, usize)> {
-    let (mut words, tokens) = (Vec::new(), tokens(source, form).unwrap_or_default());
+    let mut words = Vec::new();
+    let tokens = tokens(source, form).unwrap_or_default();
     for (token, span) in &tokens {
         let offset = span.start_offset as usize;
         match (token, quoted(token)) {
@@ -129,7 +131,10 @@ fn check_test(name: &str, offset: usize) -> Result<(), Problem> {
 }
 
 fn check_size(tokens: &[(Token, Span)], form: Form) -> Result<(), Problem> {
-    let (mut in_tag, mut brackets, mut assigned, mut assigning) = (0, 0_usize, 0, false);
+    let mut in_tag = 0;
+    let mut brackets = 0_usize;
+    let mut assigned = 0;
+    let mut assigning = false;
     // For each open block, the `elif`s in it and in those around it.
     let mut blocks: Vec<usize> = Vec::new();
     for (token, span) in tokens {
@@ -142,7 +147,8 @@ fn check_size(tokens: &[(Token, Span)], form: Form) -> Result<(), Problem> {
                 );
             }
             Token::BlockStart | Token::VariableStart | Token::TemplateData(_) => {
-                (in_tag, assigning) = (0, false)
+                in_tag = 0;
+                assigning = false;
             }
             Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => brackets += 1,
             Token::ParenClose | Token::BracketClose | Token::BraceClose => {

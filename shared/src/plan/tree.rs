@@ -202,7 +202,9 @@ impl<'a> Reader<'a> {
 
     /// Pairs keys with values. A map's own keys win over those that `<<` merges in.
     fn entries(&mut self, children: &[Node]) -> Result<Vec<Entry>, Problem> {
-        let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        let mut seen = BTreeSet::new();
         for [key, value] in children.as_chunks::<2>().0 {
             let Data::Scalar(name, _) = &key.data else {
                 return Err(hints::syntax_error(self.source, key.offset, "a key must be text"));

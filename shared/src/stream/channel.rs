@@ -46,7 +46,8 @@ impl Flow {
     fn taken(&mut self, now: Instant) {
         let Some((bytes, sent)) = self.marks.pop_front() else { return };
         let took = now.duration_since(sent);
-        (self.in_flight, self.quickest) = (self.in_flight - bytes, self.quickest.min(took));
+        self.in_flight -= bytes;
+        self.quickest = self.quickest.min(took);
         let wanted = if took <= self.quickest + QUEUE_DELAY {
             self.window + bytes
         } else {
@@ -111,8 +112,8 @@ impl Inlet {
                 true
             }
             packet => {
-                let (is_last, cost) =
-                    (matches!(packet, Packet::Control(Control::End { .. })), cost(bytes.len()));
+                let is_last = matches!(packet, Packet::Control(Control::End { .. }));
+                let cost = cost(bytes.len());
                 let has_room = self.0.queued.fetch_add(cost, Ordering::Relaxed) <= MAX_IN_FLIGHT;
                 let _ = self.1.send((
                     if has_room { packet } else { Packet::failure("the other end sent too much at once") },
@@ -227,8 +228,10 @@ mod tests {
     /// The window that a sender settles on, over a link of this rate with a round trip of 20 ms.
     fn settled_window(bytes_per_ms: usize) -> usize {
         let (_inlet, Sender(shared), _) = channel(|_| true);
-        let (mut flow, mut now) = (shared.flow(), Instant::now());
-        let (mut link_free, mut answers) = (now, VecDeque::new());
+        let mut flow = shared.flow();
+        let mut now = Instant::now();
+        let mut link_free = now;
+        let mut answers = VecDeque::new();
         for _ in 0..500 {
             while flow.in_flight < flow.window {
                 let bytes = flow.window / 4;

@@ -107,7 +107,8 @@ fn pack_entry(
         }
         Some(name) if metadata.is_file() => {
             let mut file = found.open().map_err(at(path))?;
-            let (mut size, mut start) = (metadata.len(), Vec::new());
+            let mut size = metadata.len();
+            let mut start = Vec::new();
             // Those of /proc and /sys do not know their sizes.
             if size <= 4096 {
                 size = (&mut file).take(16 << 20).read_to_end(&mut start).map_err(at(path))? as u64;
@@ -138,7 +139,8 @@ fn pass(
     mut size: u64,
     progress: &mut dyn FnMut(Progress),
 ) -> io::Result<[u8; 32]> {
-    let (mut hasher, mut buffer) = (Hasher::default(), vec![0; size.min(PIECE_BYTES as u64) as usize]);
+    let mut hasher = Hasher::default();
+    let mut buffer = vec![0; size.min(PIECE_BYTES as u64) as usize];
     while size > 0 {
         let length = from.read(&mut buffer[..size.min(PIECE_BYTES as u64) as usize])?;
         if length == 0 {
@@ -257,7 +259,8 @@ struct Eager<'a> {
 impl Write for Eager<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         const STRETCH: i64 = 16 << 20;
-        let (length, before) = (self.file.write(bytes)?, self.written);
+        let length = self.file.write(bytes)?;
+        let before = self.written;
         self.written += length as i64;
         if self.written / STRETCH > before / STRETCH {
             let _ = nix::fcntl::posix_fadvise(
@@ -322,7 +325,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..300 {
             let outside = tempfile::tempdir().unwrap();
-            let (root, mut bytes) = (outside.path().join("root"), Vec::new());
+            let root = outside.path().join("root");
+            let mut bytes = Vec::new();
             fs::create_dir(&root).unwrap();
             std::os::unix::fs::symlink("..", root.join("theirs")).unwrap();
             Entry::Folder { name: "/".into(), mode: 0o755 }.write(&mut bytes).unwrap();
@@ -354,7 +358,9 @@ mod tests {
     #[test]
     fn a_damaged_or_short_file_leaves_the_old_one() {
         let folder = tempfile::tempdir().unwrap();
-        let (new, old, mut bytes) = (folder.path().join("new"), folder.path().join("old"), Vec::new());
+        let new = folder.path().join("new");
+        let old = folder.path().join("old");
+        let mut bytes = Vec::new();
         fs::write(&new, "new").and(fs::write(&old, "old")).unwrap();
         pack(&new, &mut bytes, &mut |_| {}).unwrap();
         let mut damaged = bytes.clone();

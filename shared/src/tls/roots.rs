@@ -83,7 +83,8 @@ pub fn pem(certificate: &[u8]) -> String {
 }
 
 pub fn read_pem_file(path: &Path) -> Result<String, String> {
-    let (shown, mut bytes) = (text::shorten(&path.to_string_lossy(), 200), Vec::new());
+    let shown = text::shorten(&path.to_string_lossy(), 200);
+    let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {shown}: {error}"))?;

@@ -86,7 +86,8 @@ impl Keys {
 
     /// A password goes through a pipe from the shell's own `printf`, so no process has it as an argument.
     fn govc(&self) -> String {
-        let (mut pipe, mut flags) = (String::new(), String::new());
+        let mut pipe = String::new();
+        let mut flags = String::new();
         for (key, value) in &self.values {
             if self.private == Some(key) {
                 pipe = format!("printf %s {} |\n", quote(value));

@@ -43,7 +43,9 @@ pub fn read(bytes: &[u8]) -> Result<Own, String> {
     if !is_mime(&text) {
         return Ok(Own { parts: vec![mend(Part::new(UNTYPED, bytes))?], warnings: Vec::new() });
     }
-    let (mut own, mut names, mut room) = (Own::default(), BTreeSet::new(), MAX_BYTES);
+    let mut own = Own::default();
+    let mut names = BTreeSet::new();
+    let mut room = MAX_BYTES;
     for (number, mut part) in (1..).zip(mime::read(text.trim_start())?) {
         let in_part = |error| format!("part {number}: {error}");
         if part.body.starts_with(&GZIP) && ["zip", "compress"].iter().any(|word| part.kind.contains(word)) {

@@ -6,7 +6,9 @@ use granit_parser::{Event, Parser};
 
 /// Quotes no value, as user-data holds passwords.
 pub fn check_cloud_config(text: &str) -> Result<(), String> {
-    let (mut depth, mut documents, mut at_key) = (0_usize, 0, true);
+    let mut depth = 0_usize;
+    let mut documents = 0;
+    let mut at_key = true;
     let mut keys = BTreeSet::new();
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| format!("it is not valid YAML: {error}"))?;

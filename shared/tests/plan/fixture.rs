@@ -44,8 +44,8 @@ impl Setup<'_> {
             .iter()
             .filter(|(name, _)| name.ends_with(".vars"))
             .map(|(file, bytes)| Source { file, bytes });
-        let (vars, limits) =
-            (self.vars.map(|vars| Given { vars: owned(vars), files: files.collect() }), self.limits.clone());
+        let vars = self.vars.map(|vars| Given { vars: owned(vars), files: files.collect() });
+        let limits = self.limits.clone();
         plan::check(Source { file: "plan.yaml", bytes: text.as_ref() }, vars.as_ref(), &mut self, &limits)
     }
 

@@ -40,7 +40,8 @@ fn the_base_example_writes_a_line_for_each_setting() {
 
 #[test]
 fn the_demo_stays_inside_its_folder() {
-    let (template, script) = (read("examples/demo/app.conf.tmpl"), read("examples/demo/setup.sh"));
+    let template = read("examples/demo/app.conf.tmpl");
+    let script = read("examples/demo/setup.sh");
     let files = [("app.conf.tmpl", template.as_bytes()), ("setup.sh", script.as_bytes())];
     let setup = Setup { files: &files, vars: Some(&[("dir", "/demo")]), ..Setup::default() };
     for step in setup.render(read("examples/demo/plan.yaml")) {

@@ -137,9 +137,11 @@ fn neither_an_error_nor_a_preview_shows_a_secret() {
     {
         let plan = with_steps(&format!("- {{ run: a, env: {{ A: '${{{{ {template} }}}}' }} }}"));
         let plan = Setup::default().check(plan).unwrap();
-        let (step, limits) = (&plan.steps[0], Limits::default());
+        let step = &plan.steps[0];
+        let limits = Limits::default();
         let scope = scope(&plan, &step.reads);
-        let (real, preview) = (step.render(&scope, &limits).step, step.preview(&scope, true, &limits).step);
+        let real = step.render(&scope, &limits).step;
+        let preview = step.preview(&scope, true, &limits).step;
         assert_eq!(
             real.process.env.get("A").map(String::as_str),
             (template == "secrets.a").then_some(SECRET)

@@ -21,7 +21,7 @@ impl Files for EveryFile<'_> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut parts = input.splitn(2, |byte| *byte == 1);
-    let (bytes, file) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let bytes = parts.next().unwrap_or_default(); let file = parts.next().unwrap_or_default();
     let limits = Limits::default();
     match plan::check(Source { file: "plan.yaml", bytes }, None, &mut EveryFile(file), &limits) {
         Ok(plan) => {

@@ -108,7 +108,8 @@ fn describe(ending: Option<&Ending>) -> String {
     let Some(Ending { status, exit_code, attempts, stdout, stderr }) = ending else {
         return "unknown to the server".to_owned();
     };
-    let (out, err) = (stdout.len(), stderr.len());
+    let out = stdout.len();
+    let err = stderr.len();
     format!("{status} (exit code {exit_code:?}, {attempts} attempts, {out} + {err} bytes of output)")
 }
 

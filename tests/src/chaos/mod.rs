@@ -76,7 +76,8 @@ pub fn run(goal: Goal) -> Summary {
         while !issuing.is_finished() && last_step.elapsed() < STALL {
             thread::sleep(Duration::from_millis(rng.u64(10..100)));
             fleet.revive();
-            let (begun, faults) = (fleet.steps_begun(), fleet.faults().values().sum());
+            let begun = fleet.steps_begun();
+            let faults = fleet.faults().values().sum();
             if progress.steps_begun.swap(begun, Relaxed) != begun {
                 last_step = Instant::now();
             }

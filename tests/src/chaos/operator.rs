@@ -26,7 +26,8 @@ impl Operator {
 
     /// Repeats the call under one idempotency key until a server answers it.
     pub fn issue(&mut self, job: Job, ledger: &Path) {
-        let (key, body) = (format!("job-{}", job.number), job.request(ledger).to_string());
+        let key = format!("job-{}", job.number);
+        let body = job.request(ledger).to_string();
         let reply = wait_for("the server takes a run", || {
             let reply = self.api.try_call("POST", "/v1/runs", &[(IDEMPOTENCY_HEADER, &key)], body.as_bytes());
             reply.ok().filter(|reply| reply.status != 503 && !reply.json().is_null())
@@ -43,13 +44,15 @@ impl Operator {
     /// Returns when every run has ended, or none has for a long time.
     pub fn wait_for_runs(&self) {
         const PAUSE: Duration = Duration::from_millis(500);
-        let (mut before, mut waited) = (0, Duration::ZERO);
+        let mut before = 0;
+        let mut waited = Duration::ZERO;
         while waited < STALL {
             let open = self.all_runs().values().filter(|status| !status.is_final()).count();
             if open == 0 {
                 return;
             }
-            (before, waited) = (open, if open == before { waited + PAUSE } else { Duration::ZERO });
+            waited = if open == before { waited + PAUSE } else { Duration::ZERO };
+            before = open;
             std::thread::sleep(PAUSE);
         }
     }

@@ -82,8 +82,8 @@ impl Servers {
             Blow::Freeze(victim) => self.all[victim].signal(Signal::SIGSTOP),
             Blow::Database => self.postgres.as_mut()?.kill(),
         }
-        (self.down, self.blows) =
-            (Some((blow, Instant::now() + Duration::from_millis(rng.u64(..longest_ms)))), self.blows + 1);
+        self.down = Some((blow, Instant::now() + Duration::from_millis(rng.u64(..longest_ms))));
+        self.blows += 1;
         Some(name)
     }
 

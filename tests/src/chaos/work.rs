@@ -51,9 +51,18 @@ impl Step {
         let mut step = Self { code: rng.i32(1..100), ..Self::default() };
         match rng.u32(..100) {
             0..3 => step.failures = 1,
-            3..7 if in_plan => (step.failures, step.continue_on_error) = (1, true),
-            7..11 if in_plan => (step.failures, step.retries) = (rng.u32(1..=2), 2),
-            11 if in_plan => (step.failures, step.retries) = (2, 1),
+            3..7 if in_plan => {
+                step.failures = 1;
+                step.continue_on_error = true;
+            }
+            7..11 if in_plan => {
+                step.failures = rng.u32(1..=2);
+                step.retries = 2;
+            }
+            11 if in_plan => {
+                step.failures = 2;
+                step.retries = 1;
+            }
             _ => {}
         }
         step.pause_ms = if rng.u32(..10) == 0 { rng.u32(50..900) } else { 0 };
@@ -127,7 +136,8 @@ echo "$me end" >> "$LEDGER/$DIALHOME_NODE"
                 _ => (Status::Failed, Some(step.code)),
             };
             halted |= status == Status::Failed && !step.continue_on_error;
-            let (mut stdout, mut stderr) = (String::new(), String::new());
+            let mut stdout = String::new();
+            let mut stderr = String::new();
             for attempt in 1..=attempts {
                 let me = format!("{} {index} {attempt}\n", self.number);
                 stdout += &format!("{} {me}", node_name(node));

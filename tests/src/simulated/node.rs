@@ -109,8 +109,8 @@ impl Simulated {
 
     pub fn metrics(&self, samples: Vec<(u64, Sample)>) -> ToServer {
         let count = self.uptime_ms();
-        let (disks, networks) =
-            ([("vda".to_owned(), [count; 6])].into(), [("eth0".to_owned(), [count; 4])].into());
+        let disks = [("vda".to_owned(), [count; 6])].into();
+        let networks = [("eth0".to_owned(), [count; 4])].into();
         let totals = Totals {
             cpus: vec![vec![count; 8]; 4],
             pressure: [Some(count); 3],

@@ -18,7 +18,8 @@ fn signed_in(test: impl FnOnce(&mut Server, &mut Browser)) {
         return;
     }
     let _turn = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
-    let (mut server, mut browser) = (Server::start(), Browser::start());
+    let mut server = Server::start();
+    let mut browser = Browser::start();
     browser.open(&server.cli(&["console", "--print"]).ok().line());
     browser.sees("main", "No machine has dialled home yet");
     test(&mut server, &mut browser);

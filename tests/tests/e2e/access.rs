@@ -202,7 +202,8 @@ fn the_api_can_have_a_port_of_its_own() {
 #[test]
 fn a_stale_admin_file_does_not_bring_its_key_back() {
     let mut server = Server::start();
-    let (old, file) = (server.api(), server.folder.read("data/admin.toml"));
+    let old = server.api();
+    let file = server.folder.read("data/admin.toml");
     std::fs::remove_file(server.admin_config()).unwrap();
     server.restart();
     let new = server.api();

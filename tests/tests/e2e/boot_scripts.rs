@@ -92,7 +92,8 @@ fn a_file_with_the_wrong_hash_is_never_run() {
     if !can_run() {
         return;
     }
-    let (server, machine) = (Server::start(), Machine::start());
+    let server = Server::start();
+    let machine = Machine::start();
     machine
         .folder
         .write("curl", "#!/bin/sh\nwhile [ \"$1\" != -o ]; do shift; done\necho 'touch /run/ran' >\"$2\"\n");
@@ -107,7 +108,8 @@ fn the_shell_script_joins_a_running_machine_once() {
     if !can_run() {
         return;
     }
-    let (server, machine) = (Server::start(), Machine::start());
+    let server = Server::start();
+    let machine = Machine::start();
     for (name, says) in [("first", "joined"), ("second", "the token is not spent")] {
         machine.folder.write("script", server.cli(&["bootstrap", "shell", "--name", name]).ok().stdout);
         machine.shell("sh <script").ok().says(says).prints("node: first");
@@ -121,7 +123,8 @@ fn baked_user_data_fetches_nothing_and_keeps_the_images_other_settings() {
     if !can_run() {
         return;
     }
-    let (way, machine) = (Proxy::start().unwrap(), Machine::start());
+    let way = Proxy::start().unwrap();
+    let machine = Machine::start();
     let server = Server::new().args(&["--url", &way.url()]).launch();
     way.forward_to(server.address);
     let agent = dialhome_tests::binary("dialhome-agent");
@@ -138,13 +141,15 @@ fn ignition_accepts_its_config_and_the_script_in_it_joins() {
     if !can_run() || !require("ignition-validate", has_program("ignition-validate")) {
         return;
     }
-    let (server, machine) = (Server::start(), Machine::start());
+    let server = Server::start();
+    let machine = Machine::start();
     let config = server.cli(&["bootstrap", "ignition", "--name", "core"]).ok();
     machine.folder.write("config.ign", &config.stdout);
     assert_eq!(machine.shell("ignition-validate config.ign").ok().text(), "");
 
     let config = config.json();
-    let (file, unit) = (&config["storage"]["files"][0], &config["systemd"]["units"][0]);
+    let file = &config["storage"]["files"][0];
+    let unit = &config["systemd"]["units"][0];
     machine.folder.write(
         "encoded",
         file["contents"]["source"].as_str().unwrap().strip_prefix("data:;base64,").unwrap(),

@@ -24,9 +24,12 @@ fn user_data_carries_a_token_and_the_agents_hash() {
 
 #[test]
 fn install_fills_an_image_folder_and_starts_nothing() {
-    let (server, image, tools) = (Server::start(), Folder::new(), Folder::new());
+    let server = Server::start();
+    let image = Folder::new();
+    let tools = Folder::new();
     tools.write_executable("systemctl", format!("#!/bin/sh\n: >{}\n", tools.path("called")));
-    let (token, config) = (server.token(&[]), tools.write("empty.toml", ""));
+    let token = server.token(&[]);
+    let config = tools.write("empty.toml", "");
     for _twice in 0..2 {
         let mut install = command("dialhome-agent");
         install.args(["install", "--config", &config, "--server", &server.url(), "--token", &token]);
@@ -75,7 +78,8 @@ fn user_data_that_cannot_be_merged_makes_no_token_and_a_large_result_is_warned_o
 
 #[test]
 fn the_govc_command_passes_each_key_whole() {
-    let (server, tools) = (Server::start(), Folder::new());
+    let server = Server::start();
+    let tools = Folder::new();
     tools.write_executable("govc", "#!/bin/sh\nprintf '%s\\n' \"$@\"\n");
     let token = server.token(&[]);
     let print = |format| {

@@ -13,8 +13,8 @@ impl Ca {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "An operator's CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let (issuer, folder) =
-            (CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(), Folder::new());
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let folder = Folder::new();
         folder.write("ca.pem", issuer.pem());
         Self { issuer, folder }
     }
@@ -25,8 +25,8 @@ impl Ca {
 
     /// The path of a file with a certificate for `name` and its key.
     pub fn sign(&self, name: &str, last_year: i32) -> String {
-        let (mut params, key) =
-            (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+        let key = KeyPair::generate().unwrap();
         params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
         let certificate = params.signed_by(&key, &self.issuer).unwrap();
         self.folder.write(&format!("{name}-{last_year}.pem"), certificate.pem() + &key.serialize_pem())

@@ -9,7 +9,8 @@ const WAIT: &str = "wait: { cloud_init: true }";
 
 /// A node whose `/run` and `/var/log` are `run` and `log` in the rig's work folder.
 fn node_with(files: &[(&str, Value)]) -> Rig {
-    let (server, work) = (Server::start(), Folder::new());
+    let server = Server::start();
+    let work = Folder::new();
     work.write("run/cloud-init/.keep", "");
     work.write(
         "log/cloud-init-output.log",

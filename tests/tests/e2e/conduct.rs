@@ -32,11 +32,13 @@ async fn a_node_that_floods_is_cut_off_and_kept_out() {
 
 #[tokio::test]
 async fn a_node_that_reports_on_anothers_work_is_cut_off_and_not_believed() {
-    let (rig, facts) = (Rig::start(), Facts::default());
+    let rig = Rig::start();
+    let facts = Facts::default();
     let dial = async |name| {
         Simulated::new(name, &rig.server.token(&[])).dial(rig.server.address, &facts).await.unwrap()
     };
-    let (mut honest, mut liar) = (dial("honest").await, dial("liar").await);
+    let mut honest = dial("honest").await;
+    let mut liar = dial("liar").await;
     let run = rig.server.cli(&["run", "honest", "--detach", "--", "true"]).ok().line();
     let assignment = loop {
         if let ToAgent::Assign(assignment) = honest.next().await.unwrap() {

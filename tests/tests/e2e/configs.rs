@@ -77,7 +77,8 @@ fn the_agent_prefers_flags_then_variables_then_its_file() {
 
 #[test]
 fn the_cli_prefers_its_flag_then_its_variable_then_the_home_folder() {
-    let (server, home) = (Server::start(), Folder::new());
+    let server = Server::start();
+    let home = Folder::new();
     let cli = || {
         let mut cli = command("dialhome");
         cli.arg("nodes").env("HOME", home.root()).env_remove("XDG_CONFIG_HOME");

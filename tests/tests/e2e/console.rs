@@ -13,8 +13,8 @@ fn a_link_works_once_and_its_cookie_only_from_the_consoles_own_page() {
 }
 
 pub fn check_sessions(server: &Server) {
-    let (viewer, browser) =
-        (server.operator("eve", &["--role", "viewer"]), Api { key: None, ..server.api() });
+    let viewer = server.operator("eve", &["--role", "viewer"]);
+    let browser = Api { key: None, ..server.api() };
     let sign_in = |body: &Value, headers: &[_]| {
         browser.call("POST", "/v1/console/sign-in", headers, body.to_string().as_bytes())
     };

@@ -37,7 +37,8 @@ fn it_spends_no_token_and_leaves_a_running_agent_alone() {
 
 #[test]
 fn it_names_the_first_hop_that_fails() {
-    let (server, mut other) = (Server::start(), Server::start());
+    let server = Server::start();
+    let mut other = Server::start();
     let spent = server.join("web-1").token.clone();
     let check = |url: &str, token: &str| doctor(&Agent::new(url, token, "n"), &[]);
     assert_fails_at(check(&server.url(), ""), "settings", "`token` is not set");
@@ -72,7 +73,8 @@ fn it_tells_a_fault_of_the_machines_own_network_from_its_symptoms() {
 
 #[test]
 fn the_console_hears_of_a_fault_once_and_of_the_recovery() {
-    let (server, way) = (Server::start(), Proxy::start().unwrap());
+    let server = Server::start();
+    let way = Proxy::start().unwrap();
     let agent = Agent::new(&way.url(), &server.token(&[]), "web-1");
     let console = agent.folder.write("console", "");
     let agent = agent.args(&["--console", &console]).launch();

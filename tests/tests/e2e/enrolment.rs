@@ -148,8 +148,8 @@ fn a_node_that_needs_approval_gets_no_work_until_then() {
 #[test]
 fn an_ephemeral_node_is_removed_once_it_stays_offline() {
     let server = Server::start();
-    let (mut lasting, mut passing) =
-        (server.join("lasting"), server.join_with("passing", &["--ephemeral", "1s"]));
+    let mut lasting = server.join("lasting");
+    let mut passing = server.join_with("passing", &["--ephemeral", "1s"]);
     lasting.kill();
     passing.kill();
     wait_until("only the lasting node is left", || {

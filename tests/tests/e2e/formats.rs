@@ -49,8 +49,8 @@ fn an_old_folder_gives_the_same_json() {
 #[test]
 fn old_keys_tokens_secrets_files_and_waiting_work_go_on() {
     for release in releases::all() {
-        let (server, handles) =
-            (release.stored_server().launch(), lines(&release, "handles.jsonl").remove(0));
+        let server = release.stored_server().launch();
+        let handles = lines(&release, "handles.jsonl").remove(0);
         let [token, key, done, waiting] =
             ["token", "key", "done", "waiting"].map(|name| handles[name].as_str().unwrap());
         assert_eq!(

@@ -65,7 +65,8 @@ pub fn do_the_main_job(server: &Server, url: &str, agent_flags: &[&str]) -> Agen
 
     let admin = std::fs::read_to_string(server.admin_config()).unwrap().replace(&server.url(), url);
     let config = server.folder.write("remote.toml", admin);
-    let (payload, path) = (random_bytes(3 << 20), agent.folder.path("payload"));
+    let payload = random_bytes(3 << 20);
+    let path = agent.folder.path("payload");
     server.folder.write("payload", &payload);
     let plan = server
         .folder
@@ -80,7 +81,8 @@ fn nginx_ends_tls_and_the_node_remembers_whom_to_believe() {
     if !require("nginx", has_program("nginx")) {
         return;
     }
-    let (mut server, ca) = (Server::start(), Ca::new());
+    let mut server = Server::start();
+    let ca = Ca::new();
     let front = nginx(&server, &ca.sign("localhost", LASTING), UPGRADE);
     let pinned = server.token(&[]);
     let url = put_behind(&mut server, &front, &["--proxy-ca", &ca.file(), "--trusted-proxies", PROXY]);
@@ -102,7 +104,8 @@ fn each_fault_of_a_proxy_that_ends_tls_is_named() {
     if !require("nginx", has_program("nginx")) {
         return;
     }
-    let (mut server, ca) = (Server::start(), Ca::new());
+    let mut server = Server::start();
+    let ca = Ca::new();
     let good = nginx(&server, &ca.sign("localhost", LASTING), UPGRADE);
     put_behind(&mut server, &good, &["--proxy-ca", "system", "--trusted-proxies", PROXY]);
     let token = server.token(&[]);
@@ -129,7 +132,8 @@ fn haproxy_ends_tls() {
     if !require("haproxy", has_program("haproxy")) {
         return;
     }
-    let (mut server, ca) = (Server::start(), Ca::new());
+    let mut server = Server::start();
+    let ca = Ca::new();
     let bind = format!("ssl crt {}", ca.sign("localhost", LASTING));
     let backend = format!("ssl ca-file {}", server.data_dir.join("ca.pem").display());
     let front = haproxy(&server, "mode http\n option forwardfor", &bind, &backend);
@@ -158,7 +162,8 @@ fn the_operators_certificate_serves_other_clients_and_is_renewed_in_place() {
     if !require("curl", has_program("curl")) {
         return;
     }
-    let (first, second) = (Ca::new(), Ca::new());
+    let first = Ca::new();
+    let second = Ca::new();
     let file = first.sign("127.0.0.1", LASTING);
     let server = Server::new().args(&["--cert", &file, "--key", &file]).launch();
     let curl_trusts = |ca: &Ca| {
@@ -177,7 +182,8 @@ fn the_operators_certificate_serves_other_clients_and_is_renewed_in_place() {
 
 #[test]
 fn settings_for_the_front_that_cannot_work_stop_the_server() {
-    let (server, ca) = (Server::new(), Ca::new());
+    let server = Server::new();
+    let ca = Ca::new();
     let [good, expired, other] =
         [("a.test", LASTING), ("a.test", 2001), ("b.test", LASTING)].map(|(name, year)| ca.sign(name, year));
     for (flags, cause) in [

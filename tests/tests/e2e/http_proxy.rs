@@ -46,7 +46,8 @@ fn a_proxy_that_refuses_is_named_and_an_exempt_host_bypasses_it() {
     if !require("tinyproxy", has_program("tinyproxy")) {
         return;
     }
-    let (server, forbidden) = (Server::start(), Server::start());
+    let server = Server::start();
+    let forbidden = Server::start();
     let proxy = tinyproxy(server.address.port());
     let check = |server: &Server, flags: &[&str]| doctor(&server.agent("n").args(flags), &[]);
     check(&server, &["--proxy", &url_of(&proxy, PASSWORD)]).ok();
@@ -77,8 +78,8 @@ fn the_operators_command_goes_through_the_proxy_too() {
         return;
     }
     let server = Server::start();
-    let (proxy, admin) =
-        (tinyproxy(server.address.port()), std::fs::read_to_string(server.admin_config()).unwrap());
+    let proxy = tinyproxy(server.address.port());
+    let admin = std::fs::read_to_string(server.admin_config()).unwrap();
     let nodes = |password| {
         let config =
             server.folder.write("cli.toml", format!("{admin}proxy = '{}'", url_of(&proxy, password)));

@@ -20,7 +20,8 @@ fn agent_of(image: &Folder) -> Agent {
 
 #[test]
 fn a_sealed_image_has_no_identity_and_its_next_boot_is_a_new_node() {
-    let (server, image) = (Server::start(), Folder::new());
+    let server = Server::start();
+    let image = Folder::new();
     let token = server.token(&["--uses", "2"]);
     image.write(
         "etc/dialhome/agent.toml",
@@ -56,7 +57,8 @@ fn a_sealed_image_has_no_identity_and_its_next_boot_is_a_new_node() {
 
 #[test]
 fn sealing_follows_no_link_out_of_the_image() {
-    let (image, outside) = (Folder::new(), Folder::new());
+    let image = Folder::new();
+    let outside = Folder::new();
     image.write("etc/machine-id", "the image's");
     outside.write("lib/dialhome/identity.json", "another machine's");
     symlink(outside.root(), image.join("var")).unwrap();

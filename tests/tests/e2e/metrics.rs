@@ -37,7 +37,8 @@ fn a_running_step_brings_a_sample_a_second_and_records_what_it_used() {
 
 #[test]
 fn samples_from_an_absence_arrive_at_their_own_times() {
-    let (proxy, server) = (Proxy::start().unwrap(), Server::start());
+    let proxy = Proxy::start().unwrap();
+    let server = Server::start();
     proxy.forward_to(server.address);
     let _agent = server
         .admit(Agent::new(&proxy.url(), &server.token(&[]), "n1").args(&["--metrics-interval", "200ms"]));

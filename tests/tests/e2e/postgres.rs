@@ -64,7 +64,8 @@ fn an_installation_moves_from_sqlite_whole() {
         ["runs", "tokens", "secrets", "audit", "operators"]
             .map(|list| server.api().list(&format!("/v1/{list}")))
     };
-    let (before, folder) = (lists(&rig.server), rig.server.data_dir.clone());
+    let before = lists(&rig.server);
+    let folder = rig.server.data_dir.clone();
     let server = |verb: &str, more: &[&str]| {
         run(command("dialhome-server").args([verb, "--data-dir"]).arg(&folder).args(more))
     };
@@ -140,7 +141,8 @@ fn do_the_main_job(rig: &Rig) {
 }
 
 fn tokens_and_nodes(rig: &Rig) {
-    let (server, api) = (&rig.server, rig.server.api());
+    let server = &rig.server;
+    let api = rig.server.api();
     let _late = Agent::new(&server.url(), &rig.agent.token, "late").launch();
     wait_until("the spent token is refused", || {
         api.list("/v1/refusals").iter().any(|item| item["code"] == "token_spent")

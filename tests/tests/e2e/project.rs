@@ -40,7 +40,8 @@ fn the_agent_depends_on_no_database_web_server_or_templates() {
         .ok()
         .text()
     };
-    let (agent, server) = (crates("dialhome-agent"), crates("dialhome-server"));
+    let agent = crates("dialhome-agent");
+    let server = crates("dialhome-server");
     for name in ["rusqlite", "sqlx", "axum", "minijinja"] {
         let lists = |tree: &str| tree.lines().any(|line| line.starts_with(name));
         assert!(lists(&server) && !lists(&agent), "{name} belongs to the server alone:\n{agent}");

@@ -24,7 +24,8 @@ impl Rig {
     /// A node with `script` first on its `PATH` under each of these names, so that the machine's own
     /// programs are never reached. The script runs in `work`, and each call is a line of `calls` there.
     pub fn with_stand_ins(programs: &[&str], script: &str) -> Self {
-        let (server, work) = (Server::start(), Folder::new());
+        let server = Server::start();
+        let work = Folder::new();
         let start = format!("#!/bin/sh\ncd {} || exit 99\necho \"${{0##*/}} $*\" >>calls", work.path(""));
         let files: Vec<String> = programs
             .iter()

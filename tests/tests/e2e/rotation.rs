@@ -10,11 +10,11 @@ fn rotate(server: &mut Server) {
 #[test]
 fn nodes_tokens_and_keys_outlast_five_rotations_and_a_node_then_refuses_the_old_ca() {
     let mut server = Server::start();
-    let (mut away, unspent, old_pin) = (server.join("away"), server.token(&[]), server.admin_value("pin"));
-    let (old_key, early) = (
-        std::fs::read(server.data_dir.join("ca.key")).unwrap(),
-        server.operator("early", &["--role", "viewer"]),
-    );
+    let mut away = server.join("away");
+    let unspent = server.token(&[]);
+    let old_pin = server.admin_value("pin");
+    let old_key = std::fs::read(server.data_dir.join("ca.key")).unwrap();
+    let early = server.operator("early", &["--role", "viewer"]);
     away.stop();
     (0..5).for_each(|_| rotate(&mut server));
     assert_ne!(server.admin_value("pin"), old_pin);
@@ -39,7 +39,8 @@ fn nodes_tokens_and_keys_outlast_five_rotations_and_a_node_then_refuses_the_old_
 fn a_node_replaces_its_key_online_or_when_it_is_back_and_the_old_one_is_refused() {
     let server = Server::start();
     let mut agent = server.join("n1");
-    let (first, identity) = (server.node("n1"), agent.state_dir.join("identity.json"));
+    let first = server.node("n1");
+    let identity = agent.state_dir.join("identity.json");
     wait_until("its enrolment is saved", || std::fs::read_to_string(&identity).unwrap().contains("node_"));
     let stolen = std::fs::read(&identity).unwrap();
     for is_away in [false, true] {

@@ -57,7 +57,8 @@ fn it_stops_cleanly_under_load_and_goes_on_where_it_was() {
 #[test]
 fn a_port_that_is_taken_is_named() {
     let server = Server::start();
-    let (other, address) = (server.folder.path("other"), server.address.to_string());
+    let other = server.folder.path("other");
+    let address = server.address.to_string();
     run(command("dialhome-server").args(["serve", "--data-dir", &other, "--listen", &address]))
         .exits(1)
         .says(&address);

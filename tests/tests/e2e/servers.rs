@@ -20,7 +20,8 @@ fn pair(postgres: &Postgres) -> (Server, Rig) {
 #[test]
 fn work_files_streams_and_revocations_cross_servers() {
     let Some(postgres) = Postgres::start() else { return };
-    let ((first, rig), bytes) = (pair(&postgres), random_bytes(12 << 20));
+    let (first, rig) = pair(&postgres);
+    let bytes = random_bytes(12 << 20);
     rig.server.folder.write("payload", &bytes);
     rig.apply(&["file: { path: WORK/sent, source: payload }"]).succeeded();
     assert!(rig.shell("cat WORK/sent").ok().stdout == bytes);

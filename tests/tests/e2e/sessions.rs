@@ -66,7 +66,8 @@ fn the_terminal_is_restored_and_the_shell_hung_up_however_it_ends() {
 
 #[test]
 fn stdin_passes_through_with_both_outputs_and_the_exit_code() {
-    let (rig, bytes) = (Rig::start(), random_bytes(9 << 20));
+    let rig = Rig::start();
+    let bytes = random_bytes(9 << 20);
     let stdin = File::open(rig.work.write("bytes", &bytes)).unwrap();
     let echoed = run(rig
         .server
@@ -121,7 +122,9 @@ fn a_stalled_reader_and_an_endless_sender_hold_up_nothing_else() {
 
 #[test]
 fn a_forwarded_port_carries_connections_and_their_half_closes() {
-    let (rig, far, bytes) = (Rig::start(), TcpListener::bind("127.0.0.1:0").unwrap(), random_bytes(3 << 20));
+    let rig = Rig::start();
+    let far = TcpListener::bind("127.0.0.1:0").unwrap();
+    let bytes = random_bytes(3 << 20);
     let forward = rig.server.cli_in_background(&[
         "forward",
         "web-1",
@@ -131,7 +134,8 @@ fn a_forwarded_port_carries_connections_and_their_half_closes() {
         Some(forward.stderr().strip_prefix("Forwarding ")?.split_once(' ')?.0.to_owned())
     });
     for _ in 0..2 {
-        let (mut client, mut answer) = (TcpStream::connect(&near).unwrap(), Vec::new());
+        let mut client = TcpStream::connect(&near).unwrap();
+        let mut answer = Vec::new();
         let (mut served, _) = far.accept().unwrap();
         std::thread::scope(|scope| {
             scope.spawn(move || {
@@ -153,7 +157,8 @@ fn real_ssh_runs_through_proxy() {
     if !require("OpenSSH", std::fs::exists(sshd::PROGRAM).unwrap()) {
         return;
     }
-    let (rig, sshd) = (Rig::start(), Sshd::start());
+    let rig = Rig::start();
+    let sshd = Sshd::start();
     let proxy = format!(
         "ProxyCommand={} --config {} proxy %n %p",
         binary("dialhome").display(),

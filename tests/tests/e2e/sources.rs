@@ -75,7 +75,8 @@ fn printed_guestinfo_brings_a_node_home_through_either_tool_and_its_token_is_bla
 
 #[test]
 fn settings_that_come_late_or_are_corrected_are_noticed_and_a_bad_one_spends_no_token() {
-    let (server, vmware) = (Server::start(), Vmware::with("vmware-rpctool"));
+    let server = Server::start();
+    let vmware = Vmware::with("vmware-rpctool");
     let _agent = vmware.guest().launch();
     vmware.wait_for_status("`server` and `token` are not set");
 
@@ -92,7 +93,9 @@ fn settings_that_come_late_or_are_corrected_are_noticed_and_a_bad_one_spends_no_
 
 #[test]
 fn each_source_fills_only_what_those_before_it_left_open() {
-    let (server, vmware, credentials) = (Server::start(), Vmware::with("vmware-rpctool"), Folder::new());
+    let server = Server::start();
+    let vmware = Vmware::with("vmware-rpctool");
+    let credentials = Folder::new();
     let token = server.token(&[]);
     let property =
         |(key, value): (&str, &str)| format!(r#"<Property oe:key="dialhome.{key}" oe:value="{value}"/>"#);
@@ -126,7 +129,8 @@ fn each_source_fills_only_what_those_before_it_left_open() {
 
 #[test]
 fn a_mistyped_credential_keeps_the_machine_from_joining() {
-    let (server, credentials) = (Server::start(), Folder::new());
+    let server = Server::start();
+    let credentials = Folder::new();
     credentials.write("dialhome.lables", "role=web");
     let agent = server.agent("n");
     let prefix = ["env", &format!("CREDENTIALS_DIRECTORY={}", credentials.path(""))];

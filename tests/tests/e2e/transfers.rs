@@ -13,7 +13,8 @@ use crate::rig::{Rig, assert_contains, random_bytes, text};
 #[test]
 fn a_folder_is_sent_whole_and_then_only_what_differs() {
     let rig = Rig::start();
-    let (files, step) = (&rig.server.folder, ["file: { path: WORK/site, source: site, mode: 640 }"]);
+    let files = &rig.server.folder;
+    let step = ["file: { path: WORK/site, source: site, mode: 640 }"];
     files.write("site/deep/er/ü name", "one");
     files.write_executable("site/start", "two");
     fs::create_dir(files.join("site/empty")).unwrap();
@@ -37,7 +38,8 @@ fn a_folder_is_sent_whole_and_then_only_what_differs() {
 /// The node and the operator both go through the proxy, whose links are cut after each 5 MiB.
 #[test]
 fn a_large_file_goes_on_after_each_cut_and_does_not_travel_twice() {
-    let (proxy, work) = (Proxy::start().unwrap(), Folder::new());
+    let proxy = Proxy::start().unwrap();
+    let work = Folder::new();
     let server = Server::new().args(&["--url", &proxy.url()]).launch();
     proxy.forward_to(server.address);
     let _agent = server.admit(Agent::new(&proxy.url(), &server.token(&[]), "n1"));
@@ -52,7 +54,8 @@ fn a_large_file_goes_on_after_each_cut_and_does_not_travel_twice() {
         proxy.refuse();
         proxy.resume();
     };
-    let (bytes, copy) = (random_bytes(9 << 20), work.path("copy"));
+    let bytes = random_bytes(9 << 20);
+    let copy = work.path("copy");
     let send = format!("file: {{ path: {copy}, source: payload }}");
     work.write("payload", &bytes);
 

@@ -54,7 +54,8 @@ fn a_running_step_survives_an_upgrade() {
 
 #[test]
 fn an_agent_that_cannot_start_halts_the_rollout_at_its_first_node() {
-    let (fleet, old) = (fleet_of(&["web1", "web2"]), released());
+    let fleet = fleet_of(&["web1", "web2"]);
+    let old = released();
     let upgrade = |bytes: &[u8]| {
         fleet.server.cli(&["upgrade", "all", "--agent", &fleet.server.folder.write("new", bytes)])
     };
@@ -69,8 +70,10 @@ fn an_agent_that_cannot_start_halts_the_rollout_at_its_first_node() {
 
 #[test]
 fn an_agent_that_cannot_get_home_is_rolled_back() {
-    let (fleet, old) = (fleet_of(&["web1"]), released());
-    let (mut lost, route) = (old.clone(), dialhome_shared::wire::PATH.as_bytes());
+    let fleet = fleet_of(&["web1"]);
+    let old = released();
+    let mut lost = old.clone();
+    let route = dialhome_shared::wire::PATH.as_bytes();
     for at in (0..old.len()).filter(|at| old[*at] == b'/' && old[*at..].starts_with(route)) {
         lost[at + 1] = b'x';
     }

@@ -8,7 +8,8 @@ use dialhome_tests::{Agent, Server, command, run};
 #[test]
 fn a_node_learns_a_changed_url_and_follows_the_server_there() {
     let mut server = Server::start();
-    let (old, new) = (Proxy::start().unwrap(), Proxy::start().unwrap());
+    let old = Proxy::start().unwrap();
+    let new = Proxy::start().unwrap();
     [&old, &new].iter().for_each(|address| address.forward_to(server.address));
     let mut agent = server.admit(Agent::new(&old.url(), &server.token(&[]), "web-1"));
 

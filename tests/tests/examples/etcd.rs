@@ -22,7 +22,8 @@ fn form_cluster(kills_server: bool) {
         return;
     }
     let mut site = Site::start();
-    let (plan, network) = (example("etcd/plan.yaml"), format!("network={NETWORK}"));
+    let plan = example("etcd/plan.yaml");
+    let network = format!("network={NETWORK}");
     let words = ["apply", &plan, "--var", &network, "--standing"];
     let apply = site.server.cli_in_background(&words);
     apply.wait_for_text("0 of 3");

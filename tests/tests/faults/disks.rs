@@ -172,7 +172,8 @@ fn a_command_that_prints_more_than_a_full_disk_can_spool_still_delivers_it_all()
 fn a_cancel_ends_a_step_even_while_the_journal_cannot_be_written() {
     let rig = Rig::start();
     let run = rig.begin_plan();
-    let (journal, aside) = (rig.agent.state_dir.join("journal"), rig.agent.state_dir.join("aside"));
+    let journal = rig.agent.state_dir.join("journal");
+    let aside = rig.agent.state_dir.join("aside");
     fs::rename(&journal, &aside).unwrap();
     rig.server.cli(&["cancel", &run]).ok();
     wait_until("the step has ended", || rig.agent.supervisors().is_empty());

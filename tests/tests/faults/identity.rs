@@ -41,7 +41,8 @@ fn a_clone_with_no_good_token_is_named_and_kept_out() {
 #[test]
 fn a_clone_with_a_good_token_joins_as_a_new_node() {
     let rig = Rig::start();
-    let (original, link) = (rig.server.node(NODE), rig.link());
+    let original = rig.server.node(NODE);
+    let link = rig.link();
     let _clone = start_clone(&rig, &rig.server.token(&[]));
     assert_ne!(wait_for_newcomer(&rig.server, &original)["name"], NODE);
     rig.assert_nothing_ran_but("");
@@ -128,7 +129,8 @@ fn an_enrolment_whose_reply_is_lost_succeeds_on_the_same_use_of_the_token() {
 #[test]
 fn a_clone_made_in_the_middle_of_a_plan_takes_no_part_in_it() {
     let rig = Rig::start();
-    let (original, run) = (rig.server.node(NODE), rig.begin_plan());
+    let original = rig.server.node(NODE);
+    let run = rig.begin_plan();
     let _clone = start_clone(&rig, &rig.server.token(&[]));
     let newcomer = wait_for_newcomer(&rig.server, &original);
     rig.open_gate();

@@ -51,7 +51,8 @@ fn a_plan_survives_a_link_that_loses_all_the_server_sends() {
 #[test]
 fn both_ends_notice_a_black_hole_and_the_agent_redials() {
     let rig = Rig::start();
-    let (run, link) = (rig.begin_plan(), rig.link());
+    let run = rig.begin_plan();
+    let link = rig.link();
     assert!(link.inject(Fault::BlackHole));
     rig.open_gate();
     wait_until("both ends hang up", || link.is_closed(Side::Client) && link.is_closed(Side::Server));
@@ -64,7 +65,8 @@ fn work_survives_a_cut_at_any_stage_of_its_messages() {
     let mut marks = Vec::new();
     for side in [Side::Server, Side::Client] {
         for allowed in (1..700).step_by(87) {
-            let (name, link) = (format!("{side:?}{allowed}"), rig.link());
+            let name = format!("{side:?}{allowed}");
+            let link = rig.link();
             assert!(link.inject(Fault::CutAfter(side, allowed)));
             let run = rig.submit(json!([format!("{}; seq 100", mark(&name)), "true", "true", "exit 7"]));
             wait_until("the link is cut", || link.is_closed(side));

@@ -60,7 +60,8 @@ fn escape_codes_are_harmless_wherever_output_is_mixed_with_other_lines() {
 fn long_output_keeps_its_start_its_end_and_its_exit_code_with_the_cut_marked() {
     let rig = rig_with_limits("");
     let run = rig.submit(json!([format!("seq {LINES}; exit 4")]));
-    let (step, all) = (&rig.ends(&run, &["failed"])[0], numbers(LINES));
+    let step = &rig.ends(&run, &["failed"])[0];
+    let all = numbers(LINES);
     assert_eq!((&step["exit_code"], &step["output_bytes"]), (&json!(4), &json!(all.len())));
     let kept = rig.logs(&run, 1).says("cut").stdout;
     assert!(kept.len() < 400_000, "{} bytes were kept", kept.len());
@@ -91,7 +92,8 @@ fn the_nodes_memory_and_disk_stay_flat_while_a_step_floods_a_dead_link() {
 fn a_slow_reader_holds_the_command_back_and_gets_every_byte_through_faults() {
     let mut rig = rig_with_limits("");
     let mut cli = start_flood(&rig);
-    let (mut stdout, mut received) = (cli.stdout.take().unwrap(), Vec::new());
+    let mut stdout = cli.stdout.take().unwrap();
+    let mut received = Vec::new();
     let mut read = |most| (&mut stdout).take(most).read_to_end(&mut received).unwrap();
     for _ in 0..20 {
         read(50_000);

@@ -9,7 +9,8 @@ use crate::rig::beside_others;
 
 #[test]
 fn an_expected_node_is_followed_from_its_token_to_its_joining() {
-    let (_turn, server) = (beside_others(), Server::start());
+    let _turn = beside_others();
+    let server = Server::start();
     let token = server.token(&["--name", "db1", "--label", "role=db"]);
     server.why("db1").is(&["never_dialled"]).has("never_dialled", "has not been downloaded");
     server.cli(&["wait", "db1", "--timeout", "0s"]).exits(1).says("[never_dialled]");
@@ -40,8 +41,10 @@ fn an_expected_node_is_followed_from_its_token_to_its_joining() {
 
 #[test]
 fn a_refused_token_is_named_with_time_and_address() {
-    let (_turn, server) = (beside_others(), Server::start());
-    let (spent, revoked) = (server.join("first"), server.token(&[]));
+    let _turn = beside_others();
+    let server = Server::start();
+    let spent = server.join("first");
+    let revoked = server.token(&[]);
     server.cli(&["token", "revoke", &revoked]).ok();
     let expired = server.token(&["--name", "db1", "--ttl", "1ms"]);
     for (token, own_name, asked, words) in [
@@ -62,7 +65,8 @@ fn a_refused_token_is_named_with_time_and_address() {
 
 #[test]
 fn a_silent_node_says_how_it_left() {
-    let (_turn, server) = (beside_others(), Server::start());
+    let _turn = beside_others();
+    let server = Server::start();
     let mut agent = server.join("n1");
     wait_until("it has a sample", || !server.api().list("/v1/nodes/n1/metrics").is_empty());
     agent.stop();
@@ -87,7 +91,8 @@ fn a_silent_node_says_how_it_left() {
 
 #[test]
 fn a_link_that_keeps_breaking_is_named_but_not_a_server_that_restarts() {
-    let (_turn, proxy) = (beside_others(), Proxy::start().unwrap());
+    let _turn = beside_others();
+    let proxy = Proxy::start().unwrap();
     let mut server = Server::start();
     proxy.forward_to(server.address);
     let _agent = server.admit(Agent::new(&proxy.url(), &server.token(&[]), "n1"));
@@ -110,7 +115,8 @@ fn a_wrong_clock_and_a_clone_are_named() {
     if !require("faketime", has_program("faketime")) {
         return;
     }
-    let (_turn, server) = (beside_others(), Server::start());
+    let _turn = beside_others();
+    let server = Server::start();
     let original = server
         .admit(server.agent("n1").under(&["faketime", "-f", "+2h"]).env("FAKETIME_DONT_FAKE_MONOTONIC", "1"));
     server.why("n1").has("clock_skew", "2h ahead").lacks("clone_suspected");

@@ -59,7 +59,8 @@ fn a_held_package_lock_is_named_with_its_holder() {
     }
     let _turn = beside_others();
     network::enter();
-    let (machine, mut server) = (Machine::at("192.0.2.2"), Server::new());
+    let machine = Machine::at("192.0.2.2");
+    let mut server = Server::new();
     server.address = format!("{HOST_ADDRESS}:8443").parse().unwrap();
     let server = server.launch();
     let mut agent = server.agent("n1");

@@ -3,12 +3,14 @@
 //!
 //! Only the edges are stand-ins: the database, the disk, the network and the steps' processes.
 
+mod flaw;
 mod node;
 mod promises;
 mod server;
 mod world;
 
-use world::{Flaw, Weather, World};
+use flaw::Flaw;
+use world::{Weather, World};
 
 const EVENTS: usize = 1500;
 

@@ -11,8 +11,8 @@ use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Action, Command, Status, Stream, Verdict};
 use dialhome_shared::wire::ToAgent;
 
+use crate::flaw::Flaw;
 use crate::server::Upward;
-use crate::world::Flaw;
 
 /// A job, a step and an attempt.
 type Key = (JobId, u32, u32);

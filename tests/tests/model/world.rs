@@ -8,6 +8,7 @@ use dialhome_shared::step::{Action, Command, Policy, Step};
 use dialhome_shared::units::{Span, Time};
 use dialhome_shared::wire::{Position, ToAgent};
 
+use crate::flaw::Flaw;
 use crate::node::{Disk, Node};
 use crate::server::{Server, Stored, Upward};
 
@@ -18,15 +19,6 @@ pub enum Weather {
     PowerCuts,
     Restores,
     Reverts,
-}
-
-/// A bug put in on purpose, to show that the checks can fail.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flaw {
-    ForgetsClosedJobs,
-    TakesStepsAgain,
-    StoresOutputAgain,
-    IgnoresReboots,
 }
 
 pub struct World {
@@ -116,7 +108,8 @@ impl World {
     }
 
     fn issue(&mut self) {
-        let (id, is_plan) = (JobId(self.random.u64(1..)), self.random.bool());
+        let id = JobId(self.random.u64(1..));
+        let is_plan = self.random.bool();
         let mut plan = Vec::new();
         for number in 0..if is_plan { self.random.u32(1..6) } else { 1 } {
             let policy = Policy {
@@ -216,7 +209,8 @@ impl World {
         if let (Upward::Output(chunk), Some(Flaw::StoresOutputAgain)) = (&mut message, self.node.flaw)
             && let Some(stored) = self.server.find(chunk.job)
         {
-            (chunk.follows, chunk.offset) = (0, stored.job.stored.output);
+            chunk.follows = 0;
+            chunk.offset = stored.job.stored.output;
         }
         self.server.receive(message, self.now());
         // Otherwise it shares a round with later ones, or is lost with its link.

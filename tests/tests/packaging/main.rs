@@ -45,7 +45,8 @@ fn the_packages_install_do_the_main_job_and_leave() {
     unshare(CloneFlags::CLONE_NEWNET).unwrap();
     run(Command::new("ip").args(["link", "set", "lo", "up"])).ok();
 
-    let (debian, at) = (Machine::start(), dist.path(""));
+    let debian = Machine::start();
+    let at = dist.path("");
     debian.shell(&format!("rm -f /etc/dpkg/dpkg.cfg.d/*; dpkg --install {at}/*.deb")).ok();
     let verified =
         debian.shell("systemd-analyze verify --man=no dialhome-agent.service dialhome-server.service").ok();

@@ -21,8 +21,8 @@ pub fn a_playbook_configures_and_reboots_it(rig: &mut Rig) {
     if !require("ansible-core", has_program("ansible-playbook")) {
         return;
     }
-    let (folder, boot) =
-        (&rig.server.folder, || rig.shell("cat /proc/sys/kernel/random/boot_id").ok().line());
+    let folder = &rig.server.folder;
+    let boot = || rig.shell("cat /proc/sys/kernel/random/boot_id").ok().line();
     let before = boot();
     folder.write("motd.j2", "{{ ansible_facts.distribution }}");
     folder.write("site.yml", PLAYBOOK);

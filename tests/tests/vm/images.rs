@@ -32,7 +32,8 @@ pub fn agent() -> PathBuf {
 
 /// Makes a disk in `folder` with the agent's deb installed, as an image builder's chroot would.
 pub fn bake(folder: &Folder) -> PathBuf {
-    let (root, disk) = (folder.join("root"), folder.join("baked.raw"));
+    let root = folder.join("root");
+    let disk = folder.join("baked.raw");
     run(Command::new("cp").arg("-a").arg(debian().join("root")).arg(&root)).ok();
     let deb = dist().join(format!("dialhome-agent_{}_amd64.deb", env!("CARGO_PKG_VERSION")));
     std::fs::copy(deb, root.join("tmp/agent.deb")).unwrap();
@@ -46,4 +47,12 @@ fn script(name: &str, args: &[&str]) -> Finished {
     Background::start(without_package_variables(command.args(args)))
         .finish_within(Duration::from_secs(1200))
         .ok()
+}
+
+#[test]
+fn the_static_agent_reports_an_error_under_rust_backtrace_though_it_has_no_unwind_tables() {
+    let mut agent = Command::new(agent());
+    run(agent.args(["run", "--config", "/nonexistent"]).env("RUST_BACKTRACE", "1"))
+        .exits(2)
+        .says("no config file");
 }

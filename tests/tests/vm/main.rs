@@ -31,7 +31,7 @@ const STATIC_ADDRESS: &str = "--ip 192.0.2.2/24 --gateway 192.0.2.1 --dns 192.0.
 /// Runs the checks in turn. One boot shows every failure, as long as the guest can still be reached.
 macro_rules! check {
     ($rig:expr, $($check:path),* $(,)?) => {{
-        let (mut rig, mut failed) = ($rig, Vec::new());
+        let mut rig = $rig; let mut failed = Vec::new();
         $(
             let start = Instant::now();
             let passed = catch_unwind(AssertUnwindSafe(|| $check(&mut rig))).is_ok();
@@ -57,7 +57,8 @@ fn a_baked_image_joins_from_guestinfo_is_upgraded_sealed_and_cloned() {
     if !can_run() {
         return;
     }
-    let (server, folder) = (start_server(), Folder::new());
+    let server = start_server();
+    let folder = Folder::new();
     let words = format!("guestinfo --baked --format json --name {NODE} --label role=web {STATIC_ADDRESS}");
     let guestinfo = Guestinfo::from_json(&bootstrap(&server, &words));
     let guest = Machine::cloned_from(&images::bake(&folder)).on_vmware(&guestinfo).boot();

@@ -14,7 +14,8 @@ pub const ADDRESS: &str = "192.0.2.2";
 pub fn start_server() -> Server {
     // Builds may need the real network.
     images::debian();
-    let (agent, server) = (images::agent(), Server::new());
+    let agent = images::agent();
+    let server = Server::new();
     network::enter();
     let url = format!("https://{HOST_ADDRESS}:8443");
     let mut server = server.args(&["--agent", agent.to_str().unwrap(), "--url", &url]);
@@ -80,7 +81,8 @@ impl Rig {
     #[track_caller]
     pub fn wait_for_output(&self, run: &str, text: &str) {
         wait_until_within(SLOW, &format!("{run} prints {text:?}"), || {
-            let (shown, logs) = (self.server.show(run), self.cli(&["logs", run]));
+            let shown = self.server.show(run);
+            let logs = self.cli(&["logs", run]);
             let found = logs.text().contains(text) || logs.stderr.contains(text);
             assert!(found || shown["finished_at"].is_null(), "ended without printing {text:?}: {shown:#}");
             found

@@ -38,7 +38,8 @@ pub fn every_document_is_valid(server: &Server) {
     }
     for flags in [STATIC_ADDRESS, "--merge own.yaml"] {
         let keys = Guestinfo::from_json(&bootstrap(server, &format!("guestinfo --format json {flags}")));
-        let (document, encoding) = (keys.get("guestinfo.userdata"), keys.get("guestinfo.userdata.encoding"));
+        let document = keys.get("guestinfo.userdata");
+        let encoding = keys.get("guestinfo.userdata.encoding");
         judge(document.as_bytes(), &encoding).ok().prints("Valid cloud-config");
     }
     judge(b"#cloud-config\nbootcmd: 7\n", "").exits(1).says("bootcmd");

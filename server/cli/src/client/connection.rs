@@ -51,7 +51,8 @@ pub async fn reach(
     tls: &Arc<ClientConfig>,
     patience: Duration,
 ) -> Result<(ServerUrl, Secured), Error> {
-    let (mut failures, began) = (Vec::new(), Instant::now());
+    let mut failures = Vec::new();
+    let began = Instant::now();
     loop {
         for url in &config.server.0 {
             let proxy = config.proxy_for(url).map_err(Error::Local)?;
@@ -152,7 +153,8 @@ impl Connection {
 }
 
 async fn tunnel(proxy: &Proxy, url: &ServerUrl, patience: Duration) -> io::Result<TcpStream> {
-    let (mut socket, mut answer) = (dial(&proxy.address, patience).await?, Answer::default());
+    let mut socket = dial(&proxy.address, patience).await?;
+    let mut answer = Answer::default();
     let ask = async {
         socket.write_all(proxy.connect_request(url, USER_AGENT).as_bytes()).await?;
         while answer.wants_more() {

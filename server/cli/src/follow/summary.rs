@@ -55,7 +55,8 @@ pub fn render(tracker: &Tracker) -> (Vec<String>, Vec<String>) {
 }
 
 fn conclusion(tracker @ Tracker { run, outcomes, .. }: &Tracker) -> Vec<String> {
-    let (id, result) = (&run.id, run.outcome());
+    let id = &run.id;
+    let result = run.outcome();
     let took =
         run.finished_at.map(|end| format!(" in {}", end.since(run.created_at).rounded())).unwrap_or_default();
     let nodes = if run.nodes == 0 {

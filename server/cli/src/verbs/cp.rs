@@ -40,8 +40,8 @@ impl Args {
     pub fn execute(self, config: &Config) -> Result {
         let style =
             ProgressStyle::with_template("{bar:30} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left");
-        let (bar, mut skipped) =
-            (ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())), 0);
+        let bar = ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let mut skipped = 0;
         output::keep_below(&bar);
         let mut progress = |progress: Progress| match progress {
             Progress::Total(bytes) => bar.set_length(bytes),

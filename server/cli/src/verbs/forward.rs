@@ -65,8 +65,8 @@ impl FromStr for Ports {
 
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
-        let (node, Ports { local, remote: (host, port) }): (Node, _) =
-            (client.get(&self.node.path(""))?, self.ports);
+        let node: Node = client.get(&self.node.path(""))?;
+        let Ports { local, remote: (host, port) } = self.ports;
         let deaf = |error: io::Error| {
             Failure::new(WORK_FAILED, format!("cannot listen on {}:{}: {error}", local.0, local.1))
         };
@@ -77,7 +77,9 @@ impl Args {
             node.name
         ));
         for socket in listener.incoming() {
-            let (socket, config, id) = (socket.map_err(deaf)?, client.config.clone(), node.id.clone());
+            let socket = socket.map_err(deaf)?;
+            let config = client.config.clone();
+            let id = node.id.clone();
             let request = Request::Connect { host: host.clone(), port };
             session::spawn(move || {
                 if let Err(failure) = carry(&config, &id, &request, &socket) {

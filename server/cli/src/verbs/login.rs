@@ -59,7 +59,8 @@ impl Args {
         let config = config::parse::<Config>("the key", text(pin).as_bytes())
             .map_err(|fault| Failure::usage(fault.message))?;
         let mut client = Client::new(config.with_roots(&path)?)?;
-        let (operator, info): (OperatorInfo, Info) = (client.get("/v1/whoami")?, client.get("/v1/info")?);
+        let operator: OperatorInfo = client.get("/v1/whoami")?;
+        let info: Info = client.get("/v1/info")?;
         save(&path, &text(info.pin)).map_err(|error| {
             Failure::new(WORK_FAILED, format!("cannot write {}: {error}", path.display()))
         })?;

@@ -87,7 +87,8 @@ fn charts(metrics: &[Metric], first: &Metric, width: usize) -> String {
     let Metric { time, sample } = metrics.last().unwrap_or(first);
     let mut text: String =
         CHARTS.iter().filter_map(|chart| chart.draw(metrics, (first.time, *time), width)).collect();
-    let (start, end) = (table::ago(first.time), table::ago(*time));
+    let start = table::ago(first.time);
+    let end = table::ago(*time);
     let room = width.saturating_sub(start.len());
     text += &format!("└{}\n {start}{end:>room$}\n\n", "─".repeat(width));
     let filesystems = sample.filesystems.iter().map(|found| {

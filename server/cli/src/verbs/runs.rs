@@ -44,7 +44,8 @@ impl Args {
         let rows = runs.into_iter().map(|run| {
             let status = status(&run);
             let took = table::optional(run.finished_at.map(|end| end.since(run.created_at).rounded()));
-            let (target, name) = (shorten(&run.target, 30), shorten(&run.name, 60));
+            let target = shorten(&run.target, 30);
+            let name = shorten(&run.name, 60);
             let name = if run.kind == RunKind::DryRun { name + " (dry run)" } else { name };
             [run.id, status, table::ago(run.created_at), took, run.nodes.to_string(), target, name]
         });

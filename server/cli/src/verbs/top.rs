@@ -84,7 +84,9 @@ impl Args {
         std::thread::spawn(
             move || while Term::stdout().read_key_raw().is_ok_and(|key| sender.send(key).is_ok()) {},
         );
-        let (mut is_reversed, mut skipped, mut fault) = (false, 0_usize, None::<Error>);
+        let mut is_reversed = false;
+        let mut skipped = 0_usize;
+        let mut fault = None::<Error>;
         loop {
             let (height, width) = Term::stdout().size();
             let rows = usize::from(height).saturating_sub(3).max(1);
@@ -94,10 +96,8 @@ impl Args {
                 fleet.reverse();
             }
             let count = |wanted: fn(&&Glance) -> bool| fleet.iter().filter(wanted).count();
-            let (online, troubled) = (
-                count(|glance| glance.node.status == NodeStatus::Online),
-                count(|glance| glance.needs_attention()),
-            );
+            let online = count(|glance| glance.node.status == NodeStatus::Online);
+            let troubled = count(|glance| glance.needs_attention());
             let order =
                 self.sort.to_possible_value().map(|order| order.get_name().to_owned()).unwrap_or_default();
             let head = fault.as_ref().map_or(

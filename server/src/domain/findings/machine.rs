@@ -45,10 +45,8 @@ fn steal(sample: &Sample) -> Option<Finding> {
 }
 
 fn io(sample: &Sample) -> Option<Finding> {
-    let (waited, paging) = (
-        sample.pressure_io_percent.or(sample.cpu_iowait_percent)?,
-        sample.pressure_memory_percent.unwrap_or(0.0),
-    );
+    let waited = sample.pressure_io_percent.or(sample.cpu_iowait_percent)?;
+    let paging = sample.pressure_memory_percent.unwrap_or(0.0);
     // Paging is I/O too, and then memory is the cause.
     (waited >= 40.0 && (paging < 20.0 || paging < waited / 2.0)).then(|| {
         let rate = |what: &str, bytes: Option<u64>| Some(format!("{}/s {what}", Size(bytes?)));

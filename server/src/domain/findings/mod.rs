@@ -38,7 +38,9 @@ pub fn finding(
     advice: impl Into<String>,
 ) -> Finding {
     debug_assert!(CODES.contains(&code));
-    let (summary, evidence, advice) = (summary.into(), evidence.into(), advice.into());
+    let summary = summary.into();
+    let evidence = evidence.into();
+    let advice = advice.into();
     Finding { code: code.to_owned(), summary, evidence, advice, nodes: Vec::new(), step: None }
 }
 

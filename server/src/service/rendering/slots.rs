@@ -20,6 +20,8 @@ pub struct Slots {
     room: Arc<Semaphore>,
 }
 
+type StageReading = (Instant, Arc<StageNodes>);
+
 /// A run's jobs queue here first, so that a run on many nodes cannot fill the queue for the cores.
 /// It lives for as long as any of them waits.
 pub struct RenderQueue {
@@ -27,7 +29,7 @@ pub struct RenderQueue {
     at_work: Arc<Semaphore>,
     /// The nodes of its stages, each with the time at which reading them began. By the stage, and whether
     /// that is the reader's own.
-    pub stages: tokio::sync::Mutex<HashMap<(u32, bool), (Instant, Arc<StageNodes>)>>,
+    pub stages: tokio::sync::Mutex<HashMap<(u32, bool), StageReading>>,
 }
 
 impl Default for Slots {

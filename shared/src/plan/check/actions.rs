@@ -46,7 +46,8 @@ impl Checker<'_> {
     fn fetch(&mut self, node: &Node) -> Option<Task> {
         let fields = self.fields(node, &keys::FETCH)?;
         let [path, to] = ["path", "to"].map(|key| self.field(&fields, key));
-        let (to, written) = (to?, fields.get("to")?);
+        let to = to?;
+        let written = fields.get("to")?;
         if to.source.ends_with('/') {
             return self.refuse(
                 written.offset,

@@ -106,7 +106,8 @@ impl Checker<'_> {
         let mut choices = fields.found.iter().filter(|(key, _)| table.one_of.contains(&key.name));
         fields.chosen = choices.next().map(|(key, entry)| (key.name, &entry.value));
         if let (Some((first, _)), Some((second, entry))) = (fields.chosen, choices.next()) {
-            let (what, all) = (table.what, table.one_of.join(", "));
+            let what = table.what;
+            let all = table.one_of.join(", ");
             let message = format!("{what} takes only one of {all}; this has `{first}` and `{}`", second.name);
             self.error(entry.offset, message);
         }

@@ -66,7 +66,8 @@ impl Checker<'_> {
         let blob =
             self.accept(node.offset, blob.map_err(|cause| format!("cannot read `{path}`: {cause}")))?;
         if blob.size > self.limits.file.0 {
-            let (size, most) = (Size(blob.size), self.limits.file);
+            let size = Size(blob.size);
+            let most = self.limits.file;
             return self.refuse(
                 node.offset,
                 format!("`{path}` is {size}; a file may be at most {most} (limits.file)"),

@@ -148,7 +148,8 @@ impl Checker<'_> {
     /// Bounds what `for_each` and `include` can make of a short text.
     pub(super) fn spend(&mut self, node: &Node, bytes: usize) -> Option<()> {
         self.loaded.expanded_bytes += bytes as u64;
-        let (most, room) = (self.limits.plan_steps, self.limits.plan_text.0.saturating_mul(EXPANSION_FACTOR));
+        let most = self.limits.plan_steps;
+        let room = self.limits.plan_text.0.saturating_mul(EXPANSION_FACTOR);
         let message = if self.plan.steps.len() > most || self.loaded.steps > most.saturating_mul(2) {
             format!(
                 "a plan may have at most {most} steps (limits.plan_steps), with those of `for_each` and `include`"

@@ -183,7 +183,8 @@ impl Checker<'_> {
     /// Where the byte `inner` of a scalar's text was typed. Quotes, escapes and indentation come
     /// between, so the visible ASCII characters are matched up in order.
     fn locate(&self, node: &Node, inner: usize) -> usize {
-        let (text, typed) = (node.text().unwrap_or_default(), self.sheet.source.get(node.offset..node.end));
+        let text = node.text().unwrap_or_default();
+        let typed = self.sheet.source.get(node.offset..node.end);
         let mut typed = typed.unwrap_or_default().bytes().enumerate();
         let mut found = node.offset;
         for (index, byte) in text.bytes().enumerate().filter(|(_, byte)| byte.is_ascii_graphic()) {

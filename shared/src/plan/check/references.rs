@@ -18,7 +18,8 @@ type Part = (String, usize);
 impl Checker<'_> {
     /// The offsets of the problems are within `source`.
     pub(super) fn analyze(&mut self, source: &str, form: Form) -> Result<Needs, Vec<Problem>> {
-        let (mut needs, mut problems) = (Needs::Vars, Vec::new());
+        let mut needs = Needs::Vars;
+        let mut problems = Vec::new();
         if self.has_enough_errors() {
             return Err(problems);
         }
@@ -127,7 +128,8 @@ impl Checker<'_> {
             .ok_or_else(|| Problem::new(*offset, "only an included file has `params`; use `vars`"))?;
         one_of(part, "the file has no param", &params.keys().map(String::as_str).collect::<Vec<_>>())?;
         let Some(Param { binding, needs, reads }) = params.get(name) else { return Ok(Needs::Vars) };
-        let (needs, reads) = (*needs, reads.clone());
+        let needs = *needs;
+        let reads = reads.clone();
         self.step.locals.params.entry(name.clone()).or_insert_with(|| binding.clone());
         if reads.is_secret {
             self.use_secret(*offset)?;

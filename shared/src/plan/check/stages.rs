@@ -55,7 +55,8 @@ impl Checker<'_> {
     }
 
     fn stage(&mut self, fields: &Fields) -> Option<()> {
-        (self.frame, self.step) = (Frame::default(), Current::default());
+        self.frame = Frame::default();
+        self.step = Current::default();
         let target =
             fields.get("target").and_then(|node| self.setting(node, "target", str::parse::<Selector>));
         let count = self.number(fields, "count", 0..=MAX_NODES);
@@ -81,8 +82,8 @@ impl Checker<'_> {
         let start_within = self.time_limit(fields, "start_within");
 
         self.outline.last_product = None;
-        let (first, require) =
-            (self.next_place(), fields.get("require").and_then(|node| self.requirement(node)));
+        let first = self.next_place();
+        let require = fields.get("require").and_then(|node| self.requirement(node));
         if let Some(requirement) = require.clone().map(Box::new) {
             let step = Step::new(Action::Require { requirement });
             let policy = Policy { retry_on_interrupt: true, ..step.policy };

@@ -48,7 +48,8 @@ impl Checker<'_> {
         if capture.is_some() || action == "fetch" {
             self.outline.last_product = Some(self.next_place());
         }
-        let (file, line) = (text::shorten(&self.sheet.file, 200), self.line(node.offset));
+        let file = text::shorten(&self.sheet.file, 200);
+        let line = self.line(node.offset);
         let recipe = Recipe {
             file,
             line,
@@ -95,7 +96,8 @@ impl Checker<'_> {
 
     /// Gives a text the locals that have been used since the last.
     pub(super) fn bind(&mut self, text: Text) -> Bound {
-        let (file, locals) = (text::shorten(&self.sheet.file, 200), std::mem::take(&mut self.step.locals));
+        let file = text::shorten(&self.sheet.file, 200);
+        let locals = std::mem::take(&mut self.step.locals);
         Bound::new(file, text, locals, self.step.reads.is_secret)
     }
 

@@ -19,7 +19,8 @@ impl Checker<'_> {
     }
 
     pub(super) fn declare_vars(&mut self, node: Option<&Node>, given: Option<&Given>) {
-        let (entries, start) = (self.entries(node, "`vars`"), node.map_or(0, |node| node.offset));
+        let entries = self.entries(node, "`vars`");
+        let start = node.map_or(0, |node| node.offset);
         for entry in entries {
             let name = &*entry.key;
             if name.is_empty() || !name.chars().all(crate::name::is_name_character) {

@@ -16,7 +16,8 @@ use crate::text;
 pub fn add_to(environment: &mut Environment) {
     environment.add_filter("address_in", address_in);
     environment.add_filter("with_port", |state: &State, host: &Value, port: &Value| {
-        let (host, port) = (paid_text(state, host)?, paid_text(state, port)?);
+        let host = paid_text(state, host)?;
+        let port = paid_text(state, port)?;
         Ok(if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
     });
     environment.add_filter("prefix", |state: &State, value: &Value, start: &Value| {

@@ -80,13 +80,15 @@ fn pass_through(server: &Server, text: &str, size: u64) {
 
 fn stored(server: &Server, text: &str, size: u64) {
     let plan = serde_json::json!({ "target": "bench", "steps": [{ "run": text }] });
-    let (api, run) = (server.api(), server.submit(&plan.to_string(), &[]));
+    let api = server.api();
+    let run = server.submit(&plan.to_string(), &[]);
     wait_until_within(Duration::from_secs(3600), "the step ends", || {
         !api.get(&format!("/v1/runs/{run}")).expect(200)["finished_at"].is_null()
     });
     let step = &server.show(&run)["steps"][0];
     assert!(step["status"] == "succeeded" && step["output_bytes"] == size, "{step}");
-    let (mut kept, mut end) = (0, 0);
+    let mut kept = 0;
+    let mut end = 0;
     while end < size {
         let page = api.get(&format!("/v1/runs/{run}/output?node=bench&step=1&after={end}")).expect(200);
         let chunks = serde_json::from_value::<Page<Output>>(page).unwrap().items;

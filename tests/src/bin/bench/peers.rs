@@ -13,8 +13,10 @@ use crate::ssh::{fresh_files, plan};
 use crate::table::Figure;
 
 pub fn run(build: &Path) -> Vec<Figure> {
-    let (server, sshd, work, salt) =
-        (Server::from_programs(build).launch(), Sshd::start(), Folder::new(), Salt::start());
+    let server = Server::from_programs(build).launch();
+    let sshd = Sshd::start();
+    let work = Folder::new();
+    let salt = Salt::start();
     let agent = server.join("near");
     let home = &sshd.0.folder;
     let config = format!(
@@ -89,7 +91,8 @@ fn idle(agent: u32, minion: u32) -> Vec<Figure> {
     ];
     let used = |pid| process::with_descendants(&[pid]).into_iter().map(cpu_time).sum::<Duration>();
     std::thread::sleep(Duration::from_secs(5));
-    let (before, start) = (rivals.map(|(_, pid)| used(pid)), Instant::now());
+    let before = rivals.map(|(_, pid)| used(pid));
+    let start = Instant::now();
     for _ in 0..6 {
         let mut scrape = Command::new("curl");
         scrape.args(["-f", "--noproxy", "*", &format!("http://127.0.0.1:{}/metrics", exporter.port)]);
@@ -116,11 +119,11 @@ struct Salt {
 
 impl Salt {
     fn start() -> Self {
-        let (folder, publish, answer) = (Folder::new(), free_port(), free_port());
-        let (root, user) = (
-            folder.root().display(),
-            nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap().name,
-        );
+        let folder = Folder::new();
+        let publish = free_port();
+        let answer = free_port();
+        let root = folder.root().display();
+        let user = nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap().name;
         let both = format!(
             "root_dir: {root}\nuser: {user}\npublish_port: {publish}\nenable_fqdns_grains: false\nmetadata_server_grains: false\n"
         );

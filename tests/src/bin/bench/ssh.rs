@@ -124,7 +124,8 @@ pub fn other_work(build: &Path) -> Vec<Figure> {
         ],
     );
 
-    let (source, copy) = (work.path("large"), work.path("copy"));
+    let source = work.path("large");
+    let copy = work.path("copy");
     std::io::copy(
         &mut fs::File::open("/dev/urandom").unwrap().take(1_000_000_000),
         &mut fs::File::create(&source).unwrap(),

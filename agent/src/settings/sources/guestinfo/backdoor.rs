@@ -135,7 +135,10 @@ mod tests {
                 }
             }
             match cx >> 16 {
-                1 => (self.size, self.request) = (bx as usize, Vec::new()),
+                1 => {
+                    self.size = bx as usize;
+                    self.request = Vec::new();
+                }
                 2 => self.request.extend(bx.to_le_bytes()),
                 3 => {
                     self.reply = self.serve().into_bytes().into();
