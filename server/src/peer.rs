@@ -14,7 +14,7 @@ use crate::http_client;
 pub const PROBE_PATH: &str = "/peer/probe";
 pub const STREAM_PATH: &str = "/peer/stream";
 /// Holds what is asked, sealed with the key that all the servers share.
-pub const ERRAND_HEADER: &str = "dialhome-errand";
+pub const REQUEST_HEADER: &str = "dialhome-peer-request";
 const USER_AGENT: &str = concat!("dialhome-server/", env!("CARGO_PKG_VERSION"));
 const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
 const ANSWER_PATIENCE: Duration = Duration::from_secs(20);

@@ -13,7 +13,7 @@ use crate::service::{FleetChanges, MARK_CLOCK_EVERY, Result, Retention, Services
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const DEADLINES_EVERY: Duration = Duration::from_millis(500);
 const ABSENT_NODES_EVERY: Duration = Duration::from_secs(2);
-const TIDY_EVERY: Duration = Duration::from_secs(10);
+const CLEAN_UP_EVERY: Duration = Duration::from_secs(10);
 const PRUNE_EVERY: Duration = Duration::from_secs(600);
 
 pub async fn start(services: &Arc<Services>) {
@@ -36,8 +36,8 @@ pub async fn start(services: &Arc<Services>) {
     keep_running("watching the fleet", services, watch_fleet);
     keep_running("offline dry runs", services, show_dry_runs);
     keep_running("deadlines", services, enforce_deadlines);
-    keep_running("absent nodes", services, mind_absent_nodes);
-    keep_running("tidying", services, tidy);
+    keep_running("absent nodes", services, check_absent_nodes);
+    keep_running("tidying", services, clean_up);
     keep_running("marking the clock", services, keep_clock_marked);
     keep_running("pruning", services, prune);
 }
@@ -90,7 +90,7 @@ async fn watch_fleet(services: Arc<Services>) {
     let mut timed_at = Instant::now();
     loop {
         let began = Instant::now();
-        let has_time_passed = timed_at.elapsed() >= TIDY_EVERY;
+        let has_time_passed = timed_at.elapsed() >= CLEAN_UP_EVERY;
         if has_time_passed {
             timed_at = began;
         }
@@ -101,7 +101,7 @@ async fn watch_fleet(services: Arc<Services>) {
             None => sleep(LOOK_EVERY).await,
         }
         // However large and restless the fleet, this takes at most a fifth of the time.
-        sleep((began.elapsed() * 4).min(TIDY_EVERY)).await;
+        sleep((began.elapsed() * 4).min(CLEAN_UP_EVERY)).await;
         wait_for(&signals.fleet_has_changed).await;
     }
 }
@@ -123,7 +123,7 @@ async fn enforce_deadlines(services: Arc<Services>) {
     }
 }
 
-async fn mind_absent_nodes(services: Arc<Services>) {
+async fn check_absent_nodes(services: Arc<Services>) {
     loop {
         report(&services, "remove ephemeral nodes", services.absent_nodes.remove_ephemeral().await);
         report(&services, "tell of silent nodes", services.absent_nodes.report_silent().await);
@@ -131,9 +131,9 @@ async fn mind_absent_nodes(services: Arc<Services>) {
     }
 }
 
-async fn tidy(services: Arc<Services>) {
+async fn clean_up(services: Arc<Services>) {
     loop {
-        sleep(TIDY_EVERY).await;
+        sleep(CLEAN_UP_EVERY).await;
         report(&services, "mark nodes offline", services.absent_nodes.forget_dead_connections().await);
         report(&services, "count refusals", services.refusals.record_left_out_refusals().await);
     }

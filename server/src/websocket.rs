@@ -264,7 +264,7 @@ impl Writer {
 }
 
 /// Closing with unread input would reset the connection, and could lose the last message.
-pub async fn part(reader: Reader, mut writer: Writer, patience: Duration) {
+pub async fn close(reader: Reader, mut writer: Writer, patience: Duration) {
     let code = u16::from(reader.close_code.unwrap_or(CloseCode::Normal));
     writer.queue_pongs();
     writer.frame(OpCode::Control(Control::Close), &code.to_be_bytes());

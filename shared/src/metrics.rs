@@ -154,7 +154,7 @@ pub struct Usage {
 /// How the machine fared during an attempt that failed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Scene {
+pub struct MachineState {
     pub duration_ms: u64,
     pub cpus: u32,
     /// Rates are over the whole attempt; the rest is as found at its end.

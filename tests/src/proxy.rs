@@ -183,7 +183,7 @@ impl LinkState {
 }
 
 #[derive(Default)]
-struct Switchboard {
+struct Routing {
     upstream: Option<SocketAddr>,
     refusing: bool,
     stopped: bool,
@@ -196,23 +196,23 @@ struct Switchboard {
 
 pub struct Proxy {
     address: SocketAddr,
-    board: Arc<Mutex<Switchboard>>,
+    routing: Arc<Mutex<Routing>>,
 }
 
 impl Proxy {
     /// Turns every dial away until `forward_to`, so that a server can be told this address first.
     pub fn start() -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let proxy = Self { address: listener.local_addr()?, board: Arc::default() };
-        let board = Arc::clone(&proxy.board);
+        let proxy = Self { address: listener.local_addr()?, routing: Arc::default() };
+        let routing = Arc::clone(&proxy.routing);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let mut board = lock(&board);
-                if board.stopped {
+                let mut routing = lock(&routing);
+                if routing.stopped {
                     break;
                 }
                 // To the client, an upstream that is down is one more dial turned away.
-                let _ = board.connect(client);
+                let _ = routing.connect(client);
             }
         });
         Ok(proxy)
@@ -227,47 +227,47 @@ impl Proxy {
     }
 
     pub fn forward_to(&self, upstream: SocketAddr) {
-        lock(&self.board).upstream = Some(upstream);
+        lock(&self.routing).upstream = Some(upstream);
     }
 
     /// Cuts every link and hangs up on every dial, until `resume`.
     pub fn refuse(&self) {
-        let mut board = lock(&self.board);
-        board.refusing = true;
-        board.links.iter().for_each(|link| link.cut());
+        let mut routing = lock(&self.routing);
+        routing.refusing = true;
+        routing.links.iter().for_each(|link| link.cut());
     }
 
     pub fn resume(&self) {
-        lock(&self.board).refusing = false;
+        lock(&self.routing).refusing = false;
     }
 
     /// Applies to links made from now on.
     pub fn close_links_idle_for(&self, limit: Duration) {
-        lock(&self.board).idle_limit = Some(limit);
+        lock(&self.routing).idle_limit = Some(limit);
     }
 
     pub fn set_fault_for_new_links(&self, fault: Option<Fault>) {
-        lock(&self.board).fault_for_new_links = fault;
+        lock(&self.routing).fault_for_new_links = fault;
     }
 
     /// The links that carry data both ways, oldest first.
     pub fn links(&self) -> Vec<Arc<Link>> {
-        lock(&self.board).links.iter().filter(|link| link.is_working()).cloned().collect()
+        lock(&self.routing).links.iter().filter(|link| link.is_working()).cloned().collect()
     }
 
     /// Connections so far, refused ones too.
     pub fn dials(&self) -> usize {
-        lock(&self.board).dials
+        lock(&self.routing).dials
     }
 
     /// Faults by kind, counting only those that have closed a live socket or met data.
     pub fn hits(&self) -> BTreeMap<&'static str, u64> {
-        let hits = Arc::clone(&lock(&self.board).hits);
+        let hits = Arc::clone(&lock(&self.routing).hits);
         lock(&hits).clone()
     }
 }
 
-impl Switchboard {
+impl Routing {
     fn connect(&mut self, client: TcpStream) -> io::Result<()> {
         self.dials += 1;
         let Some(upstream) = self.upstream.filter(|_| !self.refusing) else { return Ok(()) };
@@ -298,7 +298,7 @@ impl Switchboard {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.refuse();
-        lock(&self.board).stopped = true;
+        lock(&self.routing).stopped = true;
         // Wakes the accepting thread, so that it sees the flag.
         let _ = TcpStream::connect_timeout(&self.address, DIAL_LIMIT);
     }

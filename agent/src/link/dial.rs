@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use dialhome_shared::proxy::Proxy;
-use dialhome_shared::tls::{self, Distrust, Trust};
+use dialhome_shared::tls::{self, CertificateFault, Trust};
 use dialhome_shared::url::ServerUrl;
 use dialhome_shared::wire;
 use rustls::pki_types::ServerName;
@@ -90,7 +90,7 @@ async fn through(
     let secured =
         in_time(secure(tcp, url, trust)).await.map_err(|error| match tls::certificate_fault(&error) {
             Some(fault) => {
-                let Distrust { saw, advice } = trust.explain(fault);
+                let CertificateFault { saw, advice } = trust.explain(fault);
                 Hop::Tls.failed(saw, advice)
             }
             None => Hop::Tls.failed(

@@ -9,7 +9,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use dialhome_shared::stream::{self, Control, Inlet, MAX_STREAMS, Packet, Receiver, Request, Sender, tree};
+use dialhome_shared::stream::{
+    self, ConnectionEnd, Control, MAX_STREAMS, Packet, Receiver, Request, Sender, tree,
+};
 use dialhome_shared::wire::Frame;
 use tokio::sync::mpsc;
 
@@ -18,7 +20,7 @@ use crate::settings::Allowed;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Sessions {
-    open: BTreeMap<u32, Inlet>,
+    open: BTreeMap<u32, ConnectionEnd>,
     /// Frames for the link.
     outgoing: mpsc::Sender<Vec<u8>>,
     allowed: Allowed,
@@ -33,7 +35,7 @@ impl Sessions {
     /// The server ends each session with a packet of its own, so none is left here.
     pub fn open(&mut self, id: u32, request: Request) {
         let outgoing = self.outgoing.clone();
-        let (inlet, sender, receiver) =
+        let (connection_end, sender, receiver) =
             stream::channel(move |packet| outgoing.blocking_send(Frame::stream(id, &packet)).is_ok());
         let allowed = self.allowed;
         let node = self.node.clone();
@@ -44,7 +46,7 @@ impl Sessions {
         if self.open.len() < 2 * MAX_STREAMS
             && std::thread::Builder::new().name("stream".into()).spawn(serve).is_ok()
         {
-            self.open.insert(id, inlet);
+            self.open.insert(id, connection_end);
         } else {
             let _ = self.outgoing.try_send(Frame::stream(
                 id,
@@ -54,7 +56,7 @@ impl Sessions {
     }
 
     pub fn deliver(&mut self, id: u32, packet: &[u8]) {
-        if self.open.get(&id).is_some_and(|inlet| !inlet.deliver(packet)) {
+        if self.open.get(&id).is_some_and(|connection_end| !connection_end.deliver(packet)) {
             self.open.remove(&id);
         }
     }

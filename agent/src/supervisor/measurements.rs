@@ -1,7 +1,7 @@
 //! What an attempt used, and how the machine fared if it failed. Measured here, it covers exactly
 //! the attempt, and travels with the result however long the node is offline.
 
-use dialhome_shared::metrics::{Cause, Filesystem, Scene, Usage};
+use dialhome_shared::metrics::{Cause, Filesystem, MachineState, Usage};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
@@ -24,7 +24,7 @@ pub fn usage() -> Option<Usage> {
 }
 
 /// `sampler` was started with the attempt.
-pub fn machine_state(mut sampler: Sampler, cause: Option<Cause>) -> Scene {
+pub fn machine_state(mut sampler: Sampler, cause: Option<Cause>) -> MachineState {
     let duration_ms = sampler.elapsed().as_millis() as u64;
     let ended_ms = clock::uptime_ms();
     let mut sample = sampler.sample();
@@ -32,5 +32,5 @@ pub fn machine_state(mut sampler: Sampler, cause: Option<Cause>) -> Scene {
     sample.filesystems.truncate(FILESYSTEMS_KEPT);
     let cpus = sampler.totals.cpus.len() as u32;
     let boot_id = clock::boot_id().to_owned();
-    Scene { duration_ms, cpus, sample, cause, boot_id, ended_ms, ended_at: None }
+    MachineState { duration_ms, cpus, sample, cause, boot_id, ended_ms, ended_at: None }
 }

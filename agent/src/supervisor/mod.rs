@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use dialhome_shared::step::{Account, Status, Verdict};
+use dialhome_shared::step::{Measurements, Status, Verdict};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 
@@ -77,8 +77,9 @@ fn supervise() -> Result<()> {
         verdict.message = Verdict::new(verdict.status, message).message;
     }
 
-    let scene = verdict.status.is_failure().then(|| measurements::machine_state(sampler, executor.cause));
-    verdict.account = Some(Box::new(Account { usage: measurements::usage(), scene }));
+    let machine_state =
+        verdict.status.is_failure().then(|| measurements::machine_state(sampler, executor.cause));
+    verdict.measurements = Some(Box::new(Measurements { usage: measurements::usage(), machine_state }));
     let result =
         AttemptResult { verdict, output_end: output.spool.offset(), ended_ms: clock::uptime_ms(), acted };
     // Output that cannot be synced shows as cut; it must not cost the result.

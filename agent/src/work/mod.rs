@@ -146,7 +146,7 @@ impl Work {
             Record::Closed(id) => {
                 if let Some(Job { issued_at, mut outcomes, .. }) = self.open.remove(&id) {
                     outcomes.shrink_to_fit();
-                    outcomes.iter_mut().for_each(|outcome| outcome.verdict.account = None);
+                    outcomes.iter_mut().for_each(|outcome| outcome.verdict.measurements = None);
                     self.remember(ClosedJob { job: id, issued_at, outcomes });
                 }
             }

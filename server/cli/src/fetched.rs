@@ -16,7 +16,7 @@ use crate::output;
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(300);
 
 /// Where a plan's `to` may lead.
-pub enum Landing {
+pub enum Destination {
     /// The plan is the operator's own file.
     Anywhere,
     /// It may be anyone's, so only below the working folder.
@@ -25,11 +25,11 @@ pub enum Landing {
 }
 
 /// Gives their number.
-pub fn save_all(client: &mut Client, run: &str, landing: &Landing) -> Result<usize> {
+pub fn save_all(client: &mut Client, run: &str, destination: &Destination) -> Result<usize> {
     let files: Vec<Fetched> =
-        Outage::at_most(OUTAGE_PATIENCE).ride_out(|| client.list(&run_path(run, "/files")))?;
+        Outage::at_most(OUTAGE_PATIENCE).retry(|| client.list(&run_path(run, "/files")))?;
     for file in &files {
-        let mut path = place(&file.to, landing).ok_or_else(|| {
+        let mut path = place(&file.to, destination).ok_or_else(|| {
             let advice = format!("`dialhome fetch {run} --into DIR` puts it under DIR");
             Failure::new(
                 WORK_FAILED,
@@ -49,15 +49,15 @@ pub fn save_all(client: &mut Client, run: &str, landing: &Landing) -> Result<usi
     Ok(files.len())
 }
 
-fn place(to: &str, landing: &Landing) -> Option<PathBuf> {
+fn place(to: &str, destination: &Destination) -> Option<PathBuf> {
     let parts = Path::new(to).components();
-    match landing {
-        Landing::Anywhere => Some(to.into()),
-        Landing::Here => parts
+    match destination {
+        Destination::Anywhere => Some(to.into()),
+        Destination::Here => parts
             .clone()
             .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
             .then(|| to.into()),
-        Landing::Under(folder) => {
+        Destination::Under(folder) => {
             Some(folder.join(parts.filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>()))
         }
     }
@@ -77,8 +77,8 @@ fn save(client: &mut Client, run: &str, file: &Fetched, path: &Path) -> Result {
     let mut hasher = Hasher::default();
     let mut size = 0;
     while size < file.size {
-        let piece = Outage::at_most(OUTAGE_PATIENCE)
-            .ride_out(|| client.get_bytes(&format!("{route}?offset={size}")))?;
+        let piece =
+            Outage::at_most(OUTAGE_PATIENCE).retry(|| client.get_bytes(&format!("{route}?offset={size}")))?;
         if piece.is_empty() {
             break;
         }

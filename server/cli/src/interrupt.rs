@@ -37,7 +37,7 @@ impl Interrupt {
         Ok(this)
     }
 
-    pub fn aim_at(&self, run: &str) {
+    pub fn set_run(&self, run: &str) {
         self.run.get_or_init(|| run.to_owned());
     }
 
@@ -90,10 +90,10 @@ impl Interrupt {
 /// Returns once the run has ended.
 fn cancel(config: Config, run: &str) -> Result<Run> {
     let mut client = Client::new(config)?;
-    let mut outage = Outage::unspoken();
-    outage.ride_out(|| request_cancel(&mut client, run))?;
+    let mut outage = Outage::silent();
+    outage.retry(|| request_cancel(&mut client, run))?;
     loop {
-        let now: Run = outage.ride_out(|| client.get(&run_path(run, "")))?;
+        let now: Run = outage.retry(|| client.get(&run_path(run, "")))?;
         if now.status.is_final() {
             return Ok(now);
         }

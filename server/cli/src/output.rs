@@ -1,4 +1,4 @@
-//! Writes to stdout and stderr, unbuffered, without panics and around the progress board.
+//! Writes to stdout and stderr, unbuffered, without panics and around the progress display.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Write};
@@ -15,22 +15,22 @@ use crate::failure::{Failure, Result, WORK_FAILED};
 const FULL_PIPE_PAUSE: Duration = Duration::from_millis(2);
 const BLOCKED_STDERR_PATIENCE: Duration = Duration::from_millis(500);
 
-static BOARD: OnceLock<ProgressBar> = OnceLock::new();
+static PROGRESS_DISPLAY: OnceLock<ProgressBar> = OnceLock::new();
 
-/// From now on, all text is written above `board`.
-pub fn keep_below(board: &ProgressBar) {
-    BOARD.get_or_init(|| board.clone());
+/// From now on, all text is written above `progress_display`.
+pub fn keep_below(progress_display: &ProgressBar) {
+    PROGRESS_DISPLAY.get_or_init(|| progress_display.clone());
 }
 
 pub fn clear_board() {
-    if let Some(board) = BOARD.get() {
-        board.finish_and_clear();
+    if let Some(progress_display) = PROGRESS_DISPLAY.get() {
+        progress_display.finish_and_clear();
     }
 }
 
 pub fn around_board<T>(write: impl FnOnce() -> T) -> T {
-    match BOARD.get().filter(|board| !board.is_finished()) {
-        Some(board) => board.suspend(write),
+    match PROGRESS_DISPLAY.get().filter(|progress_display| !progress_display.is_finished()) {
+        Some(progress_display) => progress_display.suspend(write),
         None => write(),
     }
 }

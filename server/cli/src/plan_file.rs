@@ -49,8 +49,13 @@ pub fn check(path: &Path, vars: &Vars, is_offline: bool, limits: &Limits) -> Res
     let is_given = !is_offline || !given.vars.is_empty() || !given.files.is_empty();
 
     let folder = path.parent().unwrap_or(Path::new(""));
-    let mut beside =
-        Beside { folder, limits, seen: BTreeMap::new(), folders: BTreeMap::new(), uploads: BTreeMap::new() };
+    let mut beside = PlanFolder {
+        folder,
+        limits,
+        seen: BTreeMap::new(),
+        folders: BTreeMap::new(),
+        uploads: BTreeMap::new(),
+    };
     let source = Source { file: &file, bytes: text.as_bytes() };
     let plan = plan::check(source, Some(&given).filter(|_| is_given), &mut beside, limits)
         .map_err(Failure::in_file)?;
@@ -85,7 +90,7 @@ fn read_text(path: &Path, what: &str, limits: &Limits) -> Result<String> {
 }
 
 /// The files that a plan names, which are relative to its folder.
-struct Beside<'a> {
+struct PlanFolder<'a> {
     folder: &'a Path,
     limits: &'a Limits,
     /// Both by the path as written in the plan.
@@ -94,7 +99,7 @@ struct Beside<'a> {
     uploads: BTreeMap<Sha256, (PathBuf, Blob)>,
 }
 
-impl Beside<'_> {
+impl PlanFolder<'_> {
     fn open(&self, written: &str) -> Result<(PathBuf, File, u64), String> {
         let path = self.folder.join(written);
         let failed = |error| format!("{} (looked for {})", cause(&error), path.display());
@@ -148,7 +153,7 @@ impl Beside<'_> {
     }
 }
 
-impl plan::Files for Beside<'_> {
+impl plan::Files for PlanFolder<'_> {
     fn blob(&mut self, written: &str) -> Result<Blob, String> {
         let blob = self.seen.get(written).copied().map_or_else(|| self.hash(written), Ok)?;
         self.seen.insert(written.to_owned(), blob);

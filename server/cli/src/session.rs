@@ -22,7 +22,7 @@ pub fn attach(
 ) -> Result<u8> {
     spawn(move || {
         // The other end must not take a broken input for a whole one.
-        if let Err(error) = sender.pour(input)
+        if let Err(error) = sender.send_all(input)
             && !sender.is_closed()
         {
             sender.end(Err(format!("cannot read stdin: {error}")));

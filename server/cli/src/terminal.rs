@@ -14,13 +14,13 @@ const SECOND_SCREEN: &[u8] = b"\x1b[?1049h\x1b[?25l";
 const PLAIN_SCREEN: &[u8] = b"\x1b[?1049l\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1006l";
 
 /// Passes on every key as it is typed, until it is dropped.
-pub struct Raw {
+pub struct RawMode {
     before: Termios,
     /// The screen is not as it was found, and nobody else will put it right.
     pub is_screen_changed: bool,
 }
 
-impl Raw {
+impl RawMode {
     pub fn enter() -> Result<Self> {
         Self::try_enter()
             .map_err(|error| Failure::new(WORK_FAILED, format!("cannot use the terminal: {error}")))
@@ -52,7 +52,7 @@ impl Raw {
     }
 }
 
-impl Drop for Raw {
+impl Drop for RawMode {
     fn drop(&mut self) {
         let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, &self.before);
         if self.is_screen_changed {

@@ -14,7 +14,7 @@ use futures_util::{TryStreamExt, stream};
 use super::extract::{PageQuery, Path, Query};
 use super::{By, Shared};
 
-use crate::listener::Seat;
+use crate::listener::Slot;
 use crate::service::{Error, Origin, Result};
 
 #[derive(serde::Deserialize, utoipa::IntoParams)]
@@ -48,12 +48,12 @@ fn hash(text: &str) -> Result<Sha256> {
 pub async fn download_agent(
     State(services): Shared,
     Extension(peer): Extension<Origin>,
-    Extension(seat): Extension<Arc<Seat>>,
+    Extension(slot): Extension<Arc<Slot>>,
     Path(sha256): Path<String>,
     Query(Download { token }): Query<Download>,
 ) -> Result<impl IntoResponse> {
     let agent = services.files.agent(hash(&sha256)?).await?;
-    seat.allow_more(std::time::Duration::from_secs(600));
+    slot.allow_more(std::time::Duration::from_secs(600));
     tracing::info!(address = %peer.address, "a machine is fetching the agent");
     if let Some(id) = token {
         // A full disk must not keep a machine from its agent.

@@ -11,7 +11,7 @@ use dialhome_shared::id::Sha256;
 
 use super::Shared;
 use crate::domain::access::Need;
-use crate::listener::Seat;
+use crate::listener::Slot;
 use crate::service::{AuditEvent, Caller, Error, Origin, Result, Services};
 
 /// A route that is not here is refused to everyone.
@@ -84,7 +84,7 @@ pub struct Forbidden(pub String);
 pub async fn guard(
     State(services): Shared,
     Extension(origin): Extension<Origin>,
-    Extension(seat): Extension<Arc<Seat>>,
+    Extension(slot): Extension<Arc<Slot>>,
     route: MatchedPath,
     params: std::result::Result<RawPathParams, axum::extract::rejection::RawPathParamsRejection>,
     mut request: Request,
@@ -108,7 +108,7 @@ pub async fn guard(
         }
         found => found?,
     };
-    seat.leave();
+    slot.release();
     let params = params.map_err(|error| Error::BadRequest(error.body_text()))?;
     let [node, run] =
         ["node", "run"].map(|wanted| params.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value));

@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use dialhome_shared::api::{Diagnosis, Glance, Metric, Order, Overview, Page};
+use dialhome_shared::api::{Diagnosis, Metric, NodeSummary, Order, Overview, Page};
 use dialhome_shared::selector::Selector;
 use dialhome_shared::units::Span;
 use serde::Deserialize;
@@ -15,15 +15,15 @@ use crate::clock::shown;
 use crate::service::Result;
 
 /// Nodes by name, each with its latest sample.
-#[utoipa::path(get, path = "/v1/fleet", params(NodesQuery), responses((status = 200, body = Page<Glance>)))]
-pub async fn list_glances(
+#[utoipa::path(get, path = "/v1/fleet", operation_id = "list_glances", params(NodesQuery), responses((status = 200, body = Page<NodeSummary>)))]
+pub async fn list_summaries(
     State(services): Shared,
     Extension(caller): By,
     Query(query): Query<NodesQuery>,
-) -> Result<Json<Page<Glance>>> {
+) -> Result<Json<Page<NodeSummary>>> {
     services
         .nodes
-        .glances(&caller, query.selector.as_ref(), &paging(query.after, query.limit)?)
+        .summaries(&caller, query.selector.as_ref(), &paging(query.after, query.limit)?)
         .await
         .map(shown)
         .map(Json)

@@ -70,7 +70,7 @@ fn guarded() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(sessions::sign_out))
         .routes(routes!(tokens::create_boot_document))
         .routes(routes!(health::list_metrics))
-        .routes(routes!(health::list_glances))
+        .routes(routes!(health::list_summaries))
         .routes(routes!(health::overview))
         .routes(routes!(runs::list_past_steps))
         .routes(routes!(health::list_step_metrics))

@@ -9,7 +9,7 @@ use axum::{Extension, Router, routing};
 
 use super::Shared;
 use crate::domain::access::Need;
-use crate::listener::Seat;
+use crate::listener::Slot;
 use crate::peer;
 use crate::service::{Error, Result, Services};
 
@@ -21,7 +21,7 @@ pub fn router(services: Arc<Services>) -> Router {
 }
 
 fn sealed_request(headers: &HeaderMap) -> &[u8] {
-    headers.get(peer::ERRAND_HEADER).map_or(&[], |value| value.as_bytes())
+    headers.get(peer::REQUEST_HEADER).map_or(&[], |value| value.as_bytes())
 }
 
 async fn probe(State(services): Shared, headers: HeaderMap) -> Result<StatusCode> {
@@ -31,11 +31,11 @@ async fn probe(State(services): Shared, headers: HeaderMap) -> Result<StatusCode
 
 async fn stream(
     State(services): Shared,
-    Extension(seat): Extension<Arc<Seat>>,
+    Extension(slot): Extension<Arc<Slot>>,
     request: Request,
 ) -> Result<Response> {
     let asked = services.peers.open_request(sealed_request(request.headers()))?;
-    seat.leave();
+    slot.release();
     let (key_hash, address) = asked.caller.ok_or_else(Error::no_key)?;
     let caller = services.access.authenticate(key_hash, address).await?;
     caller.needs(Need::Operate)?;

@@ -13,7 +13,7 @@ use super::extract::Body;
 use super::{By, Shared};
 use crate::clock::now;
 use crate::clock::shown;
-use crate::listener::Seat;
+use crate::listener::Slot;
 use crate::service::{Error, Origin, Result};
 
 const COOKIE: &str = "__Host-dialhome=";
@@ -49,7 +49,7 @@ pub async fn create_link(
 pub async fn sign_in(
     State(services): Shared,
     Extension(origin): Extension<Origin>,
-    Extension(seat): Extension<Arc<Seat>>,
+    Extension(slot): Extension<Arc<Slot>>,
     headers: HeaderMap,
     Body(asked): Body<SignIn>,
 ) -> Result<impl IntoResponse> {
@@ -63,7 +63,7 @@ pub async fn sign_in(
         services.refusals.note_refused_key(origin.address, key_hash, &detail).await;
     }
     let (caller, cookie) = signed_in?;
-    seat.leave();
+    slot.release();
     Ok((
         [(header::SET_COOKIE, format!("{COOKIE}{cookie}; {TERMS}"))],
         Json(shown(caller.operator.info(now()))),

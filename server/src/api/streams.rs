@@ -45,7 +45,7 @@ pub fn accept(services: Arc<Services>, caller: Caller, node: Node, mut request: 
     })?;
     tokio::spawn(async move {
         let (mut reader, mut writer) = upgraded.await.ok()?;
-        if let Err(error) = attend(&services, &caller, &node, &mut reader, &mut writer).await
+        if let Err(error) = pass_packets(&services, &caller, &node, &mut reader, &mut writer).await
             && !reader.is_closing()
         {
             let _ = timeout(
@@ -54,13 +54,13 @@ pub fn accept(services: Arc<Services>, caller: Caller, node: Node, mut request: 
             )
             .await;
         }
-        websocket::part(reader, writer, PATIENCE).await;
+        websocket::close(reader, writer, PATIENCE).await;
         Some(())
     });
     Ok(answer)
 }
 
-async fn attend(
+async fn pass_packets(
     services: &Arc<Services>,
     caller: &Caller,
     node: &Node,
@@ -76,7 +76,7 @@ async fn attend(
     };
     let request: dialhome_shared::stream::Request = serde_json::from_slice(&json)?;
     let (kind, _) = request.describe();
-    let (line, mut packets) = services.streams.open_stream(caller, node, request).await?;
+    let (stream, mut packets) = services.streams.open_stream(caller, node, request).await?;
     let began = Instant::now();
     let lost = || anyhow!("lost the link to {}", node.name);
     let inward = async {
@@ -86,7 +86,7 @@ async fn attend(
                 .context("the operator fell silent")?
                 .context("the operator hung up")?
             {
-                Inbound::Binary(packet) if !line.send(&packet).await => return Err(lost()),
+                Inbound::Binary(packet) if !stream.send(&packet).await => return Err(lost()),
                 _ => {}
             }
         }
@@ -117,7 +117,7 @@ async fn attend(
         ended = outward => ended,
         refusal = services.access.until_access_ends(caller, Some(&node.id)) => Err(refusal.into()),
     };
-    drop(line);
+    drop(stream);
     let how = ended.as_ref().map_or_else(ToString::to_string, String::clone);
     let took = Span(began.elapsed().as_millis() as u64).rounded();
     let _ = services

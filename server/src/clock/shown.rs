@@ -1,7 +1,7 @@
 //! Turns the server's times into the wall clock's, in what leaves the server.
 
 use dialhome_shared::api::{
-    Event, Feed, Glance, Metric, Node, OperatorInfo, Overview, Page, PastStep, Refused, Run, SecretInfo,
+    Event, Feed, Metric, Node, NodeSummary, OperatorInfo, Overview, Page, PastStep, Refused, Run, SecretInfo,
     StepResult, TokenInfo,
 };
 use dialhome_shared::units::{Span, Time};
@@ -60,7 +60,7 @@ macro_rules! shown {
 
 shown! {
     Feed { run, events }
-    Glance { node, latest }
+    NodeSummary { node, latest }
     Metric { time }
     Node { created_at, last_seen_at }
     OperatorInfo { created_at, expires_at }

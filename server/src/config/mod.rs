@@ -1,6 +1,6 @@
 //! The server's settings: flags, then `server.toml`, then defaults.
 
-mod front;
+mod ingress;
 mod webhook;
 
 use std::fs::File;
@@ -20,7 +20,7 @@ use crate::data_dir::DataDir;
 use crate::listener::Network;
 use crate::service::Retention;
 use crate::store::PostgresUrl;
-use front::{Front, FrontFlags};
+use ingress::{Ingress, IngressFlags};
 pub use webhook::Webhook;
 
 const DAY: u64 = 86_400;
@@ -60,7 +60,7 @@ pub struct Flags {
     #[arg(long, value_name = "https://HOST:PORT")]
     url: Option<List<ServerUrl>>,
     #[command(flatten)]
-    front: FrontFlags,
+    ingress: IngressFlags,
     /// postgres://… [default: SQLite in the data folder]
     #[arg(long, env = "DIALHOME_DATABASE", hide_env_values = true, value_name = "URL")]
     database: Option<String>,
@@ -121,7 +121,7 @@ pub struct Config {
     pub listen: Option<SocketAddr>,
     pub api_listen: Option<SocketAddr>,
     pub urls: Option<Vec<ServerUrl>>,
-    pub front: Front,
+    pub ingress: Ingress,
     pub database: Option<PostgresUrl>,
     pub peer_url: Option<ServerUrl>,
     pub seal_key: PathBuf,
@@ -149,7 +149,7 @@ impl Config {
         let beside_file = |path: &PathBuf| folder.join(path);
         let place = || format!("in the flags or {}", path.display());
         let urls = flags.url.or(file.url.clone()).map(|list| list.0);
-        let front = Front::load(flags.front, &file, folder, urls.as_deref().unwrap_or_default())
+        let ingress = Ingress::load(flags.ingress, &file, folder, urls.as_deref().unwrap_or_default())
             .with_context(place)?;
         let database = flags.database.or(file.database).map(|url| PostgresUrl::parse(&url));
         let config = Self {
@@ -161,7 +161,7 @@ impl Config {
             listen: flags.listen.or(file.listen),
             api_listen: flags.api_listen.or(file.api_listen),
             urls,
-            front,
+            ingress,
             database: database.transpose().context("`database`").with_context(place)?,
             peer_url: flags.peer_url.or(file.peer_url),
             agents: if flags.agents.is_empty() {

@@ -205,11 +205,13 @@ mod tests {
     #[test]
     fn only_a_token_for_a_name_takes_that_name_from_its_holder() {
         let holders = [Membership::Expected, Membership::Unapproved, Membership::Member, Membership::Revoked];
-        for (membership, case) in holders.into_iter().flat_map(|it| (0..6).map(move |case| (it, case))) {
+        for (membership, evidence) in
+            holders.into_iter().flat_map(|it| (0..6).map(move |evidence| (it, evidence)))
+        {
             let terms = NewToken {
-                name: (case % 3 > 0).then(|| "web".to_owned()),
-                replace: case % 3 == 2,
-                approval: case >= 3,
+                name: (evidence % 3 > 0).then(|| "web".to_owned()),
+                replace: evidence % 3 == 2,
+                approval: evidence >= 3,
                 ..NewToken::default()
             };
             let holder = Node::expected("holder".to_owned(), "web".to_owned(), Default::default(), Time(0));

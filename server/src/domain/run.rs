@@ -18,7 +18,7 @@ pub struct Run {
     pub id: String,
     pub name: String,
     pub kind: RunKind,
-    pub terms: RunOptions,
+    pub options: RunOptions,
     pub status: Status,
     /// Set once the nodes that were there have been through all stages, or never will.
     pub result: Option<Status>,
@@ -139,7 +139,7 @@ fn worst(statuses: impl Iterator<Item = Status> + Clone) -> Option<Status> {
 
 impl Run {
     pub fn start_within(&self, stage: &Stage) -> Span {
-        stage.plan.start_within.unwrap_or(self.terms.start_within)
+        stage.plan.start_within.unwrap_or(self.options.start_within)
     }
 
     /// A standing run's late joiners are started apart from this.
@@ -266,7 +266,7 @@ impl Run {
             standing: self.is_standing(),
             result: self.result,
             created_at: self.created_at,
-            start_by: self.created_at.plus(self.terms.start_within),
+            start_by: self.created_at.plus(self.options.start_within),
             finished_at: self.finished_at,
             retry_of: self.retry_of.clone(),
             warnings: Vec::new(),

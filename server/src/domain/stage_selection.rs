@@ -68,7 +68,7 @@ impl NodeResults {
     /// Whether the stage is meant for the node, whatever state that is in.
     pub fn is_for(&self, run: &Run, stage: u32, node: &Node) -> bool {
         let Some(plan) = run.stages.get(stage as usize).map(|stage| &stage.plan) else { return false };
-        node.matches_as_of(&plan.target, run.terms.issued_at)
+        node.matches_as_of(&plan.target, run.options.issued_at)
             && !plan.except.iter().any(|other| self.has(node, *other))
     }
 
@@ -93,15 +93,16 @@ pub fn select<'a>(
         return Selection::Ready(Vec::new());
     };
     let meant: Vec<&Node> = fleet.iter().filter(|node| results.is_for(run, index, node)).collect();
-    let is_able =
-        |node: &&Node| node.takes_work(&plan.target, run.terms.only_online) && !results.has_failed(&node.id);
+    let is_able = |node: &&Node| {
+        node.takes_work(&plan.target, run.options.only_online) && !results.has_failed(&node.id)
+    };
     let mut able: Vec<&Node> = meant.iter().copied().filter(is_able).collect();
     let absent = || describe_uncounted(run, index, fleet, results);
 
     let wanted = plan.count.or(plan.pick.filter(|_| run.standing)).unwrap_or(0) as usize;
     let online = able.iter().filter(|node| node.online).count();
     if let Some(fault) =
-        pick.filter(|_| !run.terms.repick).and_then(|pick| pick_fault(run, index, fleet, pick))
+        pick.filter(|_| !run.options.repick).and_then(|pick| pick_fault(run, index, fleet, pick))
     {
         return Selection::Impossible(fault);
     }
@@ -172,7 +173,7 @@ fn describe_uncounted(run: &Run, index: u32, fleet: &[Node], results: &NodeResul
     let mut groups: BTreeMap<(u8, &str), Vec<&str>> = BTreeMap::new();
     for node in fleet.iter().filter(|node| node.matches(&plan.target)) {
         let group = match node.status() {
-            _ if !node.matches_as_of(&plan.target, run.terms.issued_at) => {
+            _ if !node.matches_as_of(&plan.target, run.options.issued_at) => {
                 (5, "not counted, as the name is its own choice (use a label, or a token with --name):")
             }
             _ if !results.is_for(run, index, node) => continue,

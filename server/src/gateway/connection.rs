@@ -50,7 +50,7 @@ pub async fn serve(
     services.connections.queue.deliver(&connection, Inbound::Disconnected { last_heard, cause }, 0);
     services.connections.end(&connection);
     lock(&connection.streams).close_all();
-    tokio::spawn(websocket::part(reader, writer, CLOSE_PATIENCE));
+    tokio::spawn(websocket::close(reader, writer, CLOSE_PATIENCE));
 }
 
 async fn read(

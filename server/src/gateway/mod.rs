@@ -1,4 +1,4 @@
-//! The agents' door: the WebSocket upgrade and the handshake.
+//! Where agents connect: the WebSocket upgrade and the handshake.
 
 mod connection;
 mod files;
@@ -15,7 +15,7 @@ use axum::{Extension, Router, routing};
 use dialhome_shared::wire::{self, Refusal, RefusalCode, ToAgent, ToServer, Welcome};
 use tokio::time::timeout;
 
-use crate::listener::Seat;
+use crate::listener::Slot;
 use crate::service::{self, Connection, Error, Origin, Outbound, Services};
 use crate::websocket::{self, Inbound, Reader, Writer};
 
@@ -26,7 +26,7 @@ pub fn router(services: Arc<Services>) -> Router {
 async fn upgrade(
     State(services): State<Arc<Services>>,
     Extension(peer): Extension<Origin>,
-    Extension(seat): Extension<Arc<Seat>>,
+    Extension(slot): Extension<Arc<Slot>>,
     mut request: Request,
 ) -> Response {
     if let Some(refusal) = websocket::wrong_version(&request) {
@@ -45,7 +45,7 @@ async fn upgrade(
         let (reader, writer) = upgraded.await?;
         // In a task of its own, so that a node does not keep the room that its admission took.
         if let Some((reader, writer, admitted, welcome)) =
-            greet(&services, peer, &seat, reader, writer).await?
+            handshake(&services, peer, &slot, reader, writer).await?
         {
             tokio::spawn(connection::serve(services, reader, writer, admitted, welcome));
         }
@@ -54,10 +54,10 @@ async fn upgrade(
     answer
 }
 
-async fn greet(
+async fn handshake(
     services: &Services,
     from: Origin,
-    seat: &Seat,
+    slot: &Slot,
     mut reader: Reader,
     mut writer: Writer,
 ) -> Result<Option<(Reader, Writer, Arc<Connection>, Welcome)>> {
@@ -73,7 +73,7 @@ async fn greet(
     };
     let opening = tokio::select! {
         opening = timeout(patience, challenge) => opening?,
-        () = seat.lost() => return Ok(None),
+        () = slot.until_it_expires() => return Ok(None),
     };
     let bad = async |message: String| {
         services.refusals.note_refusal(from.address, "bad_hello", &message).await;
@@ -88,7 +88,7 @@ async fn greet(
         },
         Ok(Some(ToServer::Enquiry(hello))) => services
             .admission
-            .enquire(&hello, &nonce, from)
+            .check_only(&hello, &nonce, from)
             .await
             .map_or_else(ToAgent::Refused, |message| ToAgent::WouldAdmit { message }),
         Ok(_) => bad("its first message is not a hello; is it a dialhome agent?".to_owned()).await,
@@ -96,18 +96,18 @@ async fn greet(
             bad(format!("its hello is over {limit} (`limits.handshake_message`); give it fewer labels")).await
         }
         Err(error) => {
-            part(seat, reader, writer, patience).await;
+            close(slot, reader, writer, patience).await;
             return Err(error.into());
         }
     };
     writer.queue(&Outbound::json(&last_word));
-    part(seat, reader, writer, patience).await;
+    close(slot, reader, writer, patience).await;
     Ok(None)
 }
 
-async fn part(seat: &Seat, reader: Reader, writer: Writer, patience: Duration) {
+async fn close(slot: &Slot, reader: Reader, writer: Writer, patience: Duration) {
     tokio::select! {
-        () = websocket::part(reader, writer, patience) => {}
-        () = seat.lost() => {}
+        () = websocket::close(reader, writer, patience) => {}
+        () = slot.until_it_expires() => {}
     }
 }

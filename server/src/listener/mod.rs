@@ -1,6 +1,6 @@
 //! Accepts TLS connections and serves HTTP on them.
 
-mod lobby;
+mod connection_limit;
 mod origin;
 
 use std::io::ErrorKind;
@@ -22,38 +22,39 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use crate::service::{Origin, Services};
-use lobby::Lobby;
-pub use lobby::Seat;
+use connection_limit::ConnectionLimit;
+pub use connection_limit::Slot;
 pub use origin::{Network, Proxies};
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
 /// What every connection needs.
-pub struct Door {
+pub struct Listener {
     pub tls: Arc<ServerConfig>,
     pub proxies: Proxies,
     /// How long a connection may wait between two requests.
     pub idle_timeout: Duration,
-    /// Each request is given its [`Origin`] and its [`Seat`].
+    /// Each request is given its [`Origin`] and its [`Slot`].
     pub routes: Router,
     pub service: Arc<Services>,
 }
 
-pub async fn serve(socket: TcpListener, door: Door) {
-    let door = Arc::new(door);
-    let limits = &door.service.settings.limits;
+pub async fn serve(socket: TcpListener, listener: Listener) {
+    let listener = Arc::new(listener);
+    let limits = &listener.service.settings.limits;
     // One for TLS, and one for the request or the hello.
-    let lobby = Lobby::new(limits.unauthenticated_connections, limits.handshake_time.duration() * 2);
+    let connection_limit =
+        ConnectionLimit::new(limits.unauthenticated_connections, limits.handshake_time.duration() * 2);
     loop {
         match socket.accept().await {
             Ok((tcp, peer)) => {
                 let peer = peer.ip().to_canonical();
-                let door = Arc::clone(&door);
-                let Some(seat) = lobby.enter(peer) else { continue };
+                let listener = Arc::clone(&listener);
+                let Some(slot) = connection_limit.acquire(peer) else { continue };
                 tokio::spawn(async move {
                     tokio::select! {
-                        () = connection(tcp, peer, Arc::clone(&seat), door) => {}
-                        () = seat.lost() => {}
+                        () = connection(tcp, peer, Arc::clone(&slot), listener) => {}
+                        () = slot.until_it_expires() => {}
                     }
                 });
             }
@@ -67,38 +68,38 @@ pub async fn serve(socket: TcpListener, door: Door) {
     }
 }
 
-async fn connection(tcp: TcpStream, peer: IpAddr, seat: Arc<Seat>, door: Arc<Door>) {
-    let patience = door.service.settings.limits.handshake_time.duration();
+async fn connection(tcp: TcpStream, peer: IpAddr, slot: Arc<Slot>, listener: Arc<Listener>) {
+    let patience = listener.service.settings.limits.handshake_time.duration();
     let _ = tcp.set_nodelay(true);
-    let accepted = tokio::time::timeout(patience, accept(tcp, peer, &door)).await;
+    let accepted = tokio::time::timeout(patience, accept(tcp, peer, &listener)).await;
 
     let (stream, peer) = match accepted {
         Ok(Ok(accepted)) => accepted,
         Ok(Err(Some((from, code, cause)))) => {
-            return door.service.refusals.note_refusal(from, code, cause).await;
+            return listener.service.refusals.note_refusal(from, code, cause).await;
         }
         _ => return,
     };
-    let routes = TowerToHyperService::new(door.routes.clone());
-    seat.allow(patience);
-    let idle_timeout = door.idle_timeout;
+    let routes = TowerToHyperService::new(listener.routes.clone());
+    slot.allow(patience);
+    let idle_timeout = listener.idle_timeout;
     let app = service_fn(move |mut request: hyper::Request<_>| {
-        let origin = door.proxies.origin(peer, request.headers());
+        let origin = listener.proxies.origin(peer, request.headers());
         request.extensions_mut().insert(origin);
         // A balancer's connection is a stranger's too, until it happens to carry a request with a key.
-        seat.allow(patience.saturating_add(idle_timeout));
-        let seat = Arc::clone(&seat);
-        request.extensions_mut().insert(Arc::clone(&seat));
+        slot.allow(patience.saturating_add(idle_timeout));
+        let slot = Arc::clone(&slot);
+        request.extensions_mut().insert(Arc::clone(&slot));
         routes.call(request).map_ok(move |mut answer| {
             // Said in the answer, so that no further request is sent and then cut off.
-            if seat.count_request() && answer.status() != StatusCode::SWITCHING_PROTOCOLS {
+            if slot.count_request() && answer.status() != StatusCode::SWITCHING_PROTOCOLS {
                 answer.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
             answer
         })
     });
     let mut http = http1::Builder::new();
-    // hyper counts the wait between two requests as part of reading a header. The seat bounds the first.
+    // hyper counts the wait between two requests as part of reading a header. The slot bounds the first.
     http.timer(TokioTimer::new()).header_read_timeout(idle_timeout).max_buf_size(MAX_HEADER_BYTES);
     let _ = http.serve_connection(TokioIo::new(stream), app).with_upgrades().await;
 }
@@ -109,10 +110,10 @@ type Failure = Option<(IpAddr, &'static str, &'static str)>;
 async fn accept(
     mut tcp: TcpStream,
     peer: IpAddr,
-    door: &Door,
+    listener: &Listener,
 ) -> Result<(TlsStream<TcpStream>, Origin), Failure> {
     let mut origin = Origin::from(peer);
-    if door.proxies.sends_proxy_header(peer) {
+    if listener.proxies.sends_proxy_header(peer) {
         // Never optional: through a balancer that sends none, a client could send its own.
         match origin::read_proxy_header(&mut tcp).await {
             Ok(Some(client)) => origin = client.into(),
@@ -133,17 +134,17 @@ async fn accept(
         let cause = "it sent a PROXY header or plain HTTP instead of TLS; if it is your balancer, add it to `proxy_protocol`";
         return Err(Some((origin.address, "not_tls", cause)));
     }
-    match TlsAcceptor::from(Arc::clone(&door.tls)).accept(tcp).await {
+    match TlsAcceptor::from(Arc::clone(&listener.tls)).accept(tcp).await {
         Ok(stream) => Ok((stream, origin)),
         Err(error) => {
             let cause =
                 "wrong pin: it does not trust this server's CA; its token or config is for another server";
-            Err(distrusts_us(&error).then_some((origin.address, "wrong_pin", cause)))
+            Err(rejects_our_ca(&error).then_some((origin.address, "wrong_pin", cause)))
         }
     }
 }
 
-fn distrusts_us(error: &std::io::Error) -> bool {
+fn rejects_our_ca(error: &std::io::Error) -> bool {
     let inner = error.get_ref().and_then(|inner| inner.downcast_ref());
     matches!(inner, Some(rustls::Error::AlertReceived(AlertDescription::UnknownCA)))
 }

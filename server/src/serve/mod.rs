@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Config, LogFormat};
-use crate::listener::Door;
+use crate::listener::Listener;
 use crate::service::{self, Services, Settings};
 use crate::{agents, api, gateway, listener, tasks, webhooks};
 use address::main_address;
@@ -55,7 +55,7 @@ pub async fn serve(mut config: Config) -> Result<()> {
         Settings {
             pin,
             former_pins: authority.pins().skip(1).collect(),
-            roots: config.front.roots.clone(),
+            roots: config.ingress.roots.clone(),
             urls: urls.clone(),
             peer_url: config.peer_url.clone().unwrap_or_else(|| ServerUrl::at(main_address(address))),
             heartbeat: config.heartbeat,
@@ -73,7 +73,7 @@ pub async fn serve(mut config: Config) -> Result<()> {
     } else {
         api_address
     };
-    let proxies = config.front.proxies.clone();
+    let proxies = config.ingress.proxies.clone();
     // The CLI sends no PROXY header, so from a balancer's own address it goes through the balancer.
     let mut operator_urls =
         Vec::from_iter((!proxies.sends_proxy_header(local.ip())).then(|| ServerUrl::at(local)));
@@ -82,7 +82,7 @@ pub async fn serve(mut config: Config) -> Result<()> {
     let others: Vec<_> = public_urls.iter().filter(|url| !operator_urls.contains(url)).cloned().collect();
     operator_urls.extend(others);
     services.access.set_admin_key(&key, known_key.is_none()).await?;
-    folder.write_admin_config(&operator_urls, &Trust { pin, roots: config.front.roots.clone() }, &key)?;
+    folder.write_admin_config(&operator_urls, &Trust { pin, roots: config.ingress.roots.clone() }, &key)?;
 
     agents::import(&services.files, &config.agents).await?;
     tasks::start(&services).await;
@@ -90,11 +90,11 @@ pub async fn serve(mut config: Config) -> Result<()> {
     tasks::keep_running("webhooks", &services, move |services| webhooks::deliver(services, hooks.clone()));
 
     let tls =
-        authority.tls_config(&[&operator_urls[..], &urls].concat(), config.front.certificate.clone())?;
-    if let Some(own) = config.front.certificate.clone() {
+        authority.tls_config(&[&operator_urls[..], &urls].concat(), config.ingress.certificate.clone())?;
+    if let Some(own) = config.ingress.certificate.clone() {
         std::thread::Builder::new().spawn(move || own.follow_renewals())?;
     }
-    let door = |routes| Door {
+    let listener = |routes| Listener {
         tls: Arc::clone(&tls),
         proxies: proxies.clone(),
         idle_timeout: config.http_idle_timeout.duration(),
@@ -103,18 +103,18 @@ pub async fn serve(mut config: Config) -> Result<()> {
     };
     let mut routes = api::router(Arc::clone(&services)).merge(crate::console::router());
     if let Some(api_socket) = api_socket {
-        tokio::spawn(listener::serve(api_socket, door(routes)));
+        tokio::spawn(listener::serve(api_socket, listener(routes)));
         routes = api::router_for_machines(Arc::clone(&services));
     }
     let serving = listener::serve(
         socket,
-        door(
+        listener(
             routes
                 .merge(gateway::router(Arc::clone(&services)))
                 .merge(api::peers::router(Arc::clone(&services))),
         ),
     );
-    greet(&config, address, &urls);
+    print_next_steps(&config, address, &urls);
     tokio::select! {
         () = serving => {}
         _ = terminate.recv() => {}
@@ -152,7 +152,7 @@ async fn bind(address: Option<SocketAddr>) -> Result<TcpListener> {
     bound.with_context(|| format!("cannot listen on {shown}; choose another with --listen"))
 }
 
-fn greet(config: &Config, address: SocketAddr, urls: &[ServerUrl]) {
+fn print_next_steps(config: &Config, address: SocketAddr, urls: &[ServerUrl]) {
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
     let urls = urls.iter().map(ServerUrl::to_string).collect::<Vec<_>>().join(", ");
     let admin = config.data_dir.admin_config();

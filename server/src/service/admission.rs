@@ -75,7 +75,7 @@ impl Admission {
     }
 
     /// Says whether a hello would be admitted, and changes nothing.
-    pub async fn enquire(&self, hello: &Hello, nonce: &str, from: Origin) -> Result<String, Refusal> {
+    pub async fn check_only(&self, hello: &Hello, nonce: &str, from: Origin) -> Result<String, Refusal> {
         let answer = async {
             let keys = self.check_hello(hello, nonce)?;
             let known = keys.holder(&mut self.database.read().await?).await?;

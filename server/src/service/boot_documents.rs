@@ -3,7 +3,7 @@
 use dialhome_shared::api::{BootDocument, BootMethod, Info, NewBootDocument};
 use dialhome_shared::user_data::guestinfo::{Format, Keys};
 use dialhome_shared::user_data::route::Route;
-use dialhome_shared::user_data::{Invitation, NO_AGENT, cloud_init, ignition, script};
+use dialhome_shared::user_data::{JoinSettings, NO_AGENT, cloud_init, ignition, script};
 
 use super::caller::Caller;
 use super::error::{Error, Result};
@@ -28,7 +28,7 @@ impl Tokens {
         }
         let made = self.create_token(caller, token).await?;
         let token = made.token.unwrap_or_default().parse().map_err(Error::Unavailable)?;
-        let invitation = Invitation {
+        let join_settings = JoinSettings {
             urls,
             agents,
             ca,
@@ -36,13 +36,13 @@ impl Tokens {
             route: Route::new(None, None).map_err(Error::Unavailable)?,
         };
         let text = match method {
-            BootMethod::CloudInit => cloud_init::document(&invitation, baked, &[]),
-            BootMethod::Guestinfo => Keys::new(&invitation, baked, &Default::default(), &[])
+            BootMethod::CloudInit => cloud_init::document(&join_settings, baked, &[]),
+            BootMethod::Guestinfo => Keys::new(&join_settings, baked, &Default::default(), &[])
                 .map_err(|error| Error::Unavailable(error.to_string()))?
                 .write(Format::Govc),
-            BootMethod::Ignition => ignition::document(&invitation),
-            BootMethod::Shell => script::shell(&invitation),
+            BootMethod::Ignition => ignition::document(&join_settings),
+            BootMethod::Shell => script::shell(&join_settings),
         };
-        Ok(BootDocument { text, token_id: made.id, warnings: invitation.warnings(baked) })
+        Ok(BootDocument { text, token_id: made.id, warnings: join_settings.warnings(baked) })
     }
 }

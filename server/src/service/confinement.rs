@@ -15,10 +15,10 @@ pub async fn check_gain(db: &mut Db, caller: &Caller, before: Option<&Node>, aft
     caller.confine(operator.reaches(after), "a node with that name and those labels")?;
     for id in runs::open_plans(db).await? {
         let run = lookup::run(db, &id).await?;
-        let gains = after.is_in(run.terms.scope.as_ref())
+        let gains = after.is_in(run.options.scope.as_ref())
             && run.stages.iter().any(|stage| operator.would_gain(&stage.plan.target, before, after));
         caller.confine(
-            !gains || operator.covers(run.terms.scope.as_ref()),
+            !gains || operator.covers(run.options.scope.as_ref()),
             "an open plan that would take in such a node",
         )?;
     }

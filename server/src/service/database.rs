@@ -11,7 +11,7 @@ use super::connections::{Connections, Lane};
 use super::error::{Error, Result};
 use super::settings::Settings;
 use super::signals::{FleetChanges, Signals};
-use super::webhook_events::{self, Occurrence};
+use super::webhook_events::{self, WebhookEvent};
 use crate::clock::now;
 use crate::domain::job::Job;
 use crate::domain::job_update::JobUpdate;
@@ -141,7 +141,7 @@ impl Transaction<'_> {
     }
 
     /// Stores an event for the webhooks that want it.
-    pub async fn emit(&mut self, event: Occurrence) -> Result<()> {
+    pub async fn emit(&mut self, event: WebhookEvent) -> Result<()> {
         webhook_events::store(&mut self.savepoint, &self.database.settings.webhooks, event).await
     }
 

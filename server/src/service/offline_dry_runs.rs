@@ -62,7 +62,7 @@ impl OfflineDryRuns {
         };
         let queue = self.renderer.queue(&job.run);
         let mut renderer = self.renderer.for_job(&job, &queue, false, asked_at).await?;
-        let refusal = round::out_of_scope(renderer.run.run.terms.scope.as_ref(), &node);
+        let refusal = round::out_of_scope(renderer.run.run.options.scope.as_ref(), &node);
         renderer.node = Some(node);
 
         let mut update = JobUpdate::of(job, now(), |job| job.expire(now()));
@@ -78,7 +78,7 @@ impl OfflineDryRuns {
                 }
                 _ => ("", Verdict::new(Status::Skipped, "")),
             };
-            renderer.scope.steps.insert(update.job.next_place(), verdict.clone());
+            renderer.inputs.steps.insert(update.job.next_place(), verdict.clone());
             let end = shown.len() as u64;
             let chunk = Chunk {
                 job: update.job.id,

@@ -21,7 +21,7 @@ use crate::store::{schema, servers};
 
 /// Counted in this server's own looks, so that neither clocks nor an outage of the database matter.
 const MISSED_BEATS: u32 = 10;
-const PURPOSE: &str = "errand";
+const PURPOSE: &str = "peer request";
 
 /// Each other server's last beat, and how many looks have found it unchanged.
 pub type Beats = HashMap<i64, (i64, u32)>;
@@ -140,7 +140,7 @@ impl Peers {
             .seal(PURPOSE, wire::to_json(&PeerRequest { to, node: node.id.clone(), caller }).as_bytes())?;
         let request = request
             .header(header::HOST, url.authority())
-            .header(peer::ERRAND_HEADER, hex::encode(asked))
+            .header(peer::REQUEST_HEADER, hex::encode(asked))
             .body(Body::empty());
         let answer = async { peer::call(&url, self.settings.pin, request?).await };
         answer.await.map_err(|error| {

@@ -65,7 +65,8 @@ async fn make_move(db: &mut Db, change: &mut RunChange) -> Result<()> {
             } else {
                 let plan = &stage.plan;
                 let fleet =
-                    lookup::select(db, Some(&plan.target), run.terms.scope.as_ref(), "", usize::MAX).await?;
+                    lookup::select(db, Some(&plan.target), run.options.scope.as_ref(), "", usize::MAX)
+                        .await?;
                 let pick =
                     if plan.pick.is_some() { members::pick(db, &run.name, &plan.name).await? } else { None };
                 change.open_stage(index, &fleet, &results, pick.as_ref());
@@ -106,7 +107,7 @@ async fn add_late_joiners(db: &mut Db, change: &mut RunChange, candidates: &Flee
     let run = &change.run;
     let (mut nodes, members): (Vec<Node>, _) = match candidates {
         FleetChanges::Any => (
-            lookup::select(db, None, run.terms.scope.as_ref(), "", usize::MAX).await?,
+            lookup::select(db, None, run.options.scope.as_ref(), "", usize::MAX).await?,
             members::of_run(db, &run.id).await?,
         ),
         FleetChanges::Nodes(ids) => {

@@ -47,7 +47,12 @@ fn purpose(name: &str) -> String {
 }
 
 /// A confined key could take a name first, and so read or choose what a wider one puts there.
-async fn refuse_if_planted(db: &mut Db, name: &str, own: Option<&Selector>, advice: &str) -> Result<()> {
+async fn refuse_if_set_by_narrower_key(
+    db: &mut Db,
+    name: &str,
+    own: Option<&Selector>,
+    advice: &str,
+) -> Result<()> {
     match secrets::setter(db, name).await?.filter(|setter| !own.is_some_and(|own| own.is_within(setter))) {
         Some(setter) => Err(Error::Conflict(format!(
             "the secret `{name}` was set by a key that is confined to `{setter}`, and can read it; {advice}"
@@ -89,7 +94,7 @@ impl Secrets {
             format!("the secret `{name}`"),
         )?;
         if names_no_scope {
-            refuse_if_planted(
+            refuse_if_set_by_narrower_key(
                 &mut db,
                 name,
                 caller.scope(),
@@ -174,7 +179,8 @@ pub(super) async fn generate(
     scope: Option<&Selector>,
 ) -> Result<()> {
     if secrets::get(db, name).await?.is_some() {
-        return refuse_if_planted(db, name, scope, "remove it, and the plan will make its own").await;
+        return refuse_if_set_by_narrower_key(db, name, scope, "remove it, and the plan will make its own")
+            .await;
     }
     // Enough for the longest, even after those that would bias the alphabet are left out.
     let supply = random::<4096>()?;

@@ -4,7 +4,7 @@ use super::error::Result;
 use crate::clock::shown;
 use crate::domain::dispatch::MAX_COMMANDS;
 use crate::domain::node::{Membership, Node};
-use crate::store::jobs::{self, Stuck};
+use crate::store::jobs::{self, StuckRow};
 use crate::store::{Db, nodes};
 
 pub struct StuckJob {
@@ -18,14 +18,14 @@ pub struct StuckJob {
 pub async fn find(db: &mut Db, run: &str, limit: usize) -> Result<Vec<StuckJob>> {
     let stuck = jobs::stuck(db, run, limit).await?;
     let nodes = nodes::with_ids(db, stuck.iter().map(|stuck| &stuck.job.node)).await?;
-    let explain = |stuck: Stuck| {
+    let explain = |stuck: StuckRow| {
         let node = nodes.iter().find(|node| node.id == stuck.job.node)?.clone();
         Some(StuckJob { reason: reason(&stuck, &node), node_name: stuck.job.node_name, node })
     };
     Ok(stuck.into_iter().filter_map(explain).collect())
 }
 
-fn reason(Stuck { job, behind, .. }: &Stuck, node: &Node) -> String {
+fn reason(StuckRow { job, behind, .. }: &StuckRow, node: &Node) -> String {
     let since = node.last_seen_at.map(|time| format!(" since {}", shown(time))).unwrap_or_default();
     let unless = format!("the work starts if that changes by {}", job.start_by);
     match (node.membership, behind) {

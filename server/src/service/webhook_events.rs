@@ -24,32 +24,32 @@ pub enum Event {
 /// A webhook's ID, and what it is told of.
 pub type Subscription = (String, Vec<Event>);
 
-pub struct Occurrence {
+pub struct WebhookEvent {
     event: Event,
     text: String,
     data: Value,
 }
 
-pub fn run_failed(FailureNotice { run, late_joiner }: &FailureNotice) -> Occurrence {
+pub fn run_failed(FailureNotice { run, late_joiner }: &FailureNotice) -> WebhookEvent {
     let place = late_joiner.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-    Occurrence {
+    WebhookEvent {
         event: Event::RunFailed,
         text: format!("{} failed{place}; see `dialhome why {}`", run.name, run.id),
         data: json!({ "run": shown(run.clone()), "late_joiner": late_joiner }),
     }
 }
 
-pub fn node_joined(node: &Node) -> Occurrence {
-    Occurrence {
+pub fn node_joined(node: &Node) -> WebhookEvent {
+    WebhookEvent {
         event: Event::NodeJoined,
         text: format!("{} has joined", node.name),
         data: json!({ "node": shown(node.clone().view(now())) }),
     }
 }
 
-pub fn node_silent(node: Node) -> Occurrence {
+pub fn node_silent(node: Node) -> WebhookEvent {
     let is_clean = node.history.disconnect.as_ref().map(|disconnect| disconnect.is_clean);
-    Occurrence {
+    WebhookEvent {
         event: Event::NodeSilent,
         text: format!("{0} has gone silent; see `dialhome why {0}`", node.name),
         data: json!({ "node": shown(node.view(now())), "shut_down_cleanly": is_clean }),
@@ -59,7 +59,7 @@ pub fn node_silent(node: Node) -> Occurrence {
 pub async fn store(
     db: &mut Db,
     webhooks: &[Subscription],
-    Occurrence { event, text, data }: Occurrence,
+    WebhookEvent { event, text, data }: WebhookEvent,
 ) -> Result<()> {
     for (hook, _) in webhooks.iter().filter(|(_, events)| events.contains(&event)) {
         let body =

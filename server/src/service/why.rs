@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dialhome_shared::api::{Diagnosis, Failure, Finding, Metric, StepResult};
 use dialhome_shared::id::JobId;
-use dialhome_shared::metrics::Scene;
+use dialhome_shared::metrics::MachineState;
 use dialhome_shared::step::Status;
 use dialhome_shared::text;
 use dialhome_shared::units::{Span, Time};
@@ -52,7 +52,7 @@ impl Diagnoses {
             }
             found => found?,
         };
-        let (found, recent) = examine(&mut db, &node).await?;
+        let (found, recent) = diagnose_node(&mut db, &node).await?;
         let name = &node.name;
         let status = node.status().as_str();
         let summary = match recent.last() {
@@ -64,7 +64,7 @@ impl Diagnoses {
             }
             _ => format!("{name} is {status}"),
         };
-        Ok(Diagnosis { summary, findings: findings::arrange(found), ..Diagnosis::default() })
+        Ok(Diagnosis { summary, findings: findings::sort_and_merge(found), ..Diagnosis::default() })
     }
 
     pub async fn why_run(&self, id: &str) -> Result<Diagnosis> {
@@ -72,44 +72,48 @@ impl Diagnoses {
         let run = lookup::run(&mut db, id).await?;
         let (mut found, mut absent) = blockers(&mut db, &run).await?;
         let mut failed = Vec::new();
-        for (job, step) in steps::troubled(&mut db, id, MAX_STEPS).await? {
+        for (job, step) in steps::failed_or_running(&mut db, id, MAX_STEPS).await? {
             let lines = last_lines(&mut db, job, &step).await?;
-            let scene = scene(&mut db, job, &step).await?;
-            let case = findings::step::Case { step: &step, scene: scene.as_ref(), lines: &lines };
-            found.extend(case.findings());
+            let machine_state = machine_state(&mut db, job, &step).await?;
+            let evidence = findings::step::Evidence {
+                step: &step,
+                machine_state: machine_state.as_ref(),
+                lines: &lines,
+            };
+            found.extend(evidence.findings());
             if step.attempts == 0 && step.status == Status::TimedOut {
                 found.push(waiting_for(&step.node, &step.message));
             }
-            if scene.is_none() && step.status != Status::Failed {
+            if machine_state.is_none() && step.status != Status::Failed {
                 absent.extend(nodes::find(&mut db, &step.node_id).await?.filter(|node| !node.online));
             }
             if step.status.is_final() {
-                let machine = case.machine();
+                let machine = evidence.machine();
                 let last_lines = lines[lines.len().saturating_sub(LINES_SHOWN)..].to_vec();
                 let StepResult { node, number, name, status, message, .. } = step;
                 failed.push(Failure { node, number, name, status, message, machine, last_lines });
             }
         }
         for node in absent.iter().take(MAX_NODES) {
-            found.extend(examine(&mut db, node).await?.0);
+            found.extend(diagnose_node(&mut db, node).await?.0);
         }
         let because = if run.message.is_empty() { String::new() } else { format!("; {}", run.message) };
         let state = if run.status.is_final() { "ended as" } else { "is" };
         Ok(Diagnosis {
             summary: format!("{id} {state} {}{because}", run.status),
-            findings: findings::arrange(found),
+            findings: findings::sort_and_merge(found),
             failures: failed,
         })
     }
 }
 
 /// The findings, and the latest samples.
-async fn examine(db: &mut Db, node: &Node) -> Result<(Vec<Finding>, Vec<Metric>)> {
+async fn diagnose_node(db: &mut Db, node: &Node) -> Result<(Vec<Finding>, Vec<Metric>)> {
     let recent = recent(db, node).await?;
     let token = tokens::for_name(db, &node.name).await?.pop();
     let refusal = store::refusal_of(db, &node.name).await?;
     let state = series::sustained(&recent, LASTING);
-    let case = findings::node::Case {
+    let evidence = findings::node::Evidence {
         node,
         latest: recent.last(),
         state: state.as_ref(),
@@ -118,7 +122,7 @@ async fn examine(db: &mut Db, node: &Node) -> Result<(Vec<Finding>, Vec<Metric>)
         now: now(),
         ahead: clock::ahead(),
     };
-    Ok((case.findings(), recent))
+    Ok((evidence.findings(), recent))
 }
 
 async fn recent(db: &mut Db, node: &Node) -> Result<Vec<Metric>> {
@@ -149,7 +153,7 @@ async fn blockers(db: &mut Db, run: &Run) -> Result<(Vec<Finding>, Vec<Node>)> {
                     advice,
                 ));
                 let matching =
-                    lookup::select(db, Some(&stage.plan.target), run.terms.scope.as_ref(), "", usize::MAX)
+                    lookup::select(db, Some(&stage.plan.target), run.options.scope.as_ref(), "", usize::MAX)
                         .await?;
                 absent.extend(matching.into_iter().filter(|node| !node.online));
             }
@@ -171,16 +175,16 @@ fn waiting_for(node: &str, evidence: &str) -> Finding {
     }
 }
 
-async fn scene(db: &mut Db, job: JobId, step: &StepResult) -> Result<Option<Scene>> {
+async fn machine_state(db: &mut Db, job: JobId, step: &StepResult) -> Result<Option<MachineState>> {
     if step.status.is_final() {
-        return Ok(failures::get(db, job, step.number - 1).await?.and_then(|kept| kept.scene));
+        return Ok(failures::get(db, job, step.number - 1).await?.and_then(|kept| kept.machine_state));
     }
     let has_lasted = step.started_at.is_some_and(|start| now().since(start) >= LASTING);
     let Some(node) = nodes::find(db, &step.node_id).await?.filter(|node| node.online && has_lasted) else {
         return Ok(None);
     };
     let state = series::sustained(&recent(db, &node).await?, LASTING);
-    Ok(state.map(|sample| Scene { sample, duration_ms: LASTING.0, ..Scene::default() }))
+    Ok(state.map(|sample| MachineState { sample, duration_ms: LASTING.0, ..MachineState::default() }))
 }
 
 async fn last_lines(db: &mut Db, job: JobId, step: &StepResult) -> Result<Vec<String>> {

@@ -13,15 +13,15 @@ pub enum Pool {
 }
 
 pub enum Db {
-    Sqlite(sqlite::Lent),
+    Sqlite(sqlite::PooledConnection),
     Postgres(Postgres),
 }
 
 impl Pool {
-    pub async fn lend(&self) -> Result<Db> {
+    pub async fn acquire(&self) -> Result<Db> {
         Ok(match self {
-            Self::Sqlite(pool) => Db::Sqlite(pool.lend().await?),
-            Self::Postgres(pool) => Db::Postgres(Box::pin(pool.lend()).await?),
+            Self::Sqlite(pool) => Db::Sqlite(pool.acquire().await?),
+            Self::Postgres(pool) => Db::Postgres(Box::pin(pool.acquire()).await?),
         })
     }
 
@@ -41,7 +41,7 @@ impl Db {
     /// Statements with no parameters, which may wait for the disk.
     pub(super) async fn script(&mut self, text: &str) -> Result<()> {
         match self {
-            Self::Sqlite(lent) => lent
+            Self::Sqlite(pooled) => pooled
                 .sqlite
                 .as_mut()
                 .ok_or(Error::Closed)
@@ -56,10 +56,10 @@ pub struct Query(pub &'static str, pub Vec<Value>);
 impl Query {
     async fn run(self, db: &mut Db, take: RowSink<'_>) -> Result<u64> {
         match db {
-            Db::Sqlite(lent) => {
+            Db::Sqlite(pooled) => {
                 // A long series of statements must let other tasks have the thread.
                 tokio::task::coop::consume_budget().await;
-                lent.sqlite.as_mut().ok_or(Error::Closed)?.query(self.0, &self.1, take)
+                pooled.sqlite.as_mut().ok_or(Error::Closed)?.query(self.0, &self.1, take)
             }
             Db::Postgres(postgres) => Box::pin(postgres.query(self.0, self.1, take)).await,
         }

@@ -1,8 +1,8 @@
-//! What stays with a failed step: its scene, and the samples around it once they would be thinned.
+//! What stays with a failed step: its machine's state, and the samples around it once they would be thinned.
 
 use dialhome_shared::api::Metric;
 use dialhome_shared::id::JobId;
-use dialhome_shared::metrics::Scene;
+use dialhome_shared::metrics::MachineState;
 use dialhome_shared::units::{Span, Time};
 
 use super::row::json;
@@ -13,8 +13,8 @@ use crate::domain::job::Job;
 const MARGIN: Span = Span::seconds(120);
 const LONGEST: Span = Span::seconds(15 * 60);
 
-pub struct Kept {
-    pub scene: Option<Scene>,
+pub struct StoredFailure {
+    pub machine_state: Option<MachineState>,
     pub window: (Time, Time),
     pub metrics: Vec<Metric>,
 }
@@ -27,7 +27,7 @@ pub fn window(end: Time, duration: Span) -> (Time, Time) {
 pub(super) struct NewFailure<'a> {
     pub job: &'a Job,
     pub place: u32,
-    pub scene: Option<&'a Scene>,
+    pub machine_state: Option<&'a MachineState>,
     pub window: (Time, Time),
 }
 
@@ -37,7 +37,7 @@ pub(super) async fn insert(db: &mut Db, all: &[NewFailure<'_>]) -> Result<()> {
         place: new.place,
         run_id: new.job.run,
         node_id: new.job.node,
-        scene: json(&new.scene),
+        scene: json(&new.machine_state),
         from_at: new.window.0,
         until_at: new.window.1,
         block: Vec::new(),
@@ -45,7 +45,7 @@ pub(super) async fn insert(db: &mut Db, all: &[NewFailure<'_>]) -> Result<()> {
     rows.insert(db, "failures", "ON CONFLICT DO NOTHING").await
 }
 
-pub async fn get(db: &mut Db, job: JobId, place: u32) -> Result<Option<Kept>> {
+pub async fn get(db: &mut Db, job: JobId, place: u32) -> Result<Option<StoredFailure>> {
     let Some(row) = sql!("SELECT * FROM failures WHERE job_id = $1 AND place = $2", job, place)
         .fetch_optional(db)
         .await?
@@ -53,8 +53,8 @@ pub async fn get(db: &mut Db, job: JobId, place: u32) -> Result<Option<Kept>> {
         return Ok(None);
     };
     let metrics = Block::read(&row.field::<Vec<u8>>("block")?);
-    Ok(Some(Kept {
-        scene: row.json("scene")?,
+    Ok(Some(StoredFailure {
+        machine_state: row.json("scene")?,
         window: (row.field("from_at")?, row.field("until_at")?),
         metrics,
     }))
@@ -67,7 +67,9 @@ pub async fn keep(db: &mut Db, node: &str, metrics: &[Metric]) -> Result<()> {
     for row in sql!(text, node, first.time, last.time).fetch_all(db).await? {
         let job: JobId = row.field("job_id")?;
         let place: u32 = row.field("place")?;
-        let Some(Kept { window: (from, until), metrics: mut kept, .. }) = get(db, job, place).await? else {
+        let Some(StoredFailure { window: (from, until), metrics: mut kept, .. }) =
+            get(db, job, place).await?
+        else {
             continue;
         };
         kept.extend(metrics.iter().filter(|metric| (from..=until).contains(&metric.time)).cloned());

@@ -25,7 +25,7 @@ pub enum Unhealthy {
     #[error(
         "the database has taken no write for {STUCK_AFTER:?}: it is locked or out of reach, or a write is stuck"
     )]
-    Stuck,
+    StuckRow,
     #[error("the database's disk is full")]
     Full,
     #[error("the database is read-only, as a standby is")]
@@ -73,7 +73,7 @@ impl Store {
             }
             let last_commit = self.writer.last_commit();
             if last_commit.max(began).elapsed() >= STUCK_AFTER {
-                return Err(Unhealthy::Stuck);
+                return Err(Unhealthy::StuckRow);
             }
             // The probe waits in a queue that moves. A busy server must not be taken out of its balancer.
             if last_commit > began {
@@ -103,7 +103,7 @@ async fn probe(writer: Writer, readers: Pool, file: Option<(PathBuf, u64)>) -> V
         tokio::task::block_in_place(|| check_file(&path, inode))?;
     }
     let read_and_write = async {
-        settings::get(&mut readers.lend().await?, "pin").await?;
+        settings::get(&mut readers.acquire().await?, "pin").await?;
         let mut db = writer.begin().await?;
         // SQLite skips a write that changes nothing.
         let count = "INSERT INTO settings (name, value) VALUES ('health_checks', '1')
@@ -145,7 +145,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::sqlite(&folder.path().join("db")).await.unwrap();
         let stuck = store.write().await.unwrap();
-        assert_eq!(store.check_health().await, Err(Unhealthy::Stuck));
+        assert_eq!(store.check_health().await, Err(Unhealthy::StuckRow));
         stuck.commit().await.unwrap();
         assert_eq!(store.check_health().await, Ok(()));
     }

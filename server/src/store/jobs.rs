@@ -213,14 +213,14 @@ pub async fn overdue(db: &mut Db, now: Time, held_before: Option<Time>) -> Resul
 }
 
 /// An open job that cannot move.
-pub struct Stuck {
+pub struct StuckRow {
     pub job: Job,
 
     /// The run of the plan that is ahead of it on its node.
     pub behind: Option<String>,
 }
 
-pub async fn stuck(db: &mut Db, run: &str, limit: usize) -> Result<Vec<Stuck>> {
+pub async fn stuck(db: &mut Db, run: &str, limit: usize) -> Result<Vec<StuckRow>> {
     let text = "SELECT * FROM (
                     SELECT j.*, n.online, n.membership, n.storage_problem,
                         (SELECT e.run_id FROM jobs e WHERE e.node_id = j.node_id AND e.ended IS NULL AND e.is_plan = 1
@@ -234,5 +234,5 @@ pub async fn stuck(db: &mut Db, run: &str, limit: usize) -> Result<Vec<Stuck>> {
                         WHERE c.node_id = open_jobs.node_id AND c.ended IS NULL AND c.is_plan = 0 AND c.seq < open_jobs.seq))
                 ORDER BY node_name LIMIT $2";
     let rows = sql!(text, run, limit, MAX_COMMANDS).fetch_all(db).await?;
-    rows.iter().map(|row| Ok(Stuck { job: job(row)?, behind: row.field("behind")? })).collect()
+    rows.iter().map(|row| Ok(StuckRow { job: job(row)?, behind: row.field("behind")? })).collect()
 }

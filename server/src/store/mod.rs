@@ -121,7 +121,7 @@ impl Store {
     }
 
     pub async fn read(&self) -> Result<Db> {
-        self.readers.lend().await
+        self.readers.acquire().await
     }
 
     /// No other transaction is open meanwhile, on any server.

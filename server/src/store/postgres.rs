@@ -75,7 +75,7 @@ impl Pool {
         self.pools.borrow()[self.index].clone()
     }
 
-    pub async fn lend(&self) -> Result<Postgres> {
+    pub async fn acquire(&self) -> Result<Postgres> {
         let mut pools = self.pools.clone();
         loop {
             let pool = pools.borrow_and_update()[self.index].clone();

@@ -135,9 +135,9 @@ impl Rows {
         }
         let width = self.names.len();
         match db {
-            Db::Sqlite(lent) => {
+            Db::Sqlite(pooled) => {
                 let text = self.with_parameters(text, "?");
-                let sqlite = lent.sqlite.as_mut().ok_or(Error::Closed)?;
+                let sqlite = pooled.sqlite.as_mut().ok_or(Error::Closed)?;
                 let mut run = || sqlite.query_each(&text, self.values.chunks(width), take);
                 if self.values.len() > MANY_ROWS * width { tokio::task::block_in_place(run) } else { run() }
             }

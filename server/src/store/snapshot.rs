@@ -8,7 +8,7 @@ use super::db::{Db, Pool};
 use super::{schema, sql, sqlite};
 
 pub(super) async fn connect(path: &Path) -> Result<Db> {
-    Ok(Pool::Sqlite(sqlite::Pool::open(path, 1, "PRAGMA busy_timeout = 30000")?).lend().await?)
+    Ok(Pool::Sqlite(sqlite::Pool::open(path, 1, "PRAGMA busy_timeout = 30000")?).acquire().await?)
 }
 
 /// Copies a database that may be in use into the empty file `copy`, along with `files`.

@@ -120,7 +120,7 @@ pub struct Pool {
 }
 
 /// Goes back to its pool when it is dropped.
-pub struct Lent {
+pub struct PooledConnection {
     pub sqlite: Option<Sqlite>,
     home: Option<(Arc<Mutex<Vec<Sqlite>>>, OwnedSemaphorePermit)>,
 }
@@ -132,9 +132,9 @@ impl Pool {
         Ok(Self { idle: Arc::new(Mutex::new(idle)), free: Arc::new(Semaphore::new(size as usize)), size })
     }
 
-    pub async fn lend(&self) -> Result<Lent> {
+    pub async fn acquire(&self) -> Result<PooledConnection> {
         let permit = Arc::clone(&self.free).acquire_owned().await.map_err(|_| Error::Closed)?;
-        Ok(Lent { sqlite: lock(&self.idle).pop(), home: Some((Arc::clone(&self.idle), permit)) })
+        Ok(PooledConnection { sqlite: lock(&self.idle).pop(), home: Some((Arc::clone(&self.idle), permit)) })
     }
 
     pub async fn close(&self) {
@@ -144,7 +144,7 @@ impl Pool {
     }
 }
 
-impl Drop for Lent {
+impl Drop for PooledConnection {
     fn drop(&mut self) {
         if let Some((idle, _permit)) = self.home.take() {
             lock(&idle).extend(self.sqlite.take());

@@ -159,12 +159,13 @@ impl<'a> Writes<'a> {
             self.useless_parts.insert((job.id, place), u64::MAX);
         }
         if verdict.status.is_failure() && outcome.attempts > 0 {
-            let scene = verdict.account.as_ref().and_then(|account| account.scene.as_ref());
+            let machine_state =
+                verdict.measurements.as_ref().and_then(|measurements| measurements.machine_state.as_ref());
             let window = failures::window(
-                scene.and_then(|scene| scene.ended_at).unwrap_or(time),
+                machine_state.and_then(|machine_state| machine_state.ended_at).unwrap_or(time),
                 Span(outcome.duration_ms),
             );
-            self.failures.push(NewFailure { job, place, scene, window });
+            self.failures.push(NewFailure { job, place, machine_state, window });
         }
         let printed = notes.product_from.unwrap_or(outcome.output_end);
         self.ended.push((job, place, printed));
@@ -258,7 +259,7 @@ async fn save_steps(db: &mut Db, steps: &BTreeMap<(JobId, u32), StepRow<'_>>) ->
         output_bytes: row.output_bytes,
         finished_at: time,
         duration_ms: Some(outcome.duration_ms).filter(|_| outcome.attempts > 0),
-        usage: json(&outcome.verdict.account.as_ref().and_then(|account| account.usage)),
+        usage: json(&outcome.verdict.measurements.as_ref().and_then(|measurements| measurements.usage)),
     });
     let on_conflict = rows.replacing_but("job_id, place", &["run_id", "started_at"])
         + ", started_at = COALESCE(steps.started_at, excluded.started_at), rendered = NULL, content = NULL, blob_sha256 = NULL";

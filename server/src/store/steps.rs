@@ -122,7 +122,7 @@ pub async fn verdicts(db: &mut Db, job: &Job, places: &[u32]) -> Result<BTreeMap
 }
 
 /// Those that have failed or are running, first those that stopped their node.
-pub async fn troubled(db: &mut Db, run: &str, limit: usize) -> Result<Vec<(JobId, StepResult)>> {
+pub async fn failed_or_running(db: &mut Db, run: &str, limit: usize) -> Result<Vec<(JobId, StepResult)>> {
     let text = select_results!(
         "WHERE s.run_id = $1 AND s.status IN ('failed', 'timed_out', 'interrupted', 'running')
          AND (s.attempts > 0 OR s.halted = 1) ORDER BY s.halted DESC, s.status = 'running', j.seq, s.place LIMIT $2"

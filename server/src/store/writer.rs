@@ -70,7 +70,7 @@ impl Writer {
             return Ok(savepoint);
         }
         *guard = Some(Batch {
-            db: self.pool.lend().await?,
+            db: self.pool.acquire().await?,
             began: Instant::now(),
             last_commit: Arc::clone(&self.last_commit),
             joined: Arc::default(),

@@ -17,7 +17,8 @@ pub struct Metric {
 
 /// A node at a glance.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Glance {
+#[schema(as = Glance)]
+pub struct NodeSummary {
     #[serde(flatten)]
     pub node: Node,
     pub latest: Option<Metric>,
@@ -25,7 +26,7 @@ pub struct Glance {
     pub trouble: Vec<String>,
 }
 
-impl Glance {
+impl NodeSummary {
     pub fn needs_attention(&self) -> bool {
         !self.trouble.is_empty() || self.node.status == NodeStatus::Unapproved
     }
@@ -46,8 +47,8 @@ pub enum Order {
 
 impl Order {
     /// A node that is away has no figures.
-    pub fn figure(self, glance: &Glance) -> Option<f64> {
-        let sample = &glance.latest.as_ref().filter(|_| glance.node.status == NodeStatus::Online)?.sample;
+    pub fn figure(self, summary: &NodeSummary) -> Option<f64> {
+        let sample = &summary.latest.as_ref().filter(|_| summary.node.status == NodeStatus::Online)?.sample;
         match self {
             Self::Cpu | Self::Trouble => sample.cpu_percent,
             Self::Memory => sample.memory_percent(),
@@ -69,12 +70,12 @@ impl Order {
     }
 
     /// The highest first, and equals by name.
-    pub fn sort(self, fleet: &mut [Glance]) {
-        fleet.sort_by_cached_key(|glance| {
-            let figure = self.figure(glance).map(|figure| (figure * 100.0) as i64);
+    pub fn sort(self, fleet: &mut [NodeSummary]) {
+        fleet.sort_by_cached_key(|summary| {
+            let figure = self.figure(summary).map(|figure| (figure * 100.0) as i64);
             (
-                std::cmp::Reverse((self == Self::Trouble && glance.needs_attention(), figure)),
-                glance.node.name.clone(),
+                std::cmp::Reverse((self == Self::Trouble && summary.needs_attention(), figure)),
+                summary.node.name.clone(),
             )
         });
     }
@@ -87,7 +88,7 @@ pub struct Overview {
     pub online: usize,
     /// Those with a finding, and those that wait for approval.
     pub troubled: usize,
-    pub items: Vec<Glance>,
+    pub items: Vec<NodeSummary>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -1,23 +1,23 @@
 //! The plan language: YAML text to a checked plan, and a planned step to what one node runs.
 //!
-//! `tree` reads the text, `check` holds it against the tables in `keys` and leaves a `recipe` for
-//! each step, and `render` fills a recipe in for a node.
+//! `tree` reads the text, `check` holds it against the tables in `keys` and leaves a `step_template` for
+//! each step, and `render` fills that in for a node.
 
 mod check;
 mod condition;
 mod engine;
 mod hints;
+mod inputs;
 mod keys;
 mod preview;
 mod problem;
-mod recipe;
 mod render;
 pub mod restarts;
 mod rules;
 mod sameness;
 mod scan;
 mod schema;
-mod scope;
+mod step_template;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,10 +26,10 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use inputs::{Output, Peer, RenderInputs, StageNodes, Vars};
 pub use render::{Product, Rendered};
 pub use rules::check_process;
 pub use schema::json_schema;
-pub use scope::{Output, Peer, Scope, StageNodes, Vars};
 
 use crate::diagnostic::{self, Diagnostic};
 use crate::id::Blob;
@@ -167,7 +167,8 @@ pub struct Reads {
 #[serde(rename_all = "snake_case")]
 enum Body {
     Literal(Box<Step>),
-    Recipe(Box<recipe::Recipe>),
+    #[serde(rename = "recipe")]
+    StepTemplate(Box<step_template::StepTemplate>),
     /// By architecture.
     ByArch(BTreeMap<String, Step>),
 }
@@ -184,7 +185,7 @@ impl PlannedStep {
 
     /// Whether rendering it may take a while.
     pub fn has_templates(&self) -> bool {
-        matches!(self.body, Body::Recipe(_))
+        matches!(self.body, Body::StepTemplate(_))
     }
 
     /// Whether `render` and `preview` read nothing of their scope but `vars` and `stages`. Such a step may
@@ -192,23 +193,23 @@ impl PlannedStep {
     pub fn is_same_for_all_nodes(&self) -> bool {
         match self.body {
             Body::Literal(_) => true,
-            Body::Recipe(_) => self.reads.is_same_for_all_nodes,
+            Body::StepTemplate(_) => self.reads.is_same_for_all_nodes,
             Body::ByArch(_) => false,
         }
     }
 
     /// Whether it restarts or reloads a service when another step has changed something.
     pub fn watches_steps(&self) -> bool {
-        matches!(&self.body, Body::Recipe(recipe) if recipe.task.watches_steps())
+        matches!(&self.body, Body::StepTemplate(step_template) if step_template.task.watches_steps())
     }
 
     /// A false `if` or an error gives `Action::Decided`, under the step's own policy.
-    pub fn render(&self, scope: &Scope, limits: &Limits) -> Rendered {
+    pub fn render(&self, inputs: &RenderInputs, limits: &Limits) -> Rendered {
         match &self.body {
             Body::Literal(step) => Step::clone(step).into(),
-            Body::Recipe(recipe) => render::step(recipe, &self.reads, scope, limits),
+            Body::StepTemplate(step_template) => render::step(step_template, &self.reads, inputs, limits),
             Body::ByArch(steps) => {
-                let arch = scope.node.facts.arch.as_deref().unwrap_or("an unknown architecture");
+                let arch = inputs.node.facts.arch.as_deref().unwrap_or("an unknown architecture");
                 let message =
                     format!("there is no agent for {}; give one with --agent", text::shorten(arch, 40));
                 steps
@@ -221,9 +222,11 @@ impl PlannedStep {
     }
 
     /// What a dry run sends in the step's stead. It changes nothing, and shows no secret.
-    pub fn preview(&self, scope: &Scope, is_online: bool, limits: &Limits) -> Rendered {
+    pub fn preview(&self, inputs: &RenderInputs, is_online: bool, limits: &Limits) -> Rendered {
         match &self.body {
-            Body::Recipe(recipe) => preview::step(recipe, &self.reads, scope, is_online, limits),
+            Body::StepTemplate(step_template) => {
+                preview::step(step_template, &self.reads, inputs, is_online, limits)
+            }
             Body::Literal(step) if matches!(step.action, Action::Require { .. }) => Step::clone(step).into(),
             _ => Step::new(Action::Decided { status: Status::Skipped, message: "nothing to do".to_owned() })
                 .into(),
@@ -251,8 +254,8 @@ pub fn check(
     let mut plan = check::plan(source.file, &text, given, files, limits)?;
     // Only now, because a later `service` step adds to the steps that it watches.
     for PlannedStep { reads, body, .. } in &mut plan.steps {
-        if let Body::Recipe(recipe) = body {
-            reads.is_same_for_all_nodes = !reads.is_secret && sameness::is_same_for_all_nodes(recipe);
+        if let Body::StepTemplate(step_template) = body {
+            reads.is_same_for_all_nodes = !reads.is_secret && sameness::is_same_for_all_nodes(step_template);
         }
     }
     Ok(plan)

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::recipe::Recipe;
 use super::render::{self, Rendered, Renderer};
-use super::{Reads, Scope};
+use super::step_template::StepTemplate;
+use super::{Reads, RenderInputs};
 use crate::limits::Limits;
 use crate::step::{Action, Command, Content, Probe, Process, Status, Step};
 use crate::text;
@@ -12,35 +12,43 @@ use crate::units::Size;
 
 const MAX_SHOWN_CHARACTERS: usize = 8000;
 
-pub fn step(recipe: &Recipe, reads: &Reads, scope: &Scope, is_online: bool, limits: &Limits) -> Rendered {
+pub fn step(
+    step_template: &StepTemplate,
+    reads: &Reads,
+    inputs: &RenderInputs,
+    is_online: bool,
+    limits: &Limits,
+) -> Rendered {
     let needs_a_real_run = !reads.outputs.is_empty();
     let gave_up = |renderer: &Renderer, message: String| match needs_a_real_run {
         true => render::decided(
-            recipe,
+            step_template,
             Status::Skipped,
             "cannot be shown: it uses a value that only a real run captures",
         ),
-        false => render::decided(recipe, Status::Failed, &renderer.hide_secrets(&message)),
+        false => render::decided(step_template, Status::Failed, &renderer.hide_secrets(&message)),
     };
-    let mut real = Renderer::new(recipe, reads, scope, limits);
+    let mut real = Renderer::new(step_template, reads, inputs, limits);
     let mut lines = Vec::new();
-    for condition in &recipe.conditions {
+    for condition in &step_template.conditions {
         match real.holds(condition) {
             Ok(true) => {}
             Ok(false) if !condition.text.source.contains("outputs") => {
-                return render::skipped(recipe, condition);
+                return render::skipped(step_template, condition);
             }
             Err(message) if !needs_a_real_run => return gave_up(&real, message),
             _ => lines.push(format!("if: {}", condition.text.source)),
         }
     }
 
-    let shown_scope = scope.with_stand_ins(reads);
-    let shown = match Renderer::new(recipe, reads, &shown_scope, limits).step() {
+    let shown_scope = inputs.with_stand_ins(reads);
+    let shown = match Renderer::new(step_template, reads, &shown_scope, limits).step() {
         Ok(rendered) => rendered,
         Err(message) if needs_a_real_run || !reads.is_secret => return gave_up(&real, message),
         Err(_) => match real.step() {
-            Ok(_) => return render::decided(recipe, Status::Skipped, "cannot be shown without its secret"),
+            Ok(_) => {
+                return render::decided(step_template, Status::Skipped, "cannot be shown without its secret");
+            }
             Err(message) => return gave_up(&real, message),
         },
     };

@@ -1,4 +1,4 @@
-//! Fills a recipe in for one node.
+//! Fills a step's template in for one node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,9 +9,9 @@ use serde_json::{Map, Value as Json};
 
 use super::engine::{self, Engine};
 use super::problem::Problem;
-use super::recipe::{Binding, Bound, Locals, Payload, Recipe, Task, Text, Until, Words};
 use super::restarts::{self, Owed, Restart, Restarts, Verb};
-use super::{Reads, Scope, condition, rules, scan};
+use super::step_template::{Binding, Bound, Locals, Payload, StepTemplate, Task, Text, Until, Words};
+use super::{Reads, RenderInputs, condition, rules, scan};
 use crate::limits::Limits;
 use crate::mask::{self, Mask, Masker};
 use crate::step::{Action, Capture, Command, Content, Probe, Process, ServiceState, Status, Step, Verdict};
@@ -40,21 +40,23 @@ impl From<Step> for Rendered {
     }
 }
 
-pub fn step(recipe: &Recipe, reads: &Reads, scope: &Scope, limits: &Limits) -> Rendered {
-    let mut renderer = Renderer::new(recipe, reads, scope, limits);
+pub fn step(step_template: &StepTemplate, reads: &Reads, inputs: &RenderInputs, limits: &Limits) -> Rendered {
+    let mut renderer = Renderer::new(step_template, reads, inputs, limits);
     let mut render = || {
-        for condition in &recipe.conditions {
+        for condition in &step_template.conditions {
             if !renderer.holds(condition)? {
-                return Ok(skipped(recipe, condition));
+                return Ok(skipped(step_template, condition));
             }
         }
         renderer.step()
     };
-    render().unwrap_or_else(|cause: String| decided(recipe, Status::Failed, &renderer.hide_secrets(&cause)))
+    render().unwrap_or_else(|cause: String| {
+        decided(step_template, Status::Failed, &renderer.hide_secrets(&cause))
+    })
 }
 
-pub fn skipped(recipe: &Recipe, condition: &Bound) -> Rendered {
-    decided(recipe, Status::Skipped, &why_skipped(condition))
+pub fn skipped(step_template: &StepTemplate, condition: &Bound) -> Rendered {
+    decided(step_template, Status::Skipped, &why_skipped(condition))
 }
 
 /// Later steps read an include's decision from this.
@@ -65,9 +67,9 @@ fn why_skipped(condition: &Bound) -> String {
     }
 }
 
-pub fn decided(recipe: &Recipe, status: Status, message: &str) -> Rendered {
+pub fn decided(step_template: &StepTemplate, status: Status, message: &str) -> Rendered {
     let message = text::shorten(&text::harmless(message), Verdict::MAX_MESSAGE);
-    Step { policy: recipe.policy, ..Step::new(Action::Decided { status, message }) }.into()
+    Step { policy: step_template.policy, ..Step::new(Action::Decided { status, message }) }.into()
 }
 
 /// A text's value: a single `${{ }}` keeps its type.
@@ -97,9 +99,9 @@ pub fn names(text: &Text, engine: &mut Engine, context: &Value) -> Result<Vec<St
 type Roots = BTreeMap<String, Value>;
 
 pub struct Renderer<'a> {
-    recipe: &'a Recipe,
+    step_template: &'a StepTemplate,
     reads: &'a Reads,
-    scope: &'a Scope,
+    inputs: &'a RenderInputs,
     limits: &'a Limits,
     engine: Engine<'a>,
     /// Without and with secrets. Built on first use, as most steps hold no template.
@@ -114,11 +116,16 @@ fn placed(file: &str, text: &Text, problem: Problem) -> String {
 }
 
 impl<'a> Renderer<'a> {
-    pub fn new(recipe: &'a Recipe, reads: &'a Reads, scope: &'a Scope, limits: &'a Limits) -> Self {
+    pub fn new(
+        step_template: &'a StepTemplate,
+        reads: &'a Reads,
+        inputs: &'a RenderInputs,
+        limits: &'a Limits,
+    ) -> Self {
         Self {
-            recipe,
+            step_template,
             reads,
-            scope,
+            inputs,
             limits,
             engine: Engine::new(limits),
             shared: [None, None],
@@ -130,7 +137,7 @@ impl<'a> Renderer<'a> {
     pub fn holds(&mut self, condition: &Bound) -> Result<bool, String> {
         let Bound { file, text, locals, decided_at, .. } = condition;
         // Where the `if` itself failed on the first step, it is tried again.
-        let first = decided_at.and_then(|place| self.scope.steps.get(&place));
+        let first = decided_at.and_then(|place| self.inputs.steps.get(&place));
         if let Some(first) = first.filter(|first| !first.message.starts_with(&(condition.origin() + ":"))) {
             return Ok(first.message != why_skipped(condition));
         }
@@ -141,41 +148,44 @@ impl<'a> Renderer<'a> {
 
     /// Whatever its conditions say.
     pub fn step(&mut self) -> Result<Rendered, String> {
-        let recipe = self.recipe;
-        let secrets = self.reads.secrets.iter().filter_map(|name| self.scope.secrets.get(name));
+        let step_template = self.step_template;
+        let secrets = self.reads.secrets.iter().filter_map(|name| self.inputs.secrets.get(name));
         let secrets: Vec<&String> =
             secrets.map(Result::as_ref).collect::<Result<_, _>>().map_err(|cause| self.at_step(cause))?;
         secrets.iter().for_each(|secret| self.engine.add_secret(&secret.as_str().into()));
-        self.scope.secret_values(self.reads).for_each(|value| self.engine.add_secret(value));
+        self.inputs.secret_values(self.reads).for_each(|value| self.engine.add_secret(value));
         let mut action = self.action()?;
         let restarts = self.restarts(&mut action);
-        let env = recipe
+        let env = step_template
             .env
             .iter()
-            .map(|(name, value)| Ok((name.clone(), self.private_text(&recipe.file, value)?)));
+            .map(|(name, value)| Ok((name.clone(), self.private_text(&step_template.file, value)?)));
         let process = Process {
             env: env.collect::<Result<_, String>>()?,
-            user: self.optional(&recipe.user)?,
-            cwd: self.optional(&recipe.cwd)?,
-            shell: self.optional(&recipe.shell)?,
-            creates: self.optional(&recipe.creates)?,
-            unless: recipe.unless.as_ref().map(|words| self.command(words)).transpose()?,
+            user: self.optional(&step_template.user)?,
+            cwd: self.optional(&step_template.cwd)?,
+            shell: self.optional(&step_template.shell)?,
+            creates: self.optional(&step_template.creates)?,
+            unless: step_template.unless.as_ref().map(|words| self.command(words)).transpose()?,
         };
         // A file's content can travel apart from its step.
         let inline = Some(&action).filter(|action| !matches!(action, Action::File { .. }));
         rules::fits_a_message(&(inline, &process), self.limits).map_err(|cause| self.at_step(&cause))?;
 
         let limit = self.limits.captured_value;
-        let capture =
-            recipe.capture.as_ref().map(|named| Capture { secret: named.secret, json: named.json, limit });
+        let capture = step_template.capture.as_ref().map(|named| Capture {
+            secret: named.secret,
+            json: named.json,
+            limit,
+        });
         let step = Step {
             process,
-            policy: recipe.policy,
+            policy: step_template.policy,
             capture,
             has_secret: self.reads.is_secret,
             ..Step::new(action)
         };
-        let product = match (&recipe.task, recipe.capture.clone()) {
+        let product = match (&step_template.task, step_template.capture.clone()) {
             (Task::Fetch { to, .. }, _) => Some(Product::File { to: self.text(to)? }),
             (_, named) => {
                 named.map(|named| Product::Value { name: named.name, secret: named.secret, json: named.json })
@@ -193,7 +203,7 @@ impl<'a> Renderer<'a> {
     /// Of the secret outputs that the step could see, the parts that it holds; other nodes' stay unknown to it.
     fn outputs_in(&self, step: &Step) -> Vec<String> {
         let mut parts: Vec<String> =
-            self.scope.secret_outputs(self.reads).flat_map(|secret| mask::parts(&secret)).collect();
+            self.inputs.secret_outputs(self.reads).flat_map(|secret| mask::parts(&secret)).collect();
         if !parts.is_empty() {
             let sent = wire::to_json(step);
             parts.retain(|part| sent.contains(wire::to_json(part).trim_matches('"')));
@@ -203,14 +213,14 @@ impl<'a> Renderer<'a> {
 
     /// A template's error may quote a value.
     pub fn hide_secrets(&self, message: &str) -> String {
-        let named = self.reads.secrets.iter().filter_map(|name| self.scope.secrets.get(name));
-        let secrets = named.flatten().cloned().chain(self.scope.secret_outputs(self.reads));
+        let named = self.reads.secrets.iter().filter_map(|name| self.inputs.secrets.get(name));
+        let secrets = named.flatten().cloned().chain(self.inputs.secret_outputs(self.reads));
         let parts = secrets.flat_map(|secret| mask::parts(&secret)).chain(self.engine.made_from_secrets());
         Masker::new(parts.map(|part| Mask::of(&part, 0)).collect()).apply(message)
     }
 
     fn action(&mut self) -> Result<Action, String> {
-        Ok(match &self.recipe.task {
+        Ok(match &self.step_template.task {
             Task::Run(words) => Action::Run { command: self.command(words)? },
             Task::Script(blob) => Action::Script { content: Content::Blob(*blob) },
             Task::File { path, payload, mode, owner, group } => {
@@ -219,7 +229,9 @@ impl<'a> Renderer<'a> {
                 let group = self.optional(group)?;
                 let mode = self.optional(mode)?.as_deref().map(rules::mode).transpose()?;
                 let content = match payload {
-                    Payload::Content(text) => Content::Text(self.private_text(&self.recipe.file, text)?),
+                    Payload::Content(text) => {
+                        Content::Text(self.private_text(&self.step_template.file, text)?)
+                    }
                     Payload::Template { file, text } => Content::Text(self.private_text(file, text)?),
                     Payload::Source(blob) => Content::Blob(*blob),
                     Payload::Folder(listing) => {
@@ -234,7 +246,7 @@ impl<'a> Renderer<'a> {
             }
             Task::Service { name, state, enabled, restart_on, reload_on } => {
                 let state = match [restart_on, reload_on]
-                    .map(|places| self.scope.result(places)["changed"] == true)
+                    .map(|places| self.inputs.result(places)["changed"] == true)
                 {
                     [true, _] => Some(ServiceState::Restarted),
                     [_, true] => Some(ServiceState::Reloaded),
@@ -268,7 +280,7 @@ impl<'a> Renderer<'a> {
     }
 
     fn names(&mut self, items: &[Text]) -> Result<Vec<String>, String> {
-        let file = &self.recipe.file;
+        let file = &self.step_template.file;
         let context = self.context()?;
         let mut all = Vec::new();
         for item in items {
@@ -287,7 +299,7 @@ impl<'a> Renderer<'a> {
     }
 
     fn text(&mut self, text: &Text) -> Result<String, String> {
-        self.text_in(&self.recipe.file, text)
+        self.text_in(&self.step_template.file, text)
     }
 
     fn text_in(&mut self, file: &str, text: &Text) -> Result<String, String> {
@@ -316,7 +328,7 @@ impl<'a> Renderer<'a> {
         if let Some(context) = &self.contexts[which] {
             return Ok(context.clone());
         }
-        let context = self.values(&self.recipe.locals)?;
+        let context = self.values(&self.step_template.locals)?;
         Ok(self.contexts[which].insert(context).clone())
     }
 
@@ -330,7 +342,7 @@ impl<'a> Renderer<'a> {
             };
             params.insert(name.clone(), value);
         }
-        let steps = locals.steps.iter().map(|(name, places)| (name.clone(), self.scope.result(places)));
+        let steps = locals.steps.iter().map(|(name, places)| (name.clone(), self.inputs.result(places)));
         let own = [
             ("params", Some(params.into())),
             ("steps", Some(steps.collect())),
@@ -338,7 +350,7 @@ impl<'a> Renderer<'a> {
         ];
 
         let shared = self.shared[usize::from(self.sees_secrets)].get_or_insert_with(|| {
-            let roots = self.scope.values(self.reads, self.sees_secrets);
+            let roots = self.inputs.values(self.reads, self.sees_secrets);
             roots.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
         });
         let mut roots = shared.clone();
@@ -355,8 +367,8 @@ impl<'a> Renderer<'a> {
 
     /// Makes a `service` step do what its node owes, and says what the step's end will mean.
     fn restarts(&mut self, action: &mut Action) -> Restarts {
-        let recipe = self.recipe;
-        let owes = recipe.watchers.iter().map(|watcher| {
+        let step_template = self.step_template;
+        let owes = step_template.watchers.iter().map(|watcher| {
             // A name that cannot be rendered yet is matched by its template.
             let name = self.late_value(&watcher.service).ok();
             let name = name.as_ref().and_then(Json::as_str).unwrap_or(&watcher.service.text.source);
@@ -365,12 +377,13 @@ impl<'a> Renderer<'a> {
         let is_atomic = matches!(action, Action::File { .. });
         let mut restarts = Restarts { owes: owes.collect(), is_atomic, ..Restarts::default() };
 
-        let (Task::Service { name: typed, .. }, Action::Service { name, state, .. }) = (&recipe.task, action)
+        let (Task::Service { name: typed, .. }, Action::Service { name, state, .. }) =
+            (&step_template.task, action)
         else {
             return restarts;
         };
         let names = vec![restarts::service_name(name), restarts::service_name(&typed.source)];
-        let owed = self.scope.owed.iter().filter(|_| recipe.task.watches_steps());
+        let owed = self.inputs.owed.iter().filter(|_| step_template.task.watches_steps());
         let owed = owed.filter(|owed| names.contains(&owed.restart.service));
         if let Some(Owed { restart, earlier_run }) = owed.max_by_key(|owed| owed.restart.verb)
             && state.and_then(Verb::done_by) < Some(restart.verb)
@@ -384,6 +397,6 @@ impl<'a> Renderer<'a> {
     }
 
     fn at_step(&self, cause: &str) -> String {
-        format!("{}:{}: {cause}", self.recipe.file, self.recipe.line)
+        format!("{}:{}: {cause}", self.step_template.file, self.step_template.line)
     }
 }

@@ -6,14 +6,14 @@
 use minijinja::machinery::Token;
 
 use super::engine::{self, Form};
-use super::recipe::{Binding, Bound, Locals, Payload, Recipe, Task, Text, Until, Words};
 use super::scan;
+use super::step_template::{Binding, Bound, Locals, Payload, StepTemplate, Task, Text, Until, Words};
 
 /// The root names whose values differ from node to node.
 const PER_NODE: &[&str] = &["node", "secrets", "steps"];
 
-pub fn is_same_for_all_nodes(recipe: &Recipe) -> bool {
-    let Recipe {
+pub fn is_same_for_all_nodes(step_template: &StepTemplate) -> bool {
+    let StepTemplate {
         file: _,
         line: _,
         conditions,
@@ -28,7 +28,7 @@ pub fn is_same_for_all_nodes(recipe: &Recipe) -> bool {
         policy: _,
         capture: _,
         watchers,
-    } = recipe;
+    } = step_template;
     conditions.iter().all(is_same_condition)
         && are_same_locals(locals)
         && is_same_task(task)

@@ -1,7 +1,7 @@
 //! A step as a node receives it, with every template rendered.
 
-mod demand;
 mod names;
+mod requirement;
 mod result;
 
 use std::collections::BTreeMap;
@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use crate::id::Blob;
 use crate::mask::Mask;
 use crate::units::{Size, Span};
-pub use demand::{Headroom, Requirement};
 pub use names::{PackageSpec, check_service_name};
-pub use result::{Account, Outcome, Status, Stream, Verdict};
+pub use requirement::{Headroom, Requirement};
+pub use result::{Measurements, Outcome, Status, Stream, Verdict};
 
 pub const DEFAULT_TIMEOUT: Span = Span::seconds(3600);
 pub const DEFAULT_RETRY_DELAY: Span = Span::seconds(5);

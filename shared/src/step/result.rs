@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::id::Blob;
-use crate::metrics::{Scene, Usage};
+use crate::metrics::{MachineState, Usage};
 
 /// The status of a step or a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -73,17 +73,19 @@ pub struct Verdict {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub product: Option<Blob>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub account: Option<Box<Account>>,
+    #[serde(rename = "account")]
+    pub measurements: Option<Box<Measurements>>,
 }
 
 /// What was measured around an attempt. A node forgets it once the server has it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Account {
+pub struct Measurements {
     pub usage: Option<Usage>,
     /// Only after a failure.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub scene: Option<Scene>,
+    #[serde(rename = "scene")]
+    pub machine_state: Option<MachineState>,
 }
 
 impl Verdict {
@@ -92,7 +94,7 @@ impl Verdict {
 
     pub fn new(status: Status, message: impl AsRef<str>) -> Self {
         let message = crate::text::shorten(message.as_ref(), Self::MAX_MESSAGE);
-        Self { status, exit_code: None, changed: false, message, product: None, account: None }
+        Self { status, exit_code: None, changed: false, message, product: None, measurements: None }
     }
 }
 

@@ -68,7 +68,7 @@ impl Shared {
 }
 
 /// The connection's side. Dropping it closes the stream.
-pub struct Inlet(Arc<Shared>, mpsc::Sender<(Packet, usize)>);
+pub struct ConnectionEnd(Arc<Shared>, mpsc::Sender<(Packet, usize)>);
 
 #[derive(Clone)]
 pub struct Sender(Arc<Shared>);
@@ -79,7 +79,9 @@ pub struct Receiver {
     unread: io::Cursor<Vec<u8>>,
 }
 
-pub fn channel(transmit: impl Fn(Vec<u8>) -> bool + Send + Sync + 'static) -> (Inlet, Sender, Receiver) {
+pub fn channel(
+    transmit: impl Fn(Vec<u8>) -> bool + Send + Sync + 'static,
+) -> (ConnectionEnd, Sender, Receiver) {
     let flow = Flow {
         window: 4 * WINDOW.0,
         in_flight: 0,
@@ -96,13 +98,13 @@ pub fn channel(transmit: impl Fn(Vec<u8>) -> bool + Send + Sync + 'static) -> (I
     });
     let (queue, packets) = mpsc::channel();
     (
-        Inlet(shared.clone(), queue),
+        ConnectionEnd(shared.clone(), queue),
         Sender(shared.clone()),
         Receiver { shared, packets, unread: io::Cursor::default() },
     )
 }
 
-impl Inlet {
+impl ConnectionEnd {
     /// Never blocks. False if the stream is over: by its last packet, or as the peer has overrun its window.
     pub fn deliver(&self, bytes: &[u8]) -> bool {
         match Packet::decode(bytes) {
@@ -125,7 +127,7 @@ impl Inlet {
     }
 }
 
-impl Drop for Inlet {
+impl Drop for ConnectionEnd {
     fn drop(&mut self) {
         self.0.flow().is_closed = true;
         self.0.changed.notify_all();
@@ -174,7 +176,7 @@ impl Sender {
     }
 
     /// Sends all that `source` gives, as it comes, and then the end of data.
-    pub fn pour(&self, mut source: impl Read) -> io::Result<()> {
+    pub fn send_all(&self, mut source: impl Read) -> io::Result<()> {
         io::copy(&mut io::BufReader::with_capacity(MAX_DATA, &mut source), &mut self.clone())?;
         self.control(Control::Eof)
     }
@@ -254,9 +256,9 @@ mod tests {
 
     #[test]
     fn a_peer_that_ignores_its_window_is_cut_off() {
-        let (inlet, _, receiver) = channel(|_| true);
-        let taken = (0..).take_while(|_| inlet.deliver(&Packet::Data(Vec::new()).encode())).count();
-        drop(inlet);
+        let (connection_end, _, receiver) = channel(|_| true);
+        let taken = (0..).take_while(|_| connection_end.deliver(&Packet::Data(Vec::new()).encode())).count();
+        drop(connection_end);
         assert!(
             taken <= MAX_IN_FLIGHT / 64
                 && matches!(receiver.last(), Some(Packet::Control(Control::End { code: None, .. })))

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::step::Command;
 use crate::text;
-pub use channel::{Inlet, MAX_IN_FLIGHT, Receiver, Sender, channel, cost};
+pub use channel::{ConnectionEnd, MAX_IN_FLIGHT, Receiver, Sender, channel, cost};
 
 /// On one node at a time.
 pub const MAX_STREAMS: usize = 128;

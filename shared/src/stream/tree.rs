@@ -251,12 +251,12 @@ fn stays_inside(target: &str, depth: usize) -> bool {
 }
 
 /// Has the kernel write a large file as it comes, so that the sync at its end has little left to do.
-struct Eager<'a> {
+struct EarlyWriteback<'a> {
     file: &'a File,
     written: i64,
 }
 
-impl Write for Eager<'_> {
+impl Write for EarlyWriteback<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         const STRETCH: i64 = 16 << 20;
         let length = self.file.write(bytes)?;
@@ -292,7 +292,7 @@ fn write_file(
         return Err(io::Error::other("it exists and is not a file"));
     }
     let mut receive = |file: &File| {
-        let hash = pass(from, &mut Eager { file, written: 0 }, size, progress)?;
+        let hash = pass(from, &mut EarlyWriteback { file, written: 0 }, size, progress)?;
         let mut announced = [0; 32];
         from.read_exact(&mut announced)?;
         if hash == announced { Ok(()) } else { Err(io::Error::other("it arrived damaged; copy it again")) }

@@ -1,6 +1,6 @@
 //! Whom a TLS client believes: the server's CA, known by its hash, and perhaps a proxy's.
 
-mod distrust;
+mod certificate_fault;
 mod roots;
 
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use crate::id::Sha256;
-pub use distrust::{Distrust, certificate_fault, date, names};
+pub use certificate_fault::{CertificateFault, certificate_fault, date, names};
 pub use roots::{Roots, certificates, pem, pem_blocks, read_pem_file};
 
 /// Offered in ALPN and never chosen. It asks a server that has a certificate of the operator's for the pinned one.

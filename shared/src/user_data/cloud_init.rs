@@ -2,7 +2,7 @@
 
 use super::address::Address;
 use super::mime::{self, Part};
-use super::{Invitation, script};
+use super::{JoinSettings, script};
 
 /// In bytes before any base64; OpenStack counts 65,535 after it.
 const LIMITS: [(&str, usize); 6] = [
@@ -15,13 +15,18 @@ const LIMITS: [(&str, usize); 6] = [
 ];
 
 /// `bootcmd` and boothooks run at every boot, so a machine that lost power half-way still joins.
-pub fn document(invitation: &Invitation, baked: bool, own: &[Part]) -> String {
-    around(&script::for_cloud_init(invitation, baked), own)
+pub fn document(join_settings: &JoinSettings, baked: bool, own: &[Part]) -> String {
+    around(&script::for_cloud_init(join_settings, baked), own)
 }
 
 /// For the guestinfo key `place`.
-pub fn document_for_vmware(invitation: &Invitation, address: &Address, place: &str, own: &[Part]) -> String {
-    around(&script::for_vmware(invitation, address, place, !own.is_empty()), own)
+pub fn document_for_vmware(
+    join_settings: &JoinSettings,
+    address: &Address,
+    place: &str,
+    own: &[Part],
+) -> String {
+    around(&script::for_vmware(join_settings, address, place, !own.is_empty()), own)
 }
 
 fn around(script: &str, own: &[Part]) -> String {
@@ -66,7 +71,7 @@ mod tests {
             is_static: true,
         });
         let body = ("A".repeat(64) + "\r\n").repeat(30);
-        let invitation = Invitation {
+        let join_settings = JoinSettings {
             urls: urls.into(),
             agents: agents.into(),
             ca: Some(format!(
@@ -75,12 +80,12 @@ mod tests {
             token: format!("dh1-{}-{}-{}", "01".repeat(6), "02".repeat(16), "03".repeat(32)).parse().unwrap(),
             route: Route::new(Some("http://ann:hunter2@proxy.example:3128"), Some("a.example")).unwrap(),
         };
-        let document = document(&invitation, false, &[]);
+        let document = document(&join_settings, false, &[]);
         assert!(document.is_ascii() && document.len() <= 8 << 10, "{}", document.len());
-        assert!(document.contains(&format!("aarch64={}", invitation.agents[1].sha256)));
+        assert!(document.contains(&format!("aarch64={}", join_settings.agents[1].sha256)));
         assert!(document.contains(&format!("ca = \"-----BEGIN CERTIFICATE----- {} ", "A".repeat(1920))));
         assert!(document.contains("direct='https://a.example:8443'") && !document.contains("reboot"));
-        assert_eq!(document.matches(&invitation.token.to_string()).count(), 1);
+        assert_eq!(document.matches(&join_settings.token.to_string()).count(), 1);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::address::Address;
 use super::mime::{self, Part};
-use super::{Invitation, cloud_init, quote};
+use super::{JoinSettings, cloud_init, quote};
 
 pub(super) const MAX_VALUE_BYTES: usize = 64 << 10;
 const USER_DATA: &str = "guestinfo.userdata";
@@ -36,18 +36,23 @@ pub struct Keys {
 
 impl Keys {
     /// A baked agent reads its own keys; a stock image has cloud-init read the rest.
-    pub fn new(invitation: &Invitation, baked: bool, address: &Address, own: &[Part]) -> io::Result<Self> {
+    pub fn new(
+        join_settings: &JoinSettings,
+        baked: bool,
+        address: &Address,
+        own: &[Part],
+    ) -> io::Result<Self> {
         let mut values = BTreeMap::new();
         let mut metadata = json!({});
         let user_data = if baked {
-            let settings = invitation.settings().into_iter().chain(address.settings());
+            let settings = join_settings.settings().into_iter().chain(address.settings());
             values.extend(settings.map(|(key, value)| (format!("guestinfo.dialhome.{key}"), value)));
             (!own.is_empty()).then(|| mime::write(own))
         } else {
             // The job blanks the user-data, not cloud-init. With no metadata left either, cloud-init
             // would find no datasource at the next boot, and take the machine for a new one.
             metadata["redact"] = json!([]);
-            Some(cloud_init::document_for_vmware(invitation, address, USER_DATA, own))
+            Some(cloud_init::document_for_vmware(join_settings, address, USER_DATA, own))
         };
         if let Some(user_data) = user_data {
             if let Some(network) = address.network_config() {
@@ -62,7 +67,7 @@ impl Keys {
             }
         }
         let private = if baked { "guestinfo.dialhome.proxy" } else { USER_DATA };
-        Ok(Self { values, private: invitation.route.has_login().then_some(private) })
+        Ok(Self { values, private: join_settings.route.has_login().then_some(private) })
     }
 
     pub fn size_warning(&self) -> Option<String> {

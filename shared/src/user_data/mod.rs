@@ -21,7 +21,7 @@ use route::Route;
 pub const NO_AGENT: &str = "the server has no agent to hand out; put dialhome-agent beside dialhome-server, or start the server with --agent FILE";
 
 /// All that a new machine is told.
-pub struct Invitation {
+pub struct JoinSettings {
     pub urls: Vec<ServerUrl>,
     pub agents: Vec<AgentBinary>,
     pub ca: Option<String>,
@@ -29,7 +29,7 @@ pub struct Invitation {
     pub route: Route,
 }
 
-impl Invitation {
+impl JoinSettings {
     /// Why the machine may not get home.
     pub fn warnings(&self, baked: bool) -> Vec<String> {
         let loopback = self.urls.iter().filter(|url| url.is_loopback()).map(|url| {

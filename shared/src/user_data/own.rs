@@ -31,19 +31,19 @@ const FIRST_LINES: [(&str, &str); 9] = [
 ];
 
 #[derive(Default)]
-pub struct Own {
+pub struct UserDocument {
     pub parts: Vec<Part>,
     pub warnings: Vec<String>,
 }
 
-pub fn read(bytes: &[u8]) -> Result<Own, String> {
+pub fn read(bytes: &[u8]) -> Result<UserDocument, String> {
     let mut room = MAX_BYTES;
     let bytes = unpack(bytes, &mut room)?;
     let text = decode(&bytes)?;
     if !is_mime(&text) {
-        return Ok(Own { parts: vec![mend(Part::new(UNTYPED, bytes))?], warnings: Vec::new() });
+        return Ok(UserDocument { parts: vec![repair(Part::new(UNTYPED, bytes))?], warnings: Vec::new() });
     }
-    let mut own = Own::default();
+    let mut own = UserDocument::default();
     let mut names = BTreeSet::new();
     let mut room = MAX_BYTES;
     for (number, mut part) in (1..).zip(mime::read(text.trim_start())?) {
@@ -58,7 +58,7 @@ pub fn read(bytes: &[u8]) -> Result<Own, String> {
         if part.body.trim_ascii().is_empty() {
             continue;
         } else if is_known {
-            part = mend(part).map_err(in_part)?;
+            part = repair(part).map_err(in_part)?;
         } else {
             // Another program, or a part handler, may be its reader.
             own.warnings.push(in_part(format!("cloud-init itself ignores the type {}", part.kind)));
@@ -109,7 +109,7 @@ fn kind_of(text: &str) -> Option<&'static str> {
     FIRST_LINES.iter().find(|(start, _)| first.starts_with(start)).map(|(_, kind)| *kind)
 }
 
-fn mend(part: Part) -> Result<Part, String> {
+fn repair(part: Part) -> Result<Part, String> {
     let text = decode(&part.body)?;
     if text.trim().is_empty() {
         return Err("it is empty".to_owned());

@@ -3,7 +3,7 @@
 use crate::id::Sha256;
 
 use super::address::Address;
-use super::{Invitation, quote};
+use super::{JoinSettings, quote};
 
 const SETTINGS: &str = include_str!("sh/settings.sh");
 const FETCH: &str = include_str!("sh/fetch.sh");
@@ -17,23 +17,28 @@ const CONSOLE: &str = "/dev/console";
 pub const MARK: &str = "applied=/etc/dialhome/bootstrap.stamp";
 
 /// Installs the agent, trying until that works.
-pub fn job(invitation: &Invitation) -> String {
-    installer(invitation, CONSOLE) + &compact(AT_BOOT)
+pub fn job(join_settings: &JoinSettings) -> String {
+    installer(join_settings, CONSOLE) + &compact(AT_BOOT)
 }
 
 /// Returns at once, and leaves alone the shell that it may share with other commands.
-pub fn for_cloud_init(invitation: &Invitation, baked: bool) -> String {
+pub fn for_cloud_init(join_settings: &JoinSettings, baked: bool) -> String {
     match baked {
-        true => format!("(\n{}configure\n)\n", settings(invitation, CONSOLE)),
-        false => detached(&job(invitation)),
+        true => format!("(\n{}configure\n)\n", settings(join_settings, CONSOLE)),
+        false => detached(&job(join_settings)),
     }
 }
 
 /// The same on VMware, where it also sees to the address, and blanks the guestinfo key `place` that it came in.
-pub fn for_vmware(invitation: &Invitation, address: &Address, place: &str, has_own_parts: bool) -> String {
+pub fn for_vmware(
+    join_settings: &JoinSettings,
+    address: &Address,
+    place: &str,
+    has_own_parts: bool,
+) -> String {
     let patience = if has_own_parts { OWN_PARTS_SECONDS } else { "0" };
     let parts = [
-        installer(invitation, CONSOLE),
+        installer(join_settings, CONSOLE),
         static_address(address),
         assign(&[("place", place), ("patience", patience)]),
         compact(include_str!("sh/blank.sh")),
@@ -57,13 +62,13 @@ fn static_address(address: &Address) -> String {
 }
 
 /// A shell reads up to the closing bracket before it runs anything, so a script that is cut short does nothing.
-pub fn shell(invitation: &Invitation) -> String {
-    let body = installer(invitation, "/dev/null") + &compact(include_str!("sh/by_hand.sh"));
+pub fn shell(join_settings: &JoinSettings) -> String {
+    let body = installer(join_settings, "/dev/null") + &compact(include_str!("sh/by_hand.sh"));
     format!("#!/bin/sh\n(\nexec </dev/null\n{body})\n")
 }
 
-fn settings(invitation: &Invitation, console: &str) -> String {
-    let settings = invitation.settings();
+fn settings(join_settings: &JoinSettings, console: &str) -> String {
+    let settings = join_settings.settings();
     let keys: Vec<&str> = settings.iter().map(|(key, _)| *key).collect();
     let toml = as_toml(&settings);
     let stamp: String = Sha256::of(toml.as_bytes()).to_string().chars().take(16).collect();
@@ -77,22 +82,22 @@ fn as_toml(settings: &[(&str, String)]) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-fn installer(invitation: &Invitation, console: &str) -> String {
-    let Invitation { urls, agents, route, .. } = invitation;
+fn installer(join_settings: &JoinSettings, console: &str) -> String {
+    let JoinSettings { urls, agents, route, .. } = join_settings;
     let direct = urls.iter().filter(|url| route.is_direct(url));
     let hashes = agents
         .iter()
         .filter(|agent| agent.arch.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
         .map(|agent| format!("{}={}", agent.arch, agent.sha256));
     let values = assign(&[
-        ("id", &invitation.token.id()),
+        ("id", &join_settings.token.id()),
         ("urls", &words(urls.iter())),
         ("hashes", &words(hashes)),
         ("user_agent", USER_AGENT),
         ("proxy", route.proxy.as_deref().unwrap_or_default()),
         ("direct", &words(direct)),
     ]);
-    values + &settings(invitation, console) + &compact(FETCH)
+    values + &settings(join_settings, console) + &compact(FETCH)
 }
 
 fn words(items: impl Iterator<Item = impl ToString>) -> String {

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::address::Address;
 use super::guestinfo::{self, Format, MAX_VALUE_BYTES};
 use super::mime::Part;
-use super::{Invitation, cloud_init, quote};
+use super::{JoinSettings, cloud_init, quote};
 
 pub const NOTE: &str = "a machine from an OVA ignores guestinfo.userdata if it has vApp properties and a cloud-init before 25.1; use --ovf for it";
 const PROPERTY: &str = "user-data";
@@ -21,8 +21,8 @@ pub struct Property {
 }
 
 impl Property {
-    pub fn new(invitation: &Invitation, address: &Address, own: &[Part]) -> io::Result<Self> {
-        let user_data = cloud_init::document_for_vmware(invitation, address, ENVIRONMENT_KEY, own);
+    pub fn new(join_settings: &JoinSettings, address: &Address, own: &[Part]) -> io::Result<Self> {
+        let user_data = cloud_init::document_for_vmware(join_settings, address, ENVIRONMENT_KEY, own);
         Ok(Self { value: guestinfo::pack(&user_data)? })
     }
 

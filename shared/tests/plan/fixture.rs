@@ -8,7 +8,7 @@ use dialhome_shared::facts::Facts;
 use dialhome_shared::id::Blob;
 use dialhome_shared::limits::Limits;
 use dialhome_shared::plan::{
-    self, Files, Given, Output, Peer, Plan, PlannedStep, Reads, Scope, Source, StageNodes, Vars,
+    self, Files, Given, Output, Peer, Plan, PlannedStep, Reads, RenderInputs, Source, StageNodes, Vars,
 };
 use dialhome_shared::step::{Action, Content, Status, Step, Verdict};
 
@@ -68,7 +68,7 @@ pub fn with_steps(steps: &str) -> String {
 }
 
 /// As the server makes it, with only what a step says it reads. Each stage has the same two nodes.
-pub fn scope(plan: &Plan, reads: &Reads) -> Scope {
+pub fn inputs(plan: &Plan, reads: &Reads) -> RenderInputs {
     let peer = |number: u8| Peer {
         name: format!("web-{number}"),
         labels: owned(&[("role", "web"), ("on", "true"), ("off", "false"), ("odd", "${{ 1 + 1 }} it's")]),
@@ -89,7 +89,7 @@ pub fn scope(plan: &Plan, reads: &Reads) -> Scope {
         changed: !plan.steps[place as usize].name.contains("same"),
         ..Verdict::new(Status::Failed, "")
     };
-    Scope {
+    RenderInputs {
         vars: Arc::new(Vars::new(plan.vars.clone())),
         node: peer(1),
         steps: reads.places.iter().map(|place| (*place, verdict(*place))).collect(),
@@ -107,7 +107,7 @@ pub fn scope(plan: &Plan, reads: &Reads) -> Scope {
 pub fn render(plan: &Plan) -> Vec<Step> {
     let render = |step: &PlannedStep| {
         let stored: PlannedStep = serde_json::from_str(&serde_json::to_string(step).unwrap()).unwrap();
-        stored.render(&scope(plan, &stored.reads), &Limits::default()).step
+        stored.render(&inputs(plan, &stored.reads), &Limits::default()).step
     };
     plan.steps.iter().map(render).collect()
 }

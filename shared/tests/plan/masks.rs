@@ -13,9 +13,9 @@ const AWKWARD: &str = "it's \"Open\\Sesame\" <42>";
 fn printed(step: &str, files: &[(&str, &[u8])]) -> (String, String) {
     let plan = with_steps(&format!("- {{ run: a, capture: {{ name: token, secret: true }} }}\n- {step}"));
     let plan = Setup { files, ..Setup::default() }.check(plan).unwrap();
-    let mut scope = fixture::scope(&plan, &plan.steps[1].reads);
-    scope.secrets.values_mut().for_each(|secret| *secret = Ok(AWKWARD.to_owned()));
-    let rendered = plan.steps[1].render(&scope, &Limits::default());
+    let mut inputs = fixture::inputs(&plan, &plan.steps[1].reads);
+    inputs.secrets.values_mut().for_each(|secret| *secret = Ok(AWKWARD.to_owned()));
+    let rendered = plan.steps[1].render(&inputs, &Limits::default());
     let text = match rendered.step.action {
         Action::Decided { message, .. } => message,
         action => text_of(action),

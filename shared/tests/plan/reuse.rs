@@ -11,7 +11,7 @@ steps:
   - { run: [echo, again], if: steps.say.changed }";
 
 /// `NAME = WORDS` for each step, or its status if the server has decided it.
-fn outline(files: &[(&str, &[u8])], plan: &str) -> Vec<String> {
+fn plan_context(files: &[(&str, &[u8])], plan: &str) -> Vec<String> {
     let plan = Setup { files, vars: Some(&[]), ..Setup::default() }.check(plan).unwrap();
     let shown = plan.steps.iter().zip(render(&plan)).map(|(planned, step)| match step.action {
         Action::Run { command: Command::Argv(words) } => format!("{} = {}", planned.name, words.join(" ")),
@@ -26,7 +26,10 @@ fn for_each_makes_a_step_of_each_item() {
     let steps = "- { name: a, run: [x, '${{ item }}'], for_each: '${{ vars.list }}', if: item != 'a' }
 - { name: 'user ${{ item.name }}', run: [x, '${{ item.id }}'], for_each: [{ name: u, id: 1.30 }] }
 - { run: [x], for_each: [] }";
-    assert_eq!(outline(&[], &with_steps(steps)), ["skipped", "a (b) = x b", "user u = x 1.30", "skipped"]);
+    assert_eq!(
+        plan_context(&[], &with_steps(steps)),
+        ["skipped", "a (b) = x b", "user u = x 1.30", "skipped"]
+    );
 }
 
 #[test]
@@ -34,7 +37,7 @@ fn an_included_file_has_its_own_params_and_step_names() {
     let steps = "- { name: one, include: lib/greet.yaml, with: { who: '${{ node.name }}' } }
 - { name: two, include: lib/greet.yaml, with: { who: '${{ item }}', word: hi }, for_each: [you] }
 - { include: lib/greet.yaml, with: { who: nobody }, if: not steps.one.changed }";
-    let found = outline(&[("lib/greet.yaml", GREET)], &with_steps(steps));
+    let found = plan_context(&[("lib/greet.yaml", GREET)], &with_steps(steps));
     assert_eq!([&found[0], &found[2]], ["one: say = echo hello web-1", "two (you): say = echo hi you"]);
     assert!(found[1].ends_with("= echo again") && found[4..] == ["skipped"; 2], "{found:?}");
 }
@@ -43,7 +46,7 @@ fn an_included_file_has_its_own_params_and_step_names() {
 fn an_included_file_finds_files_beside_itself() {
     let files: [(&str, &[u8]); 2] =
         [("lib/a.yaml", b"- include: b.yaml"), ("lib/b.yaml", b"- { name: b, run: [b] }")];
-    assert_eq!(outline(&files, &with_steps("- include: lib/a.yaml")), ["b = b"]);
+    assert_eq!(plan_context(&files, &with_steps("- include: lib/a.yaml")), ["b = b"]);
 }
 
 #[test]

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use dialhome_shared::facts::Facts;
 use dialhome_shared::limits::Limits;
 use dialhome_shared::plan::restarts::{Owed, Restart, Verb};
-use dialhome_shared::plan::{Output, Peer, Plan, PlannedStep, Rendered, Scope, StageNodes};
+use dialhome_shared::plan::{Output, Peer, Plan, PlannedStep, RenderInputs, Rendered, StageNodes};
 use dialhome_shared::step::{Status, Verdict};
 use serde_json::{Value, json};
 
-use crate::fixture::{Setup, scope};
+use crate::fixture::{Setup, inputs};
 
 const SAME: &[&str] = &[
     "'a'",
@@ -92,11 +92,11 @@ fn check(steps: &[String], printed: &str) -> Option<Plan> {
 }
 
 /// Unlike the fixture's in all but vars and stages.
-fn another_node(plan: &Plan, first: &Scope) -> Scope {
+fn another_node(plan: &Plan, first: &RenderInputs) -> RenderInputs {
     let output = |is_secret| Output { value: "another value".into(), is_secret };
     let restart = Restart { service: "a".to_owned(), verb: Verb::Restart, place: 0 };
     let skipped = Verdict::new(Status::Skipped, "`if` is false on the include at plan.yaml:5");
-    Scope {
+    RenderInputs {
         node: Peer {
             name: "db-1".to_owned(),
             labels: [("role".to_owned(), "db".to_owned())].into(),
@@ -110,9 +110,9 @@ fn another_node(plan: &Plan, first: &Scope) -> Scope {
     }
 }
 
-fn all_forms(step: &PlannedStep, scope: &Scope) -> [Value; 3] {
+fn all_forms(step: &PlannedStep, inputs: &RenderInputs) -> [Value; 3] {
     let limits = Limits::default();
-    [step.render(scope, &limits), step.preview(scope, true, &limits), step.preview(scope, false, &limits)]
+    [step.render(inputs, &limits), step.preview(inputs, true, &limits), step.preview(inputs, false, &limits)]
         .map(|Rendered { step, secret_parts, product, restarts }| {
             json!([step, secret_parts, product, restarts])
         })
@@ -132,8 +132,12 @@ fn a_step_that_is_said_to_be_the_same_renders_the_same_for_any_node() {
         let Some(plan) = check(&steps, printed) else { continue };
         kinds.iter().for_each(|kind| checked[*kind] += 1);
         for step in &plan.steps[2..] {
-            let one = scope(&plan, &step.reads);
-            let bare = Scope { vars: one.vars.clone(), stages: one.stages.clone(), ..Scope::default() };
+            let one = inputs(&plan, &step.reads);
+            let bare = RenderInputs {
+                vars: one.vars.clone(),
+                stages: one.stages.clone(),
+                ..RenderInputs::default()
+            };
             let expected = all_forms(step, &one);
             let is_same = [another_node(&plan, &one), bare].iter().all(|it| all_forms(step, it) == expected);
             assert!(is_same || !step.is_same_for_all_nodes(), "{} in {steps:?} with {printed}", step.name);
@@ -177,12 +181,12 @@ fn a_shared_stage_shows_each_step_what_a_fresh_one_would() {
     ];
     let steps = contents.map(|content| json!({ "file": { "path": "/a", "content": content } }).to_string());
     let plan = check(&steps, "1").unwrap();
-    let peers = scope(&plan, &plan.steps[3].reads).stages["one"].peers().to_vec();
+    let peers = inputs(&plan, &plan.steps[3].reads).stages["one"].peers().to_vec();
     let shared = Arc::new(StageNodes::new(peers));
     for (index, step) in plan.steps[3..].iter().enumerate().cycle().take(8) {
-        let fresh = scope(&plan, &step.reads);
-        let sharing = Scope { stages: [("one".to_owned(), shared.clone())].into(), ..fresh.clone() };
-        let forms = std::thread::scope(|it| it.spawn(|| all_forms(step, &sharing)).join().unwrap());
+        let fresh = inputs(&plan, &step.reads);
+        let sharing = RenderInputs { stages: [("one".to_owned(), shared.clone())].into(), ..fresh.clone() };
+        let forms = std::thread::inputs(|it| it.spawn(|| all_forms(step, &sharing)).join().unwrap());
         assert_eq!(forms, all_forms(step, &fresh));
         assert_eq!(json!(forms).to_string().contains("token of web-2\\"), index == 0);
     }

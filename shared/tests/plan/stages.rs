@@ -5,7 +5,7 @@ use dialhome_shared::step::{Action, Status};
 use dialhome_shared::wire;
 
 use crate::errors::assert_refused;
-use crate::fixture::{SECRET, Setup, scope, with_steps};
+use crate::fixture::{SECRET, Setup, inputs, with_steps};
 use crate::rendering::text_of;
 
 /// A plan whose second stage has `more` from line 9 on.
@@ -139,9 +139,9 @@ fn neither_an_error_nor_a_preview_shows_a_secret() {
         let plan = Setup::default().check(plan).unwrap();
         let step = &plan.steps[0];
         let limits = Limits::default();
-        let scope = scope(&plan, &step.reads);
-        let real = step.render(&scope, &limits).step;
-        let preview = step.preview(&scope, true, &limits).step;
+        let inputs = inputs(&plan, &step.reads);
+        let real = step.render(&inputs, &limits).step;
+        let preview = step.preview(&inputs, true, &limits).step;
         assert_eq!(
             real.process.env.get("A").map(String::as_str),
             (template == "secrets.a").then_some(SECRET)

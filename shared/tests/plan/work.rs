@@ -1,7 +1,7 @@
 //! No expression takes unbounded time or memory. Each case here would run for hours, or abort, if it were not refused.
 
 use dialhome_shared::limits::Limits;
-use dialhome_shared::plan::{Peer, PlannedStep, Scope, StageNodes};
+use dialhome_shared::plan::{Peer, PlannedStep, RenderInputs, StageNodes};
 use dialhome_shared::step::{Action, Status};
 
 use crate::fixture::{self, Setup, with_steps};
@@ -31,7 +31,7 @@ fn one_that_is_stored_fails_its_step() {
     let stored = serde_json::to_string(&plan.steps[0]).unwrap();
     let stored: PlannedStep =
         serde_json::from_str(&stored.replace("${{ node.name", &format!("${{{{ {huge} == {huge}"))).unwrap();
-    let action = stored.render(&Scope::default(), &Limits::default()).step.action;
+    let action = stored.render(&RenderInputs::default(), &Limits::default()).step.action;
     assert!(
         matches!(action, Action::Decided { status: Status::Failed, message } if message.contains("too much work"))
     );
@@ -123,9 +123,9 @@ fn a_stage_of_ten_thousand_nodes_fits() {
         ${{ all | rejectattr('name', 'eq', node.name) | map(attribute='name') | join(',') }} ${{ all[1:] | length }}";
     let setup = Setup { files: &[("t", template.as_bytes())], ..Setup::default() };
     let plan = setup.check(with_steps("- file: { path: a, template: t }")).unwrap();
-    let mut scope = fixture::scope(&plan, &plan.steps[0].reads);
-    let peers = (0..10_000).map(|number| Peer { name: format!("web-{number}"), ..scope.node.clone() });
-    scope.stages.insert("main".into(), StageNodes::new(peers.collect()).into());
-    let text = crate::rendering::text_of(plan.steps[0].render(&scope, &Limits::default()).step.action);
+    let mut inputs = fixture::inputs(&plan, &plan.steps[0].reads);
+    let peers = (0..10_000).map(|number| Peer { name: format!("web-{number}"), ..inputs.node.clone() });
+    inputs.stages.insert("main".into(), StageNodes::new(peers.collect()).into());
+    let text = crate::rendering::text_of(plan.steps[0].render(&inputs, &Limits::default()).step.action);
     assert!(text.ends_with("web-9999 9999"));
 }

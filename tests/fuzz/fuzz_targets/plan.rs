@@ -4,7 +4,7 @@
 
 use dialhome_shared::id::Blob;
 use dialhome_shared::limits::Limits;
-use dialhome_shared::plan::{self, Files, Scope, Source, Vars};
+use dialhome_shared::plan::{self, Files, RenderInputs, Source, Vars};
 use dialhome_shared::step::{Status, Verdict};
 
 struct EveryFile<'a>(&'a [u8]);
@@ -26,10 +26,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     match plan::check(Source { file: "plan.yaml", bytes }, None, &mut EveryFile(file), &limits) {
         Ok(plan) => {
             let steps = (0..plan.steps.len() as u32).map(|place| (place, Verdict::new(Status::Succeeded, ""))).collect();
-            let scope = Scope { vars: Vars::new(plan.vars.clone()).into(), steps, ..Scope::default() };
+            let inputs = RenderInputs { vars: Vars::new(plan.vars.clone()).into(), steps, ..RenderInputs::default() };
             for step in &plan.steps {
-                step.render(&scope, &limits);
-                step.preview(&scope, false, &limits);
+                step.render(&inputs, &limits);
+                step.preview(&inputs, false, &limits);
             }
         }
         Err(errors) => {

@@ -8,7 +8,7 @@ use super::work::{Ending, Job, node_name};
 pub type Reports = BTreeMap<(usize, usize), Ending>;
 
 #[derive(Debug, Default)]
-pub struct Findings {
+pub struct Violations {
     /// Steps that the ledger shows to have run.
     pub steps: u64,
     pub lost: Vec<String>,
@@ -39,7 +39,7 @@ impl Entry {
     }
 }
 
-impl Findings {
+impl Violations {
     pub fn is_clean(&self) -> bool {
         self.lost.is_empty() && self.run_twice.is_empty() && self.misreported.is_empty()
     }
@@ -130,10 +130,10 @@ mod tests {
         let job = Job { number: 0, is_plan: true, target: node_name(0), nodes: 0..1, steps };
         let mut reports = job.endings(0).into_iter().enumerate().map(|(n, end)| ((0, n), end)).collect();
         change(&mut reports);
-        let mut findings = Findings::default();
-        findings.audit(&[job], 0, &ledger.concat(), &reports);
-        let counts = [findings.lost.len(), findings.run_twice.len(), findings.misreported.len()];
-        assert_eq!(findings.is_clean(), counts == [0; 3]);
+        let mut violations = Violations::default();
+        violations.audit(&[job], 0, &ledger.concat(), &reports);
+        let counts = [violations.lost.len(), violations.run_twice.len(), violations.misreported.len()];
+        assert_eq!(violations.is_clean(), counts == [0; 3]);
         counts
     }
 

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use crate::Folder;
-use audit::Findings;
+use audit::Violations;
 use fleet::Fleet;
 use operator::Operator;
 use work::{Job, NODES, node_name};
@@ -39,7 +39,7 @@ pub struct Summary {
     goal: Goal,
     faults: BTreeMap<&'static str, u64>,
     runs: usize,
-    findings: Findings,
+    violations: Violations,
     time: Duration,
 }
 
@@ -94,17 +94,22 @@ pub fn run(goal: Goal) -> Summary {
     crate::wait_until("the server is well", || operator.api.get("/health").status == 200);
     operator.wait_for_runs();
 
-    let mut findings = Findings::default();
-    let mut reports = operator.reports(&mut findings);
+    let mut violations = Violations::default();
+    let mut reports = operator.reports(&mut violations);
     for node in 0..NODES {
         let name = node_name(node);
-        findings.audit(&operator.jobs, node, &ledger.read(&name), &reports.remove(&name).unwrap_or_default());
+        violations.audit(
+            &operator.jobs,
+            node,
+            &ledger.read(&name),
+            &reports.remove(&name).unwrap_or_default(),
+        );
     }
-    findings.misreported.extend(reports.keys().map(|name| format!("{name} is no node of this fleet")));
-    if !findings.is_clean() {
+    violations.misreported.extend(reports.keys().map(|name| format!("{name} is no node of this fleet")));
+    if !violations.is_clean() {
         eprintln!("Logs and ledgers are in {}", fleet.keep_logs(&ledger).display());
     }
-    Summary { goal, faults: fleet.faults(), runs: operator.jobs.len(), findings, time: start.elapsed() }
+    Summary { goal, faults: fleet.faults(), runs: operator.jobs.len(), violations, time: start.elapsed() }
 }
 
 fn issue_work(goal: Goal, operator: &mut Operator, ledger: &Folder, progress: &Progress, mut rng: Rng) {
@@ -126,24 +131,24 @@ fn issue_work(goal: Goal, operator: &mut Operator, ledger: &Folder, progress: &P
 
 impl Summary {
     pub fn passed(&self) -> bool {
-        self.findings.is_clean() && self.met_goal()
+        self.violations.is_clean() && self.met_goal()
     }
 
     fn met_goal(&self) -> bool {
-        self.faults.values().sum::<u64>() >= self.goal.faults && self.findings.steps >= self.goal.steps
+        self.faults.values().sum::<u64>() >= self.goal.faults && self.violations.steps >= self.goal.steps
     }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { goal, faults, runs, findings, time } = self;
+        let Self { goal, faults, runs, violations, time } = self;
         writeln!(f, "seed {}, {NODES} agents, {runs} runs, {} s", goal.seed, time.as_secs())?;
         writeln!(f, "{:<24}{:>7}", "faults", faults.values().sum::<u64>())?;
         for (kind, count) in faults {
             writeln!(f, "  {kind:<22}{count:>7}")?;
         }
-        writeln!(f, "{:<24}{:>7}", "steps", findings.steps)?;
-        let Findings { lost, run_twice, misreported, .. } = findings;
+        writeln!(f, "{:<24}{:>7}", "steps", violations.steps)?;
+        let Violations { lost, run_twice, misreported, .. } = violations;
         for (kind, list) in [("lost", lost), ("run twice", run_twice), ("misreported", misreported)] {
             writeln!(f, "{kind:<24}{:>7}", list.len())?;
             list.iter().take(FINDINGS_SHOWN).try_for_each(|finding| writeln!(f, "  {finding}"))?;

@@ -8,7 +8,7 @@ use dialhome_shared::api::{Event, Feed, IDEMPOTENCY_HEADER, Run, StepResult};
 use dialhome_shared::step::{Status, Stream};
 
 use super::STALL;
-use super::audit::{Findings, Reports};
+use super::audit::{Reports, Violations};
 use super::work::{Ending, Job};
 use crate::{Api, wait_for};
 
@@ -57,32 +57,32 @@ impl Operator {
         }
     }
 
-    /// Every step's result and stored output, by node. Faults of a run as a whole go into `findings`.
-    pub fn reports(&self, findings: &mut Findings) -> BTreeMap<String, Reports> {
+    /// Every step's result and stored output, by node. Faults of a run as a whole go into `violations`.
+    pub fn reports(&self, violations: &mut Violations) -> BTreeMap<String, Reports> {
         let mut reports = BTreeMap::<_, Reports>::new();
         let mut stored = self.all_runs();
         for (job, run) in self.jobs.iter().zip(&self.runs) {
             let Some(status) = stored.remove(run) else { continue };
             if status != job.status() {
-                findings.misreported.push(format!("job {} is {status}, not {}", job.number, job.status()));
+                violations.misreported.push(format!("job {} is {status}, not {}", job.number, job.status()));
             }
-            for (node, step, ending) in self.endings(run, findings) {
+            for (node, step, ending) in self.endings(run, violations) {
                 reports.entry(node).or_default().insert((job.number, step), ending);
             }
         }
-        findings.run_twice.extend(stored.keys().map(|run| format!("{run} is a second run of some job")));
+        violations.run_twice.extend(stored.keys().map(|run| format!("{run} is a second run of some job")));
         reports
     }
 
-    fn endings(&self, run: &str, findings: &mut Findings) -> Vec<(String, usize, Ending)> {
-        let mut printed = self.printed(run, findings);
+    fn endings(&self, run: &str, violations: &mut Violations) -> Vec<(String, usize, Ending)> {
+        let mut printed = self.printed(run, violations);
         let steps = self.api.list(&format!("/v1/runs/{run}/steps?limit=1000"));
         let ending = |step| {
             let StepResult { node, number, status, exit_code, attempts, output_bytes, .. } =
                 serde_json::from_value(step).unwrap();
             let [stdout, stderr] = printed.remove(&(node.clone(), number)).unwrap_or_default();
             if status.is_final() && output_bytes != (stdout.len() + stderr.len()) as u64 {
-                findings.misreported.push(format!("{run}, {node}, step {number}: wrong count of bytes"));
+                violations.misreported.push(format!("{run}, {node}, step {number}: wrong count of bytes"));
             }
             (node, number as usize - 1, Ending { status, exit_code, attempts, stdout, stderr })
         };
@@ -90,7 +90,7 @@ impl Operator {
     }
 
     /// Stdout and stderr, by node and step number.
-    fn printed(&self, run: &str, findings: &mut Findings) -> BTreeMap<(String, u32), [Vec<u8>; 2]> {
+    fn printed(&self, run: &str, violations: &mut Violations) -> BTreeMap<(String, u32), [Vec<u8>; 2]> {
         let mut printed = BTreeMap::<_, [Vec<u8>; 2]>::new();
         let mut cursor = 0;
         loop {
@@ -100,7 +100,7 @@ impl Operator {
                 let Event::Output { node, number, output, .. } = event else { continue };
                 let [stdout, stderr] = printed.entry((node.clone(), number)).or_default();
                 if output.offset != (stdout.len() + stderr.len()) as u64 {
-                    findings.misreported.push(format!("{run}, {node}, step {number}: output out of place"));
+                    violations.misreported.push(format!("{run}, {node}, step {number}: output out of place"));
                 }
                 if output.stream == Stream::Stdout { stdout } else { stderr }.extend(output.data);
             }

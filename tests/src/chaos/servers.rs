@@ -15,12 +15,12 @@ pub struct Servers {
     balancer: Option<Helper>,
     postgres: Option<Postgres>,
     /// What is down, and when it is to come back.
-    down: Option<(Blow, Instant)>,
-    blows: usize,
+    down: Option<(ServerFault, Instant)>,
+    faults: usize,
 }
 
 #[derive(Clone, Copy)]
-enum Blow {
+enum ServerFault {
     Kill(usize),
     Freeze(usize),
     Database,
@@ -35,7 +35,7 @@ impl Servers {
                 balancer: None,
                 postgres: None,
                 down: None,
-                blows: 0,
+                faults: 0,
             };
         }
         let postgres = Postgres::start().expect("two servers need PostgreSQL");
@@ -57,7 +57,7 @@ impl Servers {
             balancer: Some(balancer),
             postgres: Some(postgres),
             down: None,
-            blows: 0,
+            faults: 0,
         }
     }
 
@@ -72,26 +72,26 @@ impl Servers {
             return None;
         }
         let victim = rng.usize(..self.all.len());
-        let (blow, name, longest_ms) = match self.blows % 3 {
-            1 if self.postgres.is_some() => (Blow::Freeze(victim), "server frozen", 15_000),
-            2 if self.postgres.is_some() => (Blow::Database, "PostgreSQL killed", 1500),
-            _ => (Blow::Kill(victim), "server killed", 1500),
+        let (fault, name, longest_ms) = match self.faults % 3 {
+            1 if self.postgres.is_some() => (ServerFault::Freeze(victim), "server frozen", 15_000),
+            2 if self.postgres.is_some() => (ServerFault::Database, "PostgreSQL killed", 1500),
+            _ => (ServerFault::Kill(victim), "server killed", 1500),
         };
-        match blow {
-            Blow::Kill(victim) => self.all[victim].kill(),
-            Blow::Freeze(victim) => self.all[victim].signal(Signal::SIGSTOP),
-            Blow::Database => self.postgres.as_mut()?.kill(),
+        match fault {
+            ServerFault::Kill(victim) => self.all[victim].kill(),
+            ServerFault::Freeze(victim) => self.all[victim].signal(Signal::SIGSTOP),
+            ServerFault::Database => self.postgres.as_mut()?.kill(),
         }
-        self.down = Some((blow, Instant::now() + Duration::from_millis(rng.u64(..longest_ms))));
-        self.blows += 1;
+        self.down = Some((fault, Instant::now() + Duration::from_millis(rng.u64(..longest_ms))));
+        self.faults += 1;
         Some(name)
     }
 
     pub fn revive_if(&mut self, is_due: fn(&mut Instant) -> bool) {
         match self.down.take_if(|(_, due)| is_due(due)) {
-            Some((Blow::Kill(victim), _)) => self.all[victim].restart(),
-            Some((Blow::Freeze(victim), _)) => self.all[victim].signal(Signal::SIGCONT),
-            Some((Blow::Database, _)) => self.postgres.iter_mut().for_each(Postgres::restart),
+            Some((ServerFault::Kill(victim), _)) => self.all[victim].restart(),
+            Some((ServerFault::Freeze(victim), _)) => self.all[victim].signal(Signal::SIGCONT),
+            Some((ServerFault::Database, _)) => self.postgres.iter_mut().for_each(Postgres::restart),
             None => {}
         }
         assert!(

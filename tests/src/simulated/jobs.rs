@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dialhome_shared::id::JobId;
 use dialhome_shared::metrics::Usage;
-use dialhome_shared::step::{Account, Action, Outcome, Status, Step, Stream, Verdict};
+use dialhome_shared::step::{Action, Measurements, Outcome, Status, Step, Stream, Verdict};
 use dialhome_shared::wire::{self, Assignment, Chunk, Frame, Position, Report, ToServer};
 use tokio::time::Instant;
 use tokio_tungstenite::tungstenite::Message;
@@ -25,7 +25,7 @@ struct Job {
     accepted: u32,
     /// The first step that has not ended, and those after it.
     position: u32,
-    steps: VecDeque<Kept>,
+    steps: VecDeque<SimulatedStep>,
     is_running: bool,
     printed: u64,
     is_stopped: bool,
@@ -39,12 +39,12 @@ struct Job {
 }
 
 /// As much of a step as its reports need, since a fleet may hold millions.
-enum Kept {
+enum SimulatedStep {
     Runs { output: Option<Box<str>> },
     Decided(Box<Outcome>),
 }
 
-impl From<Step> for Kept {
+impl From<Step> for SimulatedStep {
     fn from(step: Step) -> Self {
         match step.action {
             Action::Decided { status, message } => {
@@ -145,11 +145,11 @@ impl Job {
         }
         match self.steps.front().filter(|_| self.position < self.accepted) {
             None => {}
-            Some(Kept::Decided(outcome)) => {
+            Some(SimulatedStep::Decided(outcome)) => {
                 self.finish(id, Outcome::clone(outcome));
                 self.step_at = Some(now + JOURNAL_TIME);
             }
-            Some(Kept::Runs { .. }) => {
+            Some(SimulatedStep::Runs { .. }) => {
                 let started = Report::Started { step: self.position, attempt: 1 };
                 self.unstored.push_back((self.position, text(id, started)));
                 self.is_running = true;
@@ -160,8 +160,8 @@ impl Job {
 
     fn take_output(&mut self) -> Option<Box<str>> {
         match self.steps.front_mut()? {
-            Kept::Runs { output } => output.take(),
-            Kept::Decided(_) => None,
+            SimulatedStep::Runs { output } => output.take(),
+            SimulatedStep::Decided(_) => None,
         }
     }
 
@@ -188,12 +188,12 @@ fn text(job: JobId, report: Report) -> Message {
 }
 
 fn success() -> Outcome {
-    let account = Some(Box::new(Account { usage: Some(USAGE), ..Account::default() }));
+    let measurements = Some(Box::new(Measurements { usage: Some(USAGE), ..Measurements::default() }));
     Outcome {
         verdict: Verdict {
             exit_code: Some(0),
             changed: true,
-            account,
+            measurements,
             ..Verdict::new(Status::Succeeded, "")
         },
         halts: false,

@@ -10,7 +10,7 @@ mod server;
 mod world;
 
 use flaw::Flaw;
-use world::{Weather, World};
+use world::{Faults, World};
 
 const EVENTS: usize = 1500;
 
@@ -19,8 +19,8 @@ fn seeds() -> std::ops::Range<u64> {
 }
 
 /// Gives the number of attempts that ran, or the promise that was broken.
-fn simulate(seed: u64, weather: Weather, flaw: Option<Flaw>) -> Result<usize, String> {
-    let mut world = World::new(seed, weather, flaw);
+fn simulate(seed: u64, faults: Faults, flaw: Option<Flaw>) -> Result<usize, String> {
+    let mut world = World::new(seed, faults, flaw);
     for number in 0..EVENTS {
         let event = world.random_event();
         promises::check(&world)
@@ -40,53 +40,53 @@ fn simulate(seed: u64, weather: Weather, flaw: Option<Flaw>) -> Result<usize, St
     ))
 }
 
-fn holds(weather: Weather) {
+fn holds(faults: Faults) {
     let attempts: usize =
-        seeds().map(|seed| simulate(seed, weather, None).unwrap_or_else(|e| panic!("{e}"))).sum();
+        seeds().map(|seed| simulate(seed, faults, None).unwrap_or_else(|e| panic!("{e}"))).sum();
     assert!(attempts > seeds().count() * 10, "only {attempts} attempts ran, which shows little");
 }
 
-fn is_caught(weather: Weather, flaw: Flaw, expected: &str) {
-    let mut broken = seeds().filter_map(|seed| simulate(seed, weather, Some(flaw)).err());
+fn is_caught(faults: Faults, flaw: Flaw, expected: &str) {
+    let mut broken = seeds().filter_map(|seed| simulate(seed, faults, Some(flaw)).err());
     assert!(broken.any(|promise| promise.contains(expected)), "no seed noticed {flaw:?}");
 }
 
 #[test]
 fn the_promises_hold_through_link_faults_and_killed_programs() {
-    holds(Weather::Crashes);
+    holds(Faults::Crashes);
 }
 
 #[test]
 fn the_promises_hold_through_power_cuts_and_killed_supervisors() {
-    holds(Weather::PowerCuts);
+    holds(Faults::PowerCuts);
 }
 
 #[test]
 fn the_promises_hold_through_restored_servers() {
-    holds(Weather::Restores);
+    holds(Faults::Restores);
 }
 
 #[test]
 fn the_promises_hold_through_reverted_nodes() {
-    holds(Weather::Reverts);
+    holds(Faults::Reverts);
 }
 
 #[test]
 fn an_agent_that_forgets_finished_jobs_is_caught() {
-    is_caught(Weather::Restores, Flaw::ForgetsClosedJobs, "run twice");
+    is_caught(Faults::Restores, Flaw::ForgetsClosedJobs, "run twice");
 }
 
 #[test]
 fn an_agent_that_takes_repeated_steps_for_new_ones_is_caught() {
-    is_caught(Weather::Crashes, Flaw::TakesStepsAgain, "run twice");
+    is_caught(Faults::Crashes, Flaw::TakesStepsAgain, "run twice");
 }
 
 #[test]
 fn a_server_that_stores_repeated_output_is_caught() {
-    is_caught(Weather::Crashes, Flaw::StoresOutputAgain, "output");
+    is_caught(Faults::Crashes, Flaw::StoresOutputAgain, "output");
 }
 
 #[test]
 fn an_agent_that_goes_on_after_a_revert_without_asking_is_caught() {
-    is_caught(Weather::Reverts, Flaw::IgnoresReboots, "run twice");
+    is_caught(Faults::Reverts, Flaw::IgnoresReboots, "run twice");
 }

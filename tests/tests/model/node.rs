@@ -12,7 +12,7 @@ use dialhome_shared::step::{Action, Command, Status, Stream, Verdict};
 use dialhome_shared::wire::ToAgent;
 
 use crate::flaw::Flaw;
-use crate::server::Upward;
+use crate::server::FromNode;
 
 /// A job, a step and an attempt.
 type Key = (JobId, u32, u32);
@@ -132,9 +132,9 @@ impl Node {
         }
     }
 
-    pub fn connect(&mut self) -> Upward {
+    pub fn connect(&mut self) -> FromNode {
         self.outbox = Outbox::default();
-        Upward::Holding(self.work.jobs().keys().copied().collect())
+        FromNode::Holding(self.work.jobs().keys().copied().collect())
     }
 
     pub fn receive(&mut self, message: ToAgent) {
@@ -166,7 +166,7 @@ impl Node {
         }
     }
 
-    pub fn send(&mut self, chunk_bytes: usize) -> Vec<Upward> {
+    pub fn send(&mut self, chunk_bytes: usize) -> Vec<FromNode> {
         let due = self.outbox.due(&self.work, |job, step, from| {
             let Some(spool) = self.disk.spools.get(&(job, step)) else { return Ok(None) };
             Ok(spool.range(from..).next().map(|(offset, _)| {
@@ -175,8 +175,8 @@ impl Node {
             }))
         });
         let upward = |outgoing| match outgoing {
-            Outgoing::Report(job, report) => Upward::Report(job, report),
-            Outgoing::Output(chunk) => Upward::Output(chunk),
+            Outgoing::Report(job, report) => FromNode::Report(job, report),
+            Outgoing::Output(chunk) => FromNode::Output(chunk),
         };
         due.into_iter().map(upward).collect()
     }

@@ -4,7 +4,7 @@ use dialhome_shared::step::Status;
 
 use crate::node::Execution;
 use crate::server::Stored;
-use crate::world::{Weather, World};
+use crate::world::{Faults, World};
 
 macro_rules! require {
     ($holds:expr, $($broken:tt)*) => {
@@ -19,7 +19,7 @@ pub fn check(world: &World) -> Result<(), String> {
     let unsent = world.server.left_unsent(world.now());
     require!(unsent.is_empty(), "lost: no round is coming, yet the node is owed {unsent:?}");
     // A revert takes the node's own past with it, so only what the server knew can be held against it.
-    if world.weather != Weather::Reverts {
+    if world.faults != Faults::Reverts {
         plans_take_turns(world)?;
         for stored in &world.server.database {
             results_are_true(world, stored)?;
@@ -86,7 +86,7 @@ fn results_are_true(world: &World, stored: &Stored) -> Result<(), String> {
             }),
             Status::TimedOut => runs.is_empty(),
             Status::Interrupted => {
-                world.weather == Weather::PowerCuts
+                world.faults == Faults::PowerCuts
                     && last.is_none_or(|run| run.result != Some(Status::Succeeded))
             }
             _ => false,
@@ -115,11 +115,11 @@ fn output_is_true(world: &World, stored: &Stored) -> Result<(), String> {
             "output overlaps: {chunks:?}"
         );
         let kept: Vec<u8> = chunks.iter().flat_map(|(_, data)| data.clone()).collect();
-        let is_true = match world.weather {
-            Weather::Crashes if stored.outcomes.contains_key(&step) => kept == printed,
-            Weather::Crashes => printed.starts_with(&kept),
+        let is_true = match world.faults {
+            Faults::Crashes if stored.outcomes.contains_key(&step) => kept == printed,
+            Faults::Crashes => printed.starts_with(&kept),
             // What was acknowledged and then restored away is gone; the rest is at its right offset.
-            Weather::Restores => {
+            Faults::Restores => {
                 chunks.iter().all(|(offset, data)| printed[*offset as usize..].starts_with(data))
             }
             // A power cut loses what was not synced, and only that.

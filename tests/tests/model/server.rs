@@ -16,7 +16,7 @@ use dialhome_shared::units::{Span, Time};
 use dialhome_shared::wire::{Chunk, Report, ToAgent, ToServer};
 
 #[derive(Clone, Debug)]
-pub enum Upward {
+pub enum FromNode {
     Holding(Vec<JobId>),
     Report(JobId, Report),
     Output(Chunk),
@@ -136,11 +136,13 @@ impl Server {
             .collect()
     }
 
-    pub fn receive(&mut self, message: Upward, now: Time) {
+    pub fn receive(&mut self, message: FromNode, now: Time) {
         self.inbox.push(match message {
-            Upward::Holding(jobs) => Inbound::Message(Box::new(ToServer::Holding { jobs }), now),
-            Upward::Report(job, report) => Inbound::Message(Box::new(ToServer::Report { job, report }), now),
-            Upward::Output(chunk) => Inbound::Output(chunk),
+            FromNode::Holding(jobs) => Inbound::Message(Box::new(ToServer::Holding { jobs }), now),
+            FromNode::Report(job, report) => {
+                Inbound::Message(Box::new(ToServer::Report { job, report }), now)
+            }
+            FromNode::Output(chunk) => Inbound::Output(chunk),
         });
     }
 

@@ -10,11 +10,11 @@ use dialhome_shared::wire::{Position, ToAgent};
 
 use crate::flaw::Flaw;
 use crate::node::{Disk, Node};
-use crate::server::{Server, Stored, Upward};
+use crate::server::{FromNode, Server, Stored};
 
 /// Each kind comes on top of `Crashes`: link faults, and a killed agent or server.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Weather {
+pub enum Faults {
     Crashes,
     PowerCuts,
     Restores,
@@ -24,27 +24,27 @@ pub enum Weather {
 pub struct World {
     pub server: Server,
     pub node: Node,
-    pub weather: Weather,
+    pub faults: Faults,
     /// The policy of each step that was ever issued.
     pub policies: BTreeMap<(JobId, u32), Policy>,
     /// At each revert: the number of executions so far, and how far the server knew each job to be.
     pub reverts: Vec<(usize, BTreeMap<JobId, Position>)>,
     random: fastrand::Rng,
     connected: bool,
-    upward: Vec<Upward>,
+    upward: Vec<FromNode>,
     downward: Vec<ToAgent>,
     backup: Vec<Stored>,
     snapshot: Disk,
 }
 
 impl World {
-    pub fn new(seed: u64, weather: Weather, flaw: Option<Flaw>) -> Self {
+    pub fn new(seed: u64, faults: Faults, flaw: Option<Flaw>) -> Self {
         let mut node = Node::default();
         node.flaw = flaw;
         Self {
             server: Server::default(),
             node,
-            weather,
+            faults,
             policies: BTreeMap::new(),
             reverts: Vec::new(),
             random: fastrand::Rng::with_seed(seed),
@@ -162,15 +162,15 @@ impl World {
     }
 
     fn disaster(&mut self) {
-        match (self.weather, self.random.bool()) {
-            (Weather::Crashes, _) => {}
-            (Weather::PowerCuts, true) if self.node.processes() > 0 => self.node.kill_process(0),
-            (Weather::PowerCuts, _) => {
+        match (self.faults, self.random.bool()) {
+            (Faults::Crashes, _) => {}
+            (Faults::PowerCuts, true) if self.node.processes() > 0 => self.node.kill_process(0),
+            (Faults::PowerCuts, _) => {
                 self.disconnect();
                 self.node.reboot(None);
             }
-            (Weather::Restores, true) => self.backup = self.server.database.clone(),
-            (Weather::Restores, false) => {
+            (Faults::Restores, true) => self.backup = self.server.database.clone(),
+            (Faults::Restores, false) => {
                 self.disconnect();
                 self.server.database = self.backup.clone();
                 // As `dialhome-server restore` does.
@@ -179,8 +179,8 @@ impl World {
                     .iter_mut()
                     .for_each(|stored| stored.job.offered |= stored.job.ended.is_none());
             }
-            (Weather::Reverts, true) => self.snapshot = self.node.disk.clone(),
-            (Weather::Reverts, false) => {
+            (Faults::Reverts, true) => self.snapshot = self.node.disk.clone(),
+            (Faults::Reverts, false) => {
                 self.disconnect();
                 self.node.reboot(Some(self.snapshot.clone()));
                 let known =
@@ -206,7 +206,7 @@ impl World {
 
     fn deliver_upward(&mut self, faulty: bool) {
         let Some(mut message) = Self::take(&mut self.upward, &mut self.random, faulty) else { return };
-        if let (Upward::Output(chunk), Some(Flaw::StoresOutputAgain)) = (&mut message, self.node.flaw)
+        if let (FromNode::Output(chunk), Some(Flaw::StoresOutputAgain)) = (&mut message, self.node.flaw)
             && let Some(stored) = self.server.find(chunk.job)
         {
             chunk.follows = 0;

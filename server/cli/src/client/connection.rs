@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use dialhome_shared::proxy::{Answer, Proxy};
-use dialhome_shared::tls::{self, Distrust, Trust};
+use dialhome_shared::tls::{self, CertificateFault, Trust};
 use dialhome_shared::units::Span;
 use dialhome_shared::url::ServerUrl;
 use http::{HeaderValue, Request, StatusCode, header};
@@ -43,14 +43,14 @@ impl Drop for Connection {
     }
 }
 
-pub type Secured = tokio_rustls::client::TlsStream<TcpStream>;
+pub type TlsSocket = tokio_rustls::client::TlsStream<TcpStream>;
 
 /// Tries each URL in turn.
 pub async fn reach(
     config: &Config,
     tls: &Arc<ClientConfig>,
     patience: Duration,
-) -> Result<(ServerUrl, Secured), Error> {
+) -> Result<(ServerUrl, TlsSocket), Error> {
     let mut failures = Vec::new();
     let began = Instant::now();
     loop {
@@ -85,7 +85,7 @@ async fn reach_one(
     proxy: Option<Proxy>,
     tls: &Arc<ClientConfig>,
     patience: Duration,
-) -> io::Result<Secured> {
+) -> io::Result<TlsSocket> {
     let socket = match proxy {
         None => dial(url, patience).await?,
         Some(proxy) => tunnel(&proxy, url, patience)
@@ -200,7 +200,7 @@ fn span(duration: Duration) -> Span {
 
 fn explain(error: &io::Error, trust: &Trust) -> String {
     let fault = tls::certificate_fault(error);
-    if let Some(Distrust { saw, advice }) =
+    if let Some(CertificateFault { saw, advice }) =
         fault.filter(|_| trust.roots.is_some()).map(|fault| trust.explain(fault))
     {
         return format!("{saw}; {advice}");

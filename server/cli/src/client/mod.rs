@@ -128,7 +128,7 @@ impl Client {
             Err(Error::Unreachable(cause)) => Err(Error::Unreachable(cause)),
             Err(error) if error.may_pass() => {
                 let mut outage = Outage::at_most(LOST_ANSWER_PATIENCE);
-                outage.endure(error).and_then(|()| outage.ride_out(post)).map_err(|error| match error {
+                outage.wait_or_fail(error).and_then(|()| outage.retry(post)).map_err(|error| match error {
                     _ if error.may_pass() => Error::Lost(format!(
                         "{error}; the run may have been made, so look at `dialhome runs`"
                     )),

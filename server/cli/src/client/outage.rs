@@ -26,25 +26,25 @@ impl Outage {
     }
 
     /// For a thread that must not wait on stderr.
-    pub fn unspoken() -> Self {
+    pub fn silent() -> Self {
         Self { speaks: false, ..Self::endless() }
     }
 
     /// Repeats `request`, which must be safe to repeat, until the server answers it.
-    pub fn ride_out<T>(&mut self, mut request: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+    pub fn retry<T>(&mut self, mut request: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
         loop {
             match request() {
                 Ok(answer) => {
                     self.end();
                     return Ok(answer);
                 }
-                Err(error) => self.endure(error)?,
+                Err(error) => self.wait_or_fail(error)?,
             }
         }
     }
 
     /// Pauses before the next try, or hands back an error that waiting will not mend.
-    pub fn endure(&mut self, error: Error) -> Result<(), Error> {
+    pub fn wait_or_fail(&mut self, error: Error) -> Result<(), Error> {
         if !error.may_pass() || self.began.get_or_insert_with(Instant::now).elapsed() >= self.limit {
             return Err(error);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dialhome_shared::stream::{self, Control, Inlet, Packet, Receiver, Request, Sender};
+use dialhome_shared::stream::{self, ConnectionEnd, Control, Packet, Receiver, Request, Sender};
 use dialhome_shared::{tls, wire};
 use futures_util::{SinkExt, StreamExt};
 use tokio::sync::mpsc;
@@ -11,7 +11,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use super::connection::{Secured, reach};
+use super::connection::{TlsSocket, reach};
 use super::{ANSWER_PATIENCE, CONNECT_PATIENCE, Error, USER_AGENT, local, node_path, refusal};
 use crate::config::Config;
 use crate::failure::{Failure, Result, WORK_FAILED};
@@ -31,10 +31,12 @@ pub fn open(config: &Config, node: &str, request: &Request) -> Result<(Sender, R
         }
     };
     let (outgoing, packets) = mpsc::channel(8);
-    let (inlet, sender, mut receiver) = stream::channel(move |packet| outgoing.blocking_send(packet).is_ok());
+    let (connection_end, sender, mut receiver) =
+        stream::channel(move |packet| outgoing.blocking_send(packet).is_ok());
     let serve = move || {
-        if let Err(cause) = runtime.block_on(pump(socket, &inlet, packets)) {
-            inlet.deliver(&Packet::failure(format!("lost the connection to the server: {cause}")).encode());
+        if let Err(cause) = runtime.block_on(forward_packets(socket, &connection_end, packets)) {
+            connection_end
+                .deliver(&Packet::failure(format!("lost the connection to the server: {cause}")).encode());
         }
     };
     std::thread::Builder::new().spawn(serve).map_err(local)?;
@@ -56,7 +58,11 @@ pub fn ending(last: Option<Packet>) -> Result<u8> {
     }
 }
 
-async fn connect(config: &Config, node: &str, request: &Request) -> Result<WebSocketStream<Secured>, Error> {
+async fn connect(
+    config: &Config,
+    node: &str,
+    request: &Request,
+) -> Result<WebSocketStream<TlsSocket>, Error> {
     let (url, secured) = reach(config, &config.trust().client().map_err(local)?, CONNECT_PATIENCE).await?;
     let mut upgrade = format!("wss://{}{}", url.authority(), node_path(node, "/stream"))
         .into_client_request()
@@ -77,9 +83,9 @@ async fn connect(config: &Config, node: &str, request: &Request) -> Result<WebSo
     }
 }
 
-async fn pump(
-    socket: WebSocketStream<Secured>,
-    inlet: &Inlet,
+async fn forward_packets(
+    socket: WebSocketStream<TlsSocket>,
+    connection_end: &ConnectionEnd,
     mut packets: mpsc::Receiver<Vec<u8>>,
 ) -> Result<(), String> {
     let (mut sink, mut source) = socket.split();
@@ -89,7 +95,7 @@ async fn pump(
                 .await
                 .map_err(|_| format!("it was silent for {PATIENCE:?}"))?;
             match message.ok_or("it closed")?.map_err(tls::plainly)? {
-                Message::Binary(packet) if !inlet.deliver(&packet) => return Ok(()),
+                Message::Binary(packet) if !connection_end.deliver(&packet) => return Ok(()),
                 _ => {}
             }
         }

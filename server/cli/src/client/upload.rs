@@ -38,7 +38,7 @@ impl Client {
                 Ok(Some(upload)) => upload,
                 Ok(None) => break,
                 Err(error) => {
-                    outage.endure(error)?;
+                    outage.wait_or_fail(error)?;
                     continue;
                 }
             };
@@ -63,7 +63,7 @@ impl Client {
                 Error::Lost(_) if offset == start && can_shrink => self.part_bytes /= 2,
                 _ => {}
             }
-            outage.endure(error)?;
+            outage.wait_or_fail(error)?;
         }
         outage.end();
         Ok(())

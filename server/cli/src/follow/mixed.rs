@@ -7,7 +7,7 @@ use dialhome_shared::step::{Status, Stream};
 use dialhome_shared::text::{count, harmless};
 
 use super::Follower;
-use super::board::{self, Board};
+use super::progress_display::{self, ProgressDisplay};
 use super::stages;
 use super::summary;
 use super::tracker::{Print, Tracker};
@@ -38,8 +38,9 @@ pub fn follow(client: &mut Client, run: Run, shown: Shown) -> Result<Run> {
     let kind = if run.kind == RunKind::DryRun { "Dry run" } else { "Run" };
     output::note(format!("{kind} {}: {}{size}{retry}", run.id, run.name));
     stages::news(None, &run).iter().for_each(output::note);
-    let board = Board::on_terminal();
-    let mut screen = Screen { shows_output: !shown.without_output, has_board: board.is_some(), fault: None };
+    let progress_display = ProgressDisplay::on_terminal();
+    let mut screen =
+        Screen { shows_output: !shown.without_output, has_board: progress_display.is_some(), fault: None };
     let mut follower = Follower::new(&run.id);
     follower.stops_at_result = !shown.late_joiners;
     let mut tracker = Tracker::new(run);
@@ -55,14 +56,14 @@ pub fn follow(client: &mut Client, run: Run, shown: Shown) -> Result<Run> {
                 .chain(news)
                 .map(|line| Print::Progress(Status::Pending, line)),
         );
-        if let Some(board) = &board {
-            board.draw(&tracker, &feed.waiting);
+        if let Some(progress_display) = &progress_display {
+            progress_display.draw(&tracker, &feed.waiting);
         }
         if !prints.is_empty() {
             output::around_board(|| prints.into_iter().for_each(|print| screen.show(print)));
         }
     }
-    drop(board);
+    drop(progress_display);
     let (failures, conclusion) = summary::render(&tracker);
     failures.iter().for_each(output::note);
     // The result stands even if no cause can be had.
@@ -105,6 +106,6 @@ impl Screen {
 }
 
 fn progress(status: Status, line: &str) {
-    let line = format!("{}\n", board::colour(status).apply_to(harmless(line)));
+    let line = format!("{}\n", progress_display::colour(status).apply_to(harmless(line)));
     let _ = output::write(Stream::Stderr, line.as_bytes());
 }

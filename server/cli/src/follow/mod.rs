@@ -1,11 +1,11 @@
 //! Follows a run's feed to its end, through any loss of the connection.
 
-mod board;
 pub mod lines;
 pub mod mixed;
 mod outcomes;
 pub mod pass_through;
 pub mod position;
+mod progress_display;
 pub mod stages;
 mod summary;
 mod tracker;
@@ -43,7 +43,7 @@ impl Follower {
         let (after, wait) = self.cursor.map_or((0, 0), |cursor| (cursor, LONG_POLL.as_secs()));
         let path = run_path(&self.run, &format!("/feed?after={after}&wait={wait}s"));
         let usual = std::mem::replace(&mut client.patience, POLL_PATIENCE);
-        let answer = Outage::endless().ride_out(|| client.get::<Feed>(&path));
+        let answer = Outage::endless().retry(|| client.get::<Feed>(&path));
         client.patience = usual;
         let feed = answer?;
         self.cursor = Some(feed.cursor);

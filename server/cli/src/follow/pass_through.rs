@@ -74,8 +74,7 @@ impl Delivery {
                 self.missing = self.missing.saturating_add(fresh.len() as u64)
             }
             (Err(error), Stream::Stdout) => {
-                let asked =
-                    Outage::at_most(CANCEL_PATIENCE).ride_out(|| interrupt::request_cancel(client, run));
+                let asked = Outage::at_most(CANCEL_PATIENCE).retry(|| interrupt::request_cancel(client, run));
                 let fate = match asked {
                     Ok(()) => format!("{run} is cancelled unless it had ended"),
                     Err(error) => format!("{run} could not be cancelled: {error}"),
@@ -88,7 +87,7 @@ impl Delivery {
             // The server holds the command back until it hears this, so it must arrive.
             let path = run_path(run, "/read");
             Outage::endless()
-                .ride_out(|| client.send::<IgnoredAny>(Method::POST, &path, &ReadProgress { offset }))?;
+                .retry(|| client.send::<IgnoredAny>(Method::POST, &path, &ReadProgress { offset }))?;
             self.reported = offset;
         }
         Ok(())

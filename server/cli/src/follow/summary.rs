@@ -62,7 +62,7 @@ fn conclusion(tracker @ Tracker { run, outcomes, .. }: &Tracker) -> Vec<String> 
     let nodes = if run.nodes == 0 {
         "no nodes".to_owned()
     } else {
-        format!("{}: {}", count(run.nodes as usize, "node"), tally(tracker))
+        format!("{}: {}", count(run.nodes as usize, "node"), status_counts(tracker))
     };
     let why = if run.message.is_empty() { String::new() } else { format!("; {}", run.message) };
     if run.kind == RunKind::DryRun {
@@ -83,7 +83,7 @@ fn conclusion(tracker @ Tracker { run, outcomes, .. }: &Tracker) -> Vec<String> 
 }
 
 /// Such as `2 succeeded, 1 failed`.
-pub fn tally(tracker: &Tracker) -> String {
+pub fn status_counts(tracker: &Tracker) -> String {
     let mut counts: BTreeMap<Status, usize> = BTreeMap::new();
     for step in tracker.nodes.values() {
         *counts.entry(tracker.ending(step).unwrap_or(Status::Running)).or_default() += 1;

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::client::Client;
 use crate::failure::Result;
-use crate::fetched::{self, Landing};
+use crate::fetched::{self, Destination};
 use crate::follow::mixed::{self, Shown};
 use crate::interrupt::{Interrupt, OnCtrlC};
 use crate::{output, plan_file};
@@ -69,7 +69,7 @@ impl Args {
             online: self.online,
             ..NewRun::default()
         };
-        self.start.launch(&mut client, "/v1/runs", &request, Landing::Anywhere)
+        self.start.launch(&mut client, "/v1/runs", &request, Destination::Anywhere)
     }
 }
 
@@ -80,17 +80,17 @@ impl Start {
         client: &mut Client,
         path: &str,
         request: &impl Serialize,
-        landing: Landing,
+        destination: Destination,
     ) -> Result {
         if self.detach {
             return detach(&create_run(client, path, request)?);
         }
         let interrupt = Interrupt::listen(OnCtrlC::Detach)?;
         let run = create_run(client, path, request)?;
-        interrupt.aim_at(&run.id);
+        interrupt.set_run(&run.id);
         let run = mixed::follow(client, run, Shown::default())?;
         if run.kind == RunKind::Plan {
-            fetched::save_all(client, &run.id, &landing)?;
+            fetched::save_all(client, &run.id, &destination)?;
         }
         mixed::verdict(&run)
     }

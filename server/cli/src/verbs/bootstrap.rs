@@ -13,9 +13,9 @@ use crate::failure::{Failure, Result, WORK_FAILED};
 use crate::output;
 use dialhome_shared::user_data::address::Address;
 use dialhome_shared::user_data::guestinfo::{Format, Keys};
-use dialhome_shared::user_data::own::{self, Own};
+use dialhome_shared::user_data::own::{self, UserDocument};
 use dialhome_shared::user_data::route::Route;
-use dialhome_shared::user_data::{Invitation, NO_AGENT, cloud_init, ignition, script, vapp};
+use dialhome_shared::user_data::{JoinSettings, NO_AGENT, cloud_init, ignition, script, vapp};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -79,28 +79,28 @@ impl Verb {
         output::print(match self {
             Self::CloudInit { image, joining } => {
                 let own = image.own_user_data()?;
-                let invitation = joining.invite(client, image.baked)?;
-                let document = cloud_init::document(&invitation, image.baked, &own.parts);
+                let join_settings = joining.create_join_settings(client, image.baked)?;
+                let document = cloud_init::document(&join_settings, image.baked, &own.parts);
                 warn(cloud_init::size_warning(&document));
                 document
             }
             Self::Guestinfo { format, ovf, image, address, joining } => {
                 address.check().map_err(Failure::usage)?;
                 let own = image.own_user_data()?;
-                let invitation = joining.invite(client, image.baked)?;
-                let Invitation { urls, route, .. } = &invitation;
+                let join_settings = joining.create_join_settings(client, image.baked)?;
+                let JoinSettings { urls, route, .. } = &join_settings;
                 let dialled = urls.iter().filter(|url| route.proxy.is_none() || route.is_direct(url));
                 warn(dialled.filter_map(|url| address.obstacle(&url.host)));
                 let not_packed =
                     |error| Failure::new(WORK_FAILED, format!("cannot compress the user-data: {error}"));
                 if ovf {
                     let property =
-                        vapp::Property::new(&invitation, &address, &own.parts).map_err(not_packed)?;
+                        vapp::Property::new(&join_settings, &address, &own.parts).map_err(not_packed)?;
                     warn(property.size_warning());
                     property.write(format)
                 } else {
                     let keys =
-                        Keys::new(&invitation, image.baked, &address, &own.parts).map_err(not_packed)?;
+                        Keys::new(&join_settings, image.baked, &address, &own.parts).map_err(not_packed)?;
                     warn(keys.size_warning());
                     if !image.baked || !own.parts.is_empty() {
                         output::note(format!("note: {}", vapp::NOTE));
@@ -108,15 +108,15 @@ impl Verb {
                     keys.write(format)
                 }
             }
-            Self::Ignition(joining) => ignition::document(&joining.invite(client, false)?),
-            Self::Shell(joining) => script::shell(&joining.invite(client, false)?),
+            Self::Ignition(joining) => ignition::document(&joining.create_join_settings(client, false)?),
+            Self::Shell(joining) => script::shell(&joining.create_join_settings(client, false)?),
         })
     }
 }
 
 impl Image {
-    fn own_user_data(&self) -> Result<Own> {
-        let Some(path) = &self.merge else { return Ok(Own::default()) };
+    fn own_user_data(&self) -> Result<UserDocument> {
+        let Some(path) = &self.merge else { return Ok(UserDocument::default()) };
         let refuse = |cause: String| Failure::usage(format!("cannot merge {}: {cause}", path.display()));
         let mut bytes = Vec::new();
         let mut fill = |source: &mut dyn Read| source.take(own::MAX_BYTES + 1).read_to_end(&mut bytes);
@@ -132,7 +132,7 @@ impl Image {
 }
 
 impl Joining {
-    fn invite(self, client: &mut Client, baked: bool) -> Result<Invitation> {
+    fn create_join_settings(self, client: &mut Client, baked: bool) -> Result<JoinSettings> {
         let route = Route::new(self.proxy.as_deref(), self.no_proxy.as_deref()).map_err(Failure::usage)?;
         let given: Option<Token> = self.token.map(|text| text.parse()).transpose().map_err(Failure::usage)?;
         let Info { urls, agents, ca, .. } = client.get("/v1/info")?;
@@ -143,9 +143,9 @@ impl Joining {
             Some(token) => check_usable(client, token)?,
             None => self.terms.create(client)?.parse().map_err(|error| Failure::new(WORK_FAILED, error))?,
         };
-        let invitation = Invitation { urls, agents, ca, token, route };
-        warn(invitation.warnings(baked));
-        Ok(invitation)
+        let join_settings = JoinSettings { urls, agents, ca, token, route };
+        warn(join_settings.warnings(baked));
+        Ok(join_settings)
     }
 }
 

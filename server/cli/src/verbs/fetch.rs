@@ -7,7 +7,7 @@ use dialhome_shared::api::Run;
 use super::show::Which;
 use crate::client::Client;
 use crate::failure::{Failure, Result, WORK_FAILED};
-use crate::fetched::{self, Landing};
+use crate::fetched::{self, Destination};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub struct Args {
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
         let Run { id, status, result, .. } = client.get(&self.run.path(""))?;
-        let saved = fetched::save_all(client, &id, &self.into.map_or(Landing::Here, Landing::Under))?;
+        let saved = fetched::save_all(client, &id, &self.into.map_or(Destination::Here, Destination::Under))?;
         match (saved, result) {
             (0, _) => {
                 return Err(Failure::new(

@@ -97,7 +97,7 @@ fn carry(config: &Config, node: &str, request: &Request, mut socket: &TcpStream)
     std::thread::scope(|scope| {
         let outward = std::thread::Builder::new().spawn_scoped(scope, {
             let sender = sender.clone();
-            move || sender.pour(socket).map_err(|error| sender.end(Err(error.to_string())))
+            move || sender.send_all(socket).map_err(|error| sender.end(Err(error.to_string())))
         });
         if outward.is_ok()
             && io::copy(&mut receiver, &mut socket).and_then(|_| socket.shutdown(Shutdown::Write)).is_ok()

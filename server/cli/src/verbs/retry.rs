@@ -6,7 +6,7 @@ use super::apply::Start;
 use super::show::Which;
 use crate::client::Client;
 use crate::failure::Result;
-use crate::fetched::Landing;
+use crate::fetched::Destination;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,7 +22,7 @@ impl Args {
             client,
             &self.run.path("/retry"),
             &Retry { start_within: self.start.start_within },
-            Landing::Here,
+            Destination::Here,
         )
     }
 }

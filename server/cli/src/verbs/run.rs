@@ -82,7 +82,7 @@ impl Args {
         if self.start.detach {
             return detach(&create_run(&mut client?, "/v1/runs", &request)?);
         }
-        match client.and_then(|mut client| attend(&mut client, &request, passes_through)) {
+        match client.and_then(|mut client| run_and_follow(&mut client, &request, passes_through)) {
             Ok(0) => Ok(()),
             Ok(code) => Err(Failure::silent(code)),
             Err(failure) if passes_through => Err(Failure { code: OWN_FAILURE, ..failure }),
@@ -92,10 +92,10 @@ impl Args {
 }
 
 /// Gives the exit code.
-fn attend(client: &mut Client, request: &NewRun, passes_through: bool) -> Result<u8> {
+fn run_and_follow(client: &mut Client, request: &NewRun, passes_through: bool) -> Result<u8> {
     let interrupt = Interrupt::listen(OnCtrlC::Cancel(client.config.clone()))?;
     let run = create_run(client, "/v1/runs", request)?;
-    interrupt.aim_at(&run.id);
+    interrupt.set_run(&run.id);
     let ended = match passes_through {
         true => pass_through::follow(client, &run),
         false => {

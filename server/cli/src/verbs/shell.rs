@@ -10,7 +10,7 @@ use crate::client::stream;
 use crate::config::Config;
 use crate::failure::{Failure, Result, WORK_FAILED};
 use crate::session;
-use crate::terminal::Raw;
+use crate::terminal::RawMode;
 
 #[derive(clap::Args)]
 #[command(after_help = "Enter, then ~. leaves a shell that no longer answers.")]
@@ -29,16 +29,16 @@ impl Args {
                 "a shell needs a terminal; to pass stdin to a command, use `dialhome run -i`",
             ));
         }
-        session::pass_on(config.and_then(|config| self.attend(&config)))
+        session::pass_on(config.and_then(|config| self.run_session(&config)))
     }
 
-    fn attend(self, config: &Config) -> Result<u8> {
+    fn run_session(self, config: &Config) -> Result<u8> {
         let term = std::env::var("TERM").unwrap_or_else(|_| "xterm".to_owned());
         let (sender, receiver) =
             stream::open(config, &self.node.node, &Request::Shell { user: self.user, term, size: size() })?;
         follow_size(sender.clone())
             .map_err(|error| Failure::new(WORK_FAILED, format!("cannot use the terminal: {error}")))?;
-        let mut raw = Raw::enter()?;
+        let mut raw = RawMode::enter()?;
         let ended = session::attach(Keys(*b"\r\r"), (sender, receiver), false);
         raw.is_screen_changed = ended.is_err();
         ended

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use console::{Key, Term, truncate_str};
-use dialhome_shared::api::{Glance, NodeStatus, Order};
+use dialhome_shared::api::{NodeStatus, NodeSummary, Order};
 use dialhome_shared::selector::Selector;
 use dialhome_shared::text::harmless;
 
@@ -34,25 +34,25 @@ pub struct Args {
     format: Format,
 }
 
-fn render<'a>(fleet: impl Iterator<Item = &'a Glance>) -> String {
-    let row = |glance: &Glance| {
-        let cell = |order: Order, show: fn(f64) -> String| table::optional(order.figure(glance).map(show));
-        let busiest = glance
+fn render<'a>(fleet: impl Iterator<Item = &'a NodeSummary>) -> String {
+    let row = |summary: &NodeSummary| {
+        let cell = |order: Order, show: fn(f64) -> String| table::optional(order.figure(summary).map(show));
+        let busiest = summary
             .latest
             .iter()
             .flat_map(|latest| &latest.sample.processes)
             .find(|program| program.cpu_percent >= 10);
         [
-            glance.node.name.clone(),
-            glance.node.status.as_str().to_owned(),
+            summary.node.name.clone(),
+            summary.node.status.as_str().to_owned(),
             cell(Order::Cpu, percent),
             cell(Order::Memory, percent),
             cell(Order::Disk, percent),
             cell(Order::Pressure, percent),
             cell(Order::Load, |load| format!("{load:.2}")),
             cell(Order::Network, rate),
-            table::optional(Order::Cpu.figure(glance).and(busiest).map(|program| &program.name)),
-            glance.trouble.join(","),
+            table::optional(Order::Cpu.figure(summary).and(busiest).map(|program| &program.name)),
+            summary.trouble.join(","),
         ]
     };
     table::render(
@@ -71,15 +71,15 @@ impl Args {
         if self.once || !std::io::stdout().is_terminal() || !std::io::stdin().is_terminal() {
             return output::print(render(fleet.iter()));
         }
-        let _raw = crate::terminal::Raw::enter()?.on_second_screen();
+        let _raw = crate::terminal::RawMode::enter()?.on_second_screen();
         self.follow(client, fleet)
     }
 
-    fn fetch(&self, client: &mut Client) -> std::result::Result<Vec<Glance>, Error> {
+    fn fetch(&self, client: &mut Client) -> std::result::Result<Vec<NodeSummary>, Error> {
         client.list(&query("/v1/fleet", [("selector", self.selector.as_ref().map(ToString::to_string))]))
     }
 
-    fn follow(mut self, client: &mut Client, mut fleet: Vec<Glance>) -> Result {
+    fn follow(mut self, client: &mut Client, mut fleet: Vec<NodeSummary>) -> Result {
         let (sender, keys) = mpsc::sync_channel(16);
         std::thread::spawn(
             move || while Term::stdout().read_key_raw().is_ok_and(|key| sender.send(key).is_ok()) {},
@@ -95,9 +95,9 @@ impl Args {
             if is_reversed {
                 fleet.reverse();
             }
-            let count = |wanted: fn(&&Glance) -> bool| fleet.iter().filter(wanted).count();
-            let online = count(|glance| glance.node.status == NodeStatus::Online);
-            let troubled = count(|glance| glance.needs_attention());
+            let count = |wanted: fn(&&NodeSummary) -> bool| fleet.iter().filter(wanted).count();
+            let online = count(|summary| summary.node.status == NodeStatus::Online);
+            let troubled = count(|summary| summary.needs_attention());
             let order =
                 self.sort.to_possible_value().map(|order| order.get_name().to_owned()).unwrap_or_default();
             let head = fault.as_ref().map_or(

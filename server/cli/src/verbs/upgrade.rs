@@ -11,7 +11,7 @@ use dialhome_shared::units::{Share, Span};
 use super::apply::Start;
 use crate::client::Client;
 use crate::failure::{Failure, Result};
-use crate::fetched::Landing;
+use crate::fetched::Destination;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,6 +53,6 @@ impl Args {
         let Self { selector: target, batch, max_failures, within, online, start, .. } = self;
         let upgrade = Some(NewUpgrade { target, agents, batch, max_failures, within });
         let request = NewRun { upgrade, start_within: start.start_within, online, ..NewRun::default() };
-        start.launch(client, "/v1/runs", &request, Landing::Here)
+        start.launch(client, "/v1/runs", &request, Destination::Here)
     }
 }

@@ -48,7 +48,7 @@ impl Args {
         let mut pause = FIRST_POLL;
         loop {
             client.patience = left().clamp(LEAST_PATIENCE, usual);
-            let answer = Outage::at_most(left()).ride_out(|| nodes::matching(client, Some(selector)));
+            let answer = Outage::at_most(left()).retry(|| nodes::matching(client, Some(selector)));
             let matching = answer.map_err(|error| match error {
                 _ if error.may_pass() => {
                     Failure::new(NO_ACCESS, format!("timed out after {timeout}: {error}"))

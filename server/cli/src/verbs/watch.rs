@@ -24,7 +24,7 @@ pub struct Args {
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
         let run: Run = client.get(&self.run.path(""))?;
-        Interrupt::listen(OnCtrlC::Detach)?.aim_at(&run.id);
+        Interrupt::listen(OnCtrlC::Detach)?.set_run(&run.id);
         let run = mixed::follow(client, run, Shown { without_output: self.json, late_joiners: self.follow })?;
         let verdict = mixed::verdict(&run);
         if self.json {

@@ -7,7 +7,7 @@ use dialhome_shared::units::Size;
 use super::finding;
 
 /// What would make any work on it slow.
-pub fn strains(sample: &Sample) -> Vec<Finding> {
+pub fn overload_findings(sample: &Sample) -> Vec<Finding> {
     [memory(sample), steal(sample), io(sample), cpu(sample)].into_iter().flatten().collect()
 }
 

@@ -45,7 +45,7 @@ pub fn finding(
 }
 
 /// Puts causes first, and makes one finding of those that say the same of several nodes.
-pub fn arrange(found: Vec<Finding>) -> Vec<Finding> {
+pub fn sort_and_merge(found: Vec<Finding>) -> Vec<Finding> {
     let mut arranged: Vec<Finding> = Vec::new();
     for finding in found {
         let is_alike = |other: &&mut Finding| {

@@ -13,7 +13,7 @@ const FLAPS: usize = 3;
 const FLAPPING_WITHIN: Span = Span::seconds(600);
 const ON_THE_MACHINE: &str = "its console and `dialhome-agent doctor` name the hop that fails";
 
-pub struct Case<'a> {
+pub struct Evidence<'a> {
     pub node: &'a Node,
     pub latest: Option<&'a Metric>,
     /// Its figures, if they have lasted.
@@ -27,7 +27,7 @@ pub struct Case<'a> {
     pub ahead: Span,
 }
 
-impl Case<'_> {
+impl Evidence<'_> {
     pub fn findings(&self) -> Vec<Finding> {
         let node = self.node;
         if node.membership == Membership::Revoked {
@@ -69,7 +69,9 @@ impl Case<'_> {
             found.extend(filesystems.filter_map(|filesystem| machine::exhausted(filesystem, 99.0)));
             let present =
                 |strain: Finding| Finding { summary: strain.summary.replace(" was ", " is "), ..strain };
-            found.extend(self.state.map(machine::strains).unwrap_or_default().into_iter().map(present));
+            found.extend(
+                self.state.map(machine::overload_findings).unwrap_or_default().into_iter().map(present),
+            );
         }
         about(&node.name, None, found)
     }

@@ -1,7 +1,7 @@
 //! Why a step failed, or does not end.
 
 use dialhome_shared::api::{Finding, StepResult};
-use dialhome_shared::metrics::{Cause, Filesystem, Scene};
+use dialhome_shared::metrics::{Cause, Filesystem, MachineState};
 use dialhome_shared::step::Status;
 use dialhome_shared::text;
 
@@ -23,15 +23,15 @@ const LOCKED: [&str; 6] = [
 /// A lock that a step has got past is further up than this.
 const LAST_WORDS: usize = 4;
 
-pub struct Case<'a> {
+pub struct Evidence<'a> {
     pub step: &'a StepResult,
     /// For a step that is running, the machine as it is now.
-    pub scene: Option<&'a Scene>,
+    pub machine_state: Option<&'a MachineState>,
     /// The end of its output.
     pub lines: &'a [String],
 }
 
-impl Case<'_> {
+impl Evidence<'_> {
     pub fn findings(&self) -> Vec<Finding> {
         let own = [
             self.requirement(),
@@ -44,20 +44,20 @@ impl Case<'_> {
         ];
         let mut found: Vec<Finding> = own.into_iter().flatten().collect();
         let is_held_up = self.lock().is_some();
-        if let Some(scene) =
-            self.scene.filter(|scene| scene.duration_ms >= LEAST_SLOW_MS && self.was_slow() && !is_held_up)
-        {
-            found.extend(machine::strains(&scene.sample));
+        if let Some(machine_state) = self.machine_state.filter(|machine_state| {
+            machine_state.duration_ms >= LEAST_SLOW_MS && self.was_slow() && !is_held_up
+        }) {
+            found.extend(machine::overload_findings(&machine_state.sample));
         }
         about(&self.step.node, Some(self.step.number), found)
     }
 
     /// What can be said of the machine, whether or not it is to blame.
     pub fn machine(&self) -> String {
-        let Some(Scene { sample, duration_ms, .. }) = self.scene else {
+        let Some(MachineState { sample, duration_ms, .. }) = self.machine_state else {
             return "The node has no figures for it".to_owned();
         };
-        let is_strained = *duration_ms >= LEAST_SLOW_MS && !machine::strains(sample).is_empty()
+        let is_strained = *duration_ms >= LEAST_SLOW_MS && !machine::overload_findings(sample).is_empty()
             || sample.oom_kills > Some(0)
             || sample.filesystems.iter().any(|found| found.read_only || found.fullness() >= 99.5);
         let state = match is_strained {
@@ -81,7 +81,7 @@ impl Case<'_> {
     }
 
     fn cause(&self) -> Option<Cause> {
-        self.scene?.cause
+        self.machine_state?.cause
     }
 
     fn was_slow(&self) -> bool {
@@ -132,7 +132,7 @@ impl Case<'_> {
     }
 
     fn oom(&self) -> Option<Finding> {
-        let sample = &self.scene?.sample;
+        let sample = &self.machine_state?.sample;
         let kills = sample.oom_kills.filter(|kills| *kills > 0)?;
         let was_hit = self.step.exit_code == Some(137)
             || self.said(&["killed", "oom-kill", "signal 9", "signal=kill"], usize::MAX).is_some();
@@ -167,7 +167,7 @@ impl Case<'_> {
     /// Only for a step that was refused a write, and not on another filesystem that it names.
     fn read_only_disk(&self) -> Option<Finding> {
         let complaint = self.said(&["read-only file system"], usize::MAX)?;
-        let filesystems = &self.scene?.sample.filesystems;
+        let filesystems = &self.machine_state?.sample.filesystems;
         let named = filesystems.iter().filter(|found| self.names(found)).max_by_key(|found| found.read_only);
         let found = machine::read_only(named.or(filesystems.iter().find(|found| found.mount == "/"))?)?;
         Some(Finding { evidence: format!("{}\n{complaint}", found.evidence), ..found })
@@ -176,7 +176,8 @@ impl Case<'_> {
     /// A full disk that the step has no dealings with explains nothing.
     fn full_disk(&self) -> Option<Finding> {
         let complaint = self.said(&NO_SPACE, usize::MAX);
-        let filesystems = || self.scene.into_iter().flat_map(|scene| &scene.sample.filesystems);
+        let filesystems =
+            || self.machine_state.into_iter().flat_map(|machine_state| &machine_state.sample.filesystems);
         // Tools remove what they had half written.
         let percent = if complaint.is_some() { 90.0 } else { 99.9 };
         let suspects = filesystems().filter(|found| self.names(found)).chain(

@@ -153,7 +153,7 @@ impl RunChange {
             // A restored server makes the job again, and the node must then doubt it as an old one.
             issued_at: if run.result.is_some() { self.now } else { run.created_at },
             keep_output: self.keep_output,
-            reader_at: run.terms.pass_through.then_some(0),
+            reader_at: run.options.pass_through.then_some(0),
             ..Job::default()
         }
     }

@@ -131,7 +131,7 @@ impl RunChange {
     pub fn add_late_joiners(&mut self, nodes: &[Node], results: &NodeResults) {
         for node in nodes {
             if node.status() == NodeStatus::Online
-                && node.is_in(self.run.terms.scope.as_ref())
+                && node.is_in(self.run.options.scope.as_ref())
                 && !results.has_failed(&node.id)
                 && !results.is_at_work(node)
                 && let Some(stage) = results.missed(&self.run, node, u32::MAX)

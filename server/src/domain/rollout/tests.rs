@@ -41,7 +41,7 @@ impl Stored {
             id: "run".to_owned(),
             name: String::new(),
             kind: RunKind::Plan,
-            terms: RunOptions { start_within: Span::seconds(60), issued_at: NOW, ..RunOptions::default() },
+            options: RunOptions { start_within: Span::seconds(60), issued_at: NOW, ..RunOptions::default() },
             status: Status::Pending,
             result: None,
             message: String::new(),

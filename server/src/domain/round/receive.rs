@@ -158,10 +158,12 @@ fn keep_product(round: &mut Round, id: JobId, report: &mut Report) {
 /// A result may come long after its step ended.
 fn time_measurements(report: &mut Report, node: &Node, arrived: Time) {
     if let Report::Finished { outcome, .. } = report
-        && let Some(scene) = outcome.verdict.account.as_mut().and_then(|account| account.scene.as_mut())
+        && let Some(machine_state) =
+            outcome.verdict.measurements.as_mut().and_then(|measurements| measurements.machine_state.as_mut())
     {
-        scene.sample.bound();
-        let is_this_boot = node.boot_id == Some(std::mem::take(&mut scene.boot_id));
-        scene.ended_at = is_this_boot.then(|| node.history.booted_at.plus(Span(scene.ended_ms)).min(arrived));
+        machine_state.sample.bound();
+        let is_this_boot = node.boot_id == Some(std::mem::take(&mut machine_state.boot_id));
+        machine_state.ended_at =
+            is_this_boot.then(|| node.history.booted_at.plus(Span(machine_state.ended_ms)).min(arrived));
     }
 }

@@ -58,8 +58,10 @@ impl Access {
             lookup::node(&mut db, caller, name).await?;
         }
         if let Some(id) = run {
-            caller
-                .confine(caller.operator.covers(lookup::run(&mut db, id).await?.terms.scope.as_ref()), id)?;
+            caller.confine(
+                caller.operator.covers(lookup::run(&mut db, id).await?.options.scope.as_ref()),
+                id,
+            )?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Gives out the samples of nodes.
 
-use dialhome_shared::api::{Glance, Metric, NodeStatus, Order, Overview, Page};
+use dialhome_shared::api::{Metric, NodeStatus, NodeSummary, Order, Overview, Page};
 use dialhome_shared::metrics::Totals;
 use dialhome_shared::selector::Selector;
 use dialhome_shared::units::{Span, Time};
@@ -22,10 +22,10 @@ const BLOCKS_TO_THIN: usize = 2000;
 /// A node, its latest sample and the counters behind that.
 pub type Reading = (Node, Option<(Metric, Option<Totals>)>);
 
-fn glance((node, latest): Reading) -> Glance {
+fn summary((node, latest): Reading) -> NodeSummary {
     let latest = latest.map(|(metric, _)| metric);
     let state = latest.as_ref().map(|latest| &latest.sample);
-    let case = findings::node::Case {
+    let evidence = findings::node::Evidence {
         node: &node,
         latest: latest.as_ref(),
         state,
@@ -34,8 +34,9 @@ fn glance((node, latest): Reading) -> Glance {
         now: now(),
         ahead: clock::ahead(),
     };
-    let trouble = findings::arrange(case.findings()).into_iter().map(|finding| finding.code).collect();
-    Glance { node: node.view(now()), latest, trouble }
+    let trouble =
+        findings::sort_and_merge(evidence.findings()).into_iter().map(|finding| finding.code).collect();
+    NodeSummary { node: node.view(now()), latest, trouble }
 }
 
 impl Nodes {
@@ -96,16 +97,16 @@ impl Nodes {
             .collect())
     }
 
-    pub async fn glances(
+    pub async fn summaries(
         &self,
         caller: &Caller,
         selector: Option<&Selector>,
         paging: &Paging,
-    ) -> Result<Page<Glance>> {
+    ) -> Result<Page<NodeSummary>> {
         let readings = self
             .readings(caller, selector, paging.after.as_deref().unwrap_or_default(), paging.limit + 1, false)
             .await?;
-        Ok(paging.page(readings.into_iter().map(glance).map(|glance| (glance.node.name.clone(), glance))))
+        Ok(paging.page(readings.into_iter().map(summary).map(|summary| (summary.node.name.clone(), summary))))
     }
 
     pub async fn overview(
@@ -116,14 +117,14 @@ impl Nodes {
         limit: usize,
     ) -> Result<Overview> {
         let readings = self.readings(caller, selector, "", usize::MAX, false).await?;
-        let mut items: Vec<Glance> = readings.into_iter().map(glance).collect();
+        let mut items: Vec<NodeSummary> = readings.into_iter().map(summary).collect();
         match order {
             Some(order) => order.sort(&mut items),
-            None => items.sort_by_cached_key(|glance| !glance.needs_attention()),
+            None => items.sort_by_cached_key(|summary| !summary.needs_attention()),
         }
-        let online = items.iter().filter(|glance| glance.node.status == NodeStatus::Online).count();
+        let online = items.iter().filter(|summary| summary.node.status == NodeStatus::Online).count();
         let total = items.len();
-        let troubled = items.iter().filter(|glance| glance.needs_attention()).count();
+        let troubled = items.iter().filter(|summary| summary.needs_attention()).count();
         items.truncate(limit);
         Ok(Overview { total, online, troubled, items })
     }

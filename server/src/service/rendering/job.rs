@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use dialhome_shared::api::RunKind;
 use dialhome_shared::limits::Limits;
-use dialhome_shared::plan::{Peer, PlannedStep, Reads, Rendered, Scope, StageNodes};
+use dialhome_shared::plan::{Peer, PlannedStep, Reads, RenderInputs, Rendered, StageNodes};
 
 use super::cache::{CachedRun, PlanCache, SharedStep};
 use super::slots::RenderQueue;
@@ -29,19 +29,19 @@ pub struct JobRenderer<'a> {
     pub is_online: bool,
     /// Read when a step first needs it.
     pub node: Option<Node>,
-    pub scope: Scope,
+    pub inputs: RenderInputs,
 }
 
 pub fn render(
     run: &CachedRun,
     planned: &PlannedStep,
-    scope: &Scope,
+    inputs: &RenderInputs,
     is_online: bool,
     limits: &Limits,
 ) -> Rendered {
     match run.run.kind {
-        RunKind::DryRun => planned.preview(scope, is_online, limits),
-        _ => planned.render(scope, limits),
+        RunKind::DryRun => planned.preview(inputs, is_online, limits),
+        _ => planned.render(inputs, limits),
     }
 }
 
@@ -64,7 +64,7 @@ impl JobRenderer<'_> {
         }
         let as_of = self.read_stages(job, &planned.reads).await?;
 
-        let render = || render(&self.run, &planned, &self.scope, self.is_online, self.limits);
+        let render = || render(&self.run, &planned, &self.inputs, self.is_online, self.limits);
         let rendered =
             Arc::new(if planned.has_templates() { tokio::task::block_in_place(render) } else { render() });
         if planned.is_same_for_all_nodes() {
@@ -80,7 +80,7 @@ impl JobRenderer<'_> {
 
     /// Gives what stands in for the step if the run may no longer reach the node.
     async fn read_node(&mut self, job: &Job, place: u32, planned: &PlannedStep) -> Result<Option<Rendered>> {
-        let Self { database, run, scope, .. } = self;
+        let Self { database, run, inputs, .. } = self;
         let run = &run.run;
         let reads = &planned.reads;
         let mut db = database.read().await?;
@@ -89,27 +89,27 @@ impl JobRenderer<'_> {
         }
         let node =
             self.node.as_ref().ok_or_else(|| Error::NotFound("the node has been removed".to_owned()))?;
-        if let Some(refusal) = round::out_of_scope(run.terms.scope.as_ref(), node) {
+        if let Some(refusal) = round::out_of_scope(run.options.scope.as_ref(), node) {
             return Ok(Some(refusal));
         }
 
-        if reads.node || scope.node.name.is_empty() {
+        if reads.node || inputs.node.name.is_empty() {
             let captured = 0..if reads.node { u32::MAX } else { 0 };
             let own = peers(&mut db, database, &run.id, std::slice::from_ref(node), captured).await?;
-            scope.node = own.into_iter().next().unwrap_or_default();
+            inputs.node = own.into_iter().next().unwrap_or_default();
         }
         let lacking: Vec<u32> =
-            reads.places.iter().copied().filter(|place| !scope.steps.contains_key(place)).collect();
-        scope.steps.extend(steps::verdicts(&mut db, job, &lacking).await?);
-        scope.secrets.clear();
+            reads.places.iter().copied().filter(|place| !inputs.steps.contains_key(place)).collect();
+        inputs.steps.extend(steps::verdicts(&mut db, job, &lacking).await?);
+        inputs.secrets.clear();
         for name in &reads.secrets {
-            let generated = run.terms.generated.get(name);
+            let generated = run.options.generated.get(name);
             let found = secrets::for_node(
                 &mut db,
                 &database.seal,
                 generated.unwrap_or(name),
                 node,
-                run.terms.scope.as_ref(),
+                run.options.scope.as_ref(),
             );
             let value = match found.await? {
                 Err(_) if generated.is_some() && run.kind == RunKind::DryRun => {
@@ -117,9 +117,9 @@ impl JobRenderer<'_> {
                 }
                 value => value,
             };
-            scope.secrets.insert(name.clone(), value);
+            inputs.secrets.insert(name.clone(), value);
         }
-        scope.owed =
+        inputs.owed =
             if planned.watches_steps() { restarts::owed(&mut db, job, place).await? } else { Vec::new() };
         Ok(None)
     }
@@ -128,7 +128,7 @@ impl JobRenderer<'_> {
     async fn read_stages(&mut self, job: &Job, reads: &Reads) -> Result<Option<Instant>> {
         let run = &self.run.run;
         let mut times = Vec::new();
-        self.scope.stages.clear();
+        self.inputs.stages.clear();
         for (index, stage) in
             (0..).zip(&run.stages).filter(|(_, stage)| reads.stages.contains(&stage.plan.name))
         {
@@ -149,7 +149,7 @@ impl JobRenderer<'_> {
                     (time, nodes)
                 }
             };
-            self.scope.stages.insert(stage.plan.name.clone(), nodes);
+            self.inputs.stages.insert(stage.plan.name.clone(), nodes);
             times.push(time);
         }
         Ok(times.into_iter().min())

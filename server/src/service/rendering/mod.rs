@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use cache::{CachedRun, PlanCache, SharedStep};
 use dialhome_shared::api::RunKind;
 use dialhome_shared::limits::Limits;
-use dialhome_shared::plan::{Plan, Scope};
+use dialhome_shared::plan::{Plan, RenderInputs};
 use dialhome_shared::wire;
 pub use job::JobRenderer;
 pub use slots::RenderQueue;
@@ -51,7 +51,7 @@ impl Renderer {
         let run = self.cache.add_run(run.clone(), plan.vars.clone());
         let render = || {
             let began = Instant::now();
-            let scope = Scope { vars: Arc::clone(&run.vars), ..Scope::default() };
+            let inputs = RenderInputs { vars: Arc::clone(&run.vars), ..RenderInputs::default() };
             for (place, planned) in (0..STEPS_PER_ROUND).zip(&plan.steps) {
                 self.cache.add_planned(&run, place, planned.clone(), wire::to_json(planned).len());
                 if !planned.is_same_for_all_nodes()
@@ -60,7 +60,7 @@ impl Renderer {
                 {
                     break;
                 }
-                let rendered = Arc::new(job::render(&run, planned, &scope, true, &self.limits));
+                let rendered = Arc::new(job::render(&run, planned, &inputs, true, &self.limits));
                 self.cache.add_shared(&run, place, true, SharedStep { rendered, as_of: None });
             }
         };
@@ -89,7 +89,7 @@ impl Renderer {
             next.steps.push(NextStep::default());
             return next;
         };
-        next.scope.clone_from(&run.run.terms.scope);
+        next.scope.clone_from(&run.run.options.scope);
         next.has_masks = has_masks(&run);
         for number in first + next.steps.len() as u32..job.total.min(first + STEPS_PER_ROUND) {
             let place = job.first_place + number;
@@ -118,7 +118,7 @@ impl Renderer {
         asked_at: Instant,
     ) -> Result<JobRenderer<'a>> {
         let run = self.cache.load_run(&self.database, &job.run).await?;
-        let scope = Scope { vars: Arc::clone(&run.vars), ..Scope::default() };
+        let inputs = RenderInputs { vars: Arc::clone(&run.vars), ..RenderInputs::default() };
         Ok(JobRenderer {
             database: &self.database,
             cache: &self.cache,
@@ -128,7 +128,7 @@ impl Renderer {
             asked_at,
             is_online,
             node: None,
-            scope,
+            inputs,
         })
     }
 
@@ -155,7 +155,7 @@ impl Renderer {
         Ok(Draft {
             first: job.rendered,
             steps,
-            scope: renderer.run.run.terms.scope.clone(),
+            scope: renderer.run.run.options.scope.clone(),
             has_masks: has_masks(&renderer.run),
             _room: self.slots.take_room(bytes).await?,
         })

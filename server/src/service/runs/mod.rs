@@ -85,8 +85,8 @@ impl Runs {
         let mut run = new_run(name, kind, stages, start_within)?;
         let generated =
             plan.generated.keys().map(|name| (name.clone(), format!("{}/{name}", run.name))).collect();
-        run.terms =
-            RunOptions { only_online: new.online, repick, pass_through, generated, scope, ..run.terms };
+        run.options =
+            RunOptions { only_online: new.online, repick, pass_through, generated, scope, ..run.options };
         run.standing = standing;
         // All that takes long comes before the transaction.
         let warnings = self.check_fleet(caller, &run, &plan).await;
@@ -100,7 +100,7 @@ impl Runs {
         }
         let warnings = warnings?;
         run.created_at = clock_mark::time_of_issue(&mut db).await?;
-        run.terms.issued_at = run.created_at;
+        run.options.issued_at = run.created_at;
         let action = if is_dry { "run.dry" } else { "run.create" };
         AuditEvent::new(
             action,
@@ -111,7 +111,7 @@ impl Runs {
         .await?;
         if !is_dry {
             replace_standing(&mut db, &run).await?;
-            for (stored_name, generator) in run.terms.generated.values().zip(plan.generated.values()) {
+            for (stored_name, generator) in run.options.generated.values().zip(plan.generated.values()) {
                 secrets::generate(&mut db, &self.database.seal, stored_name, *generator, caller.scope())
                     .await?;
             }
@@ -188,7 +188,7 @@ fn new_run(name: String, kind: RunKind, stages: Vec<Stage>, start_within: Option
         id: new_id("run_")?,
         name,
         kind,
-        terms: RunOptions { start_within, ..RunOptions::default() },
+        options: RunOptions { start_within, ..RunOptions::default() },
         status: Status::Pending,
         result: None,
         message: String::new(),
@@ -233,7 +233,7 @@ async fn check_targets(db: &mut Db, caller: &Caller, run: &Run) -> Result<()> {
                 format!("all that matches `{selector}`"),
             )?;
         }
-        let pick = if plan.pick.is_some() && !run.terms.repick {
+        let pick = if plan.pick.is_some() && !run.options.repick {
             members::pick(db, &run.name, &plan.name).await?
         } else {
             None
@@ -249,7 +249,7 @@ async fn check_targets(db: &mut Db, caller: &Caller, run: &Run) -> Result<()> {
         fleet_is_known &= plan.count.unwrap_or(0) == 0;
         if !fleet_is_known
             || plan.count.is_some()
-            || matching.iter().any(|node| node.takes_work(selector, run.terms.only_online))
+            || matching.iter().any(|node| node.takes_work(selector, run.options.only_online))
         {
             continue;
         }

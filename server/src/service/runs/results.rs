@@ -34,7 +34,7 @@ impl Runs {
             only_standing,
         )
         .await?;
-        let Page { items, next } = paging.page_of_seen(caller, found, |run| run.terms.scope.as_ref());
+        let Page { items, next } = paging.page_of_seen(caller, found, |run| run.options.scope.as_ref());
         Ok(Page { items: items.iter().map(Run::view).collect(), next })
     }
 
@@ -98,7 +98,7 @@ impl Runs {
         let mut seen = Vec::new();
         for same_run in items.chunk_by(|one, other| one.0 == other.0) {
             let run = lookup::run(&mut db, &same_run[0].0).await?;
-            if caller.operator.covers(run.terms.scope.as_ref()) {
+            if caller.operator.covers(run.options.scope.as_ref()) {
                 seen.extend(same_run.iter().cloned().map(|(id, step)| PastStep {
                     run: id,
                     run_name: run.name.clone(),

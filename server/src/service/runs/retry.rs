@@ -58,9 +58,10 @@ impl Runs {
         };
         let stages = old.stages.iter().map(stage).collect();
         let blank = new_run(old.name.clone(), old.kind, stages, retry.start_within)?;
-        let terms = RunOptions { start_within: blank.terms.start_within, pass_through: false, ..old.terms };
+        let options =
+            RunOptions { start_within: blank.options.start_within, pass_through: false, ..old.options };
         let created_at = clock_mark::time_of_issue(&mut db).await?;
-        let run = Run { terms, created_at, standing: old.standing, retry_of: Some(old.id), ..blank };
+        let run = Run { options, created_at, standing: old.standing, retry_of: Some(old.id), ..blank };
         replace_standing(&mut db, &run).await?;
         runs::insert(&mut db, &run, &request).await?;
         AuditEvent::new("run.retry", format!("{}, after {id}", run.name))

@@ -6,8 +6,8 @@ use super::state::Needs;
 use crate::plan::engine::Form;
 use crate::plan::engine::truth;
 use crate::plan::keys;
-use crate::plan::recipe::{Payload, Task, Until};
 use crate::plan::rules::Rule;
+use crate::plan::step_template::{Payload, Task, Until};
 use crate::plan::tree::{Data, Node};
 use crate::step::{Headroom, ServiceState};
 

@@ -2,7 +2,7 @@
 
 use super::Checker;
 use crate::plan::keys::{self, Key, Shape, Table};
-use crate::plan::recipe::Text;
+use crate::plan::step_template::Text;
 use crate::plan::tree::{Data, Entry, Node};
 use crate::text;
 

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{Checker, Sheet};
+use super::{Checker, SourceFile};
 use crate::diagnostic::Diagnostic;
 use crate::id::Blob;
 use crate::plan::engine::Form;
 use crate::plan::hints;
 use crate::plan::problem::Problem;
-use crate::plan::recipe::{Payload, Text};
 use crate::plan::rules::Rule;
+use crate::plan::step_template::{Payload, Text};
 use crate::plan::tree::Node;
 use crate::units::Size;
 
@@ -20,7 +20,7 @@ const TEMPLATE_FACTOR: u64 = 4;
 pub struct Loaded {
     blobs: BTreeMap<String, Result<Blob, String>>,
     template_bytes: u64,
-    pub step_files: BTreeMap<String, Option<(Sheet, Node)>>,
+    pub step_files: BTreeMap<String, Option<(SourceFile, Node)>>,
     folders: BTreeMap<String, Option<Result<Blob, String>>>,
     /// What `for_each` and `include` have made so far, good or bad.
     pub steps: usize,
@@ -34,7 +34,7 @@ impl Checker<'_> {
         let limits = self.limits;
         let path =
             self.setting(node, key, |path| Rule::Path.check(path, limits).map(|()| path.to_owned()))?;
-        Some(if path.starts_with('/') { path } else { format!("{}{path}", self.sheet.folder) })
+        Some(if path.starts_with('/') { path } else { format!("{}{path}", self.source_file.folder) })
     }
 
     pub(super) fn source(&mut self, node: &Node) -> Option<Payload> {

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::fields::Fields;
 use super::state::{Condition, Current, Frame, Needs, Param};
-use super::{Checker, Sheet, vars};
+use super::{Checker, SourceFile, vars};
 use crate::plan::engine::Form;
-use crate::plan::recipe::Binding;
 use crate::plan::rules::Rule;
+use crate::plan::step_template::Binding;
 use crate::plan::tree::{Data, Entry, Node};
 use crate::plan::{Reads, engine, keys};
 use crate::step::Status;
@@ -48,8 +48,9 @@ impl Checker<'_> {
                 ),
             );
         }
-        let (sheet, root) = self.step_file(node, &path)?;
-        let (declared, steps) = self.in_sheet(sheet.clone(), node.offset, |checker| checker.parts(&root))?;
+        let (source_file, root) = self.step_file(node, &path)?;
+        let (declared, steps) =
+            self.in_sheet(source_file.clone(), node.offset, |checker| checker.parts(&root))?;
 
         let mut conditions = self.frame.conditions.clone();
         let bound = fields.get("if").and_then(|node| self.condition(node));
@@ -65,12 +66,12 @@ impl Checker<'_> {
             ..Frame::with_params(params)
         };
         let outer = std::mem::replace(&mut self.frame, inner);
-        let places = self.in_sheet(sheet, node.offset, |checker| checker.steps(steps, "steps"));
+        let places = self.in_sheet(source_file, node.offset, |checker| checker.steps(steps, "steps"));
         self.frame = outer;
         places.map(drop)
     }
 
-    fn step_file(&mut self, node: &Node, path: &str) -> Option<(Sheet, Node)> {
+    fn step_file(&mut self, node: &Node, path: &str) -> Option<(SourceFile, Node)> {
         if let Some(known) = self.loaded.step_files.get(path) {
             return known.clone();
         }
@@ -80,11 +81,12 @@ impl Checker<'_> {
         self.spend(node, bytes.len())?;
         let source =
             diagnostic::decode(path, &bytes).map_err(|error| self.record(node.offset, error)).ok()?;
-        let sheet = Sheet {
+        let source_file = SourceFile {
             folder: path[..path.rfind('/').map_or(0, |slash| slash + 1)].into(),
-            ..Sheet::new(path, &source)
+            ..SourceFile::new(path, &source)
         };
-        let read = self.in_sheet(sheet.clone(), node.offset, Self::parse).map(|root| (sheet, root));
+        let read =
+            self.in_sheet(source_file.clone(), node.offset, Self::parse).map(|root| (source_file, root));
         self.loaded.step_files.insert(path.to_owned(), read.clone());
         read
     }

@@ -3,12 +3,12 @@
 //! A reader that meets an error records it and gives `None`; the check goes on with the next value.
 
 mod actions;
-mod demands;
 mod fields;
 mod files;
 mod includes;
 mod lists;
 mod references;
+mod requirements;
 mod secrets;
 mod settings;
 mod stages;
@@ -35,7 +35,7 @@ use crate::limits::Limits;
 const MAX_COLLECTED: usize = 5 * MAX_ERRORS;
 
 struct Checker<'a> {
-    sheet: Sheet,
+    source_file: SourceFile,
     limits: &'a Limits,
     files: &'a mut dyn Files,
     /// Each under the offset in the plan that it sorts by.
@@ -48,7 +48,7 @@ struct Checker<'a> {
     /// What trial renderings have used so far.
     trial_fuel: u64,
     settings_engine: Engine<'a>,
-    outline: state::Outline,
+    plan_context: state::PlanContext,
     frame: state::Frame,
     step: state::Current,
     loaded: files::Loaded,
@@ -56,7 +56,7 @@ struct Checker<'a> {
 
 /// The file that is being read.
 #[derive(Clone)]
-struct Sheet {
+struct SourceFile {
     file: Rc<str>,
     source: Rc<str>,
     line_starts: Rc<[usize]>,
@@ -66,7 +66,7 @@ struct Sheet {
     anchor: Option<usize>,
 }
 
-impl Sheet {
+impl SourceFile {
     fn new(file: &str, source: &str) -> Self {
         let line_starts =
             std::iter::once(0).chain(source.match_indices('\n').map(|(at, _)| at + 1)).collect();
@@ -82,7 +82,7 @@ pub fn plan(
     limits: &Limits,
 ) -> Result<Plan, Vec<Diagnostic>> {
     let mut checker = Checker {
-        sheet: Sheet::new(file, source),
+        source_file: SourceFile::new(file, source),
         limits,
         files,
         errors: Vec::new(),
@@ -91,7 +91,7 @@ pub fn plan(
         vars: minijinja::Value::UNDEFINED,
         trial_fuel: 0,
         settings_engine: Engine::new(limits),
-        outline: state::Outline::default(),
+        plan_context: state::PlanContext::default(),
         frame: state::Frame::default(),
         step: state::Current::default(),
         loaded: files::Loaded::default(),
@@ -107,7 +107,7 @@ pub fn plan(
 
 impl Checker<'_> {
     fn parse(&mut self) -> Option<Node> {
-        match tree::parse(&self.sheet.source, self.limits) {
+        match tree::parse(&self.source_file.source, self.limits) {
             Ok((root, duplicates)) => {
                 duplicates.into_iter().for_each(|problem| self.error(problem.offset, problem.message));
                 Some(root)
@@ -122,17 +122,22 @@ impl Checker<'_> {
         self.lacks_a_var = self.plan.vars.values().any(Value::is_null);
         self.vars = Serde(&self.plan.vars).into();
         self.plan.name = fields.get("name").and_then(|node| self.title(node, "name"));
-        self.outline.is_named = fields.get("name").is_some();
+        self.plan_context.is_named = fields.get("name").is_some();
         fields.get("secrets").and_then(|node| self.declare_secrets(node));
         self.stages(root, &fields)
     }
 
     /// Reads another file, whose errors sort by `offset` in this one.
-    fn in_sheet<T>(&mut self, sheet: Sheet, offset: usize, read: impl FnOnce(&mut Self) -> T) -> T {
-        let anchor = self.sheet.anchor.or(Some(offset));
-        let outer = std::mem::replace(&mut self.sheet, Sheet { anchor, ..sheet });
+    fn in_sheet<T>(
+        &mut self,
+        source_file: SourceFile,
+        offset: usize,
+        read: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let anchor = self.source_file.anchor.or(Some(offset));
+        let outer = std::mem::replace(&mut self.source_file, SourceFile { anchor, ..source_file });
         let value = read(self);
-        self.sheet = outer;
+        self.source_file = outer;
         value
     }
 
@@ -142,14 +147,18 @@ impl Checker<'_> {
 
     fn error(&mut self, offset: usize, message: impl AsRef<str>) {
         if !self.has_enough_errors() {
-            let message = format!("{}{}", message.as_ref(), hints::look_alikes(&self.sheet.source, offset));
-            self.record(offset, Diagnostic::at(&self.sheet.file, &self.sheet.source, offset, message));
+            let message =
+                format!("{}{}", message.as_ref(), hints::look_alikes(&self.source_file.source, offset));
+            self.record(
+                offset,
+                Diagnostic::at(&self.source_file.file, &self.source_file.source, offset, message),
+            );
         }
     }
 
-    fn warn(&mut self, warning: impl FnOnce(&Sheet) -> Diagnostic) {
+    fn warn(&mut self, warning: impl FnOnce(&SourceFile) -> Diagnostic) {
         if self.plan.warnings.len() < MAX_ERRORS {
-            let warning = warning(&self.sheet);
+            let warning = warning(&self.source_file);
             if !self.plan.warnings.contains(&warning) {
                 self.plan.warnings.push(warning);
             }
@@ -159,7 +168,7 @@ impl Checker<'_> {
     /// An error in a value that aliases repeat is recorded once.
     fn record(&mut self, offset: usize, error: Diagnostic) {
         if !self.errors.iter().any(|(_, known)| *known == error) {
-            self.errors.push((self.sheet.anchor.unwrap_or(offset), error));
+            self.errors.push((self.source_file.anchor.unwrap_or(offset), error));
         }
     }
 
@@ -177,14 +186,14 @@ impl Checker<'_> {
     }
 
     fn line(&self, offset: usize) -> usize {
-        self.sheet.line_starts.partition_point(|start| *start <= offset)
+        self.source_file.line_starts.partition_point(|start| *start <= offset)
     }
 
     /// Where the byte `inner` of a scalar's text was typed. Quotes, escapes and indentation come
     /// between, so the visible ASCII characters are matched up in order.
     fn locate(&self, node: &Node, inner: usize) -> usize {
         let text = node.text().unwrap_or_default();
-        let typed = self.sheet.source.get(node.offset..node.end);
+        let typed = self.source_file.source.get(node.offset..node.end);
         let mut typed = typed.unwrap_or_default().bytes().enumerate();
         let mut found = node.offset;
         for (index, byte) in text.bytes().enumerate().filter(|(_, byte)| byte.is_ascii_graphic()) {

@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use super::Checker;
-use super::state::{Needs, Outline, Param};
+use super::state::{Needs, Param, PlanContext};
 use crate::plan::MAX_ERRORS;
 use crate::plan::engine::Form;
+use crate::plan::inputs::{NODE_FIELDS, STEP_FIELDS};
 use crate::plan::problem::Problem;
 use crate::plan::scan;
-use crate::plan::scope::{NODE_FIELDS, STEP_FIELDS};
 use crate::{facts, text};
 
 const ROOTS: &[&str] = &["vars", "secrets", "node", "steps", "stages", "item", "params"];
@@ -99,7 +99,7 @@ impl Checker<'_> {
             && whole.starts_with(read)
             && match root {
                 "steps" => self.frame.names.contains_key(whole),
-                "stages" => self.outline.stages.iter().any(|name| name == whole),
+                "stages" => self.plan_context.stages.iter().any(|name| name == whole),
                 "params" => self.frame.params.as_ref().is_some_and(|params| params.contains_key(whole)),
                 _ => true,
             }
@@ -170,7 +170,7 @@ impl Checker<'_> {
         fields: &[Part],
         source: &str,
     ) -> Result<(), Problem> {
-        let Outline { stages, current, captures, .. } = &self.outline;
+        let PlanContext { stages, current, captures, .. } = &self.plan_context;
         one_of(part, "no stage has the name", &stages.iter().map(String::as_str).collect::<Vec<_>>())?;
         let stage = stages.iter().position(|known| known == name).unwrap_or_default();
         if stage > *current {
@@ -213,7 +213,7 @@ impl Checker<'_> {
     }
 
     fn output(&mut self, part @ (name, offset): &Part) -> Result<(), Problem> {
-        let captures = &self.outline.captures;
+        let captures = &self.plan_context.captures;
         one_of(
             part,
             "no earlier step captures",

@@ -2,7 +2,7 @@
 
 use super::Checker;
 use crate::name;
-use crate::plan::recipe::Capture;
+use crate::plan::step_template::Capture;
 use crate::plan::tree::{Data, Node};
 use crate::plan::{Generator, keys, rules};
 
@@ -50,21 +50,22 @@ impl Checker<'_> {
                 Err("a captured value's name has letters, digits and `_`, with no digit first".to_owned())
             }
         })?;
-        for (stage, _, was_secret) in self.outline.captures.iter().filter(|(_, known, _)| *known == name) {
+        for (stage, _, was_secret) in self.plan_context.captures.iter().filter(|(_, known, _)| *known == name)
+        {
             if *was_secret != secret {
                 return self.refuse(
                     node.offset,
                     format!("`{name}` is captured both as a secret and in the open; rename one"),
                 );
             }
-            if *stage == self.outline.current && !self.step.is_conditional {
+            if *stage == self.plan_context.current && !self.step.is_conditional {
                 return self.refuse(
                     node.offset,
                     format!("an earlier step of this stage captures `{name}` too; rename one"),
                 );
             }
         }
-        self.outline.captures.push((self.outline.current, name.clone(), secret));
+        self.plan_context.captures.push((self.plan_context.current, name.clone(), secret));
         Some(Capture { name, secret, json })
     }
 }

@@ -19,7 +19,7 @@ impl Checker<'_> {
             if fields.get("target").is_none() && self.errors.is_empty() {
                 self.error(root.offset, "a plan needs `target`");
             }
-            self.outline.stages.push("main".to_owned());
+            self.plan_context.stages.push("main".to_owned());
             return self.stage(fields);
         };
         let is_a_stages = |key: &str| {
@@ -37,7 +37,7 @@ impl Checker<'_> {
         for item in items.iter() {
             let name = item.get("name").and_then(|node| {
                 let name = self.title(node, "name")?;
-                match self.outline.stages.contains(&name) {
+                match self.plan_context.stages.contains(&name) {
                     true => self.refuse(
                         node.offset,
                         format!("another stage has the name `{name}`; names must differ"),
@@ -45,10 +45,10 @@ impl Checker<'_> {
                     false => Some(name),
                 }
             });
-            self.outline.stages.push(name.unwrap_or_default());
+            self.plan_context.stages.push(name.unwrap_or_default());
         }
         for (index, item) in items.iter().enumerate() {
-            self.outline.current = index;
+            self.plan_context.current = index;
             self.fields(item, &keys::STAGE).and_then(|fields| self.stage(&fields));
         }
         Some(())
@@ -81,7 +81,7 @@ impl Checker<'_> {
         let except = fields.get("except").map(|node| self.earlier_stages(node)).unwrap_or_default();
         let start_within = self.time_limit(fields, "start_within");
 
-        self.outline.last_product = None;
+        self.plan_context.last_product = None;
         let first = self.next_place();
         let require = fields.get("require").and_then(|node| self.requirement(node));
         if let Some(requirement) = require.clone().map(Box::new) {
@@ -90,14 +90,14 @@ impl Checker<'_> {
             self.plan.steps.push(PlannedStep::literal("require".to_owned(), Step { policy, ..step }));
         }
         let steps = first..self.steps(fields.get("steps")?, "steps")?.end;
-        let captured = self.outline.captures.len();
+        let captured = self.plan_context.captures.len();
         let on_failure = fields.get("on_failure").and_then(|node| self.steps(node, "on_failure"));
         // A later stage sees only nodes that succeeded.
-        self.outline.captures.truncate(captured);
+        self.plan_context.captures.truncate(captured);
 
         let plain = Stage::new(target.or_else(|| "unset".parse().ok())?, steps);
         self.plan.stages.push(Stage {
-            name: self.outline.stages.get(self.outline.current)?.clone(),
+            name: self.plan_context.stages.get(self.plan_context.current)?.clone(),
             count,
             pick,
             except,
@@ -112,13 +112,13 @@ impl Checker<'_> {
     }
 
     pub(super) fn needs_a_name(&mut self, offset: usize, what: &str) {
-        if !self.outline.is_named {
+        if !self.plan_context.is_named {
             self.error(offset, format!("{what} under the plan's name; add `name:` at the top of the plan"));
         }
     }
 
     fn earlier_stages(&mut self, node: &Node) -> Vec<u32> {
-        let earlier = self.outline.stages[..self.outline.current].to_vec();
+        let earlier = self.plan_context.stages[..self.plan_context.current].to_vec();
         let find = |name: &str| {
             let advice = || text::suggest(name, &earlier.iter().map(String::as_str).collect::<Vec<_>>());
             let found = earlier.iter().position(|known| known == name).map(|index| index as u32);

@@ -8,7 +8,7 @@ use minijinja::value::Serde;
 use serde_json::Value;
 
 use crate::plan::Reads;
-use crate::plan::recipe::{Binding, Bound, Locals};
+use crate::plan::step_template::{Binding, Bound, Locals};
 
 /// What must be known before a template can be rendered.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +22,7 @@ pub enum Needs {
 
 /// What a step may know of the rest of the plan.
 #[derive(Default)]
-pub struct Outline {
+pub struct PlanContext {
     pub is_named: bool,
     pub stages: Vec<String>,
     pub current: usize,

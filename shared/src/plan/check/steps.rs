@@ -3,7 +3,7 @@
 use super::Checker;
 use super::fields::Fields;
 use super::state::{Condition, Current};
-use crate::plan::recipe::{Bound, Recipe, Task, Text, Until, Words};
+use crate::plan::step_template::{Bound, StepTemplate, Task, Text, Until, Words};
 use crate::plan::tree::{Data, Node};
 use crate::plan::{Body, PlannedStep, keys, rules};
 use crate::step::{Action, Status, Step};
@@ -44,13 +44,13 @@ impl Checker<'_> {
         };
         let Current { mut reads, locals, .. } = std::mem::take(&mut self.step);
         // The server must have a product, and know what to mask, before the node goes on.
-        reads.places.extend(self.outline.last_product);
+        reads.places.extend(self.plan_context.last_product);
         if capture.is_some() || action == "fetch" {
-            self.outline.last_product = Some(self.next_place());
+            self.plan_context.last_product = Some(self.next_place());
         }
-        let file = text::shorten(&self.sheet.file, 200);
+        let file = text::shorten(&self.source_file.file, 200);
         let line = self.line(node.offset);
-        let recipe = Recipe {
+        let step_template = StepTemplate {
             file,
             line,
             conditions,
@@ -66,11 +66,11 @@ impl Checker<'_> {
             capture,
             watchers: Vec::new(),
         };
-        self.tell_watched_steps(node, &recipe)?;
-        self.refuse_idle_keys(fields, action, &recipe);
-        let carried = (recipe.task.words(), &recipe.env, &recipe.unless);
+        self.tell_watched_steps(node, &step_template)?;
+        self.refuse_idle_keys(fields, action, &step_template);
+        let carried = (step_template.task.words(), &step_template.env, &step_template.unless);
         self.accept(node.offset, rules::fits_a_message(&carried, self.limits));
-        Some(PlannedStep { name, reads, body: Body::Recipe(Box::new(recipe)) })
+        Some(PlannedStep { name, reads, body: Body::StepTemplate(Box::new(step_template)) })
     }
 
     /// Those of the includes that the step is in.
@@ -96,14 +96,14 @@ impl Checker<'_> {
 
     /// Gives a text the locals that have been used since the last.
     pub(super) fn bind(&mut self, text: Text) -> Bound {
-        let file = text::shorten(&self.sheet.file, 200);
+        let file = text::shorten(&self.source_file.file, 200);
         let locals = std::mem::take(&mut self.step.locals);
         Bound::new(file, text, locals, self.step.reads.is_secret)
     }
 
     /// Refuses the keys that would have no effect on this step.
-    fn refuse_idle_keys(&mut self, fields: &Fields, action: &str, recipe: &Recipe) {
-        let task = &recipe.task;
+    fn refuse_idle_keys(&mut self, fields: &Fields, action: &str, step_template: &StepTemplate) {
+        let task = &step_template.task;
         let has = |key| fields.get(key).is_some();
         let is_script = matches!(task, Task::Script(_));
         let is_package = matches!(task, Task::Package { .. });

@@ -8,9 +8,9 @@ use crate::diagnostic::Diagnostic;
 use crate::plan::engine::Form;
 use crate::plan::hints::CURLY_QUOTES;
 use crate::plan::problem::Problem;
-use crate::plan::recipe::{Bound, Text, Words};
 use crate::plan::rules::{self, Rule};
 use crate::plan::scan;
+use crate::plan::step_template::{Bound, Text, Words};
 use crate::plan::tree::{Data, Node};
 use crate::plan::{condition, engine, hints, render};
 use crate::text;
@@ -57,7 +57,7 @@ impl Checker<'_> {
         if let Some((inner, hint)) = hints::plain_template(source, &self.plan.vars) {
             let offset = self.locate(node, inner);
             let message = advice.map_or(hint, str::to_owned);
-            self.warn(|sheet| Diagnostic::at(&sheet.file, &sheet.source, offset, message));
+            self.warn(|source_file| Diagnostic::at(&source_file.file, &source_file.source, offset, message));
         }
     }
 

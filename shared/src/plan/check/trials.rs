@@ -21,7 +21,7 @@ impl Checker<'_> {
         render: impl FnOnce(&mut Engine, &Value) -> Result<T, Problem>,
     ) -> Option<Result<T, Problem>> {
         // Each trial has all the fuel of a step, so this keeps a check to twice that.
-        let is_spent = self.trial_fuel >= Engine::supply(self.limits);
+        let is_spent = self.trial_fuel >= Engine::fuel_limit(self.limits);
         if is_spent || self.step.is_conditional || needs == Needs::MissingVar {
             return None;
         }

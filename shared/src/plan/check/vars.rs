@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Checker, Sheet};
+use super::{Checker, SourceFile};
 use crate::diagnostic::{self, Diagnostic};
 use crate::plan::tree::{Data, Entry, Node};
 use crate::plan::{Given, Source};
@@ -73,10 +73,15 @@ impl Checker<'_> {
             .lines()
             .map(str::trim)
             .all(|line| line.is_empty() || line.starts_with('#') || line == "---");
-        let sets_nothing = |sheet: &Sheet| {
-            Diagnostic::at(&sheet.file, &sheet.source, 0, "this file sets no var; is it the right one?")
+        let sets_nothing = |source_file: &SourceFile| {
+            Diagnostic::at(
+                &source_file.file,
+                &source_file.source,
+                0,
+                "this file sets no var; is it the right one?",
+            )
         };
-        self.in_sheet(Sheet::new(file, &source), anchor, |checker| {
+        self.in_sheet(SourceFile::new(file, &source), anchor, |checker| {
             if is_blank {
                 checker.warn(sets_nothing);
                 return None;

@@ -100,18 +100,18 @@ pub struct Engine<'a> {
 impl<'a> Engine<'a> {
     pub fn new(limits: &'a Limits) -> Self {
         let notes = Arc::new(SharedNotes::default());
-        notes.lock().fuel_left = Self::supply(limits);
+        notes.lock().fuel_left = Self::fuel_limit(limits);
         let mut environment = ENVIRONMENT.clone();
         environment.add_global(NOTES, Value::from_dyn_object(notes.clone()));
         Self { limits, environment, notes }
     }
 
-    pub fn supply(limits: &Limits) -> u64 {
+    pub fn fuel_limit(limits: &Limits) -> u64 {
         BASE_FUEL + limits.plan_text.0 / 8
     }
 
     pub fn fuel_used(&self) -> u64 {
-        Self::supply(self.limits) - self.notes.lock().fuel_left
+        Self::fuel_limit(self.limits) - self.notes.lock().fuel_left
     }
 
     /// From now on, whatever is made from this value is followed.

@@ -10,7 +10,7 @@ use dialhome_shared::text::harmless;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::stages::Place;
-use super::summary::tally;
+use super::summary::status_counts;
 use super::tracker::Tracker;
 use crate::output;
 
@@ -18,16 +18,16 @@ const MAX_ROWS: usize = 12;
 const BAR_CELLS: u64 = 10;
 const TICK: Duration = Duration::from_millis(120);
 
-pub struct Board(ProgressBar);
+pub struct ProgressDisplay(ProgressBar);
 
-impl Drop for Board {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
         self.0.finish_and_clear();
     }
 }
 
-impl Board {
-    /// A pager or `tee` on stdout would write over the board, so both streams must be the terminal.
+impl ProgressDisplay {
+    /// A pager or `tee` on stdout would write over it, so both streams must be the terminal.
     pub fn on_terminal() -> Option<Self> {
         let bar = ProgressBar::new_spinner();
         if bar.is_hidden() || !std::io::stdout().is_terminal() {
@@ -65,7 +65,7 @@ impl Board {
             .iter()
             .find(|stage| stage.status == Status::Pending && !stage.message.is_empty());
         let mut text = awaited.map_or_else(
-            || tally(tracker),
+            || status_counts(tracker),
             |stage| {
                 truncate_str(&fit(stage.message.clone()), usize::from(width).max(20) - 12, "…").into_owned()
             },

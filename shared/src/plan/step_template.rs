@@ -12,7 +12,7 @@ use crate::id::Blob;
 use crate::step::{Headroom, Policy, ServiceState};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Recipe {
+pub struct StepTemplate {
     /// Where the step was written, for errors.
     pub file: String,
     pub line: usize,

@@ -19,31 +19,31 @@ const FAIR_TIME: Duration = Duration::from_secs(15);
 /// When the connection must end; `None` once it is known.
 type Deadline = watch::Sender<Option<Instant>>;
 
-pub struct Lobby {
+pub struct ConnectionLimit {
     room: usize,
     patience: Duration,
-    seats: Mutex<Seats>,
+    slots: Mutex<Slots>,
 }
 
 #[derive(Default)]
-struct Seats {
+struct Slots {
     by_address: HashMap<IpAddr, BTreeMap<u64, (Instant, Deadline)>>,
     taken: usize,
     last: u64,
 }
 
-pub struct Seat {
-    lobby: Arc<Lobby>,
+pub struct Slot {
+    connection_limit: Arc<ConnectionLimit>,
     place: (IpAddr, u64),
     deadline: Deadline,
     requests: AtomicU32,
 }
 
-impl Seats {
+impl Slots {
     fn free(&mut self, (address, number): (IpAddr, u64)) -> Option<Deadline> {
-        let seats = self.by_address.get_mut(&address)?;
-        let (_, deadline) = seats.remove(&number)?;
-        if seats.is_empty() {
+        let slots = self.by_address.get_mut(&address)?;
+        let (_, deadline) = slots.remove(&number)?;
+        if slots.is_empty() {
             self.by_address.remove(&address);
         }
         self.taken -= 1;
@@ -51,30 +51,30 @@ impl Seats {
     }
 }
 
-impl Lobby {
+impl ConnectionLimit {
     pub fn new(room: usize, patience: Duration) -> Arc<Self> {
-        Arc::new(Self { room, patience, seats: Mutex::default() })
+        Arc::new(Self { room, patience, slots: Mutex::default() })
     }
 
-    /// When it is full, the address with the most seats gives up its oldest, so one host cannot shut others out.
-    pub fn enter(self: &Arc<Self>, address: IpAddr) -> Option<Arc<Seat>> {
-        let mut seats = lock(&self.seats);
+    /// When it is full, the address with the most slots gives up its oldest, so one host cannot shut others out.
+    pub fn acquire(self: &Arc<Self>, address: IpAddr) -> Option<Arc<Slot>> {
+        let mut slots = lock(&self.slots);
         let now = Instant::now();
-        if seats.taken >= self.room {
-            let own = seats.by_address.get(&address).map_or(0, BTreeMap::len);
-            let (greediest, held) = seats.by_address.iter().max_by_key(|(_, held)| held.len())?;
+        if slots.taken >= self.room {
+            let own = slots.by_address.get(&address).map_or(0, BTreeMap::len);
+            let (greediest, held) = slots.by_address.iter().max_by_key(|(_, held)| held.len())?;
             let (number, (since, _)) = held.first_key_value()?;
             let place = (held.len() > own + 1 || now.duration_since(*since) >= FAIR_TIME)
                 .then_some((*greediest, *number))?;
-            seats.free(place)?.send_replace(Some(now));
+            slots.free(place)?.send_replace(Some(now));
         }
-        seats.taken += 1;
-        seats.last += 1;
+        slots.taken += 1;
+        slots.last += 1;
         let deadline = Deadline::new(Some(now + self.patience));
-        let number = seats.last;
-        seats.by_address.entry(address).or_default().insert(number, (now, deadline.clone()));
-        Some(Arc::new(Seat {
-            lobby: Arc::clone(self),
+        let number = slots.last;
+        slots.by_address.entry(address).or_default().insert(number, (now, deadline.clone()));
+        Some(Arc::new(Slot {
+            connection_limit: Arc::clone(self),
             place: (address, number),
             deadline,
             requests: AtomicU32::new(0),
@@ -82,11 +82,11 @@ impl Lobby {
     }
 }
 
-impl Seat {
+impl Slot {
     /// Its peer is known now.
-    pub fn leave(&self) {
+    pub fn release(&self) {
         if self.deadline.borrow().is_some() {
-            lock(&self.lobby.seats).free(self.place);
+            lock(&self.connection_limit.slots).free(self.place);
             self.deadline.send_replace(None);
         }
     }
@@ -113,7 +113,7 @@ impl Seat {
     }
 
     /// Ends when the connection must.
-    pub async fn lost(&self) {
+    pub async fn until_it_expires(&self) {
         let mut changes = self.deadline.subscribe();
         while let Some(deadline) = { *changes.borrow_and_update() } {
             if deadline <= Instant::now()
@@ -126,8 +126,8 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Slot {
     fn drop(&mut self) {
-        self.leave();
+        self.release();
     }
 }

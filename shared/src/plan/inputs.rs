@@ -21,7 +21,7 @@ const MAX_CACHED_VIEWS: usize = 4;
 
 /// Holds at least what the step's [`Reads`] name.
 #[derive(Clone, Default)]
-pub struct Scope {
+pub struct RenderInputs {
     pub vars: Arc<Vars>,
     pub node: Peer,
     /// By place.
@@ -149,7 +149,7 @@ impl Peer {
     }
 }
 
-impl Scope {
+impl RenderInputs {
     /// What is not known is absent, so that reading it is an error.
     pub(super) fn values(&self, reads: &Reads, with_secrets: bool) -> [(&'static str, Value); 4] {
         let none = BTreeSet::new();
@@ -181,14 +181,14 @@ impl Scope {
 
     /// With a name in place of each secret, and of each value that has not been captured.
     pub(super) fn with_stand_ins(&self, reads: &Reads) -> Self {
-        let mut scope = self.clone();
-        for (name, value) in &mut scope.secrets {
+        let mut inputs = self.clone();
+        for (name, value) in &mut inputs.secrets {
             value.iter_mut().for_each(|value| *value = format!("<secret {name}>"));
         }
-        for stage in scope.stages.values_mut() {
+        for stage in inputs.stages.values_mut() {
             *stage = stage.with_stand_ins(&reads.outputs);
         }
-        Self { node: self.node.with_stand_ins(&reads.outputs), ..scope }
+        Self { node: self.node.with_stand_ins(&reads.outputs), ..inputs }
     }
 
     /// The secret outputs that a step can see.

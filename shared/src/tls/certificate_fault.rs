@@ -10,7 +10,7 @@ use crate::units::Time;
 /// A certificate that ran out longer ago than this would have been noticed; the clock is the likelier fault.
 const LONG_AGO_SECONDS: u64 = 2 * 365 * 86_400;
 
-pub struct Distrust {
+pub struct CertificateFault {
     pub saw: String,
     pub advice: &'static str,
 }
@@ -28,10 +28,10 @@ pub fn date(time: UnixTime) -> Time {
 }
 
 impl Trust {
-    pub fn explain(&self, fault: &CertificateError) -> Distrust {
+    pub fn explain(&self, fault: &CertificateError) -> CertificateFault {
         const SET_THE_CLOCK: &str = "set this machine's clock";
         let Some(roots) = &self.roots else {
-            return Distrust {
+            return CertificateFault {
                 saw: "wrong pin: its certificate is not from the CA that the token names".to_owned(),
                 advice: "the token is for another server, or something in between ends TLS; \
                          if that is your proxy, start the server with --proxy-ca and use a new token",
@@ -85,7 +85,7 @@ impl Trust {
             ),
             other => (format!("bad certificate: {other}"), "check the proxy's certificate"),
         };
-        Distrust { saw, advice }
+        CertificateFault { saw, advice }
     }
 }
 

@@ -16,7 +16,7 @@ use crate::pki::{Files, OwnCertificate};
 const MAX_CA_BYTES: usize = 16 << 10;
 
 #[derive(clap::Args)]
-pub struct FrontFlags {
+pub struct IngressFlags {
     /// Your own certificate and its chain, in PEM, for clients such as curl; renewals are picked up
     #[arg(long, value_name = "FILE")]
     cert: Option<PathBuf>,
@@ -34,15 +34,20 @@ pub struct FrontFlags {
     proxy_protocol: Option<List<Network>>,
 }
 
-pub struct Front {
+pub struct Ingress {
     pub certificate: Option<Arc<OwnCertificate>>,
     pub roots: Option<Roots>,
     pub proxies: Proxies,
 }
 
-impl Front {
+impl Ingress {
     /// Paths in the file are relative to its `folder`.
-    pub(super) fn load(flags: FrontFlags, file: &Written, folder: &Path, urls: &[ServerUrl]) -> Result<Self> {
+    pub(super) fn load(
+        flags: IngressFlags,
+        file: &Written,
+        folder: &Path,
+        urls: &[ServerUrl],
+    ) -> Result<Self> {
         let path =
             |flag: Option<PathBuf>, key: &Option<PathBuf>| flag.or(key.as_ref().map(|key| folder.join(key)));
         let certificate = match (path(flags.cert, &file.cert), path(flags.key, &file.key)) {
