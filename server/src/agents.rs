@@ -9,7 +9,11 @@ use crate::domain::elf;
 use crate::service::Files;
 
 /// As `scripts/package` and cargo name them.
-const BESIDE: [&str; 3] = ["dialhome-agent-linux-x86_64", "dialhome-agent-linux-aarch64", "dialhome-agent"];
+const BESIDE: [&str; 3] = [
+    "dialhome-agent-linux-x86_64",
+    "dialhome-agent-linux-aarch64",
+    "dialhome-agent",
+];
 
 pub async fn import(files: &Files, given: &[PathBuf]) -> Result<()> {
     let program = std::env::current_exe()?;
@@ -22,8 +26,8 @@ pub async fn import(files: &Files, given: &[PathBuf]) -> Result<()> {
         );
     }
     for path in if given.is_empty() { &beside } else { given } {
-        let bytes =
-            std::fs::read(path).with_context(|| format!("cannot read the agent {}", path.display()))?;
+        let bytes = std::fs::read(path)
+            .with_context(|| format!("cannot read the agent {}", path.display()))?;
         let agent = elf::describe(&bytes, Sha256::of(&bytes))
             .with_context(|| format!("{} is not a 64-bit Linux program", path.display()))?;
         // A full disk must not keep the server from answering.

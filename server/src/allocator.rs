@@ -3,7 +3,10 @@
 //! glibc's alone keeps the memory of a burst for good, in the gaps between connections. mimalloc alone keeps
 //! large blocks of each size for each thread, which doubles the peak while a step prints.
 
-#![allow(unsafe_code, reason = "a block's size alone says which allocator has it")]
+#![allow(
+    unsafe_code,
+    reason = "a block's size alone says which allocator has it"
+)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 

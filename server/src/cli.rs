@@ -41,7 +41,12 @@ enum Command {
         #[command(flatten)]
         place: Place,
         /// postgres://…
-        #[arg(long, env = "DIALHOME_DATABASE", hide_env_values = true, value_name = "URL")]
+        #[arg(
+            long,
+            env = "DIALHOME_DATABASE",
+            hide_env_values = true,
+            value_name = "URL"
+        )]
         database: String,
     },
     /// Replace the CA from the next start on; nodes follow, also those that are off now
@@ -66,12 +71,16 @@ pub fn main() -> ExitCode {
         },
         Command::Backup { place, file } => block_on(backup::backup(&place.data_dir(), &file)),
         Command::Restore { place, file } => block_on(backup::restore(&place.data_dir(), &file)),
-        Command::Migrate { place, database } => match PostgresUrl::parse(&database).context("--database") {
-            Ok(url) => block_on(backup::migrate(&place.data_dir(), &url)),
-            Err(error) => return fail(&error, 2),
-        },
+        Command::Migrate { place, database } => {
+            match PostgresUrl::parse(&database).context("--database") {
+                Ok(url) => block_on(backup::migrate(&place.data_dir(), &url)),
+                Err(error) => return fail(&error, 2),
+            }
+        }
         Command::RotateCa { place } => rotate_ca(&place),
-        Command::Openapi => writeln!(std::io::stdout(), "{}", api::openapi_json()).map_err(Into::into),
+        Command::Openapi => {
+            writeln!(std::io::stdout(), "{}", api::openapi_json()).map_err(Into::into)
+        }
     };
     done.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS)
 }
@@ -79,14 +88,21 @@ pub fn main() -> ExitCode {
 fn rotate_ca(place: &Place) -> Result<()> {
     let pin = crate::pki::Authority::rotate(&place.data_dir())?;
     let next = "Copy ca.key to any other servers, restart them all, and take a new backup";
-    Ok(writeln!(std::io::stderr(), "Made a new CA, with the pin {pin}. {next}")?)
+    Ok(writeln!(
+        std::io::stderr(),
+        "Made a new CA, with the pin {pin}. {next}"
+    )?)
 }
 
 fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
     // A long query holds its thread, so each connection to SQLite has one to spare.
-    let threads =
-        std::thread::available_parallelism().map_or(1, usize::from) + crate::store::READERS as usize;
-    tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(work)
+    let threads = std::thread::available_parallelism().map_or(1, usize::from)
+        + crate::store::READERS as usize;
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build()?
+        .block_on(work)
 }
 
 fn fail(error: &anyhow::Error, code: u8) -> ExitCode {

@@ -33,20 +33,22 @@ pub fn router() -> Router {
         "js/audit.js",
         "js/sign-in.js"
     ];
-    files.into_iter().fold(Router::new(), |router, (name, text)| {
-        let (path, kind) = match name.rsplit('.').next() {
-            Some("html") => ("/".to_owned(), "text/html; charset=utf-8"),
-            Some("css") => (format!("/console/{name}"), "text/css; charset=utf-8"),
-            Some("svg") => (format!("/console/{name}"), "image/svg+xml"),
-            _ => (format!("/console/{name}"), "text/javascript; charset=utf-8"),
-        };
-        let headers = [
-            (header::CONTENT_TYPE, kind),
-            (header::CONTENT_SECURITY_POLICY, POLICY),
-            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            (header::REFERRER_POLICY, "no-referrer"),
-            (header::CACHE_CONTROL, "no-cache"),
-        ];
-        router.route(&path, routing::get(async move || (headers, text)))
-    })
+    files
+        .into_iter()
+        .fold(Router::new(), |router, (name, text)| {
+            let (path, kind) = match name.rsplit('.').next() {
+                Some("html") => ("/".to_owned(), "text/html; charset=utf-8"),
+                Some("css") => (format!("/console/{name}"), "text/css; charset=utf-8"),
+                Some("svg") => (format!("/console/{name}"), "image/svg+xml"),
+                _ => (format!("/console/{name}"), "text/javascript; charset=utf-8"),
+            };
+            let headers = [
+                (header::CONTENT_TYPE, kind),
+                (header::CONTENT_SECURITY_POLICY, POLICY),
+                (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+                (header::REFERRER_POLICY, "no-referrer"),
+                (header::CACHE_CONTROL, "no-cache"),
+            ];
+            router.route(&path, routing::get(async move || (headers, text)))
+        })
 }

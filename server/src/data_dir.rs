@@ -16,11 +16,17 @@ impl DataDir {
     /// Creates the folder, and keeps other servers out for as long as the result lives.
     pub fn lock(&self) -> Result<File> {
         let shown = self.0.display();
-        let folder =
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.0).and_then(|()| File::open(&self.0));
-        let folder =
-            folder.with_context(|| format!("cannot use {shown}; choose another folder with --data-dir"))?;
-        folder.try_lock().map_err(|_| anyhow!("a server is running on {shown}; stop it first"))?;
+        let folder = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.0)
+            .and_then(|()| File::open(&self.0));
+        let folder = folder.with_context(|| {
+            format!("cannot use {shown}; choose another folder with --data-dir")
+        })?;
+        folder
+            .try_lock()
+            .map_err(|_| anyhow!("a server is running on {shown}; stop it first"))?;
         Ok(folder)
     }
 
@@ -56,7 +62,9 @@ impl DataDir {
         }
 
         let path = self.admin_config();
-        let Some(bytes) = read_if_present(&path)? else { return Ok(None) };
+        let Some(bytes) = read_if_present(&path)? else {
+            return Ok(None);
+        };
         let admin: Admin = dialhome_shared::config::parse(&path.to_string_lossy(), &bytes)
             .context("mend admin.toml, or delete it to have a new admin key made")?;
         Ok(Some(admin.key.trim().to_owned()))
@@ -65,8 +73,10 @@ impl DataDir {
     pub fn write_admin_config(&self, urls: &[ServerUrl], trust: &Trust, key: &str) -> Result<()> {
         let urls: Vec<String> = urls.iter().map(|url| format!("\"{url}\"")).collect();
         let pin = trust.pin;
-        let ca =
-            trust.roots.clone().map(|roots| format!("ca = {}\n", toml::Value::from(String::from(roots))));
+        let ca = trust
+            .roots
+            .clone()
+            .map(|roots| format!("ca = {}\n", toml::Value::from(String::from(roots))));
         let text = format!(
             "# The config for the `dialhome` command. Its key gives root on every node.\n\
              # The server keeps this file up to date; delete it and restart to replace the key.\n\
@@ -85,12 +95,16 @@ impl DataDir {
 pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
+        read => read
+            .map(Some)
+            .with_context(|| format!("cannot read {}", path.display())),
     }
 }
 
 pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|folder| *folder != Path::new(""))
+        .unwrap_or(Path::new("."))
 }
 
 /// Whole or not at all, with mode 0600.

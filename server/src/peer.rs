@@ -28,7 +28,11 @@ pub async fn call(url: &ServerUrl, pin: Sha256, request: Request<Body>) -> Resul
         .timeout(ANSWER_PATIENCE)
         .build()?;
     let (head, _) = request.into_parts();
-    let sent = client.request(head.method, format!("{url}{}", head.uri)).headers(head.headers).send().await;
+    let sent = client
+        .request(head.method, format!("{url}{}", head.uri))
+        .headers(head.headers)
+        .send()
+        .await;
     let answer = sent.map_err(|error| match error.is_timeout() {
         true => anyhow!("it gave no answer"),
         false => http_client::cause(error),

@@ -31,7 +31,9 @@ impl Seal {
     pub fn open(path: &Path, known_print: Option<&str>) -> Result<Self> {
         if known_print.is_none() && !path.exists() {
             let mut bytes = [0; 32];
-            SystemRandom::new().fill(&mut bytes).map_err(|_| anyhow!("the kernel gave no random bytes"))?;
+            SystemRandom::new()
+                .fill(&mut bytes)
+                .map_err(|_| anyhow!("the kernel gave no random bytes"))?;
             data_dir::write_private(path, format!("{}\n", hex::encode(bytes)).as_bytes())?;
         }
         let shown = path.display();
@@ -48,14 +50,19 @@ impl Seal {
             known_print.is_none_or(|known| known == print),
             "{shown} is not the key that sealed this database's secrets"
         );
-        Ok(Self { key: LessSafeKey::new(key), print })
+        Ok(Self {
+            key: LessSafeKey::new(key),
+            print,
+        })
     }
 
     /// `purpose` must be the same when it is opened, so that one sealed value cannot stand in for another.
     pub fn seal(&self, purpose: &str, plain: &[u8]) -> Result<Vec<u8>, Error> {
         let mut nonce = [0; NONCE_LEN];
         let mut body = plain.to_vec();
-        SystemRandom::new().fill(&mut nonce).map_err(|_| Error::NoRandomness)?;
+        SystemRandom::new()
+            .fill(&mut nonce)
+            .map_err(|_| Error::NoRandomness)?;
         let sealed = self.key.seal_in_place_append_tag(
             Nonce::assume_unique_for_key(nonce),
             Aad::from(purpose),
@@ -66,11 +73,16 @@ impl Seal {
     }
 
     pub fn unseal(&self, purpose: &str, sealed: &[u8]) -> Result<Vec<u8>, Error> {
-        let parts = sealed.strip_prefix(&[VERSION]).and_then(<[u8]>::split_first_chunk);
+        let parts = sealed
+            .strip_prefix(&[VERSION])
+            .and_then(<[u8]>::split_first_chunk);
         let (nonce, body) = parts.ok_or(Error::Damaged)?;
         let mut body = body.to_vec();
-        let plain =
-            self.key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(purpose), &mut body);
+        let plain = self.key.open_in_place(
+            Nonce::assume_unique_for_key(*nonce),
+            Aad::from(purpose),
+            &mut body,
+        );
         let length = plain.map_err(|_| Error::Damaged)?.len();
         body.truncate(length);
         Ok(body)

@@ -29,9 +29,19 @@ pub async fn start(services: &Arc<Services>) {
         keep_running("reading news", services, read_news);
     }
     // First of all, as the last server's connections are gone.
-    report(services, "mark nodes offline", services.absent_nodes.forget_dead_connections().await);
-    report(services, "store the time", mark_clock(&services.database).await);
-    keep_running("rounds", services, |services| Arc::clone(&services.rounds).run());
+    report(
+        services,
+        "mark nodes offline",
+        services.absent_nodes.forget_dead_connections().await,
+    );
+    report(
+        services,
+        "store the time",
+        mark_clock(&services.database).await,
+    );
+    keep_running("rounds", services, |services| {
+        Arc::clone(&services.rounds).run()
+    });
     keep_running("moving runs", services, move_runs);
     keep_running("watching the fleet", services, watch_fleet);
     keep_running("offline dry runs", services, show_dry_runs);
@@ -43,8 +53,11 @@ pub async fn start(services: &Arc<Services>) {
 }
 
 /// Starts a task, and starts it again if it ever panics.
-pub fn keep_running<S, F>(name: &'static str, state: &Arc<S>, task: impl Fn(Arc<S>) -> F + Send + 'static)
-where
+pub fn keep_running<S, F>(
+    name: &'static str,
+    state: &Arc<S>,
+    task: impl Fn(Arc<S>) -> F + Send + 'static,
+) where
     S: Send + Sync + 'static,
     F: Future<Output = ()> + Send + 'static,
 {
@@ -79,7 +92,11 @@ async fn wait_for(signal: &Notify) {
 
 async fn move_runs(services: Arc<Services>) {
     loop {
-        report(&services, "move a run on", services.rollout.move_due_runs().await);
+        report(
+            &services,
+            "move a run on",
+            services.rollout.move_due_runs().await,
+        );
         wait_for(&services.database.signals.run_is_due).await;
     }
 }
@@ -95,7 +112,10 @@ async fn watch_fleet(services: Arc<Services>) {
             timed_at = began;
         }
         changes.add(signals.take_fleet_changes());
-        let looked = services.rollout.watch_fleet(&changes, has_time_passed).await;
+        let looked = services
+            .rollout
+            .watch_fleet(&changes, has_time_passed)
+            .await;
         match report(&services, "look for the nodes that runs wait for", looked) {
             Some(()) => changes = FleetChanges::default(),
             None => sleep(LOOK_EVERY).await,
@@ -117,7 +137,12 @@ async fn show_dry_runs(services: Arc<Services>) {
 
 async fn enforce_deadlines(services: Arc<Services>) {
     loop {
-        if report(&services, "enforce deadlines", services.rollout.enforce_deadlines().await) != Some(true) {
+        if report(
+            &services,
+            "enforce deadlines",
+            services.rollout.enforce_deadlines().await,
+        ) != Some(true)
+        {
             sleep(DEADLINES_EVERY).await;
         }
     }
@@ -125,8 +150,16 @@ async fn enforce_deadlines(services: Arc<Services>) {
 
 async fn check_absent_nodes(services: Arc<Services>) {
     loop {
-        report(&services, "remove ephemeral nodes", services.absent_nodes.remove_ephemeral().await);
-        report(&services, "tell of silent nodes", services.absent_nodes.report_silent().await);
+        report(
+            &services,
+            "remove ephemeral nodes",
+            services.absent_nodes.remove_ephemeral().await,
+        );
+        report(
+            &services,
+            "tell of silent nodes",
+            services.absent_nodes.report_silent().await,
+        );
         sleep(ABSENT_NODES_EVERY).await;
     }
 }
@@ -134,8 +167,16 @@ async fn check_absent_nodes(services: Arc<Services>) {
 async fn clean_up(services: Arc<Services>) {
     loop {
         sleep(CLEAN_UP_EVERY).await;
-        report(&services, "mark nodes offline", services.absent_nodes.forget_dead_connections().await);
-        report(&services, "count refusals", services.refusals.record_left_out_refusals().await);
+        report(
+            &services,
+            "mark nodes offline",
+            services.absent_nodes.forget_dead_connections().await,
+        );
+        report(
+            &services,
+            "count refusals",
+            services.refusals.record_left_out_refusals().await,
+        );
     }
 }
 
@@ -146,7 +187,11 @@ async fn keep_clock_marked(services: Arc<Services>) {
         while marked_at.elapsed() < MARK_CLOCK_EVERY.duration() && ahead == clock::ahead() {
             sleep(DEADLINES_EVERY).await;
         }
-        report(&services, "store the time", mark_clock(&services.database).await);
+        report(
+            &services,
+            "store the time",
+            mark_clock(&services.database).await,
+        );
     }
 }
 
@@ -161,12 +206,19 @@ async fn prune(services: Arc<Services>) {
 async fn beat(services: Arc<Services>) {
     let mut beats = Default::default();
     while !services.database.signals.is_stopping() {
-        if report(&services, "tell other servers of this one", services.peers.beat(&mut beats).await)
-            == Some(true)
+        if report(
+            &services,
+            "tell other servers of this one",
+            services.peers.beat(&mut beats).await,
+        ) == Some(true)
         {
             // It may not have acted on the last changes that it made to the fleet.
             services.database.signals.note_fleet(FleetChanges::Any);
-            report(&services, "mark nodes offline", services.absent_nodes.forget_dead_connections().await);
+            report(
+                &services,
+                "mark nodes offline",
+                services.absent_nodes.forget_dead_connections().await,
+            );
         }
         sleep(LOOK_EVERY).await;
     }
@@ -175,7 +227,11 @@ async fn beat(services: Arc<Services>) {
 async fn publish(services: Arc<Services>) {
     loop {
         services.database.signals.news_to_publish.notified().await;
-        report(&services, "wake other servers", services.peers.publish().await);
+        report(
+            &services,
+            "wake other servers",
+            services.peers.publish().await,
+        );
     }
 }
 
@@ -187,10 +243,16 @@ async fn listen(services: Arc<Services>) {
 }
 
 async fn read_news(services: Arc<Services>) {
-    let Some(mut failovers) = services.database.store.failovers() else { return };
+    let Some(mut failovers) = services.database.store.failovers() else {
+        return;
+    };
     let mut last = 0;
     loop {
-        report(&services, "hear from other servers", services.peers.read_news(&mut last).await);
+        report(
+            &services,
+            "hear from other servers",
+            services.peers.read_news(&mut last).await,
+        );
         tokio::select! {
             biased;
             // The new primary may lack what nodes were told is stored. Only a new connection has them send it again.
@@ -214,10 +276,15 @@ mod tests {
     async fn a_task_that_panics_is_started_again() {
         let state = Arc::new((AtomicU32::new(0), Notify::new()));
         keep_running("a test", &state, async |state| {
-            assert!(state.0.fetch_add(1, Ordering::Relaxed) > 0, "the first start fails on purpose");
+            assert!(
+                state.0.fetch_add(1, Ordering::Relaxed) > 0,
+                "the first start fails on purpose"
+            );
             state.1.notify_one();
         });
-        timeout(Duration::from_secs(60), state.1.notified()).await.unwrap();
+        timeout(Duration::from_secs(60), state.1.notified())
+            .await
+            .unwrap();
         assert_eq!(state.0.load(Ordering::Relaxed), 2);
     }
 }

@@ -18,28 +18,59 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 pub async fn deliver(service: Arc<Services>, hooks: Vec<Webhook>) {
     while !hooks.is_empty() {
-        let due = service.deliveries.claim_deliveries().await.unwrap_or_default();
-        futures_util::future::join_all(due.iter().map(|delivery| attempt(&service, &hooks, delivery))).await;
+        let due = service
+            .deliveries
+            .claim_deliveries()
+            .await
+            .unwrap_or_default();
+        futures_util::future::join_all(
+            due.iter()
+                .map(|delivery| attempt(&service, &hooks, delivery)),
+        )
+        .await;
         if due.is_empty() {
             tokio::time::sleep(LOOK_EVERY).await;
         }
     }
 }
 
-async fn attempt(service: &Services, hooks: &[Webhook], delivery: &Delivery) -> service::Result<()> {
+async fn attempt(
+    service: &Services,
+    hooks: &[Webhook],
+    delivery: &Delivery,
+) -> service::Result<()> {
     let Some(hook) = hooks.iter().find(|hook| hook.id == delivery.hook) else {
-        tracing::warn!(id = delivery.id, "dropped an event whose webhook is no longer in the config");
-        return service.deliveries.settle_delivery(delivery, true).await.map(drop);
+        tracing::warn!(
+            id = delivery.id,
+            "dropped an event whose webhook is no longer in the config"
+        );
+        return service
+            .deliveries
+            .settle_delivery(delivery, true)
+            .await
+            .map(drop);
     };
-    let trust = Trust { pin: service.settings.pin, roots: Some(hook.roots.clone()) };
+    let trust = Trust {
+        pin: service.settings.pin,
+        roots: Some(hook.roots.clone()),
+    };
     let called = tokio::time::timeout(PATIENCE, call(hook, trust, delivery))
         .await
         .context("no answer in 10s")
         .flatten();
-    let again = service.deliveries.settle_delivery(delivery, called.is_ok()).await?;
+    let again = service
+        .deliveries
+        .settle_delivery(delivery, called.is_ok())
+        .await?;
     if let Err(error) = called {
-        let next = again.map_or("giving up".to_owned(), |time| format!("trying again at {}", shown(time)));
-        tracing::warn!(host = hook.url.host(), id = delivery.id, "a webhook failed: {error:#}; {next}");
+        let next = again.map_or("giving up".to_owned(), |time| {
+            format!("trying again at {}", shown(time))
+        });
+        tracing::warn!(
+            host = hook.url.host(),
+            id = delivery.id,
+            "a webhook failed: {error:#}; {next}"
+        );
     }
     Ok(())
 }
@@ -47,13 +78,18 @@ async fn attempt(service: &Services, hooks: &[Webhook], delivery: &Delivery) -> 
 async fn call(hook: &Webhook, trust: Trust, Delivery { id, body, .. }: &Delivery) -> Result<()> {
     let timestamp = clock::wall().0 / 1000;
     let signature = ring::hmac::sign(&hook.key, format!("{id}.{timestamp}.{body}").as_bytes());
-    let client = http_client::builder(&trust)?.user_agent("dialhome").build()?;
+    let client = http_client::builder(&trust)?
+        .user_agent("dialhome")
+        .build()?;
     let request = client
         .post(hook.url.to_string())
         .header(header::CONTENT_TYPE, "application/json")
         .header("webhook-id", id)
         .header("webhook-timestamp", timestamp)
-        .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)))
+        .header(
+            "webhook-signature",
+            format!("v1,{}", BASE64_STANDARD.encode(signature)),
+        )
         .body(body.clone());
     let status = request.send().await.map_err(http_client::cause)?.status();
     ensure!(status.is_success(), "it answered {status}");

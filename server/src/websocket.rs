@@ -55,15 +55,28 @@ struct Pongs {
 
 /// The refusal for a client that speaks another version of WebSocket.
 pub fn wrong_version(request: &Request) -> Option<Response> {
-    request.headers().get(header::SEC_WEBSOCKET_VERSION).filter(|version| *version != VERSION)?;
+    request
+        .headers()
+        .get(header::SEC_WEBSOCKET_VERSION)
+        .filter(|version| *version != VERSION)?;
     let error = Error::BadRequest(format!("this server speaks version {VERSION} of WebSocket"));
-    Some((StatusCode::UPGRADE_REQUIRED, [(header::SEC_WEBSOCKET_VERSION, VERSION)], error).into_response())
+    Some(
+        (
+            StatusCode::UPGRADE_REQUIRED,
+            [(header::SEC_WEBSOCKET_VERSION, VERSION)],
+            error,
+        )
+            .into_response(),
+    )
 }
 
 /// The answer, and the socket that follows it. `None` if the request is no upgrade.
 pub fn accept(
     request: &mut Request,
-) -> Option<(Response, impl Future<Output = hyper::Result<(Reader, Writer)>> + use<>)> {
+) -> Option<(
+    Response,
+    impl Future<Output = hyper::Result<(Reader, Writer)>> + use<>,
+)> {
     let key = request
         .headers()
         .get(header::SEC_WEBSOCKET_KEY)
@@ -79,13 +92,27 @@ pub fn accept(
         let (reader, socket) = tokio::io::split(TokioIo::new(upgrade.await?));
         let reader = Reader::new(reader);
         let pongs = Arc::clone(&reader.pongs);
-        Ok((reader, Writer { socket, pending: Cursor::default(), pongs }))
+        Ok((
+            reader,
+            Writer {
+                socket,
+                pending: Cursor::default(),
+                pongs,
+            },
+        ))
     };
-    Some(((StatusCode::SWITCHING_PROTOCOLS, headers).into_response(), halves))
+    Some((
+        (StatusCode::SWITCHING_PROTOCOLS, headers).into_response(),
+        halves,
+    ))
 }
 
 /// The next text or binary message, for when nothing else drives the writer. Pings are answered meanwhile.
-pub async fn next_data(reader: &mut Reader, writer: &mut Writer, limit: usize) -> io::Result<Inbound> {
+pub async fn next_data(
+    reader: &mut Reader,
+    writer: &mut Writer,
+    limit: usize,
+) -> io::Result<Inbound> {
     let read = async {
         loop {
             match reader.next(limit).await? {
@@ -108,7 +135,11 @@ pub async fn next_data(reader: &mut Reader, writer: &mut Writer, limit: usize) -
 
 impl<R: AsyncRead + Unpin> Reader<R> {
     fn new(socket: R) -> Self {
-        Self { socket, pongs: Arc::default(), close_code: None }
+        Self {
+            socket,
+            pongs: Arc::default(),
+            close_code: None,
+        }
     }
 
     /// A message over `limit` is an error of the kind `FileTooLarge`. Not to be called again after it was cancelled.
@@ -117,7 +148,10 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         let mut kind = None;
         loop {
             let (header, length) = self.header().await?;
-            let Some(mask) = header.mask.filter(|_| !(header.rsv1 || header.rsv2 || header.rsv3)) else {
+            let Some(mask) = header
+                .mask
+                .filter(|_| !(header.rsv1 || header.rsv2 || header.rsv3))
+            else {
                 return Err(self.broke_rule("a frame with no mask, or with a reserved bit"));
             };
             match (header.opcode, kind) {
@@ -143,7 +177,9 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             unmask(&mut message[start..], mask);
             match kind {
                 _ if !header.is_final => {}
-                Some(Data::Text) => return self.check_text(&message).map(|()| Inbound::Text(message)),
+                Some(Data::Text) => {
+                    return self.check_text(&message).map(|()| Inbound::Text(message));
+                }
                 _ => return Ok(Inbound::Binary(message)),
             }
         }
@@ -176,7 +212,11 @@ impl<R: AsyncRead + Unpin> Reader<R> {
                     None => (CloseCode::Protocol, &[][..]),
                 };
                 self.check_text(reason)?;
-                self.close_code = Some(if code.is_allowed() { code } else { CloseCode::Protocol });
+                self.close_code = Some(if code.is_allowed() {
+                    code
+                } else {
+                    CloseCode::Protocol
+                });
                 Err(io::Error::other("it closed the connection"))
             }
             Control::Reserved(_) => Err(self.broke_rule("a frame of an unknown kind")),
@@ -205,14 +245,20 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             _ => 0,
         };
         let for_mask = if bytes[1] & 0x80 == 0 { 0 } else { 4 };
-        self.socket.read_exact(&mut bytes[2..2 + for_length + for_mask]).await?;
+        self.socket
+            .read_exact(&mut bytes[2..2 + for_length + for_mask])
+            .await?;
         let parsed = FrameHeader::parse(&mut Cursor::new(bytes)).ok().flatten();
         parsed.ok_or_else(|| self.broke_rule("a frame of an unknown kind"))
     }
 }
 
 fn push_frame(frames: &mut Vec<u8>, opcode: OpCode, payload: &[u8]) {
-    let _ = FrameHeader { opcode, ..FrameHeader::default() }.format(payload.len() as u64, frames);
+    let _ = FrameHeader {
+        opcode,
+        ..FrameHeader::default()
+    }
+    .format(payload.len() as u64, frames);
     frames.extend(payload);
 }
 
@@ -222,7 +268,9 @@ fn unmask(bytes: &mut [u8], mask: [u8; 4]) {
     for word in words {
         *word = (u128::from_ne_bytes(*word) ^ wide).to_ne_bytes();
     }
-    rest.iter_mut().zip(mask.iter().cycle()).for_each(|(byte, mask)| *byte ^= mask);
+    rest.iter_mut()
+        .zip(mask.iter().cycle())
+        .for_each(|(byte, mask)| *byte ^= mask);
 }
 
 impl Writer {
@@ -246,7 +294,9 @@ impl Writer {
     }
 
     fn queue_pongs(&mut self) {
-        self.pending.get_mut().extend(std::mem::take(&mut *lock(&self.pongs.frames)));
+        self.pending
+            .get_mut()
+            .extend(std::mem::take(&mut *lock(&self.pongs.frames)));
     }
 
     /// If it is cancelled, the next call goes on where it was.

@@ -24,7 +24,12 @@ pub fn parse<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<T, Diagnos
     let parsed = diagnostic::decode(file, bytes).and_then(|source| {
         toml::from_str(&source).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            Diagnostic::at(file, &source, offset, explain(error.message(), &source, offset))
+            Diagnostic::at(
+                file,
+                &source,
+                offset,
+                explain(error.message(), &source, offset),
+            )
         })
     });
     parsed.map_err(|found| Diagnostic {
@@ -36,7 +41,10 @@ pub fn parse<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<T, Diagnos
 
 fn explain(message: &str, source: &str, offset: usize) -> String {
     let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
-    let line = source.get(offset..).and_then(|rest| rest.lines().next()).unwrap_or_default();
+    let line = source
+        .get(offset..)
+        .and_then(|rest| rest.lines().next())
+        .unwrap_or_default();
     match quoted.split_first() {
         Some((key, known)) if message.starts_with("unknown field") => {
             format!("unknown key `{key}`; {}", text::suggest(key, known))
@@ -47,7 +55,9 @@ fn explain(message: &str, source: &str, offset: usize) -> String {
         _ if line.contains(['“', '”', '‘', '’']) => {
             format!("{message}; replace the curly quotes with \"")
         }
-        _ if line.contains('\u{A0}') => format!("{message}; replace the no-break space with a plain one"),
+        _ if line.contains('\u{A0}') => {
+            format!("{message}; replace the no-break space with a plain one")
+        }
         _ => message.to_owned(),
     }
 }
@@ -60,17 +70,25 @@ pub fn without_secrets(line: &str) -> String {
 /// Errors reach logs, and the faulty line may hold a token or a key, whole or damaged.
 fn hide_secrets(line: &str) -> String {
     line.split_inclusive(|character: char| !character.is_ascii_hexdigit())
-        .map(|word| match word.bytes().filter(u8::is_ascii_hexdigit).count() {
-            ..8 => word.to_owned(),
-            _ => word.replace(|character: char| character.is_ascii_hexdigit(), "*"),
-        })
+        .map(
+            |word| match word.bytes().filter(u8::is_ascii_hexdigit).count() {
+                ..8 => word.to_owned(),
+                _ => word.replace(|character: char| character.is_ascii_hexdigit(), "*"),
+            },
+        )
         .collect()
 }
 
 /// Hides the `USER:PASSWORD` of a proxy's or a database's URL.
 fn hide_login(line: &str) -> String {
-    let Some((before, after)) = line.rsplit_once('@') else { return line.to_owned() };
-    let start = before.find("://").map(|at| at + 3).or(before.find('=').map(|at| at + 1)).unwrap_or(0);
+    let Some((before, after)) = line.rsplit_once('@') else {
+        return line.to_owned();
+    };
+    let start = before
+        .find("://")
+        .map(|at| at + 3)
+        .or(before.find('=').map(|at| at + 1))
+        .unwrap_or(0);
     let (kept, login) = before.split_at(start);
     format!("{kept}{}@{after}", "*".repeat(login.chars().count()))
 }
@@ -83,7 +101,10 @@ impl<T: FromStr> FromStr for List<T> {
     type Err = T::Err;
 
     fn from_str(text: &str) -> Result<Self, T::Err> {
-        text.split(',').map(|item| item.trim().parse()).collect::<Result<_, _>>().map(Self)
+        text.split(',')
+            .map(|item| item.trim().parse())
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 }
 
@@ -107,7 +128,11 @@ impl<'de, T: FromStr<Err = String>> de::Deserialize<'de> for List<T> {
                 while let Some(item) = items.next_element::<String>()? {
                     list.push(item.trim().parse().map_err(de::Error::custom)?);
                 }
-                if list.is_empty() { Err(de::Error::custom("the list is empty")) } else { Ok(List(list)) }
+                if list.is_empty() {
+                    Err(de::Error::custom("the list is empty"))
+                } else {
+                    Ok(List(list))
+                }
             }
         }
 
@@ -127,13 +152,25 @@ mod tests {
 
     #[test]
     fn an_unknown_key_is_placed_and_its_secret_is_hidden() {
-        let error =
-            parse::<Sample>("a.toml", b"\xEF\xBB\xBF\r\ntokn = \"dh1-0123456789abcdef\"\r\n").unwrap_err();
+        let error = parse::<Sample>(
+            "a.toml",
+            b"\xEF\xBB\xBF\r\ntokn = \"dh1-0123456789abcdef\"\r\n",
+        )
+        .unwrap_err();
         let shown = error.to_string();
-        assert!(shown.starts_with("a.toml:2:1: unknown key `tokn`; did you mean `token`?"), "{shown}");
+        assert!(
+            shown.starts_with("a.toml:2:1: unknown key `tokn`; did you mean `token`?"),
+            "{shown}"
+        );
         assert!(!shown.contains("0123456789"), "{shown}");
         let error = parse::<Sample>("a.toml", b"proxy = 'http://ann:hunter2@host'").unwrap_err();
         assert_eq!(error.excerpt, "proxy = 'http://***********@host'");
-        assert_eq!(parse::<Sample>("a.toml", b"token = 'x'\r\n").unwrap().token.unwrap(), "x");
+        assert_eq!(
+            parse::<Sample>("a.toml", b"token = 'x'\r\n")
+                .unwrap()
+                .token
+                .unwrap(),
+            "x"
+        );
     }
 }

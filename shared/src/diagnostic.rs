@@ -47,16 +47,31 @@ impl Diagnostic {
 /// Decodes a file that should be text, or says where it stops being text.
 pub fn decode(file: &str, bytes: &[u8]) -> Result<String, Diagnostic> {
     text::decode(bytes).map_err(|good| {
-        Diagnostic::at(file, &good, good.len(), "this is not UTF-8 text; save the file as UTF-8")
+        Diagnostic::at(
+            file,
+            &good,
+            good.len(),
+            "this is not UTF-8 text; save the file as UTF-8",
+        )
     })
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { file, line, column, message, excerpt, caret } = self;
+        let Self {
+            file,
+            line,
+            column,
+            message,
+            excerpt,
+            caret,
+        } = self;
         let gutter = " ".repeat(line.to_string().len());
         let indent = " ".repeat((*caret).min(excerpt.len()));
-        write!(f, "{file}:{line}:{column}: {message}\n {line} | {excerpt}\n {gutter} | {indent}^")
+        write!(
+            f,
+            "{file}:{line}:{column}: {message}\n {line} | {excerpt}\n {gutter} | {indent}^"
+        )
     }
 }
 

@@ -72,7 +72,9 @@ impl CloudInit {
     pub const DIED: &str = "cloud-init died";
 
     pub fn has_died(&self) -> bool {
-        self.errors.iter().any(|error| error.starts_with(Self::DIED))
+        self.errors
+            .iter()
+            .any(|error| error.starts_with(Self::DIED))
     }
 }
 

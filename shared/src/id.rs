@@ -16,7 +16,9 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                String::deserialize(deserializer)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
             }
         }
     };
@@ -37,7 +39,9 @@ impl FromStr for JobId {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        u64::from_str_radix(text, 16).map(Self).map_err(|_| "not a job ID".to_owned())
+        u64::from_str_radix(text, 16)
+            .map(Self)
+            .map_err(|_| "not a job ID".to_owned())
     }
 }
 serde_as_text!(JobId);
@@ -112,13 +116,19 @@ pub struct Blob {
 
 impl Blob {
     pub fn of(bytes: &[u8]) -> Self {
-        Self { sha256: Sha256::of(bytes), size: bytes.len() as u64 }
+        Self {
+            sha256: Sha256::of(bytes),
+            size: bytes.len() as u64,
+        }
     }
 
     /// Hashes everything that `source` yields.
     pub fn read(mut source: impl std::io::Read) -> std::io::Result<Self> {
         let mut hasher = Hasher::default();
         let size = std::io::copy(&mut source, &mut hasher)?;
-        Ok(Self { sha256: hasher.finish(), size })
+        Ok(Self {
+            sha256: hasher.finish(),
+            size,
+        })
     }
 }

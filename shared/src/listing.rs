@@ -23,15 +23,22 @@ pub struct Entry {
 impl Listing {
     pub fn check(&self) -> Result<(), String> {
         if self.0.len() > MAX_ENTRIES {
-            return Err(format!("a folder may hold at most {MAX_ENTRIES} files; send an archive instead"));
+            return Err(format!(
+                "a folder may hold at most {MAX_ENTRIES} files; send an archive instead"
+            ));
         }
         let leaves = |entry: &&Entry| {
-            entry.path.contains('\0') || entry.path.split('/').any(|part| matches!(part, "" | "." | ".."))
+            entry.path.contains('\0')
+                || entry
+                    .path
+                    .split('/')
+                    .any(|part| matches!(part, "" | "." | ".."))
         };
         match self.0.iter().find(leaves) {
-            Some(entry) => {
-                Err(format!("`{}` is not a path inside the folder", text::shorten(&entry.path, 80)))
-            }
+            Some(entry) => Err(format!(
+                "`{}` is not a path inside the folder",
+                text::shorten(&entry.path, 80)
+            )),
             None => Ok(()),
         }
     }

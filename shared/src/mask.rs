@@ -22,7 +22,9 @@ pub struct Mask {
 }
 
 pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
-    text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty())
+    text.split(['\n', '\r'])
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
 }
 
 /// What is hidden of a secret: all of it, or else each longer line, and each longer text in JSON.
@@ -36,9 +38,15 @@ pub fn parts(secret: &str) -> BTreeSet<String> {
     while let Some(value) = pending.pop() {
         match value {
             serde_json::Value::Array(items) => pending.extend(items),
-            serde_json::Value::Object(entries) => pending.extend(entries.into_iter().map(|(_, value)| value)),
+            serde_json::Value::Object(entries) => {
+                pending.extend(entries.into_iter().map(|(_, value)| value))
+            }
             serde_json::Value::String(text) => {
-                parts.extend(lines(&text).filter(|line| line.len() >= SHORTEST_PART).map(str::to_owned));
+                parts.extend(
+                    lines(&text)
+                        .filter(|line| line.len() >= SHORTEST_PART)
+                        .map(str::to_owned),
+                );
             }
             _ => {}
         }
@@ -59,7 +67,9 @@ impl Mask {
 }
 
 fn hint(bytes: &[u8]) -> u16 {
-    let word = bytes.iter().fold(0, |word, byte| word << 8 | u64::from(*byte));
+    let word = bytes
+        .iter()
+        .fold(0, |word, byte| word << 8 | u64::from(*byte));
     (word.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48) as u16
 }
 
@@ -85,9 +95,17 @@ pub struct Masker {
 impl Masker {
     pub fn new(mut masks: Vec<Mask>) -> Self {
         masks.sort_unstable();
-        let hint_lengths = masks.iter().map(|mask| mask.length.min(HINT_BYTES)).collect();
+        let hint_lengths = masks
+            .iter()
+            .map(|mask| mask.length.min(HINT_BYTES))
+            .collect();
         let longest = masks.iter().map(|mask| mask.length).max().unwrap_or(0);
-        Self { masks, hint_lengths, longest, ..Self::default() }
+        Self {
+            masks,
+            hint_lengths,
+            longest,
+            ..Self::default()
+        }
     }
 
     /// All of `text` at once.
@@ -107,16 +125,22 @@ impl Masker {
             for length in self.hint_lengths.iter().filter(|length| **length <= end) {
                 let hint = hint(&self.held[end - length..end]);
                 let first = self.masks.partition_point(|mask| mask.hint < hint);
-                for mask in self.masks[first..].iter().take_while(|mask| mask.hint == hint) {
-                    if mask.length <= end && hash(mask.salt, &self.held[end - mask.length..end]) == mask.hash
+                for mask in self.masks[first..]
+                    .iter()
+                    .take_while(|mask| mask.hint == hint)
+                {
+                    if mask.length <= end
+                        && hash(mask.salt, &self.held[end - mask.length..end]) == mask.hash
                     {
                         self.is_hidden[end - mask.length..end].fill(true);
                     }
                 }
             }
         }
-        let whole_lines =
-            data.iter().rposition(|byte| matches!(byte, b'\n' | b'\r')).map_or(0, |at| known + at + 1);
+        let whole_lines = data
+            .iter()
+            .rposition(|byte| matches!(byte, b'\n' | b'\r'))
+            .map_or(0, |at| known + at + 1);
         self.release(whole_lines.max(self.held.len().saturating_sub(self.longest)))
     }
 
@@ -126,8 +150,15 @@ impl Masker {
 
     fn release(&mut self, length: usize) -> Vec<u8> {
         let mut shown = Vec::with_capacity(length);
-        for (byte, is_hidden) in self.held.drain(..length).zip(self.is_hidden.drain(..length)) {
-            match (is_hidden, std::mem::replace(&mut self.was_hiding, is_hidden)) {
+        for (byte, is_hidden) in self
+            .held
+            .drain(..length)
+            .zip(self.is_hidden.drain(..length))
+        {
+            match (
+                is_hidden,
+                std::mem::replace(&mut self.was_hiding, is_hidden),
+            ) {
                 (false, _) => shown.push(byte),
                 (true, false) => shown.extend(HIDDEN),
                 (true, true) => {}
@@ -145,20 +176,35 @@ mod tests {
     use super::*;
 
     fn masker(secrets: &[&str]) -> Masker {
-        Masker::new(secrets.iter().flat_map(|secret| parts(secret)).map(|part| Mask::of(&part, 7)).collect())
+        Masker::new(
+            secrets
+                .iter()
+                .flat_map(|secret| parts(secret))
+                .map(|part| Mask::of(&part, 7))
+                .collect(),
+        )
     }
 
     #[test]
     fn lines_and_json_texts_are_hidden_but_not_what_every_file_has() {
         let secret = "{\r\n  \"key\": \"open sesame\",\n  \"n\": 1\n}\n";
-        assert_eq!(masker(&[secret]).apply(secret), "{\r\n  ***\n  \"n\": 1\n}\n");
-        assert_eq!(masker(&[secret, "pin"]).apply("open sesame, pin"), "***, ***");
+        assert_eq!(
+            masker(&[secret]).apply(secret),
+            "{\r\n  ***\n  \"n\": 1\n}\n"
+        );
+        assert_eq!(
+            masker(&[secret, "pin"]).apply("open sesame, pin"),
+            "***, ***"
+        );
         assert_eq!(masker(&["abcd", "cdef"]).apply("-abcdef-"), "-***-");
     }
 
     #[test]
     fn a_whole_line_is_never_held_back() {
-        assert_eq!(masker(&["a long enough secret"]).push(b"one\ntwo"), b"one\n");
+        assert_eq!(
+            masker(&["a long enough secret"]).push(b"one\ntwo"),
+            b"one\n"
+        );
     }
 
     proptest! {

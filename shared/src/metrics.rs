@@ -194,14 +194,21 @@ impl Sample {
     /// Cuts its lists and names to the sizes that are kept, and drops the images that older agents list.
     pub fn bound(&mut self) {
         let is_image = |found: &Filesystem| IMAGE_KINDS.contains(&&*found.kind);
-        if self.filesystems.iter().any(|found| found.mount == "/" && is_image(found)) {
+        if self
+            .filesystems
+            .iter()
+            .any(|found| found.mount == "/" && is_image(found))
+        {
             self.disk_used_bytes = None;
             self.disk_total_bytes = None;
         }
         self.filesystems.retain(|found| !is_image(found));
         self.filesystems.truncate(MAX_FILESYSTEMS);
         self.processes.truncate(MAX_PROCESSES);
-        let mounts = self.filesystems.iter_mut().flat_map(|found| [&mut found.mount, &mut found.kind]);
+        let mounts = self
+            .filesystems
+            .iter_mut()
+            .flat_map(|found| [&mut found.mount, &mut found.kind]);
         for label in mounts.chain(self.processes.iter_mut().map(|program| &mut program.name)) {
             if label.len() > MAX_LABEL {
                 *label = text::shorten(label, MAX_LABEL);
@@ -212,7 +219,11 @@ impl Sample {
 
 impl Filesystem {
     pub fn space_percent(&self) -> f32 {
-        percent(Some(self.size_bytes.saturating_sub(self.free_bytes)), Some(self.size_bytes)).unwrap_or(0.0)
+        percent(
+            Some(self.size_bytes.saturating_sub(self.free_bytes)),
+            Some(self.size_bytes),
+        )
+        .unwrap_or(0.0)
     }
 
     pub fn inodes_percent(&self) -> f32 {
@@ -226,17 +237,25 @@ impl Filesystem {
 
     /// The order in which to keep them, where there is no room for all.
     pub fn worst_first(&self, other: &Self) -> std::cmp::Ordering {
-        other.read_only.cmp(&self.read_only).then(other.fullness().total_cmp(&self.fullness()))
+        other
+            .read_only
+            .cmp(&self.read_only)
+            .then(other.fullness().total_cmp(&self.fullness()))
     }
 }
 
 impl Totals {
-    pub const MODES: [&str; 8] = ["user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal"];
+    pub const MODES: [&str; 8] = [
+        "user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal",
+    ];
 
     pub fn is_bounded(&self) -> bool {
         let names = self.disks.keys().chain(self.networks.keys());
         self.cpus.len() <= MAX_CPUS
-            && self.cpus.iter().all(|modes| modes.len() <= Self::MODES.len())
+            && self
+                .cpus
+                .iter()
+                .all(|modes| modes.len() <= Self::MODES.len())
             && self.disks.len().max(self.networks.len()) <= MAX_DEVICES
             && names.into_iter().all(|name| name.len() <= MAX_LABEL)
     }
@@ -254,9 +273,23 @@ mod tests {
             size_bytes: 9,
             ..Filesystem::default()
         };
-        let filesystems = vec![full("/", "squashfs"), full("/cd", "iso9660"), full("/var", "ext4")];
-        let mut sample = Sample { filesystems, disk_used_bytes: Some(9), ..Sample::default() };
+        let filesystems = vec![
+            full("/", "squashfs"),
+            full("/cd", "iso9660"),
+            full("/var", "ext4"),
+        ];
+        let mut sample = Sample {
+            filesystems,
+            disk_used_bytes: Some(9),
+            ..Sample::default()
+        };
         sample.bound();
-        assert_eq!(sample, Sample { filesystems: vec![full("/var", "ext4")], ..Sample::default() });
+        assert_eq!(
+            sample,
+            Sample {
+                filesystems: vec![full("/var", "ext4")],
+                ..Sample::default()
+            }
+        );
     }
 }

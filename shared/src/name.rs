@@ -19,7 +19,8 @@ pub fn is_name_character(character: char) -> bool {
 }
 
 pub fn is_node_id(text: &str) -> bool {
-    text.strip_prefix(NODE_ID_PREFIX).is_some_and(|rest| rest.len() == 12 && hex::decode(rest).is_ok())
+    text.strip_prefix(NODE_ID_PREFIX)
+        .is_some_and(|rest| rest.len() == 12 && hex::decode(rest).is_ok())
 }
 
 pub fn check_name(name: &str) -> Result<(), String> {
@@ -34,7 +35,9 @@ pub fn check_name(name: &str) -> Result<(), String> {
         ));
     }
     if name == "all" || is_node_id(name) {
-        return Err(format!("`{name}` cannot be a node name, as a selector would read it otherwise"));
+        return Err(format!(
+            "`{name}` cannot be a node name, as a selector would read it otherwise"
+        ));
     }
     Ok(())
 }
@@ -44,10 +47,20 @@ pub fn name_from_hostname(hostname: &str) -> String {
     let name: String = hostname
         .trim_start_matches(|first: char| !first.is_ascii_alphanumeric())
         .chars()
-        .map(|character| if is_name_character(character) { character } else { '-' })
+        .map(|character| {
+            if is_name_character(character) {
+                character
+            } else {
+                '-'
+            }
+        })
         .take(MAX_NAME)
         .collect();
-    if check_name(&name).is_ok() { name } else { "node".to_owned() }
+    if check_name(&name).is_ok() {
+        name
+    } else {
+        "node".to_owned()
+    }
 }
 
 /// A slash is kept for the secrets that a plan generates, which are named `PLAN/NAME`.
@@ -89,7 +102,8 @@ pub fn check_labels(labels: &Labels) -> Result<(), String> {
                 "`{key}`: the prefix `{SELF_PREFIX}` is added to labels that a node claims; drop it"
             ));
         }
-        let printable = !value.contains(',') && !value.chars().any(text::is_hazard) && value.trim() == value;
+        let printable =
+            !value.contains(',') && !value.chars().any(text::is_hazard) && value.trim() == value;
         if value.len() > MAX_LABEL_VALUE || !printable {
             return Err(format!(
                 "the value of label `{key}` must be printable text of at most {MAX_LABEL_VALUE} bytes, \
@@ -108,8 +122,9 @@ impl FromStr for Label {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (key, value) =
-            text.split_once('=').ok_or_else(|| format!("`{text}` is not a label; write KEY=VALUE"))?;
+        let (key, value) = text
+            .split_once('=')
+            .ok_or_else(|| format!("`{text}` is not a label; write KEY=VALUE"))?;
         let key = key.trim().to_owned();
         let value = value.trim().to_owned();
         check_labels(&Labels::from([(key.clone(), value.clone())]))?;
@@ -122,7 +137,9 @@ pub fn collect_labels(list: impl IntoIterator<Item = Label>) -> Result<Labels, S
     let mut labels = Labels::new();
     for Label(key, value) in list {
         if labels.insert(key.clone(), value).is_some() {
-            return Err(format!("the label `{key}` is given twice; a key has one value"));
+            return Err(format!(
+                "the label `{key}` is given twice; a key has one value"
+            ));
         }
     }
     check_labels(&labels).map(|()| labels)

@@ -26,14 +26,21 @@ impl Proxy {
     /// The request for a tunnel to `url`.
     pub fn connect_request(&self, url: &ServerUrl, user_agent: &str) -> String {
         let target = url.authority();
-        let login = self.authorization().map(|value| format!("Proxy-Authorization: {value}\r\n"));
+        let login = self
+            .authorization()
+            .map(|value| format!("Proxy-Authorization: {value}\r\n"));
         let login = login.unwrap_or_default();
-        format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\nUser-Agent: {user_agent}\r\n{login}\r\n")
+        format!(
+            "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\nUser-Agent: {user_agent}\r\n{login}\r\n"
+        )
     }
 
     fn authorization(&self) -> Option<String> {
         let login: Vec<u8> = percent_decode_str(self.login.as_ref()?).collect();
-        Some(format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(login)))
+        Some(format!(
+            "Basic {}",
+            base64::engine::general_purpose::STANDARD.encode(login)
+        ))
     }
 }
 
@@ -42,20 +49,29 @@ impl FromStr for Proxy {
 
     /// The error never repeats the text, which may hold a password.
     fn from_str(text: &str) -> Result<Self, String> {
-        let bad =
-            || "a proxy is written like http://HOST:PORT, with any USER:PASSWORD@ before the host".to_owned();
+        let bad = || {
+            "a proxy is written like http://HOST:PORT, with any USER:PASSWORD@ before the host"
+                .to_owned()
+        };
         let rest = match text.trim().split_once("://") {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => rest,
             Some(_) => return Err(bad()),
             None => text.trim(),
         };
-        let (login, authority) =
-            rest.rsplit_once('@').map_or((None, rest), |(login, rest)| (Some(login), rest));
+        let (login, authority) = rest
+            .rsplit_once('@')
+            .map_or((None, rest), |(login, rest)| (Some(login), rest));
         let authority = authority.trim_end_matches('/');
-        let has_port = authority.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
-        let address =
-            format!("https://{authority}{}", if has_port { "" } else { ":80" }).parse().map_err(|_| bad())?;
-        Ok(Self { address, login: login.map(str::to_owned) })
+        let has_port = authority
+            .rsplit_once(':')
+            .is_some_and(|(_, port)| !port.ends_with(']'));
+        let address = format!("https://{authority}{}", if has_port { "" } else { ":80" })
+            .parse()
+            .map_err(|_| bad())?;
+        Ok(Self {
+            address,
+            login: login.map(str::to_owned),
+        })
     }
 }
 
@@ -103,13 +119,22 @@ impl Answer {
 
     pub fn first_line(&self) -> String {
         text::harmless(&text::shorten(
-            String::from_utf8_lossy(&self.0).lines().next().unwrap_or_default(),
+            String::from_utf8_lossy(&self.0)
+                .lines()
+                .next()
+                .unwrap_or_default(),
             200,
         ))
     }
 
     pub fn status(&self) -> Option<u16> {
-        self.first_line().strip_prefix("HTTP/").filter(|_| self.is_whole())?.split(' ').nth(1)?.parse().ok()
+        self.first_line()
+            .strip_prefix("HTTP/")
+            .filter(|_| self.is_whole())?
+            .split(' ')
+            .nth(1)?
+            .parse()
+            .ok()
     }
 
     /// What to do about it, unless the tunnel is open.
@@ -126,18 +151,27 @@ impl Answer {
 
 /// Reads `no_proxy` as curl does: `*`, domains with their subdomains, addresses and networks.
 pub fn is_exempt(no_proxy: &str, host: &str) -> bool {
-    no_proxy.split([',', ' ']).filter(|entry| !entry.is_empty()).any(|entry| match host.parse::<IpAddr>() {
-        _ if entry == "*" => true,
-        Ok(ip) => {
-            entry.parse() == Ok(ip) || entry.parse::<IpNet>().is_ok_and(|network| network.contains(&ip))
-        }
-        Err(_) => {
-            let domain = entry.trim_start_matches('*').trim_matches('.').to_ascii_lowercase();
-            host.trim_end_matches('.')
-                .strip_suffix(&domain)
-                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-        }
-    })
+    no_proxy
+        .split([',', ' '])
+        .filter(|entry| !entry.is_empty())
+        .any(|entry| match host.parse::<IpAddr>() {
+            _ if entry == "*" => true,
+            Ok(ip) => {
+                entry.parse() == Ok(ip)
+                    || entry
+                        .parse::<IpNet>()
+                        .is_ok_and(|network| network.contains(&ip))
+            }
+            Err(_) => {
+                let domain = entry
+                    .trim_start_matches('*')
+                    .trim_matches('.')
+                    .to_ascii_lowercase();
+                host.trim_end_matches('.')
+                    .strip_suffix(&domain)
+                    .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+            }
+        })
 }
 
 #[cfg(test)]
@@ -158,11 +192,20 @@ mod tests {
     #[test]
     fn exemptions_match_whole_labels_and_networks() {
         let list = "localhost, .Example.com,10.0.0.0/8,::1";
-        for host in ["localhost", "example.com", "a.b.example.com", "10.1.2.3", "::1"] {
+        for host in [
+            "localhost",
+            "example.com",
+            "a.b.example.com",
+            "10.1.2.3",
+            "::1",
+        ] {
             assert!(is_exempt(list, host), "{host}");
         }
         for host in ["badexample.com", "example.com.evil.org", "11.0.0.1", "::2"] {
-            assert!(!is_exempt(list, host) && is_exempt("*", host) && !is_exempt("", host), "{host}");
+            assert!(
+                !is_exempt(list, host) && is_exempt("*", host) && !is_exempt("", host),
+                "{host}"
+            );
         }
     }
 }

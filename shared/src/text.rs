@@ -24,8 +24,12 @@ pub fn unix_script(bytes: &[u8]) -> Cow<'_, [u8]> {
         return text.into_bytes().into();
     }
     let bytes = bytes.strip_prefix(UTF8_BOM).unwrap_or(bytes);
-    let first_line = bytes.split(|byte| *byte == b'\n').next().unwrap_or_default();
-    let is_text = !bytes.contains(&0) && (first_line.ends_with(b"\r") || str::from_utf8(bytes).is_ok());
+    let first_line = bytes
+        .split(|byte| *byte == b'\n')
+        .next()
+        .unwrap_or_default();
+    let is_text =
+        !bytes.contains(&0) && (first_line.ends_with(b"\r") || str::from_utf8(bytes).is_ok());
     if !is_text {
         return bytes.into();
     }
@@ -52,7 +56,9 @@ pub fn harmless(text: &str) -> String {
             '\t' => safe.push('\t'),
             '\n' => safe.push_str("\\n"),
             '\r' => safe.push_str("\\r"),
-            _ if character.is_ascii_control() => safe.push_str(&format!("\\x{:02x}", character as u32)),
+            _ if character.is_ascii_control() => {
+                safe.push_str(&format!("\\x{:02x}", character as u32))
+            }
             _ if is_hazard(character) => safe.extend(character.escape_unicode()),
             _ => safe.push(character),
         }
@@ -64,7 +70,11 @@ pub fn harmless(text: &str) -> String {
 pub fn shorten(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {
         None => text.to_owned(),
-        Some(_) => text.chars().take(limit.saturating_sub(1)).chain(['…']).collect(),
+        Some(_) => text
+            .chars()
+            .take(limit.saturating_sub(1))
+            .chain(['…'])
+            .collect(),
     }
 }
 
@@ -76,14 +86,18 @@ pub fn near<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Ve
         .filter_map(|candidate| {
             let lower = shorten(candidate, 100).to_lowercase();
             let distance = strsim::osa_distance(&word, &lower);
-            let related =
-                word.len().min(lower.len()) >= 3 && (lower.contains(&word) || word.contains(&lower));
+            let related = word.len().min(lower.len()) >= 3
+                && (lower.contains(&word) || word.contains(&lower));
             (distance <= word.len().div_ceil(3) || related).then_some((distance, candidate))
         })
         .collect();
     scored.sort_unstable();
     scored.dedup();
-    scored.into_iter().take(5).map(|(_, candidate)| candidate).collect()
+    scored
+        .into_iter()
+        .take(5)
+        .map(|(_, candidate)| candidate)
+        .collect()
 }
 
 /// Advice for a word that is not among `known`: the nearest one, or else the list.
@@ -98,7 +112,12 @@ pub fn suggest(word: &str, known: &[&str]) -> String {
 /// The first ten, and how many more there are.
 pub fn some_names(names: &[impl AsRef<str>]) -> String {
     const MOST: usize = 10;
-    let shown = names.iter().take(MOST).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    let shown = names
+        .iter()
+        .take(MOST)
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(", ");
     match names.len().saturating_sub(MOST) {
         0 => shown,
         more => format!("{shown} and {more} more"),
@@ -116,7 +135,10 @@ mod tests {
 
     #[test]
     fn windows_files_read_like_clean_ones() {
-        let utf16: Vec<u8> = "\u{FEFF}a: é\r\nb\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = "\u{FEFF}a: é\r\nb\r\n"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         for saved in ["\u{FEFF}a: é\r\nb\r\n".as_bytes(), &utf16] {
             assert_eq!(decode(saved).unwrap(), "a: é\nb\n");
             assert_eq!(unix_script(saved), "a: é\nb\n".as_bytes());
@@ -132,6 +154,9 @@ mod tests {
 
     #[test]
     fn control_sequences_are_spelled_out() {
-        assert_eq!(harmless("a\x1b[2J\r\u{9b}\u{202E}é"), "a\\x1b[2J\\r\\u{9b}\\u{202e}é");
+        assert_eq!(
+            harmless("a\x1b[2J\r\u{9b}\u{202E}é"),
+            "a\\x1b[2J\\r\\u{9b}\\u{202e}é"
+        );
     }
 }

@@ -26,8 +26,18 @@ impl Token {
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mark = if self.behind_proxy { format!("{BEHIND_PROXY}-") } else { String::new() };
-        write!(f, "{VERSION}-{mark}{}-{}-{}", self.id(), hex::encode(self.secret), self.pin)
+        let mark = if self.behind_proxy {
+            format!("{BEHIND_PROXY}-")
+        } else {
+            String::new()
+        };
+        write!(
+            f,
+            "{VERSION}-{mark}{}-{}-{}",
+            self.id(),
+            hex::encode(self.secret),
+            self.pin
+        )
     }
 }
 
@@ -43,15 +53,16 @@ impl FromStr for Token {
     /// The errors never repeat the text, which may be most of a secret.
     fn from_str(text: &str) -> Result<Self, String> {
         let parts: Vec<&str> = text.trim().split('-').collect();
-        let damaged =
-            || "the token is cut short or damaged; copy the whole word from `dialhome token create`";
+        let damaged = || "the token is cut short or damaged; copy the whole word from `dialhome token create`";
         match parts.as_slice() {
-            [VERSION, mark @ .., id, secret, pin] if matches!(mark, [] | [BEHIND_PROXY]) => Ok(Self {
-                behind_proxy: !mark.is_empty(),
-                id: hex::FromHex::from_hex(id).map_err(|_| damaged())?,
-                secret: hex::FromHex::from_hex(secret).map_err(|_| damaged())?,
-                pin: pin.parse().map_err(|_| damaged())?,
-            }),
+            [VERSION, mark @ .., id, secret, pin] if matches!(mark, [] | [BEHIND_PROXY]) => {
+                Ok(Self {
+                    behind_proxy: !mark.is_empty(),
+                    id: hex::FromHex::from_hex(id).map_err(|_| damaged())?,
+                    secret: hex::FromHex::from_hex(secret).map_err(|_| damaged())?,
+                    pin: pin.parse().map_err(|_| damaged())?,
+                })
+            }
             [VERSION, ..] => Err(damaged().to_owned()),
             _ => Err(format!(
                 "this is not a join token, which starts with `{VERSION}-`; `dialhome token create` makes one"

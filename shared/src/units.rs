@@ -40,7 +40,9 @@ impl FromStr for Span {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let bad = || {
-            format!("`{text}` is not a duration; write a number and a unit, such as 30s, 10m, 1h30m or 7d")
+            format!(
+                "`{text}` is not a duration; write a number and a unit, such as 30s, 10m, 1h30m or 7d"
+            )
         };
         // To humantime, a capital M means months.
         if text.contains('M') || text.len() > 40 {
@@ -60,7 +62,13 @@ impl fmt::Display for Span {
             return f.write_str("0s");
         }
         let mut rest = self.0;
-        for (unit, ms) in [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)] {
+        for (unit, ms) in [
+            ("d", 86_400_000),
+            ("h", 3_600_000),
+            ("m", 60_000),
+            ("s", 1000),
+            ("ms", 1),
+        ] {
             if rest >= ms {
                 write!(f, "{}{unit}", rest / ms)?;
                 rest %= ms;
@@ -81,7 +89,9 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().parse::<bytesize::ByteSize>() {
             Ok(size) if size.as_u64() < 1 << 60 => Ok(Self(size.as_u64())),
-            _ => Err(format!("`{text}` is not a size; write it like 512KiB, 64MiB or 4GiB")),
+            _ => Err(format!(
+                "`{text}` is not a size; write it like 512KiB, 64MiB or 4GiB"
+            )),
         }
     }
 }
@@ -100,7 +110,9 @@ impl serde::Serialize for Size {
 
 impl<'de> serde::Deserialize<'de> for Size {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
     }
 }
 
@@ -130,11 +142,19 @@ impl FromStr for Share {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().strip_suffix('%') {
-            Some(percent) => percent.trim().parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
+            Some(percent) => percent
+                .trim()
+                .parse()
+                .ok()
+                .filter(|percent| *percent <= 100)
+                .map(Self::Percent),
             None => text.trim().parse().ok().map(Self::Count),
         }
         .ok_or_else(|| {
-            format!("`{}` is not a number of nodes; write it like 3 or 25%", crate::text::shorten(text, 40))
+            format!(
+                "`{}` is not a number of nodes; write it like 3 or 25%",
+                crate::text::shorten(text, 40)
+            )
         })
     }
 }
@@ -157,7 +177,10 @@ pub struct Time(pub i64);
 
 impl Time {
     pub fn from_system(time: std::time::SystemTime) -> Self {
-        Self(time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64))
+        Self(
+            time.duration_since(UNIX_EPOCH)
+                .map_or(0, |since| since.as_millis() as i64),
+        )
     }
 
     pub fn plus(self, span: Span) -> Self {

@@ -15,16 +15,27 @@ pub struct ServerUrl {
 
 impl ServerUrl {
     pub fn at(address: std::net::SocketAddr) -> Self {
-        Self { host: address.ip().to_string(), port: address.port() }
+        Self {
+            host: address.ip().to_string(),
+            port: address.port(),
+        }
     }
 
     pub fn authority(&self) -> String {
         let Self { host, port } = self;
-        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+        if host.contains(':') {
+            format!("[{host}]:{port}")
+        } else {
+            format!("{host}:{port}")
+        }
     }
 
     pub fn is_loopback(&self) -> bool {
-        self.host == "localhost" || self.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+        self.host == "localhost"
+            || self
+                .host
+                .parse()
+                .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
     }
 }
 
@@ -33,14 +44,23 @@ impl FromStr for ServerUrl {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let bad = || format!("`{text}` is not a server URL; write it like https://dialhome.example.com:8443");
+        let bad = || {
+            format!("`{text}` is not a server URL; write it like https://dialhome.example.com:8443")
+        };
         let uri: http::Uri = text.parse().map_err(|_| bad())?;
         let authority = uri.authority().ok_or_else(bad)?;
         let bare = uri.path_and_query().is_none_or(|path| path == "/");
-        if !matches!(uri.scheme_str(), Some("https" | "wss")) || !bare || authority.as_str().contains('@') {
+        if !matches!(uri.scheme_str(), Some("https" | "wss"))
+            || !bare
+            || authority.as_str().contains('@')
+        {
             return Err(bad());
         }
-        let host = authority.host().trim_start_matches('[').trim_end_matches(']').to_ascii_lowercase();
+        let host = authority
+            .host()
+            .trim_start_matches('[')
+            .trim_end_matches(']')
+            .to_ascii_lowercase();
         rustls::pki_types::ServerName::try_from(host.as_str()).map_err(|_| bad())?;
         let port = match authority.port_u16() {
             None if authority.as_str() == authority.host() => 443,
@@ -64,11 +84,29 @@ mod tests {
 
     #[test]
     fn only_a_plain_https_address_is_a_server_url() {
-        assert_eq!(" https://[::1]:8443/ ".parse::<ServerUrl>().unwrap().to_string(), "https://[::1]:8443");
-        assert_eq!("https://A.example".parse::<ServerUrl>().unwrap().authority(), "a.example:443");
-        for bad in
-            ["http://a", "a:8443", "https://a:99999", "https://a/x", "https://u@a", "https://a'b", "https://"]
-        {
+        assert_eq!(
+            " https://[::1]:8443/ "
+                .parse::<ServerUrl>()
+                .unwrap()
+                .to_string(),
+            "https://[::1]:8443"
+        );
+        assert_eq!(
+            "https://A.example"
+                .parse::<ServerUrl>()
+                .unwrap()
+                .authority(),
+            "a.example:443"
+        );
+        for bad in [
+            "http://a",
+            "a:8443",
+            "https://a:99999",
+            "https://a/x",
+            "https://u@a",
+            "https://a'b",
+            "https://",
+        ] {
             assert!(bad.parse::<ServerUrl>().is_err(), "{bad}");
         }
     }

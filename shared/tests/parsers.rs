@@ -32,12 +32,29 @@ fn token() -> impl Strategy<Value = Token> {
 
 fn frame() -> impl Strategy<Value = Frame> {
     let header = any::<(u64, u32, [u8; 32], u8)>();
-    (header, 0..1_u64 << 62, 0..1_u64 << 62, vec(any::<u8>(), 0..50)).prop_map(
-        |((job, step, hash, kind), follows, offset, data)| match Stream::from_number(kind % 3) {
-            Some(stream) => Frame::Output(Chunk { job: JobId(job), step, stream, follows, offset, data }),
-            None => Frame::File(Piece { sha256: Sha256(hash), offset, data }),
-        },
+    (
+        header,
+        0..1_u64 << 62,
+        0..1_u64 << 62,
+        vec(any::<u8>(), 0..50),
     )
+        .prop_map(
+            |((job, step, hash, kind), follows, offset, data)| match Stream::from_number(kind % 3) {
+                Some(stream) => Frame::Output(Chunk {
+                    job: JobId(job),
+                    step,
+                    stream,
+                    follows,
+                    offset,
+                    data,
+                }),
+                None => Frame::File(Piece {
+                    sha256: Sha256(hash),
+                    offset,
+                    data,
+                }),
+            },
+        )
 }
 
 proptest! {

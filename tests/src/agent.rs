@@ -31,8 +31,14 @@ impl Agent {
         let temporary = daemon.folder.path("tmp");
         fs::create_dir(&temporary).unwrap();
         fs::set_permissions(&temporary, fs::Permissions::from_mode(0o1777)).unwrap();
-        Self { daemon, url: url.to_owned(), token: token.to_owned(), name: name.to_owned(), state_dir }
-            .env("TMPDIR", &temporary)
+        Self {
+            daemon,
+            url: url.to_owned(),
+            token: token.to_owned(),
+            name: name.to_owned(),
+            state_dir,
+        }
+        .env("TMPDIR", &temporary)
     }
 
     /// The arguments of the next start, without `extra_args`.
@@ -62,20 +68,32 @@ impl Agent {
     pub fn family(&self) -> Vec<u32> {
         let mark = format!("TMPDIR={}", self.folder.path("tmp"));
         let is_ours = |pid: &u32| process::strings(*pid, "environ").contains(&mark);
-        process::with_descendants(&process::all().into_iter().filter(is_ours).collect::<Vec<_>>())
+        process::with_descendants(
+            &process::all()
+                .into_iter()
+                .filter(is_ours)
+                .collect::<Vec<_>>(),
+        )
     }
 
     pub fn supervisors(&self) -> Vec<u32> {
-        self.family().into_iter().filter(|pid| is_supervisor(&process::strings(*pid, "cmdline"))).collect()
+        self.family()
+            .into_iter()
+            .filter(|pid| is_supervisor(&process::strings(*pid, "cmdline")))
+            .collect()
     }
 
     /// Ends the whole family at once, as a power cut would.
     pub fn kill_family(&mut self) {
         // Stopped first, so that none lives to record another's end.
         let mut family = self.family();
-        family.iter().for_each(|pid| process::signal(*pid, Signal::SIGSTOP));
+        family
+            .iter()
+            .for_each(|pid| process::signal(*pid, Signal::SIGSTOP));
         family.extend(self.family());
-        family.iter().for_each(|pid| process::signal(*pid, Signal::SIGKILL));
+        family
+            .iter()
+            .for_each(|pid| process::signal(*pid, Signal::SIGKILL));
         self.kill();
     }
 }

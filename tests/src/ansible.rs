@@ -9,8 +9,15 @@ use crate::{Server, repository, run};
 pub fn ansible(server: &Server, program: &str) -> Command {
     let command = |program: &str| {
         let mut command = command_under(&[], program.as_ref());
-        let path = format!("{}:{}", binaries::folder().display(), std::env::var("PATH").unwrap());
-        command.current_dir(server.folder.root()).env("PATH", path).env("LC_ALL", "C.UTF-8");
+        let path = format!(
+            "{}:{}",
+            binaries::folder().display(),
+            std::env::var("PATH").unwrap()
+        );
+        command
+            .current_dir(server.folder.root())
+            .env("PATH", path)
+            .env("LC_ALL", "C.UTF-8");
         command
             .env("DIALHOME_CONFIG", server.admin_config())
             .env("ANSIBLE_HOME", server.folder.join("ansible"));
@@ -28,7 +35,9 @@ pub fn ansible(server: &Server, program: &str) -> Command {
             .args(["collection", "install", "--offline"])
             .arg(repository().join("integrations/ansible")))
         .ok();
-        server.folder.write("dialhome.yml", "plugin: dialhome.fleet.nodes\n");
+        server
+            .folder
+            .write("dialhome.yml", "plugin: dialhome.fleet.nodes\n");
     }
     command(program)
 }

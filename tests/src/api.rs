@@ -34,7 +34,8 @@ impl Api {
     }
 
     pub fn call(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Reply {
-        self.try_call(method, path, headers, body).unwrap_or_else(|error| panic!("{method} {path}: {error}"))
+        self.try_call(method, path, headers, body)
+            .unwrap_or_else(|error| panic!("{method} {path}: {error}"))
     }
 
     /// For a server that may be down.
@@ -45,8 +46,14 @@ impl Api {
         headers: &[(&str, &str)],
         body: &[u8],
     ) -> io::Result<Reply> {
-        let mut head = format!("{method} {path} HTTP/1.1\r\nhost: {}\r\nconnection: close\r\n", self.address);
-        head += &format!("content-type: application/json\r\ncontent-length: {}\r\n", body.len());
+        let mut head = format!(
+            "{method} {path} HTTP/1.1\r\nhost: {}\r\nconnection: close\r\n",
+            self.address
+        );
+        head += &format!(
+            "content-type: application/json\r\ncontent-length: {}\r\n",
+            body.len()
+        );
         if let Some(key) = &self.key {
             head += &format!("authorization: Bearer {key}\r\n");
         }
@@ -55,11 +62,16 @@ impl Api {
         }
         let mut stream = self.connect()?;
         // A server may answer and close before it has read a body that it refuses.
-        let sent = stream.write_all(&[head.as_bytes(), b"\r\n", body].concat()).and_then(|()| stream.flush());
+        let sent = stream
+            .write_all(&[head.as_bytes(), b"\r\n", body].concat())
+            .and_then(|()| stream.flush());
         let mut answer = Vec::new();
         let received = stream.read_to_end(&mut answer);
-        Reply::parse(&answer)
-            .ok_or_else(|| sent.and(received).err().unwrap_or(io::ErrorKind::InvalidData.into()))
+        Reply::parse(&answer).ok_or_else(|| {
+            sent.and(received)
+                .err()
+                .unwrap_or(io::ErrorKind::InvalidData.into())
+        })
     }
 
     /// A TLS connection on which nothing has been sent.
@@ -68,8 +80,16 @@ impl Api {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(2 * PATIENCE))?;
         socket.set_write_timeout(Some(PATIENCE))?;
-        let config = dialhome_shared::tls::Trust { pin: self.pin, roots: None }.client().unwrap();
-        Ok(StreamOwned::new(ClientConnection::new(config, self.address.ip().into()).unwrap(), socket))
+        let config = dialhome_shared::tls::Trust {
+            pin: self.pin,
+            roots: None,
+        }
+        .client()
+        .unwrap();
+        Ok(StreamOwned::new(
+            ClientConnection::new(config, self.address.ip().into()).unwrap(),
+            socket,
+        ))
     }
 
     /// The items of every page of a list.
@@ -80,9 +100,13 @@ impl Api {
         let mut page = self.get(path).expect(200);
         loop {
             items.extend(page["items"].as_array().unwrap().iter().cloned());
-            let Some(next) = page["next"].as_str() else { return items };
+            let Some(next) = page["next"].as_str() else {
+                return items;
+            };
             let after: String = next.bytes().map(|byte| format!("%{byte:02X}")).collect();
-            page = self.get(&format!("{path}{joiner}after={after}")).expect(200);
+            page = self
+                .get(&format!("{path}{joiner}after={after}"))
+                .expect(200);
         }
     }
 }
@@ -93,7 +117,11 @@ impl Reply {
         let head = String::from_utf8_lossy(head).to_lowercase();
         let status = head.split(' ').nth(1)?.parse().ok()?;
         if !head.contains("transfer-encoding: chunked") {
-            return Some(Self { status, head, body: rest.to_vec() });
+            return Some(Self {
+                status,
+                head,
+                body: rest.to_vec(),
+            });
         }
         let mut body = Vec::new();
         loop {
@@ -116,12 +144,19 @@ impl Reply {
     #[track_caller]
     pub fn expect(&self, status: u16) -> Value {
         let matches = self.status == status || (status == 200 && self.status / 100 == 2);
-        assert!(matches, "expected {status}, got {}: {}", self.status, String::from_utf8_lossy(&self.body));
+        assert!(
+            matches,
+            "expected {status}, got {}: {}",
+            self.status,
+            String::from_utf8_lossy(&self.body)
+        );
         self.json()
     }
 }
 
 fn split_at_mark<'a>(bytes: &'a [u8], mark: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
-    let at = bytes.windows(mark.len()).position(|window| window == mark)?;
+    let at = bytes
+        .windows(mark.len())
+        .position(|window| window == mark)?;
     Some((&bytes[..at], &bytes[at + mark.len()..]))
 }

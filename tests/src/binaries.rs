@@ -23,7 +23,10 @@ fn build() -> Result<PathBuf, String> {
     let built = cargo().args(["build", "--workspace", "--bins"]).output();
     let built = built.map_err(|error| format!("cannot start cargo: {error}"))?;
     if !built.status.success() {
-        return Err(format!("the build failed:\n{}", String::from_utf8_lossy(&built.stderr)));
+        return Err(format!(
+            "the build failed:\n{}",
+            String::from_utf8_lossy(&built.stderr)
+        ));
     }
     let target = env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
     Ok(repository().join(target).join("debug"))
@@ -55,7 +58,11 @@ pub fn binary(name: &str) -> PathBuf {
 
 pub fn binary_in(folder: &Path, name: &str) -> PathBuf {
     let path = folder.join(name);
-    assert!(path.is_file(), "{} is missing; build it, or unset DIALHOME_BIN", path.display());
+    assert!(
+        path.is_file(),
+        "{} is missing; build it, or unset DIALHOME_BIN",
+        path.display()
+    );
     path
 }
 

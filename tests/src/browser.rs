@@ -40,7 +40,11 @@ impl Browser {
     pub fn start() -> Self {
         let profile = Folder::new();
         let mut process = Command::new("sh")
-            .args(["-c", r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1"#, "sh"])
+            .args([
+                "-c",
+                r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1"#,
+                "sh",
+            ])
             .args(FLAGS)
             .arg(format!("--user-data-dir={}", profile.path("")))
             .envs([("HOME", profile.root()), ("TMPDIR", profile.root())])
@@ -55,16 +59,29 @@ impl Browser {
                 .map_while(Result::ok)
                 .try_for_each(|text| sender.send(serde_json::from_slice(&text).unwrap()))
         });
-        let mut browser =
-            Self { process, messages, session: None, calls: 0, complaints: Vec::new(), _profile: profile };
-        let target = browser.call("Target.createTarget", json!({"url": "about:blank"}))["targetId"].take();
+        let mut browser = Self {
+            process,
+            messages,
+            session: None,
+            calls: 0,
+            complaints: Vec::new(),
+            _profile: profile,
+        };
+        let target =
+            browser.call("Target.createTarget", json!({"url": "about:blank"}))["targetId"].take();
         browser.session = Some(
-            browser.call("Target.attachToTarget", json!({"targetId": target, "flatten": true}))["sessionId"]
+            browser.call(
+                "Target.attachToTarget",
+                json!({"targetId": target, "flatten": true}),
+            )["sessionId"]
                 .take(),
         );
         browser.call("Runtime.enable", json!({}));
         browser.call("Log.enable", json!({}));
-        browser.call("Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
+        browser.call(
+            "Emulation.setFocusEmulationEnabled",
+            json!({"enabled": true}),
+        );
         browser.resize(1280, 800);
         browser
     }
@@ -113,7 +130,10 @@ impl Browser {
     }
 
     pub fn text(&mut self) -> String {
-        self.eval("document.body.innerText").as_str().unwrap_or_default().to_owned()
+        self.eval("document.body.innerText")
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
     }
 
     /// The script's first value that is neither null nor false.
@@ -173,26 +193,41 @@ impl Browser {
     /// `\r` is Enter.
     pub fn press(&mut self, keys: &str) {
         for letter in keys.chars() {
-            let key = if letter == '\r' { "Enter".to_owned() } else { letter.to_string() };
-            self.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": key, "text": letter}));
-            self.call("Input.dispatchKeyEvent", json!({"type": "keyUp", "key": key}));
+            let key = if letter == '\r' {
+                "Enter".to_owned()
+            } else {
+                letter.to_string()
+            };
+            self.call(
+                "Input.dispatchKeyEvent",
+                json!({"type": "keyDown", "key": key, "text": letter}),
+            );
+            self.call(
+                "Input.dispatchKeyEvent",
+                json!({"type": "keyUp", "key": key}),
+            );
         }
     }
 
     /// Checks that the page fits a telephone. With `DIALHOME_SCREENSHOTS`, saves pictures of it in that folder.
     #[track_caller]
     pub fn inspect(&mut self, name: &str) {
-        for (look, width, scheme) in
-            [("narrow", 390, "light"), ("dark", 1280, "dark"), ("light", 1280, "light")]
-        {
+        for (look, width, scheme) in [
+            ("narrow", 390, "light"),
+            ("dark", 1280, "dark"),
+            ("light", 1280, "light"),
+        ] {
             self.resize(width, 800);
             self.call(
                 "Emulation.setEmulatedMedia",
                 json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
             );
             if let Ok(folder) = std::env::var("DIALHOME_SCREENSHOTS") {
-                let picture =
-                    STANDARD.decode(self.call("Page.captureScreenshot", json!({}))["data"].as_str().unwrap());
+                let picture = STANDARD.decode(
+                    self.call("Page.captureScreenshot", json!({}))["data"]
+                        .as_str()
+                        .unwrap(),
+                );
                 std::fs::write(format!("{folder}/{name}-{look}.png"), picture.unwrap()).unwrap();
             }
             assert_eq!(

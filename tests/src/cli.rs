@@ -28,12 +28,24 @@ pub struct Background {
 impl Background {
     pub fn start(command: &mut Command) -> Self {
         let output = Folder::new();
-        let words = [command.get_program()].into_iter().chain(command.get_args());
-        let description = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+        let words = [command.get_program()]
+            .into_iter()
+            .chain(command.get_args());
+        let description = words
+            .map(|word| word.to_string_lossy())
+            .collect::<Vec<_>>()
+            .join(" ");
         let file = |name| File::create(output.join(name)).unwrap();
-        let child = command.stdout(file("stdout")).stderr(file("stderr")).spawn();
+        let child = command
+            .stdout(file("stdout"))
+            .stderr(file("stderr"))
+            .spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {description}: {error}"));
-        Self { description, child, output }
+        Self {
+            description,
+            child,
+            output,
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -75,7 +87,9 @@ impl Background {
         let status = wait_for_within(limit, "the command ends", || self.child.try_wait().unwrap());
         Finished {
             description: self.description.clone(),
-            code: status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default()),
+            code: status
+                .code()
+                .unwrap_or_else(|| 128 + status.signal().unwrap_or_default()),
             stdout: fs::read(self.output.join("stdout")).unwrap(),
             stderr: self.stderr(),
         }
@@ -93,7 +107,12 @@ impl Drop for Background {
         if std::thread::panicking() {
             let stdout = self.stdout();
             let stderr = self.stderr();
-            eprintln!("--- {}\nstdout: {}\nstderr: {}", self.description, end_of(&stdout), end_of(&stderr));
+            eprintln!(
+                "--- {}\nstdout: {}\nstderr: {}",
+                self.description,
+                end_of(&stdout),
+                end_of(&stderr)
+            );
         }
     }
 }
@@ -122,14 +141,20 @@ impl Finished {
     /// Checks that `text` is on stderr.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "expected {text:?} on the stderr of {self}");
+        assert!(
+            self.stderr.contains(text),
+            "expected {text:?} on the stderr of {self}"
+        );
         self
     }
 
     /// Checks that `text` is on stdout.
     #[track_caller]
     pub fn prints(self, text: &str) -> Self {
-        assert!(self.text().contains(text), "expected {text:?} on the stdout of {self}");
+        assert!(
+            self.text().contains(text),
+            "expected {text:?} on the stdout of {self}"
+        );
         self
     }
 
@@ -141,7 +166,10 @@ impl Finished {
     /// Stdout, which must be one line, without its newline.
     #[track_caller]
     pub fn line(&self) -> String {
-        assert!(self.text().lines().count() == 1, "expected one line from {self}");
+        assert!(
+            self.text().lines().count() == 1,
+            "expected one line from {self}"
+        );
         self.text().trim_end().to_owned()
     }
 
@@ -156,10 +184,20 @@ impl Finished {
 
 impl fmt::Display for Finished {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { description, code, stderr, .. } = self;
+        let Self {
+            description,
+            code,
+            stderr,
+            ..
+        } = self;
         let description = end_of(description);
         let stdout = self.text();
-        write!(f, "{description}\nexit code: {code}\nstdout: {}\nstderr: {}", end_of(&stdout), end_of(stderr))
+        write!(
+            f,
+            "{description}\nexit code: {code}\nstdout: {}\nstderr: {}",
+            end_of(&stdout),
+            end_of(stderr)
+        )
     }
 }
 
@@ -177,5 +215,7 @@ pub fn busy_loops(folder: &crate::Folder) -> Vec<Background> {
             "a-secret-argument",
         ]))
     };
-    (0..6 * std::thread::available_parallelism().unwrap().get()).map(start).collect()
+    (0..6 * std::thread::available_parallelism().unwrap().get())
+        .map(start)
+        .collect()
 }

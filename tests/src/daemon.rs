@@ -27,38 +27,76 @@ pub struct Daemon {
 impl Daemon {
     pub fn new(program: PathBuf) -> Self {
         let (prefix, extra_args, extra_env) = Default::default();
-        Self { folder: Folder::new(), program, prefix, extra_args, extra_env, child: None }
+        Self {
+            folder: Folder::new(),
+            program,
+            prefix,
+            extra_args,
+            extra_env,
+            child: None,
+        }
     }
 
     /// The log grows over restarts; stdout starts anew.
     pub fn spawn(&mut self, args: &[String]) {
-        assert!(!self.is_running(), "{} is already running", self.program.display());
-        let log = OpenOptions::new().create(true).append(true).open(self.folder.join("log")).unwrap();
+        assert!(
+            !self.is_running(),
+            "{} is already running",
+            self.program.display()
+        );
+        let log = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(self.folder.join("log"))
+            .unwrap();
         let mut command = command_under(&self.prefix, &self.program);
-        command.args(args).args(&self.extra_args).envs(self.extra_env.iter().cloned());
+        command
+            .args(args)
+            .args(&self.extra_args)
+            .envs(self.extra_env.iter().cloned());
         command.current_dir(self.folder.root());
-        command.stdout(File::create(self.folder.join("stdout")).unwrap()).stderr(log);
-        self.child =
-            Some(command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")));
+        command
+            .stdout(File::create(self.folder.join("stdout")).unwrap())
+            .stderr(log);
+        self.child = Some(
+            command
+                .spawn()
+                .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")),
+        );
     }
 
     /// The program's own process, even under a prefix that forks.
     pub fn pid(&self) -> u32 {
-        let first = self.child.as_ref().expect("the program is not running").id();
+        let first = self
+            .child
+            .as_ref()
+            .expect("the program is not running")
+            .id();
         if self.prefix.is_empty() {
             return first;
         }
         let is_program = |pid: &u32| {
-            process::strings(*pid, "cmdline").first().is_some_and(|word| self.program.as_os_str() == &**word)
+            process::strings(*pid, "cmdline")
+                .first()
+                .is_some_and(|word| self.program.as_os_str() == &**word)
         };
-        wait_for("the prefix starts the program", || match process::is_alive(first) {
-            true => process::with_descendants(&[first]).into_iter().find(is_program),
-            false => Some(first),
-        })
+        wait_for(
+            "the prefix starts the program",
+            || match process::is_alive(first) {
+                true => process::with_descendants(&[first])
+                    .into_iter()
+                    .find(is_program),
+                false => Some(first),
+            },
+        )
     }
 
     pub fn is_running(&mut self) -> bool {
-        if self.child.as_mut().is_some_and(|child| child.try_wait().unwrap().is_some()) {
+        if self
+            .child
+            .as_mut()
+            .is_some_and(|child| child.try_wait().unwrap().is_some())
+        {
             self.child = None;
         }
         self.child.is_some()
@@ -100,7 +138,9 @@ impl Daemon {
 
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
-        wait_until(&format!("the log says {text:?}"), || self.log().contains(text));
+        wait_until(&format!("the log says {text:?}"), || {
+            self.log().contains(text)
+        });
     }
 }
 
@@ -116,7 +156,11 @@ impl Drop for Daemon {
             let log = self.log();
             let lines: Vec<&str> = log.lines().collect();
             let end = lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n");
-            eprintln!("--- log of {} in {}\n{end}", self.program.display(), self.folder.root().display());
+            eprintln!(
+                "--- log of {} in {}\n{end}",
+                self.program.display(),
+                self.folder.root().display()
+            );
         }
     }
 }
@@ -126,7 +170,8 @@ macro_rules! is_a_daemon {
     ($type:ty) => {
         impl $type {
             pub fn args(mut self, args: &[&str]) -> Self {
-                self.extra_args.extend(args.iter().map(|&word| word.to_owned()));
+                self.extra_args
+                    .extend(args.iter().map(|&word| word.to_owned()));
                 self
             }
 

@@ -17,7 +17,10 @@ impl Default for Folder {
 
 impl Folder {
     pub fn new() -> Self {
-        let folder = tempfile::Builder::new().prefix("dialhome-test-").tempdir().unwrap();
+        let folder = tempfile::Builder::new()
+            .prefix("dialhome-test-")
+            .tempdir()
+            .unwrap();
         // Some steps run as another user.
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
         Self(folder)
@@ -47,7 +50,14 @@ impl Folder {
         // A copy made by another process: a file that this one held open for writing while another
         // test forked could not be executed.
         let draft = self.write(&format!("{name}.draft"), content);
-        assert!(Command::new("install").arg(&draft).arg(self.join(name)).status().unwrap().success());
+        assert!(
+            Command::new("install")
+                .arg(&draft)
+                .arg(self.join(name))
+                .status()
+                .unwrap()
+                .success()
+        );
         fs::remove_file(draft).unwrap();
         self.path(name)
     }
@@ -76,6 +86,9 @@ impl Folder {
             grep.args(["-e", &BASE64_STANDARD.encode(whole_groups)]);
         }
         let found = grep.arg(self.root()).output().unwrap().stdout;
-        String::from_utf8_lossy(&found).lines().map(str::to_owned).collect()
+        String::from_utf8_lossy(&found)
+            .lines()
+            .map(str::to_owned)
+            .collect()
     }
 }

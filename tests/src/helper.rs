@@ -21,17 +21,30 @@ impl Helper {
             let folder = Folder::new();
             let port = free_port();
             let mut process = Background::start(&mut command(&folder, port));
-            let listens = wait_for("the helper listens or ends", || match process.is_running() {
-                true => TcpStream::connect(("127.0.0.1", port)).ok().map(|_| true),
-                false => Some(false),
+            let listens = wait_for("the helper listens or ends", || {
+                match process.is_running() {
+                    true => TcpStream::connect(("127.0.0.1", port)).ok().map(|_| true),
+                    false => Some(false),
+                }
             });
             let said = process.stderr() + &process.stdout();
-            assert!(listens || said.contains("in use") || said.contains("listening sockets"), "{said}");
-            listens.then_some(Self { process, port, folder })
+            assert!(
+                listens || said.contains("in use") || said.contains("listening sockets"),
+                "{said}"
+            );
+            listens.then_some(Self {
+                process,
+                port,
+                folder,
+            })
         })
     }
 }
 
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }

@@ -39,9 +39,17 @@ impl Machine {
     pub fn at(address: &str) -> Self {
         let machine = Self::unsharing(&["--net"]);
         let pid = machine.inside();
-        network::ip(&format!("link add to{pid} up master switch type veth peer name eth0 netns {pid}"));
-        let up = format!("ip link set lo up; ip address add {address}/24 dev eth0; ip link set eth0 up");
-        machine.shell(&format!("{up}; ip route add default via {}", network::HOST_ADDRESS)).ok();
+        network::ip(&format!(
+            "link add to{pid} up master switch type veth peer name eth0 netns {pid}"
+        ));
+        let up =
+            format!("ip link set lo up; ip address add {address}/24 dev eth0; ip link set eth0 up");
+        machine
+            .shell(&format!(
+                "{up}; ip route add default via {}",
+                network::HOST_ADDRESS
+            ))
+            .ok();
         machine
     }
 
@@ -63,7 +71,10 @@ impl Machine {
         ]);
         let first_process = Background::start(unshare.arg(folder.root()));
         first_process.wait_for_text("ready");
-        Self { first_process, folder }
+        Self {
+            first_process,
+            folder,
+        }
     }
 
     fn inside(&self) -> u32 {
@@ -72,15 +83,28 @@ impl Machine {
 
     /// The words that start a program on it.
     pub fn prefix(&self) -> Vec<String> {
-        ["nsenter", "--mount", "--pid", "--net", "--target", &self.inside().to_string()]
-            .map(str::to_owned)
-            .into()
+        [
+            "nsenter",
+            "--mount",
+            "--pid",
+            "--net",
+            "--target",
+            &self.inside().to_string(),
+        ]
+        .map(str::to_owned)
+        .into()
     }
 
     pub fn command(&self, shell_text: &str) -> Command {
         let mut command = command_under(&self.prefix(), "/bin/sh".as_ref());
-        command.args(["-ec", &format!("cd {}; {shell_text}", self.folder.root().display())]);
-        command.env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+        command.args([
+            "-ec",
+            &format!("cd {}; {shell_text}", self.folder.root().display()),
+        ]);
+        command.env(
+            "PATH",
+            "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        );
         command
     }
 

@@ -48,7 +48,10 @@ impl Postgres {
         let key = folder.write("data/server.key", made.signing_key.serialize_pem());
         fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
         chown(&*key, owner, None).unwrap();
-        folder.write("data/pg_hba.conf", "hostssl all,replication all 127.0.0.0/8 scram-sha-256\n");
+        folder.write(
+            "data/pg_hba.conf",
+            "hostssl all,replication all 127.0.0.0/8 scram-sha-256\n",
+        );
         this.restart();
         Some(this)
     }
@@ -57,7 +60,13 @@ impl Postgres {
         let user = is_root().then(|| User::from_name("nobody").unwrap().unwrap());
         let folder = Folder::new();
         chown(folder.root(), user.as_ref().map(|user| user.uid), None).unwrap();
-        Self { process: None, programs, user, port: free_port(), folder }
+        Self {
+            process: None,
+            programs,
+            user,
+            port: free_port(),
+            folder,
+        }
     }
 
     /// Restarts it with `counts.pg_stat_statements`, in a schema that leaves the database empty for a server.
@@ -70,7 +79,10 @@ impl Postgres {
     /// A streaming replica of this one, with the same certificate.
     pub fn standby(&self) -> Self {
         let mut standby = Self::empty(self.programs.clone());
-        let args = format!("-D data -R -c fast --no-sync --no-manifest -d {}", self.url_for_tools());
+        let args = format!(
+            "-D data -R -c fast --no-sync --no-manifest -d {}",
+            self.url_for_tools()
+        );
         run(&mut standby.tool("pg_basebackup", &args)).ok();
         standby.restart();
         standby
@@ -79,18 +91,29 @@ impl Postgres {
     /// What psql prints.
     #[track_caller]
     pub fn sql(&self, text: &str) -> String {
-        self.sql_in_background(text).finish().ok().text().trim().to_owned()
+        self.sql_in_background(text)
+            .finish()
+            .ok()
+            .text()
+            .trim()
+            .to_owned()
     }
 
     pub fn sql_in_background(&self, text: &str) -> Background {
-        Background::start(self.tool("psql", "-XAtq -d").args([&self.url_for_tools(), "-c", text]))
+        Background::start(
+            self.tool("psql", "-XAtq -d")
+                .args([&self.url_for_tools(), "-c", text]),
+        )
     }
 
     /// What pg_dump prints with these flags, without the lines that differ from run to run.
     pub fn dump(&self, flags: &str) -> String {
         let args = format!("{flags} -d {}", self.url_for_tools());
         let dump = run(&mut self.tool("pg_dump", &args)).ok().text();
-        dump.lines().filter(|line| !line.contains("restrict ")).collect::<Vec<_>>().join("\n")
+        dump.lines()
+            .filter(|line| !line.contains("restrict "))
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     /// PgBouncer before this one, with its defaults but for `pool_mode`.
@@ -117,12 +140,18 @@ impl Postgres {
     }
 
     fn url_for_tools(&self) -> String {
-        format!("postgres://dialhome:swordfish@127.0.0.1:{}/postgres?sslmode=require", self.port)
+        format!(
+            "postgres://dialhome:swordfish@127.0.0.1:{}/postgres?sslmode=require",
+            self.port
+        )
     }
 
     fn tool(&self, name: &str, args: &str) -> Command {
         let mut command = Command::new(self.programs.join(name));
-        command.args(args.split(' ')).current_dir(self.folder.root()).stdin(Stdio::null());
+        command
+            .args(args.split(' '))
+            .current_dir(self.folder.root())
+            .stdin(Stdio::null());
         command.env("HOME", self.folder.root());
         if let Some(user) = &self.user {
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
@@ -136,9 +165,15 @@ impl Postgres {
 
     /// With a host for each of these loopback ports.
     pub fn url_at(&self, ports: &[u16]) -> String {
-        let hosts = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>().join(",");
+        let hosts = ports
+            .iter()
+            .map(|port| format!("127.0.0.1:{port}"))
+            .collect::<Vec<_>>()
+            .join(",");
         let ca = self.folder.path("data/server.crt");
-        format!("postgres://dialhome:swordfish@{hosts}/postgres?sslmode=verify-full&sslrootcert={ca}")
+        format!(
+            "postgres://dialhome:swordfish@{hosts}/postgres?sslmode=verify-full&sslrootcert={ca}"
+        )
     }
 
     /// As a crash does. SIGKILL would leave its shared memory behind.
@@ -162,7 +197,10 @@ impl Postgres {
                 assert!(process.stderr().contains("in use"), "{}", process.stderr());
                 process = Background::start(&mut self.tool("postgres", &args));
             }
-            process.stderr().contains("is ready to accept").then_some(())
+            process
+                .stderr()
+                .contains("is ready to accept")
+                .then_some(())
         });
         self.process = Some(process);
     }
@@ -170,7 +208,11 @@ impl Postgres {
     /// A further server, from a copy of the first one's folder.
     pub fn beside(&self, first: &Server) -> Server {
         let server = Server::from_programs(&first.programs).database(&self.url());
-        run(Command::new("cp").arg("-a").arg(&first.data_dir).arg(&server.data_dir)).ok();
+        run(Command::new("cp")
+            .arg("-a")
+            .arg(&first.data_dir)
+            .arg(&server.data_dir))
+        .ok();
         server
     }
 }

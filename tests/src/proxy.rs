@@ -131,8 +131,11 @@ impl Link {
             match source.read(&mut buffer) {
                 Ok(0) => break,
                 Ok(length) => self.pass(from, &buffer[..length]),
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                    if idle_limit.is_some_and(|limit| lock(&self.state).last_data.elapsed() > limit) {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+                {
+                    if idle_limit.is_some_and(|limit| lock(&self.state).last_data.elapsed() > limit)
+                    {
                         self.cut();
                     }
                 }
@@ -203,7 +206,10 @@ impl Proxy {
     /// Turns every dial away until `forward_to`, so that a server can be told this address first.
     pub fn start() -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let proxy = Self { address: listener.local_addr()?, routing: Arc::default() };
+        let proxy = Self {
+            address: listener.local_addr()?,
+            routing: Arc::default(),
+        };
         let routing = Arc::clone(&proxy.routing);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -252,7 +258,12 @@ impl Proxy {
 
     /// The links that carry data both ways, oldest first.
     pub fn links(&self) -> Vec<Arc<Link>> {
-        lock(&self.routing).links.iter().filter(|link| link.is_working()).cloned().collect()
+        lock(&self.routing)
+            .links
+            .iter()
+            .filter(|link| link.is_working())
+            .cloned()
+            .collect()
     }
 
     /// Connections so far, refused ones too.
@@ -270,9 +281,13 @@ impl Proxy {
 impl Routing {
     fn connect(&mut self, client: TcpStream) -> io::Result<()> {
         self.dials += 1;
-        let Some(upstream) = self.upstream.filter(|_| !self.refusing) else { return Ok(()) };
+        let Some(upstream) = self.upstream.filter(|_| !self.refusing) else {
+            return Ok(());
+        };
         let sockets = [client, TcpStream::connect_timeout(&upstream, DIAL_LIMIT)?];
-        sockets.iter().try_for_each(|socket| socket.set_nodelay(true))?;
+        sockets
+            .iter()
+            .try_for_each(|socket| socket.set_nodelay(true))?;
         let state = LinkState {
             fault: None,
             has_hit: false,
@@ -280,7 +295,11 @@ impl Routing {
             passed: [0; 2],
             last_data: Instant::now(),
         };
-        let link = Arc::new(Link { sockets, state: Mutex::new(state), hits: Arc::clone(&self.hits) });
+        let link = Arc::new(Link {
+            sockets,
+            state: Mutex::new(state),
+            hits: Arc::clone(&self.hits),
+        });
         if let Some(fault) = self.fault_for_new_links {
             link.inject(fault);
         }
@@ -289,7 +308,8 @@ impl Routing {
             let idle_limit = self.idle_limit;
             thread::Builder::new().spawn(move || link.pump(side, idle_limit))?;
         }
-        self.links.retain(|link| lock(&link.state).closed != [true; 2]);
+        self.links
+            .retain(|link| lock(&link.state).closed != [true; 2]);
         self.links.push(link);
         Ok(())
     }
@@ -318,7 +338,9 @@ mod tests {
     }
 
     fn rest(mut socket: &TcpStream) -> String {
-        socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        socket
+            .set_read_timeout(Some(Duration::from_secs(30)))
+            .unwrap();
         let mut text = String::new();
         socket.read_to_string(&mut text).unwrap();
         text

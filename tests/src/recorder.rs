@@ -25,7 +25,12 @@ impl Recorder {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let link = record(listener, server.address, DataDir(server.data_dir.clone()));
-        let thread = thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(link).unwrap());
+        let thread = thread::spawn(|| {
+            tokio::runtime::Runtime::new()
+                .unwrap()
+                .block_on(link)
+                .unwrap()
+        });
         Self { address, thread }
     }
 
@@ -38,27 +43,50 @@ impl Recorder {
 async fn record(listener: TcpListener, server: SocketAddr, folder: DataDir) -> Result<Vec<Value>> {
     let authority = Authority::open(&folder, None)?;
     listener.set_nonblocking(true)?;
-    let (tcp, _) = tokio::net::TcpListener::from_std(listener)?.accept().await?;
+    let (tcp, _) = tokio::net::TcpListener::from_std(listener)?
+        .accept()
+        .await?;
     let acceptor = tokio_rustls::TlsAcceptor::from(authority.tls_config(&[], None)?);
     let mut node = tokio_tungstenite::accept_async(acceptor.accept(tcp).await?).await?;
-    let connector = tokio_rustls::TlsConnector::from(Trust { pin: authority.pin(), roots: None }.client()?);
-    let secured =
-        connector.connect(server.ip().into(), tokio::net::TcpStream::connect(server).await?).await?;
-    let mut home = tokio_tungstenite::client_async(format!("wss://{server}{}", wire::PATH), secured).await?.0;
+    let connector = tokio_rustls::TlsConnector::from(
+        Trust {
+            pin: authority.pin(),
+            roots: None,
+        }
+        .client()?,
+    );
+    let secured = connector
+        .connect(
+            server.ip().into(),
+            tokio::net::TcpStream::connect(server).await?,
+        )
+        .await?;
+    let mut home =
+        tokio_tungstenite::client_async(format!("wss://{server}{}", wire::PATH), secured)
+            .await?
+            .0;
     let mut heard = Vec::new();
     loop {
         let (from, message) = tokio::select! {
             message = node.next() => ("node", message),
             message = home.next() => ("server", message),
         };
-        let Some(Ok(message)) = message else { return Ok(heard) };
+        let Some(Ok(message)) = message else {
+            return Ok(heard);
+        };
         match &message {
             Message::Text(text) => {
                 heard.push(json!({"from": from, "json": serde_json::from_str::<Value>(text)?}))
             }
-            Message::Binary(bytes) => heard.push(json!({"from": from, "frame": hex::encode(bytes)})),
+            Message::Binary(bytes) => {
+                heard.push(json!({"from": from, "frame": hex::encode(bytes)}))
+            }
             _ => {}
         }
-        let _ = if from == "node" { home.send(message).await } else { node.send(message).await };
+        let _ = if from == "node" {
+            home.send(message).await
+        } else {
+            node.send(message).await
+        };
     }
 }

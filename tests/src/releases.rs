@@ -16,7 +16,10 @@ pub fn all() -> Vec<Release> {
     let list = fs::read_to_string(repository().join("tests/releases.txt")).unwrap();
     let release = |line: &str| {
         let (version, commit) = line.split_once(' ').unwrap();
-        Release { version: version.to_owned(), commit: commit.to_owned() }
+        Release {
+            version: version.to_owned(),
+            commit: commit.to_owned(),
+        }
     };
     let all: Vec<Release> = list.lines().map(release).collect();
     assert!(!all.is_empty());
@@ -30,13 +33,22 @@ pub fn programs() -> Vec<PathBuf> {
 
 impl Release {
     pub fn fixture(&self, name: &str) -> PathBuf {
-        repository().join("tests/fixtures").join(&self.version).join(name)
+        repository()
+            .join("tests/fixtures")
+            .join(&self.version)
+            .join(name)
     }
 
     pub fn unpack(&self, archive: &str, folder: &Path) {
         fs::create_dir_all(folder).unwrap();
         let mut tar = Command::new("tar");
-        run(tar.arg("xzf").arg(self.fixture(archive)).arg("--no-same-owner").arg("-C").arg(folder)).ok();
+        run(tar
+            .arg("xzf")
+            .arg(self.fixture(archive))
+            .arg("--no-same-owner")
+            .arg("-C")
+            .arg(folder))
+        .ok();
     }
 
     /// Today's server on the release's folder, not yet started.

@@ -20,11 +20,22 @@ pub fn require(need: &str, met: bool) -> bool {
     }
     let thread = std::thread::current();
     let line = format!("{} needs {need}\n", thread.name().unwrap_or("a test"));
-    assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "nothing may be skipped under CI=true: {line}");
+    assert!(
+        !env::var("CI").is_ok_and(|ci| ci == "true"),
+        "nothing may be skipped under CI=true: {line}"
+    );
     // Not `eprint!`, which the test runner hides for a test that passes.
-    std::io::stderr().write_all(format!("SKIPPED: {line}").as_bytes()).unwrap();
+    std::io::stderr()
+        .write_all(format!("SKIPPED: {line}").as_bytes())
+        .unwrap();
     if let Some(list) = env::var_os("DIALHOME_SKIP_LIST") {
-        OpenOptions::new().create(true).append(true).open(list).unwrap().write_all(line.as_bytes()).unwrap();
+        OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(list)
+            .unwrap()
+            .write_all(line.as_bytes())
+            .unwrap();
     }
     false
 }
@@ -34,5 +45,6 @@ pub fn is_root() -> bool {
 }
 
 pub fn has_program(name: &str) -> bool {
-    env::var_os("PATH").is_some_and(|path| env::split_paths(&path).any(|folder| folder.join(name).is_file()))
+    env::var_os("PATH")
+        .is_some_and(|path| env::split_paths(&path).any(|folder| folder.join(name).is_file()))
 }

@@ -84,12 +84,21 @@ impl Server {
         self.address = wait_for("the server listens", || {
             if !self.is_running() {
                 // Another test's connection may hold the port for a moment.
-                let port_is_busy = self.log().lines().last().is_some_and(|line| line.contains("in use"));
+                let port_is_busy = self
+                    .log()
+                    .lines()
+                    .last()
+                    .is_some_and(|line| line.contains("in use"));
                 assert!(port_is_busy, "the server ended as it started");
                 self.begin_start();
             }
             let stdout = self.stdout();
-            stdout.split_once('\n')?.0.strip_prefix("dialhome-server is listening on ")?.parse().ok()
+            stdout
+                .split_once('\n')?
+                .0
+                .strip_prefix("dialhome-server is listening on ")?
+                .parse()
+                .ok()
         });
     }
 
@@ -103,20 +112,29 @@ impl Server {
 
     /// `key` or `pin` from `admin.toml`.
     pub fn admin_value(&self, name: &str) -> String {
-        let config: toml::Table = std::fs::read_to_string(self.admin_config()).unwrap().parse().unwrap();
+        let config: toml::Table = std::fs::read_to_string(self.admin_config())
+            .unwrap()
+            .parse()
+            .unwrap();
         config[name].as_str().unwrap().to_owned()
     }
 
     /// The REST API, as the administrator.
     pub fn api(&self) -> Api {
         let pin = self.admin_value("pin").parse().unwrap();
-        Api { address: self.address, pin, key: Some(self.admin_value("key")) }
+        Api {
+            address: self.address,
+            pin,
+            key: Some(self.admin_value("key")),
+        }
     }
 
     /// `dialhome ARGS` as the administrator, in this server's `folder`, not yet started.
     pub fn cli_command(&self, args: &[&str]) -> Command {
         let mut cli = command_under(&[], &binary_in(&self.programs, "dialhome"));
-        cli.args(args).env("DIALHOME_CONFIG", self.admin_config()).current_dir(self.folder.root());
+        cli.args(args)
+            .env("DIALHOME_CONFIG", self.admin_config())
+            .current_dir(self.folder.root());
         cli
     }
 
@@ -128,10 +146,19 @@ impl Server {
     /// The API with the key of a new operator, whose config is then `NAME.toml` in `folder`.
     #[track_caller]
     pub fn operator(&self, name: &str, flags: &[&str]) -> Api {
-        let key = self.cli(&[&["operator", "add", name], flags].concat()).ok().line();
+        let key = self
+            .cli(&[&["operator", "add", name], flags].concat())
+            .ok()
+            .line();
         let stdin = std::fs::File::open(self.folder.write("key", &key)).unwrap();
-        run(self.cli_command(&["login", &self.url(), "--config", &format!("{name}.toml")]).stdin(stdin)).ok();
-        Api { key: Some(key), ..self.api() }
+        run(self
+            .cli_command(&["login", &self.url(), "--config", &format!("{name}.toml")])
+            .stdin(stdin))
+        .ok();
+        Api {
+            key: Some(key),
+            ..self.api()
+        }
     }
 
     pub fn cli_in_background(&self, args: &[&str]) -> Background {
@@ -141,7 +168,9 @@ impl Server {
     /// `dialhome token create FLAGS`.
     #[track_caller]
     pub fn token(&self, flags: &[&str]) -> String {
-        self.cli(&[&["token", "create"], flags].concat()).ok().line()
+        self.cli(&[&["token", "create"], flags].concat())
+            .ok()
+            .line()
     }
 
     /// An agent with a fresh token, not yet started.
@@ -181,14 +210,18 @@ impl Server {
 
     #[track_caller]
     pub fn wait_for_node(&self, name: &str, status: &str) {
-        wait_until(&format!("{name} is {status}"), || self.node(name)["status"] == status);
+        wait_until(&format!("{name} is {status}"), || {
+            self.node(name)["status"] == status
+        });
     }
 
     /// Writes the plan into `folder`, applies it with `--detach`, and returns the run's ID.
     #[track_caller]
     pub fn submit(&self, plan: &str, flags: &[&str]) -> String {
         let file = self.folder.write("plan.yaml", plan);
-        self.cli(&[&["apply", &file, "--detach"], flags].concat()).ok().line()
+        self.cli(&[&["apply", &file, "--detach"], flags].concat())
+            .ok()
+            .line()
     }
 
     /// `dialhome show RUN --json`.
@@ -208,7 +241,10 @@ impl Server {
     pub fn finish(&self, run: &str) -> Value {
         wait_until(&format!("{run} ends"), || {
             let found = self.api().get(&format!("/v1/runs/{run}")).expect(200);
-            !matches!(found["status"].as_str(), Some("pending" | "running" | "cancelling"))
+            !matches!(
+                found["status"].as_str(),
+                Some("pending" | "running" | "cancelling")
+            )
         });
         self.show(run)
     }

@@ -15,8 +15,15 @@ impl Sshd {
         }
         Self(Helper::start(|folder, port| {
             for key in ["host", "key"] {
-                run(Command::new("ssh-keygen").args(["-qt", "ed25519", "-N", "", "-f", &folder.path(key)]))
-                    .ok();
+                run(Command::new("ssh-keygen").args([
+                    "-qt",
+                    "ed25519",
+                    "-N",
+                    "",
+                    "-f",
+                    &folder.path(key),
+                ]))
+                .ok();
             }
             let home = folder.root().display();
             folder.write("known", format!("node {}", folder.read("host.pub")));
@@ -34,7 +41,9 @@ impl Sshd {
     /// `ssh` or `scp`, set up for this server.
     pub fn client(&self, program: &str) -> Command {
         let mut client = Command::new(program);
-        client.args(["-F", &self.0.folder.path("client")]).stdin(std::process::Stdio::null());
+        client
+            .args(["-F", &self.0.folder.path("client")])
+            .stdin(std::process::Stdio::null());
         client
     }
 }

@@ -23,13 +23,35 @@ pub struct Terminal {
 impl Terminal {
     /// 40 rows of 120 columns.
     pub fn start(mut command: Command) -> Self {
-        let ends = openpty(&Winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
+        let ends = openpty(
+            &Winsize {
+                ws_row: 40,
+                ws_col: 120,
+                ws_xpixel: 0,
+                ws_ypixel: 0,
+            },
+            None,
+        )
+        .unwrap();
         // The copies are closed on exec, so the children of other tests cannot hold the terminal open.
-        let [screen, device] = [ends.master, ends.slave].map(|end| File::from(end.try_clone().unwrap()));
+        let [screen, device] =
+            [ends.master, ends.slave].map(|end| File::from(end.try_clone().unwrap()));
         fcntl(&screen, F_SETFL(OFlag::O_NONBLOCK)).unwrap();
         let end = || device.try_clone().unwrap();
-        let child = command.env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
-        Self { child, screen, device, shown: Vec::new(), read: 0 }
+        let child = command
+            .env("TERM", "xterm")
+            .stdin(end())
+            .stdout(end())
+            .stderr(end())
+            .spawn()
+            .unwrap();
+        Self {
+            child,
+            screen,
+            device,
+            shown: Vec::new(),
+            read: 0,
+        }
     }
 
     pub fn press(&mut self, keys: &str) {
@@ -45,8 +67,9 @@ impl Terminal {
     #[track_caller]
     pub fn expect(&mut self, text: &str) {
         let from = self.read;
-        self.read += wait_for(&format!("the terminal shows {text:?}"), || self.shown()[from..].find(text))
-            + text.len();
+        self.read += wait_for(&format!("the terminal shows {text:?}"), || {
+            self.shown()[from..].find(text)
+        }) + text.len();
     }
 
     pub fn resize(&self, rows: u16, columns: u16) {
@@ -62,7 +85,10 @@ impl Terminal {
     }
 
     fn is_raw(&self) -> bool {
-        !tcgetattr(&self.device).unwrap().local_flags.contains(LocalFlags::ICANON | LocalFlags::ECHO)
+        !tcgetattr(&self.device)
+            .unwrap()
+            .local_flags
+            .contains(LocalFlags::ICANON | LocalFlags::ECHO)
     }
 
     pub fn wait_until_raw(&self) {

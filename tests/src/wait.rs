@@ -23,13 +23,20 @@ pub fn wait_for<T>(description: &str, look: impl FnMut() -> Option<T>) -> T {
 }
 
 #[track_caller]
-pub fn wait_for_within<T>(limit: Duration, description: &str, mut look: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for_within<T>(
+    limit: Duration,
+    description: &str,
+    mut look: impl FnMut() -> Option<T>,
+) -> T {
     let start = Instant::now();
     loop {
         if let Some(found) = look() {
             return found;
         }
-        assert!(start.elapsed() < limit, "gave up after {limit:?}, waiting for this: {description}");
+        assert!(
+            start.elapsed() < limit,
+            "gave up after {limit:?}, waiting for this: {description}"
+        );
         sleep((start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(500)));
     }
 }

@@ -16,8 +16,10 @@ const OTHER_PROGRAM: &str = "/opt/bin/dialhome-agent";
 const PACKAGED_PROGRAM: &str = "/usr/bin/dialhome-agent";
 pub const UNIT_NAME: &str = "dialhome-agent.service";
 const UNIT_FILE: &str = "/etc/systemd/system/dialhome-agent.service";
-const PACKAGED_UNIT_FILES: [&str; 2] =
-    ["/usr/lib/systemd/system/dialhome-agent.service", "/lib/systemd/system/dialhome-agent.service"];
+const PACKAGED_UNIT_FILES: [&str; 2] = [
+    "/usr/lib/systemd/system/dialhome-agent.service",
+    "/lib/systemd/system/dialhome-agent.service",
+];
 const STATE_DIR_DROP_IN: &str = "/etc/systemd/system/dialhome-agent.service.d/state-dir.conf";
 const STATE_DIR_SETTING: &str = "Environment=DIALHOME_STATE_DIR=";
 const UNIT: &str = include_str!("dialhome-agent.service");
@@ -42,14 +44,22 @@ pub fn install(flags: &Flags, settings: Settings, root: Option<&Path>) -> Result
         let written = folder.and_then(|()| durable::replace(&path, bytes, mode));
         written.with_context(|| format!("cannot write {}", path.display()))
     };
-    let drop_in = flags.state_dir.as_deref().map(state_dir_drop_in).transpose()?;
+    let drop_in = flags
+        .state_dir
+        .as_deref()
+        .map(state_dir_drop_in)
+        .transpose()?;
     let config = config_file(root);
     let saved = Settings::read(&config)?.unwrap_or_default();
     let settings = settings.over(saved.clone());
 
     let (done, unit_file) = if let Some(unit_file) = packaged_unit(root) {
         // The unit of an earlier `install` would hide the package's.
-        let is_ours = |unit: String| [PROGRAM, OTHER_PROGRAM].iter().any(|program| unit == unit_for(program));
+        let is_ours = |unit: String| {
+            [PROGRAM, OTHER_PROGRAM]
+                .iter()
+                .any(|program| unit == unit_for(program))
+        };
         if fs::read_to_string(inside(root, UNIT_FILE)).is_ok_and(is_ours) {
             fs::remove_file(inside(root, UNIT_FILE))?;
         }
@@ -57,7 +67,9 @@ pub fn install(flags: &Flags, settings: Settings, root: Option<&Path>) -> Result
     } else {
         let bytes = fs::read("/proc/self/exe").context("cannot read this program")?;
         let program = match put(PROGRAM, &bytes, 0o755) {
-            Err(error) if is_read_only(&error) => put(OTHER_PROGRAM, &bytes, 0o755).map(|()| OTHER_PROGRAM),
+            Err(error) if is_read_only(&error) => {
+                put(OTHER_PROGRAM, &bytes, 0o755).map(|()| OTHER_PROGRAM)
+            }
             written => written.map(|()| PROGRAM),
         }?;
         put(UNIT_FILE, unit_for(program).as_bytes(), 0o644)?;
@@ -78,7 +90,9 @@ pub fn install(flags: &Flags, settings: Settings, root: Option<&Path>) -> Result
         systemd::systemctl(&["restart", "--no-block", UNIT_NAME])?;
     }
     let next = match (root, settings.server.is_empty()) {
-        (_, true) => format!("It waits for `server` and `token` in {CONFIG_FILE}, credentials or guestinfo."),
+        (_, true) => {
+            format!("It waits for `server` and `token` in {CONFIG_FILE}, credentials or guestinfo.")
+        }
         (Some(_), false) => "It starts at the next boot.".to_owned(),
         (None, false) => "`dialhome-agent status` shows whether it has joined.".to_owned(),
     };
@@ -89,7 +103,9 @@ pub fn install(flags: &Flags, settings: Settings, root: Option<&Path>) -> Result
 /// An absolute path of the image at `root`, or of this machine.
 pub fn inside(root: Option<&Path>, path: impl AsRef<Path>) -> PathBuf {
     let path = path.as_ref();
-    root.map_or(path.to_owned(), |root| root.join(path.strip_prefix("/").unwrap_or(path)))
+    root.map_or(path.to_owned(), |root| {
+        root.join(path.strip_prefix("/").unwrap_or(path))
+    })
 }
 
 pub fn config_file(root: Option<&Path>) -> PathBuf {
@@ -99,17 +115,25 @@ pub fn config_file(root: Option<&Path>) -> PathBuf {
 /// The folder that `install --state-dir` chose.
 pub fn chosen_state_dir(root: Option<&Path>) -> Option<PathBuf> {
     let drop_in = fs::read_to_string(inside(root, STATE_DIR_DROP_IN)).ok()?;
-    drop_in.lines().find_map(|line| line.strip_prefix(STATE_DIR_SETTING)).map(PathBuf::from)
+    drop_in
+        .lines()
+        .find_map(|line| line.strip_prefix(STATE_DIR_SETTING))
+        .map(PathBuf::from)
 }
 
 /// The package's unit, if this program is the package's.
 fn packaged_unit(root: Option<&Path>) -> Option<&'static str> {
-    let is_packaged = inside(root, PACKAGED_PROGRAM).canonicalize().ok()? == std::env::current_exe().ok()?;
-    PACKAGED_UNIT_FILES.into_iter().find(|unit| is_packaged && inside(root, unit).is_file())
+    let is_packaged =
+        inside(root, PACKAGED_PROGRAM).canonicalize().ok()? == std::env::current_exe().ok()?;
+    PACKAGED_UNIT_FILES
+        .into_iter()
+        .find(|unit| is_packaged && inside(root, unit).is_file())
 }
 
 fn is_read_only(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::ReadOnlyFilesystem)
+    error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::ReadOnlyFilesystem)
 }
 
 fn unit_for(program: &str) -> String {
@@ -119,7 +143,10 @@ fn unit_for(program: &str) -> String {
 fn state_dir_drop_in(state_dir: &Path) -> Result<String> {
     let path = state_dir.to_string_lossy();
     ensure!(
-        state_dir.is_absolute() && path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)),
+        state_dir.is_absolute()
+            && path
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)),
         "for a unit, --state-dir must be an absolute path of letters, digits, `.`, `_` and `-`"
     );
     Ok(format!("[Service]\n{STATE_DIR_SETTING}{path}\n"))

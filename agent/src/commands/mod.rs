@@ -58,14 +58,17 @@ pub fn main() -> ExitCode {
     syscalls::use_builtin_resolvers();
     syscalls::use_usual_umask();
     // Every step starts one, so it is spared the building of the parser.
-    if std::env::args_os().nth(1).is_some_and(|word| word == "supervise") {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == "supervise")
+    {
         return supervisor::main();
     }
     match Cli::parse().command {
         Command::TryBackdoor => guestinfo::try_backdoor(),
         Command::Run(flags) => {
-            let settings =
-                Settings::load(&flags).inspect_err(|error| watcher::report_start_failure(&flags, error));
+            let settings = Settings::load(&flags)
+                .inspect_err(|error| watcher::report_start_failure(&flags, error));
             with_settings(settings, |settings| run::run(flags, settings))
         }
         Command::Doctor(flags) => with_settings(Settings::load(&flags), |settings| {
@@ -78,7 +81,9 @@ pub fn main() -> ExitCode {
         Command::Install { flags, root } => {
             // What a hypervisor gives is for this one machine, and is read again at each start.
             let settings = Settings::local(&flags, &install::config_file(root.as_deref()));
-            with_settings(settings, |settings| install::install(&flags, settings, root.as_deref()))
+            with_settings(settings, |settings| {
+                install::install(&flags, settings, root.as_deref())
+            })
         }
         Command::Seal(options) => exit(seal::seal(&options), 1),
     }
@@ -93,7 +98,9 @@ fn with_settings(settings: Result<Settings>, act: impl FnOnce(Settings) -> Resul
 }
 
 fn exit(result: Result<()>, code_of_failure: u8) -> ExitCode {
-    let Err(error) = result else { return ExitCode::SUCCESS };
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
+    };
     let _ = writeln!(std::io::stderr(), "error: {error:#}");
     ExitCode::from(code_of_failure)
 }

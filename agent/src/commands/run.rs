@@ -17,8 +17,12 @@ const GOODBYE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(1);
 
 pub fn run(flags: Flags, settings: Settings) -> Result<()> {
     // Reporting a failed write to a full or closed log would itself fail.
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).log_internal_errors(false);
-    log.with_target(false).with_max_level(tracing::Level::INFO).init();
+    let log = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false);
+    log.with_target(false)
+        .with_max_level(tracing::Level::INFO)
+        .init();
     // Only root may lower it; -1000 would exempt the agent even if it were the one leaking.
     let _ = std::fs::write("/proc/self/oom_score_adj", "-999");
 
@@ -35,9 +39,12 @@ pub fn run(flags: Flags, settings: Settings) -> Result<()> {
     let journal = Arc::new(Journal::open(state.clone(), Arc::clone(&wakeup))?);
     journal.lock().step_env = settings.step_env();
     runner::start(Arc::clone(&journal)).context("cannot start the runner")?;
-    let telemetry = Telemetry::start(&settings, Arc::clone(&journal)).context("cannot start sampling")?;
+    let telemetry =
+        Telemetry::start(&settings, Arc::clone(&journal)).context("cannot start sampling")?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let result = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;

@@ -20,8 +20,12 @@ const MACHINE_ID: &str = "/etc/machine-id";
 const DBUS_MACHINE_ID: &str = "/var/lib/dbus/machine-id";
 const RANDOM_SEED: &str = "/var/lib/systemd/random-seed";
 /// Its seed and its scripts belong to the image, and stay.
-const CLOUD_INIT_STATE: [&str; 4] =
-    ["/var/lib/cloud/instance", "/var/lib/cloud/instances", "/var/lib/cloud/data", "/var/lib/cloud/sem"];
+const CLOUD_INIT_STATE: [&str; 4] = [
+    "/var/lib/cloud/instance",
+    "/var/lib/cloud/instances",
+    "/var/lib/cloud/data",
+    "/var/lib/cloud/sem",
+];
 /// How long a sealing that a step began waits for the server to have the steps' results.
 const REPORT_TIME: Duration = Duration::from_secs(60);
 
@@ -51,18 +55,35 @@ pub fn seal(options: &Options) -> Result<()> {
             "--root {} has no etc folder; is the image mounted there?",
             root.display()
         ),
-        None => ensure!(nix::unistd::geteuid().is_root(), "seal changes /etc and /var; run it as root"),
+        None => ensure!(
+            nix::unistd::geteuid().is_root(),
+            "seal changes /etc and /var; run it as root"
+        ),
     }
-    let state_dir = options.state_dir.clone().or_else(|| install::chosen_state_dir(root));
+    let state_dir = options
+        .state_dir
+        .clone()
+        .or_else(|| install::chosen_state_dir(root));
     let state_dir = inside(root, state_dir.unwrap_or_else(|| SYSTEM_STATE_DIR.into()));
     let state = StateDir::at(&state_dir);
     let config = install::config_file(root);
-    let others =
-        [MACHINE_ID, DBUS_MACHINE_ID, RANDOM_SEED, resolver::RESOLV_CONF].into_iter().chain(CLOUD_INIT_STATE);
-    for path in others.map(|path| inside(root, path)).chain([state.identity(), config.clone()]) {
+    let others = [
+        MACHINE_ID,
+        DBUS_MACHINE_ID,
+        RANDOM_SEED,
+        resolver::RESOLV_CONF,
+    ]
+    .into_iter()
+    .chain(CLOUD_INIT_STATE);
+    for path in others
+        .map(|path| inside(root, path))
+        .chain([state.identity(), config.clone()])
+    {
         check_is_inside(root, &path)?;
     }
-    let settings = Settings::read(&config).context("nothing was sealed")?.unwrap_or_default();
+    let settings = Settings::read(&config)
+        .context("nothing was sealed")?
+        .unwrap_or_default();
 
     if root.is_none() && std::env::var_os("DIALHOME_ATTEMPT").is_some() {
         return seal_after_this_step();
@@ -76,22 +97,34 @@ pub fn seal(options: &Options) -> Result<()> {
         systemd::systemctl(&["stop", UNIT_NAME])?;
         say("Stopped the agent; it starts again at the next boot.");
     }
-    let _no_agent = (state_dir.is_dir().then(|| state.lock()).transpose().ok()).with_context(|| {
-        format!("an agent is running on {}; stop it, and seal again", state_dir.display())
-    })?;
+    let _no_agent =
+        (state_dir.is_dir().then(|| state.lock()).transpose().ok()).with_context(|| {
+            format!(
+                "an agent is running on {}; stop it, and seal again",
+                state_dir.display()
+            )
+        })?;
 
     // The token goes before the key, which is the only sign that it was used.
-    let has_joined =
-        Identity::load(&state).map_or(true, |found| found.is_some_and(|key| key.enrolment.is_some()));
+    let has_joined = Identity::load(&state).map_or(true, |found| {
+        found.is_some_and(|key| key.enrolment.is_some())
+    });
     seal_settings(settings, &config, has_joined && !options.keep_token)?;
-    remove(state.machine_specific_files(), "the agent's key and journal")?;
+    remove(
+        state.machine_specific_files(),
+        "the agent's key and journal",
+    )?;
     seal_machine(root)?;
     nix::unistd::sync();
     if has_joined {
         say("The server still lists this node; `dialhome node remove NAME` forgets it.");
     }
     say("Sealed. Clone it before it boots again.");
-    if options.poweroff { systemd::systemctl(&["poweroff", "--no-block"]) } else { Ok(()) }
+    if options.poweroff {
+        systemd::systemctl(&["poweroff", "--no-block"])
+    } else {
+        Ok(())
+    }
 }
 
 fn seal_settings(mut settings: Settings, config: &Path, drop_token: bool) -> Result<()> {
@@ -117,16 +150,26 @@ fn seal_settings(mut settings: Settings, config: &Path, drop_token: bool) -> Res
         say("Removed the static address.");
     }
     if !settings.server.is_empty() {
-        say(&format!("Kept `server` in {CONFIG_FILE}, where it outranks credentials and guestinfo."));
+        say(&format!(
+            "Kept `server` in {CONFIG_FILE}, where it outranks credentials and guestinfo."
+        ));
     }
-    if settings == before { Ok(()) } else { settings.save(config) }
+    if settings == before {
+        Ok(())
+    } else {
+        settings.save(config)
+    }
 }
 
 fn seal_machine(root: Option<&Path>) -> Result<()> {
     // Empty, not missing: systemd takes a missing one for a first boot, and may then disable units.
     let machine_id = inside(root, MACHINE_ID);
     if let Ok(found) = machine_id.symlink_metadata() {
-        let unlinked = if found.is_symlink() { fs::remove_file(&machine_id) } else { Ok(()) };
+        let unlinked = if found.is_symlink() {
+            fs::remove_file(&machine_id)
+        } else {
+            Ok(())
+        };
         (unlinked.and_then(|()| fs::write(&machine_id, "")))
             .with_context(|| format!("cannot empty {}", machine_id.display()))?;
         say(&format!("Emptied {MACHINE_ID}."));
@@ -136,13 +179,17 @@ fn seal_machine(root: Option<&Path>) -> Result<()> {
         "D-Bus's copy of the machine ID",
     )?;
     remove([inside(root, RANDOM_SEED)], "systemd's random seed")?;
-    remove(CLOUD_INIT_STATE.map(|path| inside(root, path)), "cloud-init's instance state")?;
+    remove(
+        CLOUD_INIT_STATE.map(|path| inside(root, path)),
+        "cloud-init's instance state",
+    )?;
 
     let resolv_conf = inside(root, resolver::RESOLV_CONF);
     let text = fs::read_to_string(&resolv_conf).unwrap_or_default();
     let others = resolver::with_servers(&text, &[]);
     if !resolv_conf.is_symlink() && others != text {
-        fs::write(&resolv_conf, others).with_context(|| format!("cannot write {}", resolv_conf.display()))?;
+        fs::write(&resolv_conf, others)
+            .with_context(|| format!("cannot write {}", resolv_conf.display()))?;
         say("Removed the agent's name servers from resolv.conf.");
     }
     Ok(())
@@ -153,7 +200,11 @@ fn remove(paths: impl IntoIterator<Item = PathBuf>, what: &str) -> Result<()> {
     let mut found_any = false;
     for path in paths {
         let removal = |found: fs::Metadata| {
-            if found.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) }
+            if found.is_dir() {
+                fs::remove_dir_all(&path)
+            } else {
+                fs::remove_file(&path)
+            }
         };
         match path.symlink_metadata().and_then(removal) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -170,8 +221,12 @@ fn remove(paths: impl IntoIterator<Item = PathBuf>, what: &str) -> Result<()> {
 /// An absolute link in a mounted image leads to the files of the machine that mounted it.
 fn check_is_inside(root: Option<&Path>, path: &Path) -> Result<()> {
     let Some(root) = root else { return Ok(()) };
-    let Some(folder) = path.parent() else { return Ok(()) };
-    let Ok(real) = folder.canonicalize() else { return Ok(()) };
+    let Some(folder) = path.parent() else {
+        return Ok(());
+    };
+    let Ok(real) = folder.canonicalize() else {
+        return Ok(());
+    };
     ensure!(
         real.starts_with(root.canonicalize()?),
         "{} leads out of the image, to {}; nothing was sealed. Run `seal --root /` in a chroot instead",
@@ -182,8 +237,11 @@ fn check_is_inside(root: Option<&Path>, path: &Path) -> Result<()> {
 }
 
 fn check_no_step_runs(state: &StateDir) -> Result<()> {
-    let steps: Vec<String> =
-        state.list_steps().into_iter().map(|(job, step)| state::step_name(job, step)).collect();
+    let steps: Vec<String> = state
+        .list_steps()
+        .into_iter()
+        .map(|(job, step)| state::step_name(job, step))
+        .collect();
     let supervises_one = |process: &String| {
         let words = fs::read_to_string(format!("/proc/{process}/cmdline")).unwrap_or_default();
         let words: Vec<&str> = words.split('\0').collect();
@@ -197,18 +255,33 @@ fn check_no_step_runs(state: &StateDir) -> Result<()> {
 }
 
 fn unit_is_known() -> bool {
-    Command::new("systemctl").args(["cat", UNIT_NAME]).output().is_ok_and(|output| output.status.success())
+    Command::new("systemctl")
+        .args(["cat", UNIT_NAME])
+        .output()
+        .is_ok_and(|output| output.status.success())
 }
 
 /// Sealing ends the link that the step's result needs, so a unit of its own does it afterwards.
 fn seal_after_this_step() -> Result<()> {
-    ensure!(systemd::is_running(), "sealing from a step needs systemd; stop the agent and seal from a shell");
+    ensure!(
+        systemd::is_running(),
+        "sealing from a step needs systemd; stop the agent and seal from a shell"
+    );
     let mut later = Command::new("systemd-run");
     later.args(["--quiet", "--collect", "--unit=dialhome-seal"]);
-    later.args(["--property=StandardOutput=journal+console", "--property=StandardError=journal+console"]);
-    later.arg(std::env::current_exe()?).args(std::env::args_os().skip(1)).arg("--after-steps");
+    later.args([
+        "--property=StandardOutput=journal+console",
+        "--property=StandardError=journal+console",
+    ]);
+    later
+        .arg(std::env::current_exe()?)
+        .args(std::env::args_os().skip(1))
+        .arg("--after-steps");
     let status = later.status().context("cannot run systemd-run")?;
-    ensure!(status.success(), "systemd-run failed ({status}); nothing was sealed");
+    ensure!(
+        status.success(),
+        "systemd-run failed ({status}); nothing was sealed"
+    );
     say(
         "This node seals itself once its steps have reported, and goes offline. Its console says how that went.",
     );

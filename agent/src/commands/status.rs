@@ -19,10 +19,15 @@ pub fn print(path: &Path) -> Result<()> {
         Some(enrolment) => format!("{} ({})", enrolment.name, enrolment.node),
         None => "not enrolled".to_owned(),
     };
-    let link = state.read_note(Note::Link).unwrap_or_else(|| "unknown".to_owned());
+    let link = state
+        .read_note(Note::Link)
+        .unwrap_or_else(|| "unknown".to_owned());
     let disk = state.problem().unwrap_or_else(|| "fine".to_owned());
-    for (label, value) in [("node", node), (if running { "link" } else { "last link" }, link), ("disk", disk)]
-    {
+    for (label, value) in [
+        ("node", node),
+        (if running { "link" } else { "last link" }, link),
+        ("disk", disk),
+    ] {
         writeln!(std::io::stdout(), "{label}: {}", text::harmless(&value))?;
     }
     for line in state.read_note(Note::Settings).unwrap_or_default().lines() {

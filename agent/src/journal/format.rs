@@ -27,12 +27,20 @@ pub fn read(bytes: &[u8]) -> Contents {
             contents.length = HEADER.len();
             rest
         }
-        None if is_another_version(bytes) => return Contents { foreign: true, ..contents },
+        None if is_another_version(bytes) => {
+            return Contents {
+                foreign: true,
+                ..contents
+            };
+        }
         None => bytes,
     };
     while let Some((skipped, json, after)) = next_frame(rest) {
         let Ok(records) = serde_json::from_slice::<Vec<Record>>(json) else {
-            return Contents { foreign: true, ..contents };
+            return Contents {
+                foreign: true,
+                ..contents
+            };
         };
         if skipped > 0 {
             contents.gaps.push(contents.records.len());
@@ -45,7 +53,9 @@ pub fn read(bytes: &[u8]) -> Contents {
 }
 
 fn is_another_version(bytes: &[u8]) -> bool {
-    let line = bytes.strip_prefix(MAGIC.as_bytes()).and_then(|rest| rest.split(|byte| *byte == b'\n').next());
+    let line = bytes
+        .strip_prefix(MAGIC.as_bytes())
+        .and_then(|rest| rest.split(|byte| *byte == b'\n').next());
     bytes.len() >= HEADER.len()
         && line.is_some_and(|version| {
             str::from_utf8(version).is_ok_and(|it| it.parse::<u32>().is_ok_and(|it| it > 1))
@@ -55,8 +65,11 @@ fn is_another_version(bytes: &[u8]) -> bool {
 /// With the number of bytes before it. A commit is synced before the next begins, so only the last can be
 /// torn: bad bytes before a good frame are damage.
 fn next_frame(bytes: &[u8]) -> Option<(usize, &[u8], &[u8])> {
-    let starts = (0..bytes.len()).filter(|at| *at == 0 || bytes.get(at + 8..at + 11) == Some(b"[{\""));
-    starts.into_iter().find_map(|at| unframe(&bytes[at..]).map(|(json, after)| (at, json, after)))
+    let starts =
+        (0..bytes.len()).filter(|at| *at == 0 || bytes.get(at + 8..at + 11) == Some(b"[{\""));
+    starts
+        .into_iter()
+        .find_map(|at| unframe(&bytes[at..]).map(|(json, after)| (at, json, after)))
 }
 
 #[cfg(test)]
@@ -73,7 +86,11 @@ mod tests {
         for cut in HEADER.len()..bytes.len() {
             for zeros in [0, 200] {
                 let contents = read(&[&bytes[..cut], &vec![0; zeros]].concat());
-                let expected = if cut < first_end { (vec![], HEADER.len()) } else { (commit(1), first_end) };
+                let expected = if cut < first_end {
+                    (vec![], HEADER.len())
+                } else {
+                    (commit(1), first_end)
+                };
                 assert_eq!(
                     (contents.records, contents.length, contents.foreign),
                     (expected.0, expected.1, false)

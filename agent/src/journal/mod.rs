@@ -66,7 +66,11 @@ impl Journal {
         );
         let has_gaps = !contents.gaps.is_empty();
         let recovered = Work::recover(contents.records, &contents.gaps, &state.list_steps());
-        let Recovered { mut work, dropped_a_secret: has_stale_secret, has_lost_jobs } = recovered;
+        let Recovered {
+            mut work,
+            dropped_a_secret: has_stale_secret,
+            has_lost_jobs,
+        } = recovered;
         let torn = contents.length < bytes.len();
         if torn {
             tracing::warn!("the journal ends in a torn write; its jobs wait for the server's word");
@@ -94,14 +98,22 @@ impl Journal {
             locked.length = 0;
             let _ = disk_reserve::for_records(&state, || locked.rewrite());
         }
-        Ok(Self { state, wakeup, is_working: AtomicBool::new(false), locked: Mutex::new(locked) })
+        Ok(Self {
+            state,
+            wakeup,
+            is_working: AtomicBool::new(false),
+            locked: Mutex::new(locked),
+        })
     }
 
     /// What is wrong with the disk. A failed write counts only while work is held up by it.
     pub fn problem(&self) -> Option<String> {
         self.state.problem().or_else(|| {
             let locked = self.lock();
-            locked.write_error.clone().filter(|_| !locked.work.jobs().is_empty())
+            locked
+                .write_error
+                .clone()
+                .filter(|_| !locked.work.jobs().is_empty())
         })
     }
 
@@ -146,7 +158,9 @@ impl LockedJournal {
 
     /// Commits the records together with the start of the step that they make way for, if there is one.
     pub fn commit_and_start(&mut self, records: Vec<Record>) -> Result<(), String> {
-        let records = self.work.with_next_start(records, |step| self.blob_status(step), &clock::now());
+        let records =
+            self.work
+                .with_next_start(records, |step| self.blob_status(step), &clock::now());
         self.commit(records)
     }
 
@@ -156,7 +170,13 @@ impl LockedJournal {
 
     /// Starts no further step of any job.
     pub fn close_all(&mut self) -> Result<(), String> {
-        self.commit(self.work.jobs().keys().flat_map(|id| self.work.records_for_close(*id)).collect())
+        self.commit(
+            self.work
+                .jobs()
+                .keys()
+                .flat_map(|id| self.work.records_for_close(*id))
+                .collect(),
+        )
     }
 
     /// Drops all work, for a clone whose journal belongs to another node.
@@ -174,7 +194,9 @@ impl LockedJournal {
         let frame = format::frame(&Vec::from_iter(self.unwritten.iter().chain(records)));
         // Opened each time: a file held open for writing would block a read-only remount.
         let file = OpenOptions::new().write(true).open(self.state.journal())?;
-        let written = file.write_all_at(&frame, self.length).and_then(|()| file.sync_data());
+        let written = file
+            .write_all_at(&frame, self.length)
+            .and_then(|()| file.sync_data());
         written.inspect_err(|_| drop(file.set_len(self.length)))?;
         self.length += frame.len() as u64;
         self.unwritten.clear();
@@ -183,10 +205,13 @@ impl LockedJournal {
 
     fn rewrite(&mut self) -> io::Result<()> {
         let mut bytes = format::HEADER.to_vec();
-        self.work.snapshot().for_each(|record| bytes.extend(format::frame(&[record])));
+        self.work
+            .snapshot()
+            .for_each(|record| bytes.extend(format::frame(&[record])));
         let replaced = durable::replace(&self.state.journal(), &bytes, 0o600);
         // A failure after the rename leaves the new file in place; a length of 0 starts over.
-        let is_old_file = fs::metadata(self.state.journal()).is_ok_and(|file| file.len() == self.length);
+        let is_old_file =
+            fs::metadata(self.state.journal()).is_ok_and(|file| file.len() == self.length);
         if replaced.is_err() && !is_old_file {
             self.length = 0;
         }

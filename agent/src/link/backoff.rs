@@ -13,7 +13,9 @@ pub struct Backoff {
 impl Backoff {
     /// `random` is from 0 to 1. The jitter stays below the cap, so the cap is a promise.
     pub fn pause(&mut self, random: f64) -> Duration {
-        let ceiling = FIRST.saturating_mul(2u32.saturating_pow(self.failures)).min(CAP);
+        let ceiling = FIRST
+            .saturating_mul(2u32.saturating_pow(self.failures))
+            .min(CAP);
         self.failures = self.failures.saturating_add(1);
         ceiling.mul_f64(0.25 + 0.75 * random)
     }

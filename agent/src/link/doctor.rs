@@ -24,7 +24,9 @@ pub fn doctor(state: &StateDir, settings: &Settings) -> Result<()> {
             bail!("this machine cannot get home: settings failed");
         }
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let mut first_failure = None;
     let mut any_works = false;
     for url in &target.urls {
@@ -44,7 +46,10 @@ pub fn doctor(state: &StateDir, settings: &Settings) -> Result<()> {
     // A DNS lookup that was given up on may still be running.
     runtime.shutdown_background();
     match first_failure.filter(|_| !any_works) {
-        Some(failure) => bail!("this machine cannot get home: {} failed", failure.hop.name()),
+        Some(failure) => bail!(
+            "this machine cannot get home: {} failed",
+            failure.hop.name()
+        ),
         None => Ok(()),
     }
 }
@@ -55,7 +60,9 @@ async fn check_hops(
     identity: &Identity,
     settings: &Settings,
 ) -> Result<String, HopFailure> {
-    let mut socket = dial::dial(url, trust, settings.proxy_for(url)).await?.socket;
+    let mut socket = dial::dial(url, trust, settings.proxy_for(url))
+        .await?
+        .socket;
     match handshake::check_admission(&mut socket, identity, settings, trust.pin).await {
         Ok(Ok(assurance)) => Ok(assurance),
         Ok(Err(refusal)) => Err(Hop::Admission.failed(refusal.message, "")),
@@ -63,7 +70,10 @@ async fn check_hops(
     }
 }
 
-fn print(checked: &Result<String, HopFailure>, is_needless: impl Fn(Hop) -> bool) -> io::Result<()> {
+fn print(
+    checked: &Result<String, HopFailure>,
+    is_needless: impl Fn(Hop) -> bool,
+) -> io::Result<()> {
     for hop in Hop::ALL {
         let state = match checked {
             Err(failure) if hop == failure.hop => format!("FAILED: {}", failure.saw),
@@ -75,9 +85,16 @@ fn print(checked: &Result<String, HopFailure>, is_needless: impl Fn(Hop) -> bool
             _ if is_needless(hop) => "not needed".to_owned(),
             _ => "ok".to_owned(),
         };
-        writeln!(io::stdout(), "  {:<10} {}", hop.name(), text::harmless(&state))?;
-        if let Some(failure) =
-            checked.as_ref().err().filter(|failure| failure.hop == hop && !failure.advice.is_empty())
+        writeln!(
+            io::stdout(),
+            "  {:<10} {}",
+            hop.name(),
+            text::harmless(&state)
+        )?;
+        if let Some(failure) = checked
+            .as_ref()
+            .err()
+            .filter(|failure| failure.hop == hop && !failure.advice.is_empty())
         {
             writeln!(io::stdout(), "  {:<10} {}", "", failure.advice)?;
         }

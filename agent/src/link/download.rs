@@ -30,13 +30,20 @@ struct Download {
 
 impl Downloads {
     pub fn new(journal: Arc<Journal>) -> Self {
-        Self { journal, current: None }
+        Self {
+            journal,
+            current: None,
+        }
     }
 
     /// The next request, once the last has been answered.
     pub fn want(&mut self) -> Option<ToServer> {
         loop {
-            if self.current.as_ref().is_some_and(|download| download.received < download.asked) {
+            if self
+                .current
+                .as_ref()
+                .is_some_and(|download| download.received < download.asked)
+            {
                 return None;
             }
             // Chosen again for each window, so that a cancelled job's file is dropped.
@@ -48,7 +55,11 @@ impl Downloads {
                     let offset = download.received;
                     let length = download.asked - download.received;
                     self.current = Some(download);
-                    return Some(ToServer::Want { sha256: blob.sha256, offset, length });
+                    return Some(ToServer::Want {
+                        sha256: blob.sha256,
+                        offset,
+                        length,
+                    });
                 }
                 Err(error) => self.fail(blob.sha256, &error.to_string()),
             }
@@ -56,7 +67,9 @@ impl Downloads {
     }
 
     pub fn receive(&mut self, piece: &Piece) {
-        let Some(download) = &mut self.current else { return };
+        let Some(download) = &mut self.current else {
+            return;
+        };
         if (piece.sha256, piece.offset) == (download.blob.sha256, download.received) {
             match download.file.write_all_at(&piece.data, piece.offset) {
                 Ok(()) => download.received += piece.data.len() as u64,
@@ -68,9 +81,14 @@ impl Downloads {
     pub fn fail(&mut self, sha256: Sha256, cause: &str) {
         self.current = None;
         let _ = fs::remove_file(self.path(sha256).with_extension("part"));
-        let message =
-            format!("cannot fetch the step's file into {}: {cause}", self.journal.state.blobs().display());
-        self.journal.lock().failed_blobs.insert(sha256, message.clone());
+        let message = format!(
+            "cannot fetch the step's file into {}: {cause}",
+            self.journal.state.blobs().display()
+        );
+        self.journal
+            .lock()
+            .failed_blobs
+            .insert(sha256, message.clone());
         let _ = fs::write(blobs::failure(&self.journal.state, sha256), message);
         self.journal.wakeup.wake_all();
     }
@@ -82,17 +100,28 @@ impl Downloads {
     fn next_missing(&self) -> Option<Blob> {
         let locked = self.journal.lock();
         let mut needed = blobs::needed(&self.journal.state, &locked.work, STEPS_AHEAD).into_iter();
-        needed
-            .find(|blob| !locked.failed_blobs.contains_key(&blob.sha256) && !self.path(blob.sha256).exists())
+        needed.find(|blob| {
+            !locked.failed_blobs.contains_key(&blob.sha256) && !self.path(blob.sha256).exists()
+        })
     }
 
     /// `None` when the file is whole, checked and in place.
     fn resume(&self, blob: Blob) -> io::Result<Option<Download>> {
         let partial = self.path(blob.sha256).with_extension("part");
-        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&partial)?;
+        let file = OpenOptions::new()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&partial)?;
         let received = file.metadata()?.len();
         if received < blob.size {
-            return Ok(Some(Download { blob, file, received, asked: blob.size.min(received + WINDOW) }));
+            return Ok(Some(Download {
+                blob,
+                file,
+                received,
+                asked: blob.size.min(received + WINDOW),
+            }));
         }
         if Blob::read(&file)? != blob {
             return Err(io::Error::other("it arrived damaged; retry the run"));

@@ -24,7 +24,11 @@ pub async fn authenticate(
     settings: &Settings,
     pin: Sha256,
 ) -> Result<Result<Welcome, Refusal>> {
-    match answer(socket, |nonce| hello(identity, settings, pin, nonce).map(ToServer::Hello)).await? {
+    match answer(socket, |nonce| {
+        hello(identity, settings, pin, nonce).map(ToServer::Hello)
+    })
+    .await?
+    {
         ToAgent::Welcome(welcome) => Ok(Ok(welcome)),
         ToAgent::Refused(refusal) => Ok(Err(refusal)),
         _ => bail!("the server's answer is no welcome"),
@@ -38,7 +42,11 @@ pub async fn check_admission(
     settings: &Settings,
     pin: Sha256,
 ) -> Result<Result<String, Refusal>> {
-    match answer(socket, |nonce| hello(identity, settings, pin, nonce).map(ToServer::Enquiry)).await? {
+    match answer(socket, |nonce| {
+        hello(identity, settings, pin, nonce).map(ToServer::Enquiry)
+    })
+    .await?
+    {
         ToAgent::WouldAdmit { message } => Ok(Ok(message)),
         ToAgent::Refused(refusal) => Ok(Err(refusal)),
         _ => bail!("the server's answer does not fit the question"),
@@ -46,13 +54,20 @@ pub async fn check_admission(
 }
 
 /// Meets the server's challenge, and gives its next word.
-async fn answer(socket: &mut Socket, respond: impl Fn(&str) -> Result<ToServer>) -> Result<ToAgent> {
+async fn answer(
+    socket: &mut Socket,
+    respond: impl Fn(&str) -> Result<ToServer>,
+) -> Result<ToAgent> {
     let exchange = async {
         while let Some(message) = socket.next().await {
-            let Message::Text(json) = message? else { continue };
+            let Message::Text(json) = message? else {
+                continue;
+            };
             match serde_json::from_slice(json.as_bytes())? {
                 ToAgent::Challenge { nonce, .. } => {
-                    socket.send(Message::text(wire::to_json(&respond(&nonce)?))).await?
+                    socket
+                        .send(Message::text(wire::to_json(&respond(&nonce)?)))
+                        .await?
                 }
                 ToAgent::Unknown | ToAgent::Ping { .. } => {}
                 answer => return Ok(answer),
@@ -67,14 +82,22 @@ async fn answer(socket: &mut Socket, respond: impl Fn(&str) -> Result<ToServer>)
 
 fn hello(identity: &Identity, settings: &Settings, pin: Sha256, nonce: &str) -> Result<Hello> {
     let ((key, signature), next) = identity.sign(&wire::challenge_text(pin, nonce))?;
-    let hostname =
-        || name::name_from_hostname(&nix::unistd::gethostname().unwrap_or_default().to_string_lossy());
+    let hostname = || {
+        name::name_from_hostname(
+            &nix::unistd::gethostname()
+                .unwrap_or_default()
+                .to_string_lossy(),
+        )
+    };
     Ok(Hello {
         protocol: wire::PROTOCOL,
         key,
         signature,
         // A token for another server is not this one's to see.
-        token: settings.token.clone().filter(|token| token.pin == pin || identity.has_pinned(token.pin)),
+        token: settings
+            .token
+            .clone()
+            .filter(|token| token.pin == pin || identity.has_pinned(token.pin)),
         name: settings.name.clone().map_or_else(hostname, |name| name.0),
         labels: settings.labels.clone(),
         boot_id: clock::boot_id().to_owned(),

@@ -46,7 +46,11 @@ impl Hop {
     }
 
     pub fn failed(self, saw: impl fmt::Display, advice: &'static str) -> HopFailure {
-        HopFailure { hop: self, saw: saw.to_string(), advice }
+        HopFailure {
+            hop: self,
+            saw: saw.to_string(),
+            advice,
+        }
     }
 }
 

@@ -60,7 +60,10 @@ impl Drop for WakeOnDrop {
 
 impl Inbox {
     pub async fn deliver(&self, incoming: Incoming) -> Result<()> {
-        self.sender.send(incoming).await.map_err(|_| anyhow!("the thread that records jobs has stopped"))?;
+        self.sender
+            .send(incoming)
+            .await
+            .map_err(|_| anyhow!("the thread that records jobs has stopped"))?;
         self.wakeup.0.wake_all();
         Ok(())
     }
@@ -74,7 +77,10 @@ pub fn start(
 ) -> Result<JobSync> {
     let (sender, incoming) = mpsc::channel(INBOX_MESSAGES);
     let (outgoing, outbox) = mpsc::channel(OUTBOX_BATCHES);
-    let inbox = Inbox { sender, wakeup: WakeOnDrop(Arc::clone(&journal.wakeup)) };
+    let inbox = Inbox {
+        sender,
+        wakeup: WakeOnDrop(Arc::clone(&journal.wakeup)),
+    };
     let worker = Worker {
         downloads: Downloads::new(Arc::clone(&journal)),
         journal,
@@ -90,7 +96,9 @@ pub fn start(
         storage: None,
         metrics: (0, false),
     };
-    std::thread::Builder::new().name("job-sync".into()).spawn(move || worker.work(incoming))?;
+    std::thread::Builder::new()
+        .name("job-sync".into())
+        .spawn(move || worker.work(incoming))?;
     Ok(JobSync { inbox, outbox })
 }
 
@@ -142,7 +150,14 @@ impl Worker {
             if !is_busy {
                 self.send_health()?;
                 let is_idle = self.journal.lock().work.jobs().is_empty();
-                self.journal.wakeup.wait(&mut seen, if is_idle { self.facts_every() } else { BUSY_PAUSE });
+                self.journal.wakeup.wait(
+                    &mut seen,
+                    if is_idle {
+                        self.facts_every()
+                    } else {
+                        BUSY_PAUSE
+                    },
+                );
             }
         }
     }
@@ -169,7 +184,9 @@ impl Worker {
                 self.telemetry.stored(uptime_ms);
                 self.metrics.1 = false;
             }
-            ToAgent::NoSuchBlob { sha256 } => self.downloads.fail(sha256, "the server no longer has it"),
+            ToAgent::NoSuchBlob { sha256 } => {
+                self.downloads.fail(sha256, "the server no longer has it")
+            }
             _ => {}
         }
         Ok(())
@@ -193,7 +210,9 @@ impl Worker {
             assignment.steps = Vec::new();
             assignment.stop = Some(Stop::Cancel);
         }
-        let records = locked.work.records_for_assignment(&assignment, &clock::now());
+        let records = locked
+            .work
+            .records_for_assignment(&assignment, &clock::now());
         let taken = if is_fresh && !self.takes_work {
             Err(METRICS_ONLY.to_owned())
         } else {
@@ -209,14 +228,20 @@ impl Worker {
             Err(reason) if is_fresh => {
                 drop(locked);
                 self.declined.insert(job);
-                self.send(&ToServer::Report { job, report: Report::Declined { reason } })?;
+                self.send(&ToServer::Report {
+                    job,
+                    report: Report::Declined { reason },
+                })?;
             }
             Err(_) => {
                 // Stopping a step needs no disk, and may be what frees it.
-                if let Some(stop) = assignment
-                    .stop
-                    .filter(|stop| locked.work.jobs().get(&job).is_some_and(|held| held.stop < Some(*stop)))
-                {
+                if let Some(stop) = assignment.stop.filter(|stop| {
+                    locked
+                        .work
+                        .jobs()
+                        .get(&job)
+                        .is_some_and(|held| held.stop < Some(*stop))
+                }) {
                     locked.work.apply(Record::Stopped(job, stop));
                     self.journal.wakeup.wake_all();
                 }
@@ -229,25 +254,36 @@ impl Worker {
     /// Sends one round of reports and output, and says whether there was any.
     fn send_work(&mut self) -> Result<bool, Closed> {
         let state = &self.journal.state;
-        let due = self.outbox.due(&self.journal.lock().work, |job, step, from| {
-            let open = || (step, spool::Reader::new(state.step(job, step)));
-            let reader = self.readers.entry(job).or_insert_with(open);
-            if reader.0 != step {
-                *reader = open();
-            }
-            reader.1.read(from)
-        });
+        let due = self
+            .outbox
+            .due(&self.journal.lock().work, |job, step, from| {
+                let open = || (step, spool::Reader::new(state.step(job, step)));
+                let reader = self.readers.entry(job).or_insert_with(open);
+                if reader.0 != step {
+                    *reader = open();
+                }
+                reader.1.read(from)
+            });
         let any = !due.is_empty();
         let ran: Vec<JobId> = due.iter().filter_map(job_whose_step_ran).collect();
         // A step may have changed the hostname or an address, and a plan's next step is rendered once its
         // result is in. Nothing waits on a command in that way, so its result goes first.
-        let is_plan = |id| self.journal.lock().work.jobs().get(id).is_some_and(|job| job.exclusive);
+        let is_plan = |id| {
+            self.journal
+                .lock()
+                .work
+                .jobs()
+                .get(id)
+                .is_some_and(|job| job.exclusive)
+        };
         let facts_go_first = ran.iter().any(is_plan);
         if facts_go_first {
             self.send_facts()?;
         }
         let mut messages = due.into_iter().map(|outgoing| match outgoing {
-            Outgoing::Report(job, report) => Message::text(wire::to_json(&ToServer::Report { job, report })),
+            Outgoing::Report(job, report) => {
+                Message::text(wire::to_json(&ToServer::Report { job, report }))
+            }
             Outgoing::Output(chunk) => Message::binary(Frame::Output(chunk).encode()),
         });
         while messages.len() > 0 {
@@ -260,7 +296,10 @@ impl Worker {
     }
 
     fn facts_every(&self) -> Duration {
-        let cloud_init = self.facts.as_ref().and_then(|(facts, _)| facts.cloud_init.as_ref());
+        let cloud_init = self
+            .facts
+            .as_ref()
+            .and_then(|(facts, _)| facts.cloud_init.as_ref());
         if cloud_init.is_some_and(|state| state.status == CloudInitStatus::Running) {
             FACTS_EVERY_AT_BOOT
         } else {
@@ -271,14 +310,20 @@ impl Worker {
     fn send_facts(&mut self) -> Result<(), Closed> {
         let facts = telemetry::facts(self.address);
         if self.facts.as_ref().is_none_or(|(told, _)| *told != facts) {
-            self.send(&ToServer::Facts { facts: Box::new(facts.clone()) })?;
+            self.send(&ToServer::Facts {
+                facts: Box::new(facts.clone()),
+            })?;
         }
         self.facts = Some((facts, Instant::now()));
         Ok(())
     }
 
     fn send_health(&mut self) -> Result<(), Closed> {
-        if self.facts.as_ref().is_none_or(|(_, checked)| checked.elapsed() >= self.facts_every()) {
+        if self
+            .facts
+            .as_ref()
+            .is_none_or(|(_, checked)| checked.elapsed() >= self.facts_every())
+        {
             self.send_facts()?;
         }
         let problem = self.journal.problem();
@@ -286,7 +331,9 @@ impl Worker {
             if let Some(problem) = &problem {
                 tracing::warn!("{problem}");
             }
-            self.send(&ToServer::Storage { problem: problem.clone() })?;
+            self.send(&ToServer::Storage {
+                problem: problem.clone(),
+            })?;
             self.storage = Some(problem);
         }
         Ok(())
@@ -319,7 +366,9 @@ impl Worker {
 
 fn job_whose_step_ran(outgoing: &Outgoing) -> Option<JobId> {
     match outgoing {
-        Outgoing::Report(job, Report::Finished { outcome, .. }) if outcome.attempts > 0 => Some(*job),
+        Outgoing::Report(job, Report::Finished { outcome, .. }) if outcome.attempts > 0 => {
+            Some(*job)
+        }
         _ => None,
     }
 }

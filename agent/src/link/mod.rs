@@ -52,10 +52,18 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(flags: Flags, settings: Settings, journal: Arc<Journal>, telemetry: Arc<Telemetry>) -> Self {
+    pub fn new(
+        flags: Flags,
+        settings: Settings,
+        journal: Arc<Journal>,
+        telemetry: Arc<Telemetry>,
+    ) -> Self {
         let status_reporter = StatusReporter::new(journal.state.clone(), flags.console.clone());
-        let watcher =
-            Arc::new(Mutex::new(SettingsWatcher::new(flags, settings.clone(), journal.state.clone())));
+        let watcher = Arc::new(Mutex::new(SettingsWatcher::new(
+            flags,
+            settings.clone(),
+            journal.state.clone(),
+        )));
         Self {
             watcher,
             settings,
@@ -80,8 +88,10 @@ impl Link {
                 }
                 Err(missing) => {
                     // An image that was never meant to join keeps its console clean.
-                    let is_half_set = !self.settings.server.is_empty() || self.settings.token.is_some();
-                    self.status_reporter.failed(&format!("waiting: {}", missing.description()), is_half_set);
+                    let is_half_set =
+                        !self.settings.server.is_empty() || self.settings.token.is_some();
+                    self.status_reporter
+                        .failed(&format!("waiting: {}", missing.description()), is_half_set);
                     SETTINGS_POLL_INTERVAL
                 }
             };
@@ -93,8 +103,12 @@ impl Link {
     async fn wait_to_dial(&mut self, pause: Duration) -> Result<()> {
         let until = Instant::now() + pause;
         loop {
-            tokio::time::sleep(until.saturating_duration_since(Instant::now()).min(SETTINGS_POLL_INTERVAL))
-                .await;
+            tokio::time::sleep(
+                until
+                    .saturating_duration_since(Instant::now())
+                    .min(SETTINGS_POLL_INTERVAL),
+            )
+            .await;
             if self.reload_settings().await? {
                 self.backoff = Backoff::default();
                 return Ok(());
@@ -147,23 +161,42 @@ impl Link {
             .token
             .as_ref()
             .is_some_and(|token| token.pin != pin && !identity.has_pinned(token.pin));
-        let (url, Dialled { mut socket, address }) =
-            self.dial_any(target).await.map_err(|error| match foreign_token {
+        let (
+            url,
+            Dialled {
+                mut socket,
+                address,
+            },
+        ) = self
+            .dial_any(target)
+            .await
+            .map_err(|error| match foreign_token {
                 true => anyhow!("{error}; {FOREIGN_TOKEN}"),
                 false => error,
             })?;
         let answer = handshake::authenticate(&mut socket, &identity, &self.settings, pin).await;
-        let welcome = match answer.with_context(|| format!("{url} did not complete the handshake"))? {
-            Ok(welcome) => welcome,
-            Err(refusal) => return Err(self.refused(slot, &identity, &url, refusal).await),
-        };
+        let welcome =
+            match answer.with_context(|| format!("{url} did not complete the handshake"))? {
+                Ok(welcome) => welcome,
+                Err(refusal) => return Err(self.refused(slot, &identity, &url, refusal).await),
+            };
         let roots = roots_to_remember(target, welcome.roots.clone(), &url, &socket);
         if roots.is_none() && self.settings.ca.is_some() {
-            tracing::warn!("`ca` is not used: this server is known by its pin, with no proxy that ends TLS");
+            tracing::warn!(
+                "`ca` is not used: this server is known by its pin, with no proxy that ends TLS"
+            );
         }
         let welcomed = identity.welcomed(&welcome, pin, roots, &self.settings.server);
-        let welcomed = if welcome.rotate_key { welcomed.with_next_key()? } else { welcomed };
-        let saved = if welcomed == identity { Ok(welcomed) } else { self.save(slot, welcomed).await };
+        let welcomed = if welcome.rotate_key {
+            welcomed.with_next_key()?
+        } else {
+            welcomed
+        };
+        let saved = if welcomed == identity {
+            Ok(welcomed)
+        } else {
+            self.save(slot, welcomed).await
+        };
         if welcome.rotate_key && saved.is_ok() {
             socket::close_unserved(socket).await;
             self.backoff = Backoff::default();
@@ -179,12 +212,24 @@ impl Link {
             (Ok(_), None) => {}
         }
 
-        self.status_reporter.connected(&format!("connected to {url} as {}", welcome.name));
+        self.status_reporter
+            .connected(&format!("connected to {url} as {}", welcome.name));
         let since = Instant::now();
         let allowed = self.settings.allowed();
-        let job_sync =
-            job_sync::start(Arc::clone(&self.journal), Arc::clone(&self.telemetry), address, allowed.work)?;
-        let Err(cause) = socket::serve(socket, job_sync, &welcome, allowed, self.stopping.subscribe()).await;
+        let job_sync = job_sync::start(
+            Arc::clone(&self.journal),
+            Arc::clone(&self.telemetry),
+            address,
+            allowed.work,
+        )?;
+        let Err(cause) = socket::serve(
+            socket,
+            job_sync,
+            &welcome,
+            allowed,
+            self.stopping.subscribe(),
+        )
+        .await;
         if since.elapsed() >= STABLE {
             self.backoff = Backoff::default();
         }
@@ -205,19 +250,24 @@ impl Link {
             RefusalCode::Unavailable | RefusalCode::BadHello => return cause,
             // The server no longer accepts this node: it has ended its work, and can no longer cancel it.
             _ => {
-                let _ = blocking(move || journal.lock().close_all().map_err(anyhow::Error::msg)).await;
+                let _ =
+                    blocking(move || journal.lock().close_all().map_err(anyhow::Error::msg)).await;
                 return cause;
             }
         }
         // The key and the journal are the original's. The journal goes first: a new key must never meet it.
-        let original = identity.enrolment.as_ref().map(|enrolment| enrolment.node.clone());
+        let original = identity
+            .enrolment
+            .as_ref()
+            .map(|enrolment| enrolment.node.clone());
         let renewed = async {
             blocking(move || Ok(journal.lock().clear()?)).await?;
             self.save(slot, Identity::generate(original)?).await
         };
-        renewed
-            .await
-            .map_or_else(|error| error.context(cause.to_string()), |_| anyhow!("{cause}; made a new key"))
+        renewed.await.map_or_else(
+            |error| error.context(cause.to_string()),
+            |_| anyhow!("{cause}; made a new key"),
+        )
     }
 
     async fn save(&self, slot: &mut Option<Identity>, identity: Identity) -> Result<Identity> {
@@ -234,9 +284,16 @@ fn roots_to_remember(
     url: &ServerUrl,
     socket: &dial::Socket,
 ) -> Option<Roots> {
-    let chain = socket.get_ref().get_ref().1.peer_certificates().unwrap_or_default();
+    let chain = socket
+        .get_ref()
+        .get_ref()
+        .1
+        .peer_certificates()
+        .unwrap_or_default();
     if announced == target.remembered && announced.is_some()
-        || target.trust_with(announced.clone()).accepts(chain, &url.host)
+        || target
+            .trust_with(announced.clone())
+            .accepts(chain, &url.host)
     {
         return announced;
     }
@@ -247,6 +304,8 @@ fn roots_to_remember(
 }
 
 /// Keeps disk I/O off the thread that answers heartbeats and signals.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await?
 }

@@ -44,8 +44,12 @@ pub async fn serve(
         });
         loop {
             let message = timeout(patience, from_server.next()).await;
-            let message = message.map_err(|_| anyhow!("no heartbeat from the server for {patience:?}"))?;
-            match message.context("the server closed it")?.map_err(|error| anyhow!(tls::plainly(error)))? {
+            let message =
+                message.map_err(|_| anyhow!("no heartbeat from the server for {patience:?}"))?;
+            match message
+                .context("the server closed it")?
+                .map_err(|error| anyhow!(tls::plainly(error)))?
+            {
                 Message::Text(json) => {
                     match serde_json::from_slice(json.as_bytes())
                         .context("the server sent a malformed message")?
@@ -89,7 +93,11 @@ pub async fn serve(
                 for message in messages {
                     sink.feed(message).await?;
                 }
-                if outbox.is_empty() { sink.flush().await } else { Ok(()) }
+                if outbox.is_empty() {
+                    sink.flush().await
+                } else {
+                    Ok(())
+                }
             };
             timeout(MAX_STALL, send)
                 .await

@@ -41,7 +41,12 @@ impl StatusReporter {
                 let _ = tokio::task::spawn_blocking(write).await;
             }
         });
-        Self { status, last_failure: None, console_shows_failure: false, warnings: Vec::new() }
+        Self {
+            status,
+            last_failure: None,
+            console_shows_failure: false,
+            warnings: Vec::new(),
+        }
     }
 
     /// Faults in the settings or the static address. They are added to every status from now on.
@@ -50,9 +55,13 @@ impl StatusReporter {
     }
 
     fn with_warnings(&self, status: &str) -> String {
-        let missing = self.warnings.iter().filter(|warning| !status.contains(*warning));
-        let line =
-            missing.fold(text::shorten(status, 2000), |line, warning| format!("{line}; also, {warning}"));
+        let missing = self
+            .warnings
+            .iter()
+            .filter(|warning| !status.contains(*warning));
+        let line = missing.fold(text::shorten(status, 2000), |line, warning| {
+            format!("{line}; also, {warning}")
+        });
         text::harmless(&text::shorten(&line, 4000))
     }
 
@@ -60,7 +69,10 @@ impl StatusReporter {
     pub fn failed(&mut self, cause: &str, is_urgent: bool) {
         let cause = self.with_warnings(cause);
         let is_urgent = is_urgent || !self.warnings.is_empty();
-        if self.last_failure.as_ref().is_none_or(|(logged, when)| *logged != cause || when.elapsed() > REPEAT)
+        if self
+            .last_failure
+            .as_ref()
+            .is_none_or(|(logged, when)| *logged != cause || when.elapsed() > REPEAT)
         {
             tracing::warn!("{cause}");
             self.console_shows_failure |= is_urgent;
@@ -73,7 +85,8 @@ impl StatusReporter {
         let line = self.with_warnings(line);
         tracing::info!("{line}");
         self.last_failure = None;
-        let is_for_console = std::mem::take(&mut self.console_shows_failure) || !self.warnings.is_empty();
+        let is_for_console =
+            std::mem::take(&mut self.console_shows_failure) || !self.warnings.is_empty();
         self.status.send_replace((line, is_for_console));
     }
 }

@@ -22,15 +22,23 @@ pub struct DialTarget {
 
 impl DialTarget {
     pub fn find(settings: &Settings, identity: Option<&Identity>) -> Result<Self, HopFailure> {
-        let urls = identity.map_or(settings.server.clone(), |identity| identity.urls(&settings.server));
+        let urls = identity.map_or(settings.server.clone(), |identity| {
+            identity.urls(&settings.server)
+        });
         let enrolment = identity.and_then(|known| known.enrolment.as_ref());
         let token = settings.token.as_ref();
         // Joining spends the token, and would fix a name or labels that were not meant.
         if let Some(problem) = settings.problems.first().filter(|_| enrolment.is_none()) {
             return Err(Hop::Settings.failed(problem, ""));
         }
-        let not_set = |missing| Err(Hop::Settings.failed(format!("{missing} not set"), WHERE_TO_SET));
-        let pin = match (urls.is_empty(), enrolment.map(|known| known.pin).or(token.map(|token| token.pin))) {
+        let not_set =
+            |missing| Err(Hop::Settings.failed(format!("{missing} not set"), WHERE_TO_SET));
+        let pin = match (
+            urls.is_empty(),
+            enrolment
+                .map(|known| known.pin)
+                .or(token.map(|token| token.pin)),
+        ) {
             (false, Some(pin)) => pin,
             (false, None) => return not_set("`token` is"),
             (true, Some(_)) => return not_set("`server` is"),
@@ -42,18 +50,34 @@ impl DialTarget {
             token.behind_proxy
                 && (token.pin == pin || identity.is_some_and(|known| known.has_pinned(token.pin)))
         });
-        let ca = settings.ca.as_ref().filter(|_| token_is_for_proxy || remembered.is_some());
+        let ca = settings
+            .ca
+            .as_ref()
+            .filter(|_| token_is_for_proxy || remembered.is_some());
         let ca = ca.map(|ca| Roots::load(ca, Path::new(""))).transpose();
         let ca = ca.map_err(|cause| Hop::Settings.failed(format!("`ca`: {cause}"), ""))?;
-        Ok(Self { urls, pin, remembered, token_is_for_proxy, ca })
+        Ok(Self {
+            urls,
+            pin,
+            remembered,
+            token_is_for_proxy,
+            ca,
+        })
     }
 
     pub fn trust(&self) -> Trust {
-        self.trust_with(self.remembered.clone().or(self.token_is_for_proxy.then(Roots::default)))
+        self.trust_with(
+            self.remembered
+                .clone()
+                .or(self.token_is_for_proxy.then(Roots::default)),
+        )
     }
 
     /// The trust that is left if the server's word is `announced`, and the token is gone.
     pub fn trust_with(&self, announced: Option<Roots>) -> Trust {
-        Trust { pin: self.pin, roots: announced.map(|roots| roots.and(self.ca.as_ref())) }
+        Trust {
+            pin: self.pin,
+            roots: announced.map(|roots| roots.and(self.ca.as_ref())),
+        }
     }
 }

@@ -16,7 +16,11 @@ pub const MAX_REPLY_BYTES: usize = 1 << 20;
 
 pub fn run(program: &str, arguments: &[&str]) -> io::Result<Output> {
     let mut command = Command::new(program);
-    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut child = command.process_group(0).spawn()?;
     collect(&mut child, Instant::now() + TIMEOUT).inspect_err(|_| {
         let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
@@ -25,11 +29,21 @@ pub fn run(program: &str, arguments: &[&str]) -> io::Result<Output> {
 }
 
 fn collect(child: &mut Child, deadline: Instant) -> io::Result<Output> {
-    let stdout = child.stdout.take().map_or(Ok(Vec::new()), |pipe| drain(pipe, deadline))?;
-    let stderr = child.stderr.take().map_or(Ok(Vec::new()), |pipe| drain(pipe, deadline))?;
+    let stdout = child
+        .stdout
+        .take()
+        .map_or(Ok(Vec::new()), |pipe| drain(pipe, deadline))?;
+    let stderr = child
+        .stderr
+        .take()
+        .map_or(Ok(Vec::new()), |pipe| drain(pipe, deadline))?;
     loop {
         if let Some(status) = child.try_wait()? {
-            return Ok(Output { status, stdout, stderr });
+            return Ok(Output {
+                status,
+                stdout,
+                stderr,
+            });
         }
         std::thread::sleep(time_left(deadline)?.min(Duration::from_millis(2)));
     }
@@ -52,5 +66,7 @@ fn drain(mut pipe: impl Read + AsFd, deadline: Instant) -> io::Result<Vec<u8>> {
 
 fn time_left(deadline: Instant) -> io::Result<Duration> {
     let late = || io::Error::new(ErrorKind::TimedOut, format!("no answer in {TIMEOUT:?}"));
-    deadline.checked_duration_since(Instant::now()).ok_or_else(late)
+    deadline
+        .checked_duration_since(Instant::now())
+        .ok_or_else(late)
 }

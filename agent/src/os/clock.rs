@@ -8,8 +8,10 @@ use crate::work::BootInstant;
 
 static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
     // Without /proc, each start counts as a new boot, which errs on the side of not repeating work.
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
-        .map_or_else(|_| format!("unknown-{:016x}", fastrand::u64(..)), |id| id.trim().to_owned())
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").map_or_else(
+        |_| format!("unknown-{:016x}", fastrand::u64(..)),
+        |id| id.trim().to_owned(),
+    )
 });
 
 pub fn boot_id() -> &'static str {
@@ -23,7 +25,10 @@ pub fn uptime_ms() -> u64 {
 }
 
 pub fn now() -> BootInstant {
-    BootInstant { boot: boot_id().to_owned(), ms: uptime_ms() }
+    BootInstant {
+        boot: boot_id().to_owned(),
+        ms: uptime_ms(),
+    }
 }
 
 /// Only to be reported.

@@ -20,15 +20,31 @@ impl Network {
             if interface.flags.contains(InterfaceFlags::IFF_LOOPBACK) {
                 continue;
             }
-            let is_up = interface.flags.contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING);
-            let names = if is_up { &mut network.up } else { &mut network.down };
+            let is_up = interface
+                .flags
+                .contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING);
+            let names = if is_up {
+                &mut network.up
+            } else {
+                &mut network.down
+            };
             if !names.contains(&interface.interface_name) {
                 names.push(interface.interface_name);
             }
-            let Some(address) = interface.address.filter(|_| is_up) else { continue };
-            let v4 = address.as_sockaddr_in().map(|v4| v4.ip()).filter(|ip| !ip.is_link_local());
-            let v6 = address.as_sockaddr_in6().map(|v6| v6.ip()).filter(|ip| !ip.is_unicast_link_local());
-            network.addresses.extend(v4.map(IpAddr::V4).or(v6.map(IpAddr::V6)));
+            let Some(address) = interface.address.filter(|_| is_up) else {
+                continue;
+            };
+            let v4 = address
+                .as_sockaddr_in()
+                .map(|v4| v4.ip())
+                .filter(|ip| !ip.is_link_local());
+            let v6 = address
+                .as_sockaddr_in6()
+                .map(|v6| v6.ip())
+                .filter(|ip| !ip.is_unicast_link_local());
+            network
+                .addresses
+                .extend(v4.map(IpAddr::V4).or(v6.map(IpAddr::V6)));
         }
         network.addresses.sort_unstable();
         network

@@ -32,12 +32,20 @@ pub fn is_stopped(pid: Pid) -> bool {
 /// Every live process, with its parent.
 fn processes() -> Vec<(i32, i32)> {
     let names = file_names(Path::new("/proc")).unwrap_or_default();
-    names.iter().filter_map(|name| name.parse().ok()).filter_map(|pid| Some((pid, parent_of(pid)?))).collect()
+    names
+        .iter()
+        .filter_map(|name| name.parse().ok())
+        .filter_map(|pid| Some((pid, parent_of(pid)?)))
+        .collect()
 }
 
 pub fn children() -> Vec<Pid> {
     let own = std::process::id() as i32;
-    processes().into_iter().filter(|(_, parent)| *parent == own).map(|(pid, _)| Pid::from_raw(pid)).collect()
+    processes()
+        .into_iter()
+        .filter(|(_, parent)| *parent == own)
+        .map(|(pid, _)| Pid::from_raw(pid))
+        .collect()
 }
 
 fn with_descendants(mut family: BTreeSet<i32>, processes: &[(i32, i32)]) -> BTreeSet<i32> {
@@ -69,12 +77,18 @@ pub fn kill_orphans(step: &Path) {
     let mark = format!("{STEP_VARIABLE}={}", step.display());
     let is_marked = |pid: &i32| {
         let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes())
+        environment
+            .split(|byte| *byte == 0)
+            .any(|entry| entry == mark.as_bytes())
     };
     // Several rounds, for children forked in between.
     for _ in 0..10 {
         let processes = processes();
-        let marked = processes.iter().map(|(pid, _)| *pid).filter(is_marked).collect();
+        let marked = processes
+            .iter()
+            .map(|(pid, _)| *pid)
+            .filter(is_marked)
+            .collect();
         // The step may have started this very agent.
         let own = with_descendants(BTreeSet::from([std::process::id() as i32]), &processes);
         let orphans = &with_descendants(marked, &processes) - &own;

@@ -55,7 +55,12 @@ pub fn lead_terminal(command: &mut Command) {
 
 /// Does nothing to what is no terminal.
 pub fn set_window(terminal: &impl AsFd, Size { rows, columns }: Size) {
-    let size = nix::pty::Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    let size = nix::pty::Winsize {
+        ws_row: rows,
+        ws_col: columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
     // SAFETY: the pointer is to a live local of the type that the request reads.
     unsafe { nix::libc::ioctl(terminal.as_fd().as_raw_fd(), nix::libc::TIOCSWINSZ, &size) };
 }

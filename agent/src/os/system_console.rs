@@ -9,6 +9,10 @@ use nix::libc::{O_NOCTTY, O_NONBLOCK};
 
 /// Never blocks; a console that is missing or stalled loses the line.
 pub fn write_line(terminal: &Path, line: &str) {
-    let opened = OpenOptions::new().append(true).custom_flags(O_NOCTTY | O_NONBLOCK).open(terminal);
-    let _ = opened.and_then(|mut console| console.write_all(format!("dialhome-agent: {line}\n").as_bytes()));
+    let opened = OpenOptions::new()
+        .append(true)
+        .custom_flags(O_NOCTTY | O_NONBLOCK)
+        .open(terminal);
+    let _ = opened
+        .and_then(|mut console| console.write_all(format!("dialhome-agent: {line}\n").as_bytes()));
 }

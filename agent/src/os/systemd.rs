@@ -10,7 +10,14 @@ pub fn is_running() -> bool {
 }
 
 pub fn systemctl(arguments: &[&str]) -> Result<()> {
-    let status = Command::new("systemctl").args(arguments).status().context("cannot run systemctl")?;
-    ensure!(status.success(), "`systemctl {}` failed ({status})", arguments.join(" "));
+    let status = Command::new("systemctl")
+        .args(arguments)
+        .status()
+        .context("cannot run systemctl")?;
+    ensure!(
+        status.success(),
+        "`systemctl {}` failed ({status})",
+        arguments.join(" ")
+    );
     Ok(())
 }

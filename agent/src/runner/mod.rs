@@ -39,7 +39,10 @@ pub fn start(journal: Arc<Journal>) -> io::Result<()> {
             journal.wakeup.wait(&mut seen, pause);
         }
     };
-    std::thread::Builder::new().name("runner".into()).spawn(work).map(drop)
+    std::thread::Builder::new()
+        .name("runner".into())
+        .spawn(work)
+        .map(drop)
 }
 
 struct Runner {
@@ -52,8 +55,13 @@ struct Runner {
 impl Runner {
     /// Moves each job on by one decision, and says how long nothing more is due.
     fn pass(&mut self, journal: &Journal) -> Duration {
-        let mut jobs: Vec<_> =
-            journal.lock().work.jobs().iter().map(|(id, job)| (job.issued_at, *id)).collect();
+        let mut jobs: Vec<_> = journal
+            .lock()
+            .work
+            .jobs()
+            .iter()
+            .map(|(id, job)| (job.issued_at, *id))
+            .collect();
         jobs.sort_unstable();
         let mut pause = if jobs.is_empty() { IDLE } else { POLL_INTERVAL };
         for (_, id) in jobs {
@@ -61,7 +69,10 @@ impl Runner {
             match self.advance(&mut locked, id) {
                 Ok(due) => pause = pause.min(due.unwrap_or(pause)),
                 Err(error) => {
-                    locked.write_error = Some(format!("cannot use {}: {error}", self.state.steps().display()))
+                    locked.write_error = Some(format!(
+                        "cannot use {}: {error}",
+                        self.state.steps().display()
+                    ))
                 }
             }
         }
@@ -84,13 +95,19 @@ impl Runner {
     }
 
     fn advance(&mut self, locked: &mut LockedJournal, id: JobId) -> io::Result<Option<Duration>> {
-        let Some(job) = locked.work.jobs().get(&id) else { return Ok(None) };
+        let Some(job) = locked.work.jobs().get(&id) else {
+            return Ok(None);
+        };
         let key = AttemptKey::latest(id, job);
         let folder = self.state.step(id, key.step);
         let file = AttemptFile::new(&folder, key.attempt);
         // Asked before the look: a supervisor that was dead by then has left all that it ever will.
         let exited = self.supervisors.exit_status(key)?;
-        let attempt_state = if job.attempt.is_some() { file.state()? } else { AttemptState::Running };
+        let attempt_state = if job.attempt.is_some() {
+            file.state()?
+        } else {
+            AttemptState::Running
+        };
         if matches!(attempt_state, AttemptState::Lost { .. }) && self.orphans_killed.insert(key) {
             process_tree::kill_orphans(&folder);
         }
@@ -99,7 +116,10 @@ impl Runner {
             resume_supervisor(&file, job.must_end(&now))?;
         }
 
-        let blob_status = job.steps.front().map_or(BlobStatus::Ready, |step| locked.blob_status(step));
+        let blob_status = job
+            .steps
+            .front()
+            .map_or(BlobStatus::Ready, |step| locked.blob_status(step));
         let mut due = None;
         match locked.work.next(id, &attempt_state, &blob_status, &now) {
             Decision::Wait => {}
@@ -114,7 +134,8 @@ impl Runner {
                 }
                 None => {
                     if let Err(error) = self.launch(key, job, &file, &locked.step_env) {
-                        let message = format!("not started: the node could not start a process: {error}");
+                        let message =
+                            format!("not started: the node could not start a process: {error}");
                         return self.end_unstarted(&file, Verdict::new(Status::Failed, message));
                     }
                 }
@@ -128,8 +149,16 @@ impl Runner {
                 // A failure is noted in `write_error`, and the same decision comes up again.
                 if locked.commit_and_start(records).is_ok() {
                     // A new attempt is launched at once, ahead of all that can wait.
-                    let has_started = locked.work.jobs().get(&id).is_some_and(|job| job.attempt.is_some());
-                    let due = if has_started { self.advance(locked, id) } else { Ok(None) };
+                    let has_started = locked
+                        .work
+                        .jobs()
+                        .get(&id)
+                        .is_some_and(|job| job.attempt.is_some());
+                    let due = if has_started {
+                        self.advance(locked, id)
+                    } else {
+                        Ok(None)
+                    };
                     self.supervisors.confirm_result(key);
                     return due;
                 }
@@ -148,14 +177,17 @@ impl Runner {
         file: &AttemptFile,
         env: &[(String, String)],
     ) -> io::Result<()> {
-        let spec = AttemptSpec::new(&self.state, key.job, job).ok_or(io::ErrorKind::InvalidInput)?;
+        let spec =
+            AttemptSpec::new(&self.state, key.job, job).ok_or(io::ErrorKind::InvalidInput)?;
         disk_reserve::for_records(&self.state, || file.prepare())?;
         self.supervisors.launch(key, &spec, env)
     }
 
     fn end_unstarted(&self, file: &AttemptFile, verdict: Verdict) -> io::Result<Option<Duration>> {
         disk_reserve::for_records(&self.state, || file.prepare())?;
-        let Some(claim) = file.claim(false)? else { return Ok(None) };
+        let Some(claim) = file.claim(false)? else {
+            return Ok(None);
+        };
         claim.record(&AttemptResult {
             verdict,
             output_end: 0,
@@ -168,8 +200,10 @@ impl Runner {
     /// Deletes what the server has stored or no job needs.
     fn delete_unneeded_files(&mut self, locked: &mut LockedJournal) {
         let jobs = locked.work.jobs();
-        let is_current = |id: JobId, step: u32| jobs.get(&id).is_some_and(|job| job.position() == step);
-        self.orphans_killed.retain(|key| is_current(key.job, key.step));
+        let is_current =
+            |id: JobId, step: u32| jobs.get(&id).is_some_and(|job| job.position() == step);
+        self.orphans_killed
+            .retain(|key| is_current(key.job, key.step));
 
         for (id, step) in self.state.list_steps() {
             let folder = self.state.step(id, step);
@@ -190,13 +224,20 @@ impl Runner {
         if blobs.is_empty() && locked.failed_blobs.is_empty() {
             return;
         }
-        let needed: BTreeSet<_> =
-            blobs::needed(&self.state, &locked.work, usize::MAX).iter().map(|blob| blob.sha256).collect();
+        let needed: BTreeSet<_> = blobs::needed(&self.state, &locked.work, usize::MAX)
+            .iter()
+            .map(|blob| blob.sha256)
+            .collect();
         locked.failed_blobs.retain(|hash, _| needed.contains(hash));
         for name in blobs {
             let is_of_use = match name.strip_suffix(".failed") {
-                Some(hash) => hash.parse().is_ok_and(|hash| locked.failed_blobs.contains_key(&hash)),
-                None => name.trim_end_matches(".part").parse().is_ok_and(|hash| needed.contains(&hash)),
+                Some(hash) => hash
+                    .parse()
+                    .is_ok_and(|hash| locked.failed_blobs.contains_key(&hash)),
+                None => name
+                    .trim_end_matches(".part")
+                    .parse()
+                    .is_ok_and(|hash| needed.contains(&hash)),
             };
             if !is_of_use {
                 let _ = fs::remove_file(self.state.blobs().join(name));
@@ -207,7 +248,10 @@ impl Runner {
 
 /// A supervisor that is stopped enforces neither time limits nor a cancel.
 fn resume_supervisor(file: &AttemptFile, must_end: bool) -> io::Result<()> {
-    let Some(supervisor) = file.supervisor()?.filter(|pid| process_tree::is_stopped(*pid)) else {
+    let Some(supervisor) = file
+        .supervisor()?
+        .filter(|pid| process_tree::is_stopped(*pid))
+    else {
         return Ok(());
     };
     if must_end {

@@ -28,7 +28,11 @@ pub struct AttemptKey {
 impl AttemptKey {
     pub fn latest(id: JobId, job: &Job) -> Self {
         let attempt = job.attempt.as_ref().map_or(0, |attempt| attempt.number);
-        Self { job: id, step: job.position(), attempt }
+        Self {
+            job: id,
+            step: job.position(),
+            attempt,
+        }
     }
 }
 
@@ -48,7 +52,11 @@ pub struct Supervisors {
 
 impl Supervisors {
     pub fn new() -> Self {
-        Self { launched: BTreeMap::new(), spares: BTreeMap::new(), leftovers: process_tree::children() }
+        Self {
+            launched: BTreeMap::new(),
+            spares: BTreeMap::new(),
+            leftovers: process_tree::children(),
+        }
     }
 
     /// `None` if this process has launched none for the attempt, and `Some(None)` while that one lives.
@@ -76,7 +84,11 @@ impl Supervisors {
 
     /// Tells a supervisor that the journal has its result, which it then need not sync.
     pub fn confirm_result(&mut self, key: AttemptKey) {
-        if let Some(mut stdin) = self.launched.get_mut(&key).and_then(|child| child.stdin.take()) {
+        if let Some(mut stdin) = self
+            .launched
+            .get_mut(&key)
+            .and_then(|child| child.stdin.take())
+        {
             let _ = stdin.write_all(&[1]);
         }
     }
@@ -92,7 +104,9 @@ impl Supervisors {
     pub fn lacking_spares(&self, work: &Work) -> Vec<(JobId, u32)> {
         let is_followed = |job: &Job| {
             let next = job.steps.get(1);
-            next.is_some_and(|step| !matches!(step.action, Action::Decided { .. } | Action::Unknown))
+            next.is_some_and(|step| {
+                !matches!(step.action, Action::Decided { .. } | Action::Unknown)
+            })
         };
         work.jobs()
             .iter()
@@ -106,24 +120,39 @@ impl Supervisors {
     /// If that fails, so will the launch, which says why.
     pub fn start_spare(&mut self, id: JobId, step: u32, env: &[(String, String)]) {
         if let Ok(child) = spawn(id, step, env) {
-            self.spares.insert((id, step), Spare { child, env: env.to_vec() });
+            self.spares.insert(
+                (id, step),
+                Spare {
+                    child,
+                    env: env.to_vec(),
+                },
+            );
         }
     }
 
     /// Ends the spares of steps that will not start, and forgets supervisors that have exited.
     pub fn reap(&mut self, work: &Work) {
         let is_ahead = |(id, step): &(JobId, u32)| {
-            work.jobs().get(id).is_some_and(|job| goes_on(job) && job.position() <= *step)
+            work.jobs()
+                .get(id)
+                .is_some_and(|job| goes_on(job) && job.position() <= *step)
         };
-        let unused: Vec<_> = self.spares.extract_if(.., |step, _| !is_ahead(step)).collect();
+        let unused: Vec<_> = self
+            .spares
+            .extract_if(.., |step, _| !is_ahead(step))
+            .collect();
         for (_, spare) in unused {
             self.discard(spare.child);
         }
         self.launched.retain(|key, child| {
-            let is_current = work.jobs().get(&key.job).is_some_and(|job| job.position() == key.step);
+            let is_current = work
+                .jobs()
+                .get(&key.job)
+                .is_some_and(|job| job.position() == key.step);
             is_current || matches!(child.try_wait(), Ok(None))
         });
-        self.leftovers.retain(|pid| waitpid(*pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive));
+        self.leftovers
+            .retain(|pid| waitpid(*pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive));
     }
 
     fn take_spare(&mut self, key: AttemptKey, env: &[(String, String)]) -> Option<Child> {

@@ -29,14 +29,20 @@ pub struct Sessions {
 
 impl Sessions {
     pub fn new(outgoing: mpsc::Sender<Vec<u8>>, allowed: Allowed, node: String) -> Self {
-        Self { open: BTreeMap::new(), outgoing, allowed, node }
+        Self {
+            open: BTreeMap::new(),
+            outgoing,
+            allowed,
+            node,
+        }
     }
 
     /// The server ends each session with a packet of its own, so none is left here.
     pub fn open(&mut self, id: u32, request: Request) {
         let outgoing = self.outgoing.clone();
-        let (connection_end, sender, receiver) =
-            stream::channel(move |packet| outgoing.blocking_send(Frame::stream(id, &packet)).is_ok());
+        let (connection_end, sender, receiver) = stream::channel(move |packet| {
+            outgoing.blocking_send(Frame::stream(id, &packet)).is_ok()
+        });
         let allowed = self.allowed;
         let node = self.node.clone();
         let serve = move || {
@@ -44,7 +50,10 @@ impl Sessions {
             sender.end(result.map_err(|error| format!("{error:#}")));
         };
         if self.open.len() < 2 * MAX_STREAMS
-            && std::thread::Builder::new().name("stream".into()).spawn(serve).is_ok()
+            && std::thread::Builder::new()
+                .name("stream".into())
+                .spawn(serve)
+                .is_ok()
         {
             self.open.insert(id, connection_end);
         } else {
@@ -56,7 +65,11 @@ impl Sessions {
     }
 
     pub fn deliver(&mut self, id: u32, packet: &[u8]) {
-        if self.open.get(&id).is_some_and(|connection_end| !connection_end.deliver(packet)) {
+        if self
+            .open
+            .get(&id)
+            .is_some_and(|connection_end| !connection_end.deliver(packet))
+        {
             self.open.remove(&id);
         }
     }
@@ -72,9 +85,10 @@ fn serve(
 ) -> Result<u8> {
     let (is_allowed, what) = match request {
         _ if !allowed.work => (false, "allows metrics only (`metrics_only`"),
-        Request::Shell { .. } | Request::Exec { .. } => {
-            (allowed.shell, "has switched off shells and `run -i` (`shell`")
-        }
+        Request::Shell { .. } | Request::Exec { .. } => (
+            allowed.shell,
+            "has switched off shells and `run -i` (`shell`",
+        ),
         Request::Connect { .. } => (allowed.forward, "has switched off forwarding (`forward`"),
         _ => (true, ""),
     };
@@ -83,8 +97,18 @@ fn serve(
         Request::Shell { user, term, size } => {
             return process::shell(node, user, term, size, sender, receiver);
         }
-        Request::Exec { command, user, cwd, env } => {
-            let process = dialhome_shared::step::Process { user, cwd, env, ..Default::default() };
+        Request::Exec {
+            command,
+            user,
+            cwd,
+            env,
+        } => {
+            let process = dialhome_shared::step::Process {
+                user,
+                cwd,
+                env,
+                ..Default::default()
+            };
             return process::exec(node, &command, &process, sender, receiver);
         }
         Request::Put { path, name } => {
@@ -94,10 +118,15 @@ fn serve(
         }
         Request::Get { path } => {
             sender.control(Control::Opened)?;
-            tree::pack(&from_home(&path), &mut BufWriter::new(sender.clone()), &mut |_| {})?;
+            tree::pack(
+                &from_home(&path),
+                &mut BufWriter::new(sender.clone()),
+                &mut |_| {},
+            )?;
         }
         Request::Connect { host, port } => forward(
-            connect(&host, port).with_context(|| format!("the node cannot connect to {host}:{port}"))?,
+            connect(&host, port)
+                .with_context(|| format!("the node cannot connect to {host}:{port}"))?,
             sender,
             receiver,
         )?,
@@ -107,8 +136,14 @@ fn serve(
 }
 
 fn from_home(path: &str) -> PathBuf {
-    let path = if path == "~" { "" } else { path.strip_prefix("~/").unwrap_or(path) };
-    std::env::home_dir().unwrap_or_else(|| "/".into()).join(path)
+    let path = if path == "~" {
+        ""
+    } else {
+        path.strip_prefix("~/").unwrap_or(path)
+    };
+    std::env::home_dir()
+        .unwrap_or_else(|| "/".into())
+        .join(path)
 }
 
 fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
@@ -128,8 +163,12 @@ fn forward(socket: TcpStream, sender: &Sender, mut receiver: Receiver) -> io::Re
             process::feed(&mut receiver, &socket, sender);
             socket.shutdown(Shutdown::Write)
         })?;
-        let poured = process::drain(vec![(&socket, Packet::Data as process::Kind)], sender, || false)
-            .and_then(|()| sender.control(Control::Eof));
+        let poured = process::drain(
+            vec![(&socket, Packet::Data as process::Kind)],
+            sender,
+            || false,
+        )
+        .and_then(|()| sender.control(Control::Eof));
         if let Err(error) = &poured {
             // The server answers with an end of its own, which frees the other thread.
             sender.end(Err(error.to_string()));

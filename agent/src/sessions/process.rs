@@ -53,10 +53,17 @@ pub fn shell(
     sender: &Sender,
     receiver: Receiver,
 ) -> Result<u8> {
-    let launcher =
-        launcher(node, &Process { user, env: [("TERM".to_owned(), term)].into(), ..Process::default() })?;
-    let master = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)
-        .context("cannot open a terminal")?;
+    let launcher = launcher(
+        node,
+        &Process {
+            user,
+            env: [("TERM".to_owned(), term)].into(),
+            ..Process::default()
+        },
+    )?;
+    let master =
+        posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)
+            .context("cannot open a terminal")?;
     grantpt(&master).and(unlockpt(&master))?;
     let terminal = OpenOptions::new()
         .read(true)
@@ -67,14 +74,32 @@ pub fn shell(
     syscalls::set_window(&master, size);
 
     let program = launcher.login_shell();
-    let mut command = launcher.ungrouped(&[&program]).map_err(|verdict| anyhow!(verdict.message))?;
-    command.arg0(format!("-{}", program.rsplit('/').next().unwrap_or_default())).env("SHELL", &program);
-    command.stdin(terminal.try_clone()?).stdout(terminal.try_clone()?).stderr(terminal);
+    let mut command = launcher
+        .ungrouped(&[&program])
+        .map_err(|verdict| anyhow!(verdict.message))?;
+    command
+        .arg0(format!(
+            "-{}",
+            program.rsplit('/').next().unwrap_or_default()
+        ))
+        .env("SHELL", &program);
+    command
+        .stdin(terminal.try_clone()?)
+        .stdout(terminal.try_clone()?)
+        .stderr(terminal);
     syscalls::lead_terminal(&mut command);
-    let child = command.spawn().with_context(|| format!("cannot start {program}"))?;
+    let child = command
+        .spawn()
+        .with_context(|| format!("cannot start {program}"))?;
     drop(command);
     let master = OwnedFd::from(master);
-    serve_process(child, master.try_clone()?, vec![(master, Packet::Data)], sender, receiver)
+    serve_process(
+        child,
+        master.try_clone()?,
+        vec![(master, Packet::Data)],
+        sender,
+        receiver,
+    )
 }
 
 pub fn exec(
@@ -84,26 +109,46 @@ pub fn exec(
     sender: &Sender,
     receiver: Receiver,
 ) -> Result<u8> {
-    let mut command =
-        launcher(node, process)?.command(command).map_err(|verdict| anyhow!(verdict.message))?;
-    let mut child = match command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+    let mut command = launcher(node, process)?
+        .command(command)
+        .map_err(|verdict| anyhow!(verdict.message))?;
+    let mut child = match command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
     {
         Ok(child) => child,
         Err(error) => {
             sender.control(Control::Opened)?;
             sender.send(&Packet::Stderr(
-                format!("dialhome: cannot run {}: {error}\n", command.get_program().display()).into(),
+                format!(
+                    "dialhome: cannot run {}: {error}\n",
+                    command.get_program().display()
+                )
+                .into(),
             ))?;
-            return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
+            return Ok(if error.kind() == ErrorKind::NotFound {
+                127
+            } else {
+                126
+            });
         }
     };
-    let ends = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+    let ends = child
+        .stdin
+        .take()
+        .zip(child.stdout.take())
+        .zip(child.stderr.take());
     let ((input, output), errors) = ends.context("the command has no pipes")?;
     fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     serve_process(
         child,
         input.into(),
-        vec![(output.into(), Packet::Data), (errors.into(), Packet::Stderr)],
+        vec![
+            (output.into(), Packet::Data),
+            (errors.into(), Packet::Stderr),
+        ],
         sender,
         receiver,
     )
@@ -137,13 +182,16 @@ fn serve_process(
             let _ = killpg(group, signal);
             hung_up.get_or_insert_with(Instant::now);
         }
-        std::thread::sleep(
-            (began.elapsed() / 2)
-                .clamp(Duration::from_micros(100), Duration::from_millis(POLL_INTERVAL_MS.into())),
-        );
+        std::thread::sleep((began.elapsed() / 2).clamp(
+            Duration::from_micros(100),
+            Duration::from_millis(POLL_INTERVAL_MS.into()),
+        ));
     };
     failed.take().map_or(Ok(()), Err)?;
-    Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(255) as u8)
+    Ok(status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .unwrap_or(255) as u8)
 }
 
 /// Writes what comes to `sink`, which must not block, up to the end of data. What it will not take is dropped.
@@ -156,7 +204,10 @@ pub fn feed(receiver: &mut Receiver, sink: impl AsFd, sender: &Sender) {
                     match unistd::write(&sink, rest) {
                         Ok(written) => rest = &rest[written..],
                         Err(Errno::EAGAIN | Errno::EINTR) if !sender.is_closed() => {
-                            _ = poll(&mut [PollFd::new(sink.as_fd(), PollFlags::POLLOUT)], POLL_INTERVAL_MS)
+                            _ = poll(
+                                &mut [PollFd::new(sink.as_fd(), PollFlags::POLLOUT)],
+                                POLL_INTERVAL_MS,
+                            )
                         }
                         Err(_) => break,
                     }
@@ -179,15 +230,23 @@ pub fn drain(
     let mut reads_left = READS_AFTER_EXIT;
     while !sources.is_empty() && reads_left > 0 {
         let is_over = has_exited();
-        let mut watched: Vec<PollFd> =
-            sources.iter().map(|(source, _)| PollFd::new(source.as_fd(), PollFlags::POLLIN)).collect();
+        let mut watched: Vec<PollFd> = sources
+            .iter()
+            .map(|(source, _)| PollFd::new(source.as_fd(), PollFlags::POLLIN))
+            .collect();
         let _ = poll(&mut watched, POLL_INTERVAL_MS);
-        let ready: Vec<usize> =
-            (0..watched.len()).rev().filter(|index| watched[*index].any() == Some(true)).collect();
+        let ready: Vec<usize> = (0..watched.len())
+            .rev()
+            .filter(|index| watched[*index].any() == Some(true))
+            .collect();
         if sender.is_closed() {
             return Err(ErrorKind::ConnectionAborted.into());
         }
-        reads_left -= if is_over && ready.is_empty() { reads_left } else { usize::from(is_over) };
+        reads_left -= if is_over && ready.is_empty() {
+            reads_left
+        } else {
+            usize::from(is_over)
+        };
         for index in ready {
             match unistd::read(&sources[index].0, &mut buffer) {
                 // A terminal ends with an error.

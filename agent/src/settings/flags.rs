@@ -56,7 +56,12 @@ pub struct Flags {
     #[arg(long, env = "DIALHOME_NO_PROXY", value_name = "LIST")]
     no_proxy: Option<String>,
     /// The CA of a proxy that ends TLS, as a PEM file or the PEM itself [default: the system's]
-    #[arg(long, env = "DIALHOME_CA", value_name = "FILE", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        env = "DIALHOME_CA",
+        value_name = "FILE",
+        allow_hyphen_values = true
+    )]
     ca: Option<String>,
     /// Also tell this terminal why the agent cannot get home; the unit sets /dev/console
     #[arg(long, env = "DIALHOME_CONSOLE", value_name = "FILE")]
@@ -67,7 +72,9 @@ impl Flags {
     pub fn state_dir(&self) -> PathBuf {
         match (&self.state_dir, std::env::home_dir()) {
             (Some(given), _) => given.clone(),
-            (None, Some(home)) if !nix::unistd::geteuid().is_root() => home.join(".local/state/dialhome"),
+            (None, Some(home)) if !nix::unistd::geteuid().is_root() => {
+                home.join(".local/state/dialhome")
+            }
             _ => SYSTEM_STATE_DIR.into(),
         }
     }
@@ -75,13 +82,23 @@ impl Flags {
     pub(super) fn settings(&self) -> Result<Settings> {
         Ok(Settings {
             server: self.server.clone().map(|list| list.0).unwrap_or_default(),
-            token: self.token.as_deref().map(str::parse).transpose().map_err(Error::msg)?,
+            token: self
+                .token
+                .as_deref()
+                .map(str::parse)
+                .transpose()
+                .map_err(Error::msg)?,
             name: self.name.clone(),
             ca: self.ca.clone(),
             labels: name::collect_labels(self.labels.iter().cloned()).map_err(Error::msg)?,
             metrics_interval: self.metrics_interval,
             reserve: self.reserve,
-            proxy: self.proxy.as_deref().map(str::parse).transpose().map_err(Error::msg)?,
+            proxy: self
+                .proxy
+                .as_deref()
+                .map(str::parse)
+                .transpose()
+                .map_err(Error::msg)?,
             no_proxy: self.no_proxy.clone(),
             ..Settings::default()
         })

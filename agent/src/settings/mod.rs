@@ -93,20 +93,36 @@ impl Settings {
     pub fn local(flags: &Flags, default_file: &Path) -> Result<Self> {
         let path = flags.config.as_deref().unwrap_or(default_file);
         let file = Self::read(path)?;
-        ensure!(file.is_some() || flags.config.is_none(), "no config file at {}", path.display());
-        let file = file.unwrap_or_default().placed(|_| path.display().to_string());
+        ensure!(
+            file.is_some() || flags.config.is_none(),
+            "no config file at {}",
+            path.display()
+        );
+        let file = file
+            .unwrap_or_default()
+            .placed(|_| path.display().to_string());
         let settings = flags.settings()?.placed(flags::place_of).over(file);
-        ensure!(settings.metrics_interval() >= Span(200), "metrics_interval must be at least 200ms");
+        ensure!(
+            settings.metrics_interval() >= Span(200),
+            "metrics_interval must be at least 200ms"
+        );
         Ok(settings)
     }
 
     /// Fills the gaps from credentials, then from `guestinfo`, then from the standard proxy variables.
     pub fn complete(self, guestinfo: &[Entry]) -> Result<Self> {
-        let mut settings = credentials::read().iter().chain(guestinfo).fold(self, Self::with_entry);
+        let mut settings = credentials::read()
+            .iter()
+            .chain(guestinfo)
+            .fold(self, Self::with_entry);
         settings.ambient_no_proxy = variable(&["no_proxy", "NO_PROXY"]);
-        if let Some(text) = variable(&["https_proxy", "HTTPS_PROXY"]).filter(|_| settings.proxy.is_none()) {
-            settings.ambient_proxy =
-                Some(text.parse().map_err(|error| anyhow!("in $https_proxy or $HTTPS_PROXY: {error}"))?);
+        if let Some(text) =
+            variable(&["https_proxy", "HTTPS_PROXY"]).filter(|_| settings.proxy.is_none())
+        {
+            settings.ambient_proxy = Some(
+                text.parse()
+                    .map_err(|error| anyhow!("in $https_proxy or $HTTPS_PROXY: {error}"))?,
+            );
         }
         Ok(settings)
     }
@@ -120,8 +136,19 @@ impl Settings {
     }
 
     pub fn static_address(&self) -> AddressConfig {
-        let Self { ip, gateway, dns, interface, .. } = self.clone();
-        AddressConfig { ip, gateway, dns, interface }
+        let Self {
+            ip,
+            gateway,
+            dns,
+            interface,
+            ..
+        } = self.clone();
+        AddressConfig {
+            ip,
+            gateway,
+            dns,
+            interface,
+        }
     }
 
     pub fn uses_guestinfo(&self) -> bool {
@@ -136,7 +163,9 @@ impl Settings {
 
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let mut bytes = Vec::new();
-        match File::open(path).and_then(|file| file.take(config::MAX_BYTES + 1).read_to_end(&mut bytes)) {
+        match File::open(path)
+            .and_then(|file| file.take(config::MAX_BYTES + 1).read_to_end(&mut bytes))
+        {
             Ok(_) => Ok(Some(config::parse(&path.to_string_lossy(), &bytes)?)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
@@ -153,7 +182,11 @@ impl Settings {
             token: self.token.or(lower.token),
             name: self.name.or(lower.name),
             ca: self.ca.or(lower.ca),
-            labels: if self.labels.is_empty() { lower.labels } else { self.labels },
+            labels: if self.labels.is_empty() {
+                lower.labels
+            } else {
+                self.labels
+            },
             metrics_interval: self.metrics_interval.or(lower.metrics_interval),
             metrics_backlog: self.metrics_backlog.or(lower.metrics_backlog),
             reserve: self.reserve.or(lower.reserve),
@@ -175,19 +208,37 @@ impl Settings {
     /// A proxy that was not set for dialhome by name is never used for this machine itself.
     pub fn proxy_for(&self, url: &ServerUrl) -> Option<&Proxy> {
         let exempt = self.no_proxy.as_ref().or(self.ambient_no_proxy.as_ref());
-        let proxy = self.proxy.as_ref().or(self.ambient_proxy.as_ref().filter(|_| !url.is_loopback()));
+        let proxy = self
+            .proxy
+            .as_ref()
+            .or(self.ambient_proxy.as_ref().filter(|_| !url.is_loopback()));
         proxy.filter(|_| !exempt.is_some_and(|list| proxy::is_exempt(list, &url.host)))
     }
 
     /// The proxy variables for steps, in both cases since programs differ.
     pub fn step_env(&self) -> Vec<(String, String)> {
         let proxy = self.proxy.clone().map(String::from);
-        let exempt = self.no_proxy.clone().or_else(|| self.ambient_no_proxy.clone());
-        let exempt = exempt.or_else(|| proxy.as_ref().map(|_| "localhost,127.0.0.1,::1".to_owned()));
-        let set = [("http_proxy", proxy.clone()), ("https_proxy", proxy), ("no_proxy", exempt)];
-        let set = set.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        set.flat_map(|(name, value)| [(name.to_uppercase(), value.clone()), (name.to_owned(), value)])
-            .collect()
+        let exempt = self
+            .no_proxy
+            .clone()
+            .or_else(|| self.ambient_no_proxy.clone());
+        let exempt =
+            exempt.or_else(|| proxy.as_ref().map(|_| "localhost,127.0.0.1,::1".to_owned()));
+        let set = [
+            ("http_proxy", proxy.clone()),
+            ("https_proxy", proxy),
+            ("no_proxy", exempt),
+        ];
+        let set = set
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)));
+        set.flat_map(|(name, value)| {
+            [
+                (name.to_uppercase(), value.clone()),
+                (name.to_owned(), value),
+            ]
+        })
+        .collect()
     }
 
     pub fn metrics_interval(&self) -> Span {
@@ -225,16 +276,25 @@ impl TryFrom<String> for Name {
 
 /// The first of these that is set and not empty.
 fn variable(names: &[&str]) -> Option<String> {
-    names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.trim().is_empty()))
+    names.iter().find_map(|name| {
+        std::env::var(name)
+            .ok()
+            .filter(|value| !value.trim().is_empty())
+    })
 }
 
-fn list<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+fn list<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
     List::deserialize(deserializer).map(|list| list.0)
 }
 
 fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
     #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected labels as a table of texts, or as \"KEY=VALUE,KEY=VALUE\"")]
+    #[serde(
+        untagged,
+        expecting = "expected labels as a table of texts, or as \"KEY=VALUE,KEY=VALUE\""
+    )]
     enum Written {
         Table(Labels),
         List(List<Label>),
@@ -257,8 +317,14 @@ mod tests {
             ("ip = '10.0.0.5'", "ADDRESS/PREFIX"),
             ("ip = '10.0.0.0/24'", "names a network"),
             ("dns = 'dns.test'", "not a host's IP address"),
-            ("ip = '10.0.0.5/24'\ngateway = 'fe80::1'", "needs an IPv6 `ip`"),
-            ("ip = '10.0.0.5/24'\ngateway = '10.0.0.1,10.0.0.2'", "only one IPv4"),
+            (
+                "ip = '10.0.0.5/24'\ngateway = 'fe80::1'",
+                "needs an IPv6 `ip`",
+            ),
+            (
+                "ip = '10.0.0.5/24'\ngateway = '10.0.0.1,10.0.0.2'",
+                "only one IPv4",
+            ),
             ("ip = '10.0.0.5/24'\ngateway = '10.0.0.5'", "itself"),
             ("interface = 'eth0'", "needs an `ip`"),
         ];
@@ -266,7 +332,10 @@ mod tests {
             let plan = toml::from_str(toml)
                 .map_err(anyhow::Error::from)
                 .and_then(|read: Settings| read.static_address().checked());
-            assert!(plan.is_err_and(|error| error.to_string().contains(cause)), "{toml}");
+            assert!(
+                plan.is_err_and(|error| error.to_string().contains(cause)),
+                "{toml}"
+            );
         }
     }
 }

@@ -26,7 +26,8 @@ impl Settings {
             if let Err(cause) = entry.value.clone().and_then(|value| self.set(key, &value)) {
                 // A token or a login that was put under the wrong key would be quoted.
                 let cause = dialhome_shared::config::without_secrets(&text::shorten(&cause, 300));
-                self.problems.push(format!("{} is bad: {cause}", entry.place));
+                self.problems
+                    .push(format!("{} is bad: {cause}", entry.place));
             }
         }
         self
@@ -66,22 +67,54 @@ impl Settings {
     /// A line for each key that is set, with its origin, and one for each problem. No secret is in them.
     pub fn describe(&self) -> Vec<String> {
         let line = |(key, value): (&str, String)| {
-            format!("{key} = {}, from {}", text::shorten(&value, 300), self.origin(key).unwrap_or("nowhere"))
+            format!(
+                "{key} = {}, from {}",
+                text::shorten(&value, 300),
+                self.origin(key).unwrap_or("nowhere")
+            )
         };
-        self.shown().map(line).chain(self.problems.clone()).map(|line| text::harmless(&line)).collect()
+        self.shown()
+            .map(line)
+            .chain(self.problems.clone())
+            .map(|line| text::harmless(&line))
+            .collect()
     }
 
     fn shown(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
         fn joined(items: impl IntoIterator<Item = impl ToString>) -> Option<String> {
-            items.into_iter().map(|item| item.to_string()).reduce(|all, item| format!("{all},{item}"))
+            items
+                .into_iter()
+                .map(|item| item.to_string())
+                .reduce(|all, item| format!("{all},{item}"))
         }
-        let ca = self.ca.as_deref().map(|ca| if ca.contains("-----") { "(PEM text)" } else { ca });
+        let ca = self.ca.as_deref().map(|ca| {
+            if ca.contains("-----") {
+                "(PEM text)"
+            } else {
+                ca
+            }
+        });
         let values = [
             ("server", joined(&self.server)),
-            ("token", self.token.as_ref().map(|token| format!("(ID {})", token.id()))),
+            (
+                "token",
+                self.token
+                    .as_ref()
+                    .map(|token| format!("(ID {})", token.id())),
+            ),
             ("name", self.name.clone().map(|name| name.0)),
-            ("labels", joined(self.labels.iter().map(|(key, value)| format!("{key}={value}")))),
-            ("proxy", self.proxy.as_ref().map(|proxy| proxy.address.authority())),
+            (
+                "labels",
+                joined(
+                    self.labels
+                        .iter()
+                        .map(|(key, value)| format!("{key}={value}")),
+                ),
+            ),
+            (
+                "proxy",
+                self.proxy.as_ref().map(|proxy| proxy.address.authority()),
+            ),
             ("no_proxy", self.no_proxy.clone()),
             ("ca", joined(ca)),
             ("ip", joined(&self.ip)),
@@ -96,7 +129,9 @@ impl Settings {
             ("metrics_backlog", joined(self.metrics_backlog)),
             ("reserve", joined(self.reserve)),
         ];
-        values.into_iter().filter_map(|(key, value)| Some((key, value?)))
+        values
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?)))
     }
 }
 
@@ -105,22 +140,39 @@ mod tests {
     use super::*;
 
     fn from(entries: &[(&str, &str)]) -> Settings {
-        let entry = |(key, value): &(&str, &str)| Entry::new(key, format!("<{key}>"), value.as_bytes());
-        entries.iter().filter_map(entry).fold(Settings::default(), |all, entry| all.with_entry(&entry))
+        let entry =
+            |(key, value): &(&str, &str)| Entry::new(key, format!("<{key}>"), value.as_bytes());
+        entries
+            .iter()
+            .filter_map(entry)
+            .fold(Settings::default(), |all, entry| all.with_entry(&entry))
     }
 
     #[test]
     fn the_first_value_wins_even_when_it_is_bad() {
-        let settings = from(&[("name", "a"), ("name", "b c"), ("ip", "10.0.0.1"), ("ip", "10.0.0.2/8")]);
+        let settings = from(&[
+            ("name", "a"),
+            ("name", "b c"),
+            ("ip", "10.0.0.1"),
+            ("ip", "10.0.0.2/8"),
+        ]);
         assert_eq!(settings.describe()[0], "name = a, from <name>");
         assert!(settings.ip.is_empty());
         assert!(matches!(&settings.problems[..], [only] if only.starts_with("<ip> is bad")));
-        assert_eq!(from(&[("tokn", "x")]).problems, ["<tokn> is no setting; did you mean `token`?"]);
+        assert_eq!(
+            from(&[("tokn", "x")]).problems,
+            ["<tokn> is no setting; did you mean `token`?"]
+        );
     }
 
     #[test]
     fn a_secret_under_the_wrong_key_is_not_quoted() {
-        let token = format!("dh1-{}-{}-{}", "0".repeat(12), "5e".repeat(16), "1".repeat(64));
+        let token = format!(
+            "dh1-{}-{}-{}",
+            "0".repeat(12),
+            "5e".repeat(16),
+            "1".repeat(64)
+        );
         for key in KEYS {
             for secret in [&token, "http://ann:5e5e-pass@proxy:3128"] {
                 let problems = from(&[(key, secret)]).problems.join("\n");

@@ -28,7 +28,12 @@ impl SettingsWatcher {
         state.write_note(Note::Settings, "");
         state.write_note(Note::StartFailure, "");
         let now = Instant::now();
-        let guestinfo = Guestinfo { entries: Vec::new(), fault: None, changed: now, due: now };
+        let guestinfo = Guestinfo {
+            entries: Vec::new(),
+            fault: None,
+            changed: now,
+            due: now,
+        };
         Self {
             flags,
             settings,
@@ -52,11 +57,17 @@ impl SettingsWatcher {
         });
         match read {
             Ok(settings) => self.settings = settings,
-            Err(error) => warnings.push(format!("keeping the earlier settings: {}", first_line(&error))),
+            Err(error) => warnings.push(format!(
+                "keeping the earlier settings: {}",
+                first_line(&error)
+            )),
         }
         let described = self.settings.describe();
         if described != self.described {
-            for line in described.iter().filter(|line| !self.described.contains(line)) {
+            for line in described
+                .iter()
+                .filter(|line| !self.described.contains(line))
+            {
                 tracing::info!("setting: {line}");
             }
             self.state.write_note(Note::Settings, &described.join("\n"));
@@ -70,14 +81,19 @@ impl SettingsWatcher {
     /// Call once the node's enrolment is on disk: every user of the machine can read guestinfo. It blocks.
     pub fn joined_with(&mut self, token: &Token) {
         let origin = self.settings.origin("token");
-        let Some(place) =
-            origin.filter(|place| self.guestinfo.entries.iter().any(|entry| entry.place == *place))
-        else {
+        let Some(place) = origin.filter(|place| {
+            self.guestinfo
+                .entries
+                .iter()
+                .any(|entry| entry.place == *place)
+        }) else {
             return;
         };
         match guestinfo::blank(token) {
             Ok(()) => tracing::info!("blanked {place}"),
-            Err(Failure::Broken(cause)) => tracing::warn!("cannot blank {place}: {}", text::harmless(&cause)),
+            Err(Failure::Broken(cause)) => {
+                tracing::warn!("cannot blank {place}: {}", text::harmless(&cause))
+            }
             Err(_) => tracing::warn!("cannot blank {place}: guestinfo has gone"),
         }
         self.guestinfo.due = Instant::now();
@@ -105,7 +121,9 @@ impl Guestinfo {
         self.fault = None;
         match read {
             Ok(entries) => self.entries = entries,
-            Err(Failure::Broken(cause)) => self.fault = Some(format!("cannot read guestinfo: {cause}")),
+            Err(Failure::Broken(cause)) => {
+                self.fault = Some(format!("cannot read guestinfo: {cause}"))
+            }
             Err(Failure::NoChannel | Failure::NotVmware) => {}
         }
     }
@@ -120,11 +138,16 @@ fn pause(failure: Option<&Failure>, unchanged_for: Duration) -> Duration {
 
 /// Tells the operator why the agent cannot start, once a boot, however often its unit tries again.
 pub fn report_start_failure(flags: &Flags, error: &anyhow::Error) {
-    let Some(terminal) = &flags.console else { return };
+    let Some(terminal) = &flags.console else {
+        return;
+    };
     let line = format!("cannot start: {}", first_line(error));
     if let Ok(state) = StateDir::create(&flags.state_dir()) {
         let failure = format!("{} {line}", clock::boot_id());
-        if state.read_note(Note::StartFailure).is_some_and(|told| told == failure) {
+        if state
+            .read_note(Note::StartFailure)
+            .is_some_and(|told| told == failure)
+        {
             return;
         }
         state.write_note(Note::StartFailure, &failure);
@@ -146,7 +169,9 @@ mod tests {
 
     fn reads_in_a_day(failure: Option<&Failure>) -> usize {
         let next = |age: &Duration| Some(*age + pause(failure, *age).max(Duration::from_secs(2)));
-        std::iter::successors(Some(Duration::ZERO), next).take_while(|age| age.as_secs() < 86_400).count()
+        std::iter::successors(Some(Duration::ZERO), next)
+            .take_while(|age| age.as_secs() < 86_400)
+            .count()
     }
 
     #[test]

@@ -34,17 +34,26 @@ pub struct Claim(File);
 
 impl AttemptFile {
     pub fn new(folder: &Path, number: u32) -> Self {
-        Self { folder: folder.to_owned(), path: folder.join(format!("{PREFIX}{number}")) }
+        Self {
+            folder: folder.to_owned(),
+            path: folder.join(format!("{PREFIX}{number}")),
+        }
     }
 
     pub fn all_in(folder: &Path) -> impl Iterator<Item = Self> {
         let names = file_names(folder).unwrap_or_default();
-        names.into_iter().filter_map(|name| Some(Self::new(folder, name.strip_prefix(PREFIX)?.parse().ok()?)))
+        names
+            .into_iter()
+            .filter_map(|name| Some(Self::new(folder, name.strip_prefix(PREFIX)?.parse().ok()?)))
     }
 
     pub fn prepare(&self) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
-        let file = OpenOptions::new().write(true).create(true).truncate(false).open(&self.path)?;
+        let file = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&self.path)?;
         Ok(nix::fcntl::posix_fallocate(&file, 0, FILE_BYTES)?)
     }
 
@@ -64,7 +73,11 @@ impl AttemptFile {
     }
 
     pub fn state(&self) -> io::Result<AttemptState> {
-        let unclaimed = || Ok(AttemptState::Unclaimed { output_end: spool::end(&self.folder)? });
+        let unclaimed = || {
+            Ok(AttemptState::Unclaimed {
+                output_end: spool::end(&self.folder)?,
+            })
+        };
         let file = match File::open(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return unclaimed(),
             opened => opened?,
@@ -76,9 +89,9 @@ impl AttemptFile {
         let framed = bytes.get(RESULT_AT..).and_then(unframe);
         match framed.and_then(|(json, _)| serde_json::from_slice(json).ok()) {
             Some(result) => Ok(AttemptState::Ended(result)),
-            None if claimant(&file)?.is_some() => {
-                Ok(AttemptState::Lost { output_end: spool::end(&self.folder)? })
-            }
+            None if claimant(&file)?.is_some() => Ok(AttemptState::Lost {
+                output_end: spool::end(&self.folder)?,
+            }),
             None => unclaimed(),
         }
     }
@@ -129,5 +142,7 @@ fn is_locked(file: &File) -> io::Result<bool> {
 fn claimant(file: &File) -> io::Result<Option<Pid>> {
     let mut pid = [0; RESULT_AT];
     file.read_at(&mut pid, 0)?;
-    Ok(Some(i32::from_be_bytes(pid)).filter(|pid| *pid > 0).map(Pid::from_raw))
+    Ok(Some(i32::from_be_bytes(pid))
+        .filter(|pid| *pid > 0)
+        .map(Pid::from_raw))
 }

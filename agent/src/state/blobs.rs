@@ -17,21 +17,31 @@ const WANTS: &str = "wants";
 /// For up to `steps_ahead` steps of each job; those of running steps first.
 pub fn needed(state: &StateDir, work: &Work, steps_ahead: usize) -> Vec<Blob> {
     let may_ask = |step: &Step| step.action.blob().is_some();
-    let running =
-        work.jobs().iter().filter(|(_, job)| job.attempt.is_some() && job.steps.front().is_some_and(may_ask));
-    let asked = running.filter_map(|(id, job)| fs::read(state.step(*id, job.position()).join(WANTS)).ok());
-    let asked = asked.flat_map(|json| serde_json::from_slice::<Vec<Blob>>(&json).unwrap_or_default());
+    let running = work
+        .jobs()
+        .iter()
+        .filter(|(_, job)| job.attempt.is_some() && job.steps.front().is_some_and(may_ask));
+    let asked =
+        running.filter_map(|(id, job)| fs::read(state.step(*id, job.position()).join(WANTS)).ok());
+    let asked =
+        asked.flat_map(|json| serde_json::from_slice::<Vec<Blob>>(&json).unwrap_or_default());
     asked
-        .chain(work.jobs().values().flat_map(|job| job.steps.iter().take(steps_ahead)).filter_map(Step::blob))
+        .chain(
+            work.jobs()
+                .values()
+                .flat_map(|job| job.steps.iter().take(steps_ahead))
+                .filter_map(Step::blob),
+        )
         .collect()
 }
 
 /// Whether the file that a step needs is here. `failures` are the files that could not be fetched.
 pub fn status(state: &StateDir, failures: &BTreeMap<Sha256, String>, step: &Step) -> BlobStatus {
     match step.blob() {
-        Some(blob) if !file(state, blob.sha256).exists() => {
-            failures.get(&blob.sha256).cloned().map_or(BlobStatus::Downloading, BlobStatus::Failed)
-        }
+        Some(blob) if !file(state, blob.sha256).exists() => failures
+            .get(&blob.sha256)
+            .cloned()
+            .map_or(BlobStatus::Downloading, BlobStatus::Failed),
         _ => BlobStatus::Ready,
     }
 }

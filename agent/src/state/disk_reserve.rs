@@ -19,7 +19,9 @@ pub fn refill(state: &StateDir, size: Size) {
     let held = file_names(&state.reserve()).map_or(0, |names| names.len());
     let piece = size.0 / PIECES as u64;
     let missing = PIECES.saturating_sub(held) as u64 * piece;
-    let room = || statvfs(&state.reserve()).map_or(0, |disk| disk.blocks_available() * disk.fragment_size());
+    let room = || {
+        statvfs(&state.reserve()).map_or(0, |disk| disk.blocks_available() * disk.fragment_size())
+    };
     if missing == 0 || room() < missing + (1 << 20) {
         return;
     }
@@ -33,7 +35,10 @@ pub fn refill(state: &StateDir, size: Size) {
 }
 
 pub fn is_full(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    matches!(
+        error.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+    )
 }
 
 /// Repeats a write that finds the disk full, giving it more of the reserve each time.
@@ -46,7 +51,11 @@ pub fn for_output<T>(state: &StateDir, write: impl FnMut() -> io::Result<T>) -> 
     spend(state, PIECES / 2, write)
 }
 
-fn spend<T>(state: &StateDir, leave: usize, mut write: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+fn spend<T>(
+    state: &StateDir,
+    leave: usize,
+    mut write: impl FnMut() -> io::Result<T>,
+) -> io::Result<T> {
     loop {
         match write() {
             Err(error) if is_full(&error) => {

@@ -56,16 +56,25 @@ impl Drop for PendingExec {
 
 /// Returns only if there is no request, or its program cannot be started.
 pub fn exec_if_requested(state: &StateDir) {
-    let Ok(file) = File::open(state.exec_request()) else { return };
+    let Ok(file) = File::open(state.exec_request()) else {
+        return;
+    };
     let stands = file.try_lock_shared().is_err();
     // Taken first, so that the agent which follows a crash does not try again.
     let is_taken = fs::remove_file(state.exec_request()).is_ok();
-    let request = io::read_to_string(file).ok().and_then(|json| serde_json::from_slice(json.as_bytes()).ok());
-    let Some(ExecRequest { program, proof }) = request.filter(|_| stands && is_taken) else { return };
+    let request = io::read_to_string(file)
+        .ok()
+        .and_then(|json| serde_json::from_slice(json.as_bytes()).ok());
+    let Some(ExecRequest { program, proof }) = request.filter(|_| stands && is_taken) else {
+        return;
+    };
     tracing::info!("handing over to {}", program.display());
     let mut command = Command::new(&program);
     let mut words = std::env::args_os();
-    command.arg0(words.next().unwrap_or_default()).args(words).env_remove(TRIAL);
+    command
+        .arg0(words.next().unwrap_or_default())
+        .args(words)
+        .env_remove(TRIAL);
     let error = command.envs(proof.map(|proof| (TRIAL, proof))).exec();
     tracing::error!("cannot start {}: {error}", program.display());
 }

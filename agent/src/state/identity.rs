@@ -20,7 +20,9 @@ type Proof = (String, String);
 
 fn new_seed() -> Result<String> {
     let mut seed = [0; 32];
-    SystemRandom::new().fill(&mut seed).map_err(|_| anyhow!("the kernel gave no random bytes for a key"))?;
+    SystemRandom::new()
+        .fill(&mut seed)
+        .map_err(|_| anyhow!("the kernel gave no random bytes for a key"))?;
     Ok(hex::encode(seed))
 }
 
@@ -52,15 +54,26 @@ pub struct Enrolment {
 
 impl Identity {
     pub fn generate(cloned_from: Option<String>) -> Result<Self> {
-        Ok(Self { version: VERSION, seed: new_seed()?, next_seed: None, cloned_from, enrolment: None })
+        Ok(Self {
+            version: VERSION,
+            seed: new_seed()?,
+            next_seed: None,
+            cloned_from,
+            enrolment: None,
+        })
     }
 
     pub fn with_next_key(&self) -> Result<Self> {
-        Ok(Self { next_seed: Some(new_seed()?), ..self.clone() })
+        Ok(Self {
+            next_seed: Some(new_seed()?),
+            ..self.clone()
+        })
     }
 
     pub fn has_pinned(&self, pin: Sha256) -> bool {
-        self.enrolment.as_ref().is_some_and(|known| known.former_pins.contains(&pin))
+        self.enrolment
+            .as_ref()
+            .is_some_and(|known| known.former_pins.contains(&pin))
     }
 
     pub fn load(state: &StateDir) -> Result<Option<Self>> {
@@ -71,9 +84,16 @@ impl Identity {
         };
         // The parser's own message could quote the key.
         let identity: Self = serde_json::from_slice(&bytes).map_err(|_| {
-            anyhow!("{} is damaged; restore it, or delete it and join again with a new token", path.display())
+            anyhow!(
+                "{} is damaged; restore it, or delete it and join again with a new token",
+                path.display()
+            )
         })?;
-        ensure!(identity.version <= VERSION, "{} is from a newer agent; use that version", path.display());
+        ensure!(
+            identity.version <= VERSION,
+            "{} is from a newer agent; use that version",
+            path.display()
+        );
         Ok(Some(identity))
     }
 
@@ -81,17 +101,30 @@ impl Identity {
         disk_reserve::for_records(state, || {
             durable::replace(&state.identity(), wire::to_json(self).as_bytes(), 0o600)
         })
-        .with_context(|| format!("cannot save the node's key to {}", state.identity().display()))
+        .with_context(|| {
+            format!(
+                "cannot save the node's key to {}",
+                state.identity().display()
+            )
+        })
     }
 
     /// By its key, and by the next one if there is one.
     pub fn sign(&self, text: &str) -> Result<(Proof, Option<Proof>)> {
         let sign = |seed: &String| {
-            let key = hex::decode(seed).ok().and_then(|seed| Ed25519KeyPair::from_seed_unchecked(&seed).ok());
+            let key = hex::decode(seed)
+                .ok()
+                .and_then(|seed| Ed25519KeyPair::from_seed_unchecked(&seed).ok());
             let key = key.context("the key in identity.json is damaged")?;
-            anyhow::Ok((hex::encode(key.public_key()), hex::encode(key.sign(text.as_bytes()))))
+            anyhow::Ok((
+                hex::encode(key.public_key()),
+                hex::encode(key.sign(text.as_bytes())),
+            ))
         };
-        Ok((sign(&self.seed)?, self.next_seed.as_ref().map(sign).transpose()?))
+        Ok((
+            sign(&self.seed)?,
+            self.next_seed.as_ref().map(sign).transpose()?,
+        ))
     }
 
     pub fn welcomed(
@@ -102,7 +135,9 @@ impl Identity {
         configured: &[ServerUrl],
     ) -> Self {
         let earlier = self.enrolment.as_ref();
-        let mut former_pins = earlier.map(|known| known.former_pins.clone()).unwrap_or_default();
+        let mut former_pins = earlier
+            .map(|known| known.former_pins.clone())
+            .unwrap_or_default();
         former_pins.extend(Some(pin).filter(|pin| *pin != welcome.pin));
         let enrolment = Enrolment {
             node: welcome.node.clone(),
@@ -114,19 +149,36 @@ impl Identity {
                 .filter(|_| configured.is_empty())
                 .map_or(configured, |known| &known.given)
                 .to_vec(),
-            first_announced: earlier.map_or(&welcome.urls, |known| &known.first_announced).clone(),
+            first_announced: earlier
+                .map_or(&welcome.urls, |known| &known.first_announced)
+                .clone(),
             announced: welcome.urls.clone(),
         };
         let seed = self.next_seed.as_ref().unwrap_or(&self.seed).clone();
-        Self { enrolment: Some(enrolment), seed, next_seed: None, ..self.clone() }
+        Self {
+            enrolment: Some(enrolment),
+            seed,
+            next_seed: None,
+            ..self.clone()
+        }
     }
 
     /// Where to dial. The server's own list counts only once it has changed: until then the node
     /// was given another address on purpose, such as a balancer's.
     pub fn urls(&self, configured: &[ServerUrl]) -> Vec<ServerUrl> {
-        let Some(known) = &self.enrolment else { return configured.to_vec() };
-        let mut urls = if configured.is_empty() { known.given.clone() } else { configured.to_vec() };
-        for url in known.announced.iter().filter(|_| known.announced != known.first_announced) {
+        let Some(known) = &self.enrolment else {
+            return configured.to_vec();
+        };
+        let mut urls = if configured.is_empty() {
+            known.given.clone()
+        } else {
+            configured.to_vec()
+        };
+        for url in known
+            .announced
+            .iter()
+            .filter(|_| known.announced != known.first_announced)
+        {
             if !urls.contains(url) {
                 urls.push(url.clone());
             }

@@ -60,9 +60,16 @@ impl StateDir {
     pub fn create(path: &Path) -> Result<Self> {
         let state = Self(std::path::absolute(path)?);
         for folder in [state.steps(), state.blobs(), state.reserve()] {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(|| {
-                format!("cannot create the state folder {}; choose another with --state-dir", path.display())
-            })?;
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(folder)
+                .with_context(|| {
+                    format!(
+                        "cannot create the state folder {}; choose another with --state-dir",
+                        path.display()
+                    )
+                })?;
         }
         Ok(state)
     }
@@ -82,7 +89,9 @@ impl StateDir {
                     "another agent is already running on {}; stop it, or give this one its own --state-dir",
                     self.0.display()
                 ),
-                Err(error) => return Err(error).with_context(|| format!("cannot lock {}", self.0.display())),
+                Err(error) => {
+                    return Err(error).with_context(|| format!("cannot lock {}", self.0.display()));
+                }
             }
         }
     }
@@ -135,7 +144,11 @@ impl StateDir {
             let (job, step) = name.split_once('.')?;
             Some((job.parse().ok()?, step.parse().ok()?))
         };
-        file_names(&self.steps()).unwrap_or_default().iter().filter_map(|name| parse(name)).collect()
+        file_names(&self.steps())
+            .unwrap_or_default()
+            .iter()
+            .filter_map(|name| parse(name))
+            .collect()
     }
 
     /// Losing a note harms nothing.
@@ -149,12 +162,21 @@ impl StateDir {
 
     /// All that belongs to this one machine, the journal before the key: a new key must never meet it.
     pub fn machine_specific_files(&self) -> Vec<PathBuf> {
-        let notes = [Note::Link, Note::Settings, Note::Address, Note::StartFailure];
+        let notes = [
+            Note::Link,
+            Note::Settings,
+            Note::Address,
+            Note::StartFailure,
+        ];
         let journal = self.journal();
         let key = self.identity();
         let drafts = [&journal, &key].map(|file| file.with_added_extension("new"));
-        let records = [journal, self.steps(), self.blobs(), key].into_iter().chain(drafts);
-        records.chain(notes.map(|note| self.0.join(note.file()))).collect()
+        let records = [journal, self.steps(), self.blobs(), key]
+            .into_iter()
+            .chain(drafts);
+        records
+            .chain(notes.map(|note| self.0.join(note.file())))
+            .collect()
     }
 
     /// What keeps, or will soon keep, the agent from recording work.
@@ -162,7 +184,11 @@ impl StateDir {
         let path = self.0.display();
         let disk = match statvfs(&self.0) {
             Ok(disk) => disk,
-            Err(error) => return Some(format!("the state folder {path} cannot be reached: {error}")),
+            Err(error) => {
+                return Some(format!(
+                    "the state folder {path} cannot be reached: {error}"
+                ));
+            }
         };
         if disk.flags().contains(FsFlags::ST_RDONLY) {
             return Some(format!(

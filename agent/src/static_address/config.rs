@@ -27,7 +27,12 @@ pub struct AddressConfig {
 impl AddressConfig {
     /// None if the settings ask for nothing.
     pub fn checked(self) -> Result<Option<Self>> {
-        let Self { ip, gateway, interface, .. } = &self;
+        let Self {
+            ip,
+            gateway,
+            interface,
+            ..
+        } = &self;
         for (at, through) in gateway.iter().enumerate() {
             let is_same_family = |other: IpAddr| other.is_ipv4() == through.0.is_ipv4();
             let family = if through.0.is_ipv4() { "IPv4" } else { "IPv6" };
@@ -39,9 +44,15 @@ impl AddressConfig {
                 !gateway[..at].iter().any(|other| is_same_family(other.0)),
                 "give only one {family} `gateway`"
             );
-            ensure!(ip.iter().all(|ip| ip.0.addr() != through.0), "the gateway {through} is the `ip` itself");
+            ensure!(
+                ip.iter().all(|ip| ip.0.addr() != through.0),
+                "the gateway {through} is the `ip` itself"
+            );
         }
-        ensure!(interface.is_none() || !ip.is_empty(), "`interface` needs an `ip`");
+        ensure!(
+            interface.is_none() || !ip.is_empty(),
+            "`interface` needs an `ip`"
+        );
         Ok(Some(self).filter(|config| *config != Self::default()))
     }
 
@@ -60,10 +71,16 @@ impl FromStr for Cidr {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parsed = text.parse::<IpNet>().ok().filter(|net| is_usable(net.addr()) && net.prefix_len() > 0);
-        match parsed.ok_or_else(|| format!("`{text}` is not ADDRESS/PREFIX, such as 192.0.2.10/24"))? {
+        let parsed = text
+            .parse::<IpNet>()
+            .ok()
+            .filter(|net| is_usable(net.addr()) && net.prefix_len() > 0);
+        match parsed
+            .ok_or_else(|| format!("`{text}` is not ADDRESS/PREFIX, such as 192.0.2.10/24"))?
+        {
             IpNet::V4(net)
-                if net.prefix_len() < 31 && [net.network(), net.broadcast()].contains(&net.addr()) =>
+                if net.prefix_len() < 31
+                    && [net.network(), net.broadcast()].contains(&net.addr()) =>
             {
                 Err(format!(
                     "`{text}` names a network or its broadcast; give the machine's own address in it"
@@ -79,7 +96,9 @@ impl FromStr for Host {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let parsed = text.parse().ok().filter(|address| is_usable(*address));
-        parsed.map(Self).ok_or_else(|| format!("`{text}` is not a host's IP address, such as 192.0.2.1"))
+        parsed
+            .map(Self)
+            .ok_or_else(|| format!("`{text}` is not a host's IP address, such as 192.0.2.1"))
     }
 }
 
@@ -103,6 +122,8 @@ impl Serialize for Cidr {
 
 impl<'de> Deserialize<'de> for Cidr {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
     }
 }

@@ -48,7 +48,11 @@ impl AddressKeeper {
             .and_then(|json| serde_json::from_slice::<Applied>(json.as_bytes()).ok());
         let applied = applied.filter(|applied| applied.boot_id == clock::boot_id());
         Self {
-            applier: Arc::new(Mutex::new(Applier { state, wanted: AddressConfig::default(), applied })),
+            applier: Arc::new(Mutex::new(Applier {
+                state,
+                wanted: AddressConfig::default(),
+                applied,
+            })),
             is_watching: false,
         }
     }
@@ -71,12 +75,14 @@ impl AddressKeeper {
     fn watch(&self) -> Result<()> {
         let changes = Netlink::listening()?;
         let applier = Arc::clone(&self.applier);
-        std::thread::Builder::new().name("address".into()).spawn(move || {
-            while changes.wait_for_change(SETTLE).is_ok() {
-                // A failure that matters breaks the link, and the next look reports it.
-                let _ = lock(&applier).apply();
-            }
-        })?;
+        std::thread::Builder::new()
+            .name("address".into())
+            .spawn(move || {
+                while changes.wait_for_change(SETTLE).is_ok() {
+                    // A failure that matters breaks the link, and the next look reports it.
+                    let _ = lock(&applier).apply();
+                }
+            })?;
         Ok(())
     }
 }
@@ -85,20 +91,28 @@ impl Applier {
     fn apply(&mut self) -> Result<()> {
         let netlink = Netlink::open()?;
         let config = self.wanted.clone();
-        let adapter = (!config.ip.is_empty()).then(|| adapter::choose(&config)).transpose()?;
+        let adapter = (!config.ip.is_empty())
+            .then(|| adapter::choose(&config))
+            .transpose()?;
         let index = adapter.as_ref().map(|adapter| adapter.index);
-        let applied =
-            Applied { boot_id: clock::boot_id().to_owned(), adapter: index, config: config.clone() };
+        let applied = Applied {
+            boot_id: clock::boot_id().to_owned(),
+            adapter: index,
+            config: config.clone(),
+        };
         if self.applied.as_ref() != Some(&applied) {
             if let Some(earlier) = &self.applied {
                 earlier.withdraw(&netlink, &applied);
             }
-            self.state.write_note(Note::Address, &serde_json::to_string(&applied)?);
+            self.state
+                .write_note(Note::Address, &serde_json::to_string(&applied)?);
             self.applied = Some(applied);
         }
         if let Some(adapter) = adapter {
             let name = &adapter.name;
-            netlink.bring_up(adapter.index).with_context(|| format!("cannot bring {name} up"))?;
+            netlink
+                .bring_up(adapter.index)
+                .with_context(|| format!("cannot bring {name} up"))?;
             for ip in &config.ip {
                 let added = netlink.address(Change::Add, adapter.index, ip.0);
                 if added.with_context(|| format!("cannot add {ip} to {name}"))? {
@@ -106,8 +120,12 @@ impl Applier {
                 }
             }
             for gateway in &config.gateway {
-                let added =
-                    netlink.default_route(Change::Add, adapter.index, gateway.0, config.is_off_link(gateway));
+                let added = netlink.default_route(
+                    Change::Add,
+                    adapter.index,
+                    gateway.0,
+                    config.is_off_link(gateway),
+                );
                 if added.with_context(|| format!("cannot route through {gateway} on {name}"))? {
                     tracing::info!("added a default route through {gateway}");
                 }
@@ -120,15 +138,29 @@ impl Applier {
 impl Applied {
     /// Takes away what `next` no longer has. What is gone already is no failure.
     fn withdraw(&self, netlink: &Netlink, next: &Self) {
-        let Some(adapter) = self.adapter.filter(|_| next.adapter.is_some()) else { return };
+        let Some(adapter) = self.adapter.filter(|_| next.adapter.is_some()) else {
+            return;
+        };
         let has_moved = self.adapter != next.adapter;
-        for gateway in
-            self.config.gateway.iter().filter(|old| has_moved || !next.config.gateway.contains(old))
+        for gateway in self
+            .config
+            .gateway
+            .iter()
+            .filter(|old| has_moved || !next.config.gateway.contains(old))
         {
-            let _ =
-                netlink.default_route(Change::Remove, adapter, gateway.0, self.config.is_off_link(gateway));
+            let _ = netlink.default_route(
+                Change::Remove,
+                adapter,
+                gateway.0,
+                self.config.is_off_link(gateway),
+            );
         }
-        for ip in self.config.ip.iter().filter(|old| has_moved || !next.config.ip.contains(old)) {
+        for ip in self
+            .config
+            .ip
+            .iter()
+            .filter(|old| has_moved || !next.config.ip.contains(old))
+        {
             let _ = netlink.address(Change::Remove, adapter, ip.0);
         }
     }

@@ -8,7 +8,9 @@ use ipnet::IpNet;
 use nix::Result;
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::socket::{self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType};
+use nix::sys::socket::{
+    self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
+};
 
 const HEADER_BYTES: usize = 16;
 /// Ahead of the routes of DHCP clients, which start at 100, and a number that is ours alone.
@@ -36,9 +38,13 @@ impl Netlink {
 
     pub fn listening() -> Result<Self> {
         let addresses = libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
-        let groups = libc::RTMGRP_LINK | addresses | libc::RTMGRP_IPV4_ROUTE | libc::RTMGRP_IPV6_ROUTE;
+        let groups =
+            libc::RTMGRP_LINK | addresses | libc::RTMGRP_IPV4_ROUTE | libc::RTMGRP_IPV6_ROUTE;
         let netlink = Self::open()?;
-        socket::bind(netlink.0.as_raw_fd(), &NetlinkAddr::new(0, groups.cast_unsigned()))?;
+        socket::bind(
+            netlink.0.as_raw_fd(),
+            &NetlinkAddr::new(0, groups.cast_unsigned()),
+        )?;
         Ok(netlink)
     }
 
@@ -55,16 +61,27 @@ impl Netlink {
 
     pub fn bring_up(&self, adapter: u32) -> Result<()> {
         let up = libc::IFF_UP.cast_unsigned();
-        self.request(libc::RTM_SETLINK, 0, [0, adapter, up, up].map(u32::to_ne_bytes).as_flattened())
+        self.request(
+            libc::RTM_SETLINK,
+            0,
+            [0, adapter, up, up].map(u32::to_ne_bytes).as_flattened(),
+        )
     }
 
     /// False if it was there already.
     pub fn address(&self, change: Change, adapter: u32, net: IpNet) -> Result<bool> {
         let (family, octets) = encode(net.addr());
         // Without the wait for duplicates, an IPv6 address works at once.
-        let flags = if net.addr().is_ipv6() { libc::IFA_F_NODAD as u8 } else { 0 };
-        let mut body =
-            [[family, net.prefix_len(), flags, libc::RT_SCOPE_UNIVERSE], adapter.to_ne_bytes()].concat();
+        let flags = if net.addr().is_ipv6() {
+            libc::IFA_F_NODAD as u8
+        } else {
+            0
+        };
+        let mut body = [
+            [family, net.prefix_len(), flags, libc::RT_SCOPE_UNIVERSE],
+            adapter.to_ne_bytes(),
+        ]
+        .concat();
         attribute(&mut body, libc::IFA_LOCAL, &octets);
         attribute(&mut body, libc::IFA_ADDRESS, &octets);
         if net.addr().is_ipv4() && net.prefix_len() < 31 {
@@ -82,7 +99,12 @@ impl Netlink {
         is_off_link: bool,
     ) -> Result<bool> {
         let (family, octets) = encode(gateway);
-        let kind = [libc::RT_TABLE_MAIN, libc::RTPROT_STATIC, libc::RT_SCOPE_UNIVERSE, libc::RTN_UNICAST];
+        let kind = [
+            libc::RT_TABLE_MAIN,
+            libc::RTPROT_STATIC,
+            libc::RT_SCOPE_UNIVERSE,
+            libc::RTN_UNICAST,
+        ];
         let flags = if is_off_link { NEXT_HOP_IS_ON_LINK } else { 0 };
         let mut body = [[family, 0, 0, 0], kind, flags.to_ne_bytes()].concat();
         attribute(&mut body, libc::RTA_GATEWAY, &octets);
@@ -96,14 +118,26 @@ impl Netlink {
             Change::Add => self.request(add, libc::NLM_F_CREATE | libc::NLM_F_EXCL, body),
             Change::Remove => self.request(remove, 0, body),
         };
-        answer.map(|()| true).or_else(|error| if error == Errno::EEXIST { Ok(false) } else { Err(error) })
+        answer.map(|()| true).or_else(|error| {
+            if error == Errno::EEXIST {
+                Ok(false)
+            } else {
+                Err(error)
+            }
+        })
     }
 
     fn request(&self, kind: u16, flags: i32, body: &[u8]) -> Result<()> {
         let length = (HEADER_BYTES + body.len()) as u32;
         let flags = (flags | libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16;
-        let message =
-            [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body].concat();
+        let message = [
+            &length.to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            &flags.to_ne_bytes(),
+            &[0; 8],
+            body,
+        ]
+        .concat();
         socket::send(self.0.as_raw_fd(), &message, MsgFlags::empty())?;
         // The kernel has answered by the time that `send` returns: a header, and then the negated error.
         let mut answer = [0; HEADER_BYTES + 4];
@@ -125,6 +159,10 @@ fn encode(address: IpAddr) -> (u8, Vec<u8>) {
 
 /// Every value here is a multiple of four bytes long, so none needs padding.
 fn attribute(body: &mut Vec<u8>, kind: u16, value: &[u8]) {
-    body.extend([(4 + value.len()) as u16, kind].map(u16::to_ne_bytes).as_flattened());
+    body.extend(
+        [(4 + value.len()) as u16, kind]
+            .map(u16::to_ne_bytes)
+            .as_flattened(),
+    );
     body.extend(value);
 }

@@ -19,8 +19,14 @@ pub fn use_servers(servers: &[Host]) -> Result<()> {
         return Ok(());
     }
     let link = fs::read_link(RESOLV_CONF).ok();
-    if link.as_ref().is_some_and(|target| target.to_string_lossy().contains("/systemd/resol")) {
-        let lines: String = servers.iter().map(|server| format!("DNS={server}\n")).collect();
+    if link
+        .as_ref()
+        .is_some_and(|target| target.to_string_lossy().contains("/systemd/resol"))
+    {
+        let lines: String = servers
+            .iter()
+            .map(|server| format!("DNS={server}\n"))
+            .collect();
         if write_if_changed(Path::new(RESOLVED_DROP_IN), &format!("[Resolve]\n{lines}"))? {
             systemd::systemctl(&["try-restart", "--no-block", "systemd-resolved.service"])?;
         }
@@ -36,10 +42,19 @@ pub fn use_servers(servers: &[Host]) -> Result<()> {
 pub fn with_servers(resolv_conf: &str, servers: &[Host]) -> String {
     let others = resolv_conf
         .split_once(BEGIN)
-        .and_then(|(before, rest)| Some(before.to_owned() + rest.split_once(END)?.1.trim_start_matches('\n')))
+        .and_then(|(before, rest)| {
+            Some(before.to_owned() + rest.split_once(END)?.1.trim_start_matches('\n'))
+        })
         .unwrap_or_else(|| resolv_conf.to_owned());
-    let lines: String = servers.iter().map(|server| format!("nameserver {server}\n")).collect();
-    if servers.is_empty() { others } else { format!("{BEGIN}\n{lines}{END}\n{others}") }
+    let lines: String = servers
+        .iter()
+        .map(|server| format!("nameserver {server}\n"))
+        .collect();
+    if servers.is_empty() {
+        others
+    } else {
+        format!("{BEGIN}\n{lines}{END}\n{others}")
+    }
 }
 
 /// In place, since the file may be a mount point.

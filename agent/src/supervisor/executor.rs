@@ -76,10 +76,18 @@ pub struct Executor {
 
 /// Must come before the claim, whose process ID invites signals.
 pub fn catch_signals() -> io::Result<SignalFd> {
-    let caught =
-        SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, CANCEL_SIGNAL]);
+    let caught = SigSet::from_iter([
+        Signal::SIGCHLD,
+        Signal::SIGTERM,
+        Signal::SIGINT,
+        Signal::SIGHUP,
+        CANCEL_SIGNAL,
+    ]);
     caught.thread_block()?;
-    Ok(SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
+    Ok(SignalFd::with_flags(
+        &caught,
+        SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
+    )?)
 }
 
 impl Executor {
@@ -103,7 +111,8 @@ impl Executor {
 
     /// Adds a line of dialhome's own to the step's stderr.
     pub fn print_note(&mut self, line: &str) {
-        self.output.write(Stream::Stderr, format!("dialhome: {line}\n").as_bytes());
+        self.output
+            .write(Stream::Stderr, format!("dialhome: {line}\n").as_bytes());
     }
 
     /// Adds to the step's stdout.
@@ -131,11 +140,18 @@ impl Executor {
                 break status;
             }
         };
-        let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default());
+        let code = status
+            .code()
+            .unwrap_or_else(|| 128 + status.signal().unwrap_or_default());
         self.child = None;
         self.drain();
         let unmasked = String::from_utf8_lossy(&std::mem::take(&mut self.kept)).into_owned();
-        Ok(Exit { code, signal: status.signal(), output: self.output.masked(&unmasked), unmasked })
+        Ok(Exit {
+            code,
+            signal: status.signal(),
+            output: self.output.masked(&unmasked),
+            unmasked,
+        })
     }
 
     /// Does `work` under a time limit of its own, in place of the step's.
@@ -163,8 +179,12 @@ impl Executor {
         &mut self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Verdict> {
-        let failed =
-            |cause: &str| Verdict::new(Status::Failed, format!("the supervisor's thread failed: {cause}"));
+        let failed = |cause: &str| {
+            Verdict::new(
+                Status::Failed,
+                format!("the supervisor's thread failed: {cause}"),
+            )
+        };
         let (sender, result) = std::sync::mpsc::sync_channel(1);
         std::thread::Builder::new()
             .spawn(move || sender.send(work()).is_ok())
@@ -172,7 +192,9 @@ impl Executor {
         loop {
             match result.recv_timeout(TICK * 10) {
                 Ok(value) => return Ok(value),
-                Err(std::sync::mpsc::RecvTimeoutError::Timeout) => self.wait_for_events(Duration::ZERO)?,
+                Err(std::sync::mpsc::RecvTimeoutError::Timeout) => {
+                    self.wait_for_events(Duration::ZERO)?
+                }
                 Err(_) => return Err(failed("it gave no result")),
             }
         }
@@ -180,7 +202,12 @@ impl Executor {
 
     /// Keeps reading the pipes that daemons inherited: closing them would kill a daemon at its next write.
     pub fn drain_daemon_pipes(self) {
-        let Self { mut pipes, signals, output, .. } = self;
+        let Self {
+            mut pipes,
+            signals,
+            output,
+            ..
+        } = self;
         drop(output);
         while !pipes.is_empty() {
             wait_for_input(&signals, pipes.iter(), Duration::MAX);
@@ -195,7 +222,11 @@ impl Executor {
         let (stderr, stderr_end) = io::pipe()?;
         for (reader, stream) in [(stdout, Stream::Stdout), (stderr, Stream::Stderr)] {
             fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-            self.pipes.push(Pipe { reader, stream, sink });
+            self.pipes.push(Pipe {
+                reader,
+                stream,
+                sink,
+            });
         }
         // Reaped by `reap`, along with every orphan.
         let child = command.stdout(stdout_end).stderr(stderr_end).spawn()?;
@@ -207,10 +238,20 @@ impl Executor {
 
     /// Waits for one round of events. If the attempt must end, ends its processes and says why.
     fn wait_for_events(&mut self, at_most: Duration) -> Result<(), Verdict> {
-        let total_left = self.policy.timeout.duration().saturating_sub(self.started.elapsed());
-        let idle_left =
-            self.policy.idle_timeout.map(|idle| idle.duration().saturating_sub(self.last_output.elapsed()));
-        self.poll_once(at_most.min(total_left).min(idle_left.unwrap_or(Duration::MAX)));
+        let total_left = self
+            .policy
+            .timeout
+            .duration()
+            .saturating_sub(self.started.elapsed());
+        let idle_left = self
+            .policy
+            .idle_timeout
+            .map(|idle| idle.duration().saturating_sub(self.last_output.elapsed()));
+        self.poll_once(
+            at_most
+                .min(total_left)
+                .min(idle_left.unwrap_or(Duration::MAX)),
+        );
 
         // A command that has ended by itself keeps its own result.
         let has_ended = matches!(self.child, Some((_, Some(_))));
@@ -218,7 +259,9 @@ impl Executor {
         let verdict = match (self.stop_signal, self.policy.idle_timeout) {
             (Some(signal), _) if signal != CANCEL_SIGNAL && !self.ended_well() => Verdict::new(
                 Status::Interrupted,
-                format!("the step's supervisor got {signal}, as it does when the machine shuts down"),
+                format!(
+                    "the step's supervisor got {signal}, as it does when the machine shuts down"
+                ),
             ),
             _ if has_ended => return Ok(()),
             (Some(_), _) => Verdict::new(Status::Cancelled, "cancelled while it ran"),
@@ -226,7 +269,10 @@ impl Executor {
                 let cause = waiting.unwrap_or_else(|| {
                     " with the command still running; raise `timeout` if it needs longer".into()
                 });
-                Verdict::new(Status::TimedOut, format!("timed out after {}{cause}", self.policy.timeout))
+                Verdict::new(
+                    Status::TimedOut,
+                    format!("timed out after {}{cause}", self.policy.timeout),
+                )
             }
             (_, Some(idle)) if self.last_output.elapsed() >= idle.duration() => {
                 let cause = waiting.unwrap_or_default();
@@ -270,7 +316,11 @@ impl Executor {
             self.last_output = Instant::now();
         }
         let wanted = self.pipes.iter().filter(|_| !held);
-        wait_for_input(&self.signals, wanted, if held { at_most.min(TICK) } else { at_most });
+        wait_for_input(
+            &self.signals,
+            wanted,
+            if held { at_most.min(TICK) } else { at_most },
+        );
         self.take_signals();
         self.reap();
         if !held {
@@ -306,22 +356,23 @@ impl Executor {
     fn read_pipes(&mut self) -> bool {
         let mut buffer = [0; MAX_FRAME_DATA];
         let mut any = false;
-        self.pipes.retain_mut(|pipe| match pipe.reader.read(&mut buffer) {
-            Ok(0) => false,
-            Ok(length) if pipe.sink != Sink::Discard => {
-                any = true;
-                if pipe.sink == Sink::Spool {
-                    self.output.write(pipe.stream, &buffer[..length]);
+        self.pipes
+            .retain_mut(|pipe| match pipe.reader.read(&mut buffer) {
+                Ok(0) => false,
+                Ok(length) if pipe.sink != Sink::Discard => {
+                    any = true;
+                    if pipe.sink == Sink::Spool {
+                        self.output.write(pipe.stream, &buffer[..length]);
+                    }
+                    if self.kept.len() > KEPT_BYTES * 2 {
+                        self.kept.drain(..KEPT_BYTES);
+                    }
+                    self.kept.extend(&buffer[..length]);
+                    self.last_output = Instant::now();
+                    true
                 }
-                if self.kept.len() > KEPT_BYTES * 2 {
-                    self.kept.drain(..KEPT_BYTES);
-                }
-                self.kept.extend(&buffer[..length]);
-                self.last_output = Instant::now();
-                true
-            }
-            _ => true,
-        });
+                _ => true,
+            });
         any
     }
 
@@ -342,14 +393,27 @@ impl Executor {
                 break;
             }
         }
-        self.pipes.iter_mut().for_each(|pipe| pipe.sink = Sink::Discard);
+        self.pipes
+            .iter_mut()
+            .for_each(|pipe| pipe.sink = Sink::Discard);
     }
 }
 
-fn wait_for_input<'a>(signals: &'a SignalFd, pipes: impl Iterator<Item = &'a Pipe>, at_most: Duration) {
-    let sources = pipes.map(|pipe| pipe.reader.as_fd()).chain([signals.as_fd()]);
-    let mut sources: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+fn wait_for_input<'a>(
+    signals: &'a SignalFd,
+    pipes: impl Iterator<Item = &'a Pipe>,
+    at_most: Duration,
+) {
+    let sources = pipes
+        .map(|pipe| pipe.reader.as_fd())
+        .chain([signals.as_fd()]);
+    let mut sources: Vec<_> = sources
+        .map(|source| PollFd::new(source, PollFlags::POLLIN))
+        .collect();
     // Rounded up, or the last millisecond of a wait would spin.
     let at_most = at_most.saturating_add(Duration::from_micros(999));
-    let _ = poll(&mut sources, PollTimeout::try_from(at_most).unwrap_or(PollTimeout::MAX));
+    let _ = poll(
+        &mut sources,
+        PollTimeout::try_from(at_most).unwrap_or(PollTimeout::MAX),
+    );
 }

@@ -17,10 +17,24 @@ use super::verdict::failed;
 use crate::os::process_tree;
 use crate::os::syscalls::{self, UserIds};
 
-const STANDARD_PATH: [&str; 6] =
-    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+const STANDARD_PATH: [&str; 6] = [
+    "/usr/local/sbin",
+    "/usr/local/bin",
+    "/usr/sbin",
+    "/usr/bin",
+    "/sbin",
+    "/bin",
+];
 /// All that a step inherits of the agent's environment, in either case.
-const INHERITED: [&str; 7] = ["lang", "tz", "tmpdir", "http_proxy", "https_proxy", "all_proxy", "no_proxy"];
+const INHERITED: [&str; 7] = [
+    "lang",
+    "tz",
+    "tmpdir",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+];
 
 pub struct Launcher {
     pub user: User,
@@ -40,7 +54,10 @@ impl Launcher {
             ("DIALHOME_ATTEMPT", attempt.number.to_string().into()),
             // A step has nobody to answer a question.
             ("DEBIAN_FRONTEND", "noninteractive".into()),
-            (process_tree::STEP_VARIABLE, attempt.folder().display().to_string().into()),
+            (
+                process_tree::STEP_VARIABLE,
+                attempt.folder().display().to_string().into(),
+            ),
         ];
         Self::with(&attempt.step.process, own, executor)
     }
@@ -51,31 +68,56 @@ impl Launcher {
         own: Vec<(&str, OsString)>,
         query_runner: &mut dyn QueryRunner,
     ) -> Result<Self, Verdict> {
-        let mut user = users::user(query_runner, process.user.as_ref().unwrap_or(&geteuid().to_string()))?;
+        let mut user = users::user(
+            query_runner,
+            process.user.as_ref().unwrap_or(&geteuid().to_string()),
+        )?;
         let groups = if user.uid == geteuid() {
-            user.home =
-                std::env::var_os("HOME").filter(|home| !home.is_empty()).map_or(user.home, PathBuf::from);
+            user.home = std::env::var_os("HOME")
+                .filter(|home| !home.is_empty())
+                .map_or(user.home, PathBuf::from);
             None
         } else if geteuid().is_root() {
             Some(users::groups_of(query_runner, &user)?)
         } else {
-            return Err(failed(format!("cannot run as `{}`: the agent is not root", user.name)));
+            return Err(failed(format!(
+                "cannot run as `{}`: the agent is not root",
+                user.name
+            )));
         };
-        let home = if user.home.is_dir() { user.home.clone() } else { "/".into() };
-        let cwd = process.cwd.as_ref().map_or(home.clone(), |cwd| home.join(cwd));
+        let home = if user.home.is_dir() {
+            user.home.clone()
+        } else {
+            "/".into()
+        };
+        let cwd = process
+            .cwd
+            .as_ref()
+            .map_or(home.clone(), |cwd| home.join(cwd));
 
-        let mut path: Vec<PathBuf> =
-            std::env::var_os("PATH").iter().flat_map(std::env::split_paths).collect();
+        let mut path: Vec<PathBuf> = std::env::var_os("PATH")
+            .iter()
+            .flat_map(std::env::split_paths)
+            .collect();
         path.retain(|folder| folder.is_absolute());
         for folder in STANDARD_PATH.map(PathBuf::from) {
             if !path.contains(&folder) {
                 path.push(folder);
             }
         }
-        let bash = path.iter().map(|folder| folder.join("bash")).find(|bash| is_program(bash));
-        let default_shell = bash.map_or("/bin/sh".to_owned(), |bash| bash.to_string_lossy().into_owned());
+        let bash = path
+            .iter()
+            .map(|folder| folder.join("bash"))
+            .find(|bash| is_program(bash));
+        let default_shell = bash.map_or("/bin/sh".to_owned(), |bash| {
+            bash.to_string_lossy().into_owned()
+        });
         let mut env: BTreeMap<OsString, OsString> = std::env::vars_os()
-            .filter(|(name, _)| INHERITED.iter().any(|inherited| name.eq_ignore_ascii_case(inherited)))
+            .filter(|(name, _)| {
+                INHERITED
+                    .iter()
+                    .any(|inherited| name.eq_ignore_ascii_case(inherited))
+            })
             .collect();
         let standard: [(&str, OsString); 4] = [
             ("PATH", std::env::join_paths(path).unwrap_or_default()),
@@ -83,15 +125,33 @@ impl Launcher {
             ("USER", user.name.clone().into()),
             ("LOGNAME", user.name.clone().into()),
         ];
-        env.extend(standard.into_iter().chain(own).map(|(name, value)| (name.into(), value)));
-        env.extend(process.env.iter().map(|(name, value)| (name.into(), value.into())));
-        Ok(Self { user, cwd, groups, env, shell: process.shell.clone(), default_shell })
+        env.extend(
+            standard
+                .into_iter()
+                .chain(own)
+                .map(|(name, value)| (name.into(), value)),
+        );
+        env.extend(
+            process
+                .env
+                .iter()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+        Ok(Self {
+            user,
+            cwd,
+            groups,
+            env,
+            shell: process.shell.clone(),
+            default_shell,
+        })
     }
 
     /// The user's own, unless that is there to keep the user from logging in.
     pub fn login_shell(&self) -> String {
         let own = &self.user.shell;
-        let is_usable = is_program(Path::new(own)) && !own.ends_with("/nologin") && !own.ends_with("/false");
+        let is_usable =
+            is_program(Path::new(own)) && !own.ends_with("/nologin") && !own.ends_with("/false");
         if is_usable { own } else { &self.default_shell }.clone()
     }
 
@@ -101,8 +161,16 @@ impl Launcher {
 
     /// The choice whose program comes first on the step's `PATH`.
     pub fn first_of<'a, T>(&self, choices: &'a [T], program: impl Fn(&T) -> &str) -> Option<&'a T> {
-        let mut folders = self.env.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
-        folders.find_map(|folder| choices.iter().find(|choice| is_program(&folder.join(program(choice)))))
+        let mut folders = self
+            .env
+            .get(OsStr::new("PATH"))
+            .into_iter()
+            .flat_map(std::env::split_paths);
+        folders.find_map(|folder| {
+            choices
+                .iter()
+                .find(|choice| is_program(&folder.join(program(choice))))
+        })
     }
 
     /// The shell and its options, to be followed by `-c TEXT` or a file.
@@ -138,19 +206,33 @@ impl Launcher {
     }
 
     pub fn ungrouped(&self, words: &[impl AsRef<OsStr>]) -> Result<Command, Verdict> {
-        let (program, arguments) = words.split_first().ok_or_else(|| failed("the command is empty"))?;
+        let (program, arguments) = words
+            .split_first()
+            .ok_or_else(|| failed("the command is empty"))?;
         if !self.cwd.is_dir() {
-            return Err(failed(format!("`cwd` {} is not a folder on this node", self.cwd.display())));
+            return Err(failed(format!(
+                "`cwd` {} is not a folder on this node",
+                self.cwd.display()
+            )));
         }
         let mut command = Command::new(program);
-        command.args(arguments).env_clear().envs(&self.env).current_dir(&self.cwd).stdin(Stdio::null());
-        let ids =
-            self.groups.clone().map(|groups| UserIds { uid: self.user.uid, gid: self.user.gid, groups });
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(&self.env)
+            .current_dir(&self.cwd)
+            .stdin(Stdio::null());
+        let ids = self.groups.clone().map(|groups| UserIds {
+            uid: self.user.uid,
+            gid: self.user.gid,
+            groups,
+        });
         syscalls::reset_in_child(&mut command, ids);
         Ok(command)
     }
 }
 
 fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    path.metadata()
+        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }

@@ -32,5 +32,13 @@ pub fn machine_state(mut sampler: Sampler, cause: Option<Cause>) -> MachineState
     sample.filesystems.truncate(FILESYSTEMS_KEPT);
     let cpus = sampler.totals.cpus.len() as u32;
     let boot_id = clock::boot_id().to_owned();
-    MachineState { duration_ms, cpus, sample, cause, boot_id, ended_ms, ended_at: None }
+    MachineState {
+        duration_ms,
+        cpus,
+        sample,
+        cause,
+        boot_id,
+        ended_ms,
+        ended_at: None,
+    }
 }

@@ -52,11 +52,21 @@ fn supervise() -> Result<()> {
     drop(json);
     // Not sooner: a signal that came while this waited for its attempt would end a step that it was not meant for.
     let signals = executor::catch_signals()?;
-    let Some(claim) = AttemptFile::new(&attempt.folder(), attempt.number).claim(true)? else { return Ok(()) };
+    let Some(claim) = AttemptFile::new(&attempt.folder(), attempt.number).claim(true)? else {
+        return Ok(());
+    };
 
-    let spool =
-        spool::Writer::new(attempt.state.clone(), attempt.folder(), attempt.output, attempt.output_start);
-    let mut executor = Executor::new(signals, StepOutput::new(spool, &attempt.step), attempt.step.policy);
+    let spool = spool::Writer::new(
+        attempt.state.clone(),
+        attempt.folder(),
+        attempt.output,
+        attempt.output_start,
+    );
+    let mut executor = Executor::new(
+        signals,
+        StepOutput::new(spool, &attempt.step),
+        attempt.step.policy,
+    );
     let sampler = Sampler::start();
     let (mut verdict, acted) = actions::perform(&attempt, &mut executor);
     let output = &mut executor.output;
@@ -65,7 +75,11 @@ fn supervise() -> Result<()> {
         match output.send_value() {
             Ok(value) => verdict.product = verdict.product.or(value),
             Err(cause) => {
-                verdict = Verdict { exit_code: verdict.exit_code, changed: true, ..verdict::failed(cause) }
+                verdict = Verdict {
+                    exit_code: verdict.exit_code,
+                    changed: true,
+                    ..verdict::failed(cause)
+                }
             }
         }
     }
@@ -73,15 +87,28 @@ fn supervise() -> Result<()> {
     verdict.message = Verdict::new(verdict.status, output.masked(&verdict.message)).message;
     if let Some(cause) = &output.spool.dropped {
         let note = format!("some output was cut on the node: {cause}");
-        let message = if verdict.message.is_empty() { note } else { format!("{}; {note}", verdict.message) };
+        let message = if verdict.message.is_empty() {
+            note
+        } else {
+            format!("{}; {note}", verdict.message)
+        };
         verdict.message = Verdict::new(verdict.status, message).message;
     }
 
-    let machine_state =
-        verdict.status.is_failure().then(|| measurements::machine_state(sampler, executor.cause));
-    verdict.measurements = Some(Box::new(Measurements { usage: measurements::usage(), machine_state }));
-    let result =
-        AttemptResult { verdict, output_end: output.spool.offset(), ended_ms: clock::uptime_ms(), acted };
+    let machine_state = verdict
+        .status
+        .is_failure()
+        .then(|| measurements::machine_state(sampler, executor.cause));
+    verdict.measurements = Some(Box::new(Measurements {
+        usage: measurements::usage(),
+        machine_state,
+    }));
+    let result = AttemptResult {
+        verdict,
+        output_end: output.spool.offset(),
+        ended_ms: clock::uptime_ms(),
+        acted,
+    };
     // Output that cannot be synced shows as cut; it must not cost the result.
     let _ = output.spool.sync();
     retry_write(&attempt.state, || claim.publish(&result));
@@ -108,5 +135,6 @@ fn retry_write(state: &StateDir, write: impl Fn() -> io::Result<()>) {
 fn agent_confirms() -> bool {
     let stdin = io::stdin();
     let mut sources = [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)];
-    poll(&mut sources, CONFIRMATION_TIMEOUT_MS) == Ok(1) && nix::unistd::read(&stdin, &mut [0]) == Ok(1)
+    poll(&mut sources, CONFIRMATION_TIMEOUT_MS) == Ok(1)
+        && nix::unistd::read(&stdin, &mut [0]) == Ok(1)
 }

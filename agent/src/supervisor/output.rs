@@ -64,7 +64,10 @@ impl StepOutput {
     fn release_held(&mut self) {
         if !self.held.is_empty() {
             let mut masker = self.masker();
-            let shown = [masker.push(&std::mem::take(&mut self.held)), masker.finish()];
+            let shown = [
+                masker.push(&std::mem::take(&mut self.held)),
+                masker.finish(),
+            ];
             self.spool.write(Stream::Stderr, &shown.concat());
         }
     }
@@ -74,7 +77,13 @@ impl StepOutput {
             .capture
             .filter(|capture| capture.secret)
             .map(|_| mask::parts(&String::from_utf8_lossy(&self.captured)));
-        Masker::new(own.iter().flatten().map(|part| Mask::of(part, 0)).chain(self.masks.clone()).collect())
+        Masker::new(
+            own.iter()
+                .flatten()
+                .map(|part| Mask::of(part, 0))
+                .chain(self.masks.clone())
+                .collect(),
+        )
     }
 
     /// For text that goes into a message.
@@ -84,27 +93,41 @@ impl StepOutput {
 
     /// Sends what the step has captured, if it is to. Nothing may be written after it.
     pub fn send_value(&mut self) -> Result<Option<Blob>, String> {
-        let Some(Capture { secret, json, limit }) = self.capture else { return Ok(None) };
+        let Some(Capture {
+            secret,
+            json,
+            limit,
+        }) = self.capture
+        else {
+            return Ok(None);
+        };
         let value = self.captured.strip_suffix(b"\n").unwrap_or(&self.captured);
         if value.len() as u64 > limit.0 {
             return Err(format!(
                 "it printed more than {limit}, the most that can be captured (limits.captured_value); use `fetch`"
             ));
         }
-        let text = str::from_utf8(value).ok().filter(|text| !text.contains('\0'));
-        let text =
-            text.ok_or("what it printed is not text, so it cannot be captured; pipe it through base64")?;
+        let text = str::from_utf8(value)
+            .ok()
+            .filter(|text| !text.contains('\0'));
+        let text = text.ok_or(
+            "what it printed is not text, so it cannot be captured; pipe it through base64",
+        )?;
         if json && let Err(error) = serde_json::from_str::<serde_json::Value>(text) {
             return Err(format!("what it printed is not JSON: {error}"));
         }
         if !secret && self.masked(text) != text {
-            return Err("what it printed holds a secret; capture it with `secret: true`".to_owned());
+            return Err(
+                "what it printed holds a secret; capture it with `secret: true`".to_owned(),
+            );
         }
         self.spool.stop_cutting();
         self.spool.write(Stream::Product, value);
         self.spool
             .dropped
             .clone()
-            .map_or(Ok(Some(Blob::of(value))), |cause| Err(format!("cannot keep what it printed: {cause}")))
+            .map_or(Ok(Some(Blob::of(value))), |cause| {
+                Err(format!("cannot keep what it printed: {cause}"))
+            })
     }
 }

@@ -17,7 +17,10 @@ pub fn counted<'a>(names: &[&'a str], is_stacked: impl Fn(&str) -> bool) -> Vec<
             whole.push(name);
         }
     }
-    let reached_by_paths: Vec<String> = whole.iter().filter_map(|name| nvme_disk_behind(name)).collect();
+    let reached_by_paths: Vec<String> = whole
+        .iter()
+        .filter_map(|name| nvme_disk_behind(name))
+        .collect();
     whole.retain(|name| {
         !NO_DISKS.iter().any(|prefix| name.starts_with(prefix))
             && !reached_by_paths.iter().any(|disk| disk == name)
@@ -27,8 +30,14 @@ pub fn counted<'a>(names: &[&'a str], is_stacked: impl Fn(&str) -> bool) -> Vec<
 }
 
 fn is_partition(name: &str, disk: &str) -> bool {
-    let gap = if disk.ends_with(|last: char| last.is_ascii_digit()) { "p" } else { "" };
-    let number = name.strip_prefix(disk).and_then(|rest| rest.strip_prefix(gap));
+    let gap = if disk.ends_with(|last: char| last.is_ascii_digit()) {
+        "p"
+    } else {
+        ""
+    };
+    let number = name
+        .strip_prefix(disk)
+        .and_then(|rest| rest.strip_prefix(gap));
     number.is_some_and(|number| number.parse::<u32>().is_ok())
 }
 

@@ -15,8 +15,9 @@ const LINK_HEADER_BYTES: usize = 16;
 /// Hardware that has a kind all the same.
 const HARDWARE_KINDS: [&str; 3] = ["", "ipoib", "wwan"];
 /// What container runtimes call their own ends. In a container, nothing else tells these from its way out.
-const OF_CONTAINERS: [&str; 9] =
-    ["veth", "docker", "br-", "cni", "cali", "flannel", "lxc", "virbr", "podman"];
+const OF_CONTAINERS: [&str; 9] = [
+    "veth", "docker", "br-", "cni", "cali", "flannel", "lxc", "virbr", "podman",
+];
 
 #[derive(Default)]
 struct Interface {
@@ -49,7 +50,10 @@ fn choose(all: &[Interface]) -> Vec<String> {
     };
     // An accelerated adapter, as on Azure, counts the traffic of the hardware behind it.
     let is_adapter = |one: &Interface| {
-        is_hardware(one) && !all.iter().any(|other| Some(other.index) == one.master && is_hardware(other))
+        is_hardware(one)
+            && !all
+                .iter()
+                .any(|other| Some(other.index) == one.master && is_hardware(other))
     };
     let rules: [&dyn Fn(&Interface) -> bool; 4] = [
         &is_adapter,
@@ -57,8 +61,13 @@ fn choose(all: &[Interface]) -> Vec<String> {
         &|one| one.leads_to_another_namespace,
         &|one| matches!(&*one.kind, "tun" | "veth" | "ppp"),
     ];
-    let rule = rules.into_iter().find(|rule| all.iter().any(|one| one.is_up && rule(one)));
-    let mut chosen: Vec<&Interface> = all.iter().filter(|one| rule.unwrap_or(&is_adapter)(one)).collect();
+    let rule = rules
+        .into_iter()
+        .find(|rule| all.iter().any(|one| one.is_up && rule(one)));
+    let mut chosen: Vec<&Interface> = all
+        .iter()
+        .filter(|one| rule.unwrap_or(&is_adapter)(one))
+        .collect();
     chosen.sort_by_key(|one| !one.is_up);
     chosen.into_iter().map(|one| one.name.clone()).collect()
 }
@@ -66,11 +75,21 @@ fn choose(all: &[Interface]) -> Vec<String> {
 /// All but loopback.
 fn list() -> Option<Vec<Interface>> {
     let route = SockProtocol::NetlinkRoute;
-    let socket = socket::socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, route).ok()?;
+    let socket = socket::socket(
+        AddressFamily::Netlink,
+        SockType::Raw,
+        SockFlag::SOCK_CLOEXEC,
+        route,
+    )
+    .ok()?;
     let length = (HEADER_BYTES + LINK_HEADER_BYTES) as u32;
     let flags = (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16;
-    let mut request =
-        [&length.to_ne_bytes()[..], &libc::RTM_GETLINK.to_ne_bytes(), &flags.to_ne_bytes()].concat();
+    let mut request = [
+        &length.to_ne_bytes()[..],
+        &libc::RTM_GETLINK.to_ne_bytes(),
+        &flags.to_ne_bytes(),
+    ]
+    .concat();
     request.resize(length as usize, 0);
     socket::send(socket.as_raw_fd(), &request, MsgFlags::empty()).ok()?;
 
@@ -94,8 +113,13 @@ fn list() -> Option<Vec<Interface>> {
 }
 
 fn parse(body: &[u8]) -> Option<Interface> {
-    let has_flag = |flag: i32| number(body, 8).is_some_and(|flags| flags & flag.cast_unsigned() != 0);
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
+    let has_flag =
+        |flag: i32| number(body, 8).is_some_and(|flags| flags & flag.cast_unsigned() != 0);
+    let text = |bytes: &[u8]| {
+        String::from_utf8_lossy(bytes)
+            .trim_end_matches('\0')
+            .to_owned()
+    };
     let find = |wanted| attribute(body.get(LINK_HEADER_BYTES..)?, wanted);
     let kind = find(libc::IFLA_LINKINFO).and_then(|info| attribute(info, libc::IFLA_INFO_KIND));
     let interface = Interface {

@@ -31,14 +31,31 @@ const NO_STORAGE: &[&str] = &[
     "tracefs",
 ];
 /// They give the figures of the filesystem below them.
-const LAYERED: [&str; 5] = ["overlay", "aufs", "shiftfs", "fuse.fuse-overlayfs", "fuse.bindfs"];
+const LAYERED: [&str; 5] = [
+    "overlay",
+    "aufs",
+    "shiftfs",
+    "fuse.fuse-overlayfs",
+    "fuse.bindfs",
+];
 /// They stop taking writes after an error.
-const READ_ONLY_AFTER_ERRORS: [&str; 9] =
-    ["ext2", "ext3", "ext4", "btrfs", "f2fs", "vfat", "exfat", "jfs", "bcachefs"];
-const OF_CONTAINERS: [&str; 5] =
-    ["/var/lib/docker/", "/var/lib/containers/", "/run/containerd/", "/run/k3s/", "/run/credentials/"];
+const READ_ONLY_AFTER_ERRORS: [&str; 9] = [
+    "ext2", "ext3", "ext4", "btrfs", "f2fs", "vfat", "exfat", "jfs", "bcachefs",
+];
+const OF_CONTAINERS: [&str; 5] = [
+    "/var/lib/docker/",
+    "/var/lib/containers/",
+    "/run/containerd/",
+    "/run/k3s/",
+    "/run/credentials/",
+];
 /// In the paths of what a pod or a container is given, wherever its runtime keeps them.
-const OF_PODS: [&str; 4] = ["/volumes/kubernetes.io~", "/volume-subpaths/", "/sandboxes/", "/mounts/shm"];
+const OF_PODS: [&str; 4] = [
+    "/volumes/kubernetes.io~",
+    "/volume-subpaths/",
+    "/sandboxes/",
+    "/mounts/shm",
+];
 const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,22 +104,34 @@ pub fn choose(mountinfo: &str) -> Vec<Mount> {
     let chosen = root.into_iter().chain(others);
     chosen
         .filter(|line| access(line) == Access::ReadOnly || devices.insert(line.device))
-        .map(|line| Mount { path: unescape(line.path), kind: line.kind.to_owned(), access: access(line) })
+        .map(|line| Mount {
+            path: unescape(line.path),
+            kind: line.kind.to_owned(),
+            access: access(line),
+        })
         .collect()
 }
 
 /// The path of one that lies under another mount leads to that other filesystem.
 fn visible<'a>(lines: &'a [Line<'a>]) -> Vec<&'a Line<'a>> {
     let by_id: BTreeMap<&str, &Line> = lines.iter().map(|line| (line.id, line)).collect();
-    let places: BTreeSet<(&str, &str)> =
-        lines.iter().filter(|line| line.path != "/").map(|line| (line.parent, line.path)).collect();
+    let places: BTreeSet<(&str, &str)> = lines
+        .iter()
+        .filter(|line| line.path != "/")
+        .map(|line| (line.parent, line.path))
+        .collect();
     let is_under_a_sibling = |line: &Line| {
-        let mut above = Path::new(line.path).ancestors().skip(1).filter_map(Path::to_str);
+        let mut above = Path::new(line.path)
+            .ancestors()
+            .skip(1)
+            .filter_map(Path::to_str);
         above.any(|path| places.contains(&(line.parent, path)))
     };
     let is_visible = |line: &&'a Line<'a>| {
-        let with_parents = std::iter::successors(Some(*line), |line| by_id.get(line.parent).copied());
-        !places.contains(&(line.id, line.path)) && !with_parents.take(MAX_DEPTH).any(is_under_a_sibling)
+        let with_parents =
+            std::iter::successors(Some(*line), |line| by_id.get(line.parent).copied());
+        !places.contains(&(line.id, line.path))
+            && !with_parents.take(MAX_DEPTH).any(is_under_a_sibling)
     };
     lines.iter().filter(is_visible).collect()
 }
@@ -125,7 +154,11 @@ impl<'a> Line<'a> {
 
     /// Making one mount read-only does that to the filesystem, but leaves its other mounts marked for writing.
     fn access(&self, has_read_only_mount: bool) -> Access {
-        let has = |option| self.filesystem_options.split(',').any(|given| given == option);
+        let has = |option| {
+            self.filesystem_options
+                .split(',')
+                .any(|given| given == option)
+        };
         if !self.is_mounted_for_writing || IMAGE_KINDS.contains(&self.kind) {
             Access::ReadOnly
         } else if has("emergency_ro") || has("shutdown") {
@@ -148,16 +181,25 @@ impl<'a> Line<'a> {
         let is_left_out = NO_STORAGE.contains(&self.kind)
             || LAYERED.contains(&self.kind)
             || self.path.starts_with("/sys/")
-            || OF_CONTAINERS.iter().any(|inner| self.path.starts_with(inner))
+            || OF_CONTAINERS
+                .iter()
+                .any(|inner| self.path.starts_with(inner))
             || (self.kind == "tmpfs" && self.is_of_a_pod());
         !is_left_out
     }
 }
 
 fn unescape(path: &str) -> String {
-    [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")]
-        .iter()
-        .fold(path.to_owned(), |path, (escape, plain)| path.replace(escape, plain))
+    [
+        ("\\040", " "),
+        ("\\011", "\t"),
+        ("\\012", "\n"),
+        ("\\134", "\\"),
+    ]
+    .iter()
+    .fold(path.to_owned(), |path, (escape, plain)| {
+        path.replace(escape, plain)
+    })
 }
 
 #[cfg(test)]
@@ -165,7 +207,10 @@ mod tests {
     use super::*;
 
     fn chosen(mountinfo: &str) -> Vec<String> {
-        choose(mountinfo).iter().map(|mount| format!("{} {:?}", mount.path, mount.access)).collect()
+        choose(mountinfo)
+            .iter()
+            .map(|mount| format!("{} {:?}", mount.path, mount.access))
+            .collect()
     }
 
     #[test]
@@ -185,6 +230,9 @@ mod tests {
 3 1 8:3 / /meant ro - ext4 /dev/sda3 ro
 4 1 8:3 /a /bound rw - ext4 /dev/sda3 ro
 5 1 8:4 / /well rw - ext4 /dev/sda4 rw,errors=remount-ro";
-        assert_eq!(chosen(table), ["/ WritesRefused", "/new WritesRefused", "/well Writable"]);
+        assert_eq!(
+            chosen(table),
+            ["/ WritesRefused", "/new WritesRefused", "/well Writable"]
+        );
     }
 }

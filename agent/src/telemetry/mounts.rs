@@ -31,7 +31,11 @@ pub fn with_root() -> Vec<Filesystem> {
 
 fn measure_all(is_wanted: impl Fn(&Mount) -> bool) -> Vec<Filesystem> {
     let mounts = mount_table::choose(&kernel::read("/proc/self/mountinfo"));
-    let mut mounts: Vec<Mount> = mounts.into_iter().filter(is_wanted).take(MAX_ASKED).collect();
+    let mut mounts: Vec<Mount> = mounts
+        .into_iter()
+        .filter(is_wanted)
+        .take(MAX_ASKED)
+        .collect();
     // They are taken from the end, and the root must not wait behind one that hangs.
     mounts.reverse();
     let pending = Arc::new(Mutex::new(mounts));
@@ -41,21 +45,36 @@ fn measure_all(is_wanted: impl Fn(&Mount) -> bool) -> Vec<Filesystem> {
         let (sender, answers) = mpsc::sync_channel(MAX_ASKED);
         let pending = Arc::clone(&pending);
         let next = move || lock(&pending).pop();
-        let ask = move || std::iter::from_fn(next).try_for_each(|mount| sender.send(measure(mount)));
-        if std::thread::Builder::new().stack_size(64 << 10).spawn(ask).is_err() {
+        let ask =
+            move || std::iter::from_fn(next).try_for_each(|mount| sender.send(measure(mount)));
+        if std::thread::Builder::new()
+            .stack_size(64 << 10)
+            .spawn(ask)
+            .is_err()
+        {
             break;
         }
         while let Ok(answer) = answers.recv_timeout(TIMEOUT) {
             found.extend(answer);
         }
     }
-    found.sort_by(|one, other| (other.mount == "/").cmp(&(one.mount == "/")).then(one.worst_first(other)));
+    found.sort_by(|one, other| {
+        (other.mount == "/")
+            .cmp(&(one.mount == "/"))
+            .then(one.worst_first(other))
+    });
     found.truncate(MAX_FILESYSTEMS);
     found.sort_by(|one, other| one.mount.cmp(&other.mount));
     found
 }
 
-fn measure(Mount { path: mount, kind, access }: Mount) -> Option<Filesystem> {
+fn measure(
+    Mount {
+        path: mount,
+        kind,
+        access,
+    }: Mount,
+) -> Option<Filesystem> {
     lock(&ASKED).insert(mount.clone()).then_some(())?;
     let answer = statvfs(mount.as_str());
     lock(&ASKED).remove(&mount);
@@ -69,7 +88,9 @@ fn measure(Mount { path: mount, kind, access }: Mount) -> Option<Filesystem> {
         mount,
         kind,
         size_bytes: answer.blocks().saturating_mul(answer.fragment_size()),
-        free_bytes: answer.blocks_available().saturating_mul(answer.fragment_size()),
+        free_bytes: answer
+            .blocks_available()
+            .saturating_mul(answer.fragment_size()),
         inodes,
         free_inodes: inodes.map(|_| answer.files_available()),
         read_only: access == Access::WritesRefused,

@@ -30,10 +30,16 @@ impl ProcessSnapshot {
         let processes = pids.iter().filter_map(|pid| {
             let number = pid.parse().ok()?;
             let mut stat = [0; 1024];
-            let length = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut stat).ok()?;
+            let length = File::open(format!("/proc/{pid}/stat"))
+                .ok()?
+                .read(&mut stat)
+                .ok()?;
             Some((number, parse(&String::from_utf8_lossy(&stat[..length]))?))
         });
-        Self { processes: processes.collect(), taken: Instant::now() }
+        Self {
+            processes: processes.collect(),
+            taken: Instant::now(),
+        }
     }
 
     /// One to compare the present with, which takes a moment.
@@ -45,24 +51,37 @@ impl ProcessSnapshot {
 
     /// The busiest since `earlier`, then the largest if it is not among them.
     pub fn top_programs(&self, earlier: &Self) -> Vec<Program> {
-        let seconds = self.taken.duration_since(earlier.taken).as_secs_f64().max(0.01);
-        let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
+        let seconds = self
+            .taken
+            .duration_since(earlier.taken)
+            .as_secs_f64()
+            .max(0.01);
+        let page = sysconf(SysconfVar::PAGE_SIZE)
+            .ok()
+            .flatten()
+            .unwrap_or(4096) as u64;
         let mut by_name: BTreeMap<&str, (u32, u64, u64)> = BTreeMap::new();
         for (pid, Process { name, ticks, pages }) in &self.processes {
-            let risen = ticks.saturating_sub(earlier.processes.get(pid).map_or(0, |then| then.ticks));
+            let risen =
+                ticks.saturating_sub(earlier.processes.get(pid).map_or(0, |then| then.ticks));
             let (count, all_ticks, all_pages) = by_name.entry(name).or_default();
             *count += 1;
             *all_ticks += risen;
             *all_pages += pages;
         }
-        let programs = by_name.into_iter().map(|(name, (count, ticks, pages))| Program {
-            name: name.to_owned(),
-            count,
-            cpu_percent: (ticks as f64 / seconds).round() as u32,
-            memory_bytes: pages.saturating_mul(page),
-        });
+        let programs = by_name
+            .into_iter()
+            .map(|(name, (count, ticks, pages))| Program {
+                name: name.to_owned(),
+                count,
+                cpu_percent: (ticks as f64 / seconds).round() as u32,
+                memory_bytes: pages.saturating_mul(page),
+            });
         let mut programs: Vec<Program> = programs.collect();
-        let largest = programs.iter().max_by_key(|program| program.memory_bytes).cloned();
+        let largest = programs
+            .iter()
+            .max_by_key(|program| program.memory_bytes)
+            .cloned();
         programs.retain(|program| program.cpu_percent >= 2);
         programs.sort_by_key(|program| std::cmp::Reverse(program.cpu_percent));
         programs.truncate(MAX_PROCESSES - 1);
@@ -74,8 +93,21 @@ impl ProcessSnapshot {
 fn parse(stat: &str) -> Option<Process> {
     // The name may hold brackets and spaces.
     let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-    let number = |place| rest.split_ascii_whitespace().nth(place)?.parse::<u64>().ok();
+    let number = |place| {
+        rest.split_ascii_whitespace()
+            .nth(place)?
+            .parse::<u64>()
+            .ok()
+    };
     // Kernel workers are numbered, and all the same to an operator.
-    let name = if name.starts_with("kworker/") { "kworker" } else { name };
-    Some(Process { name: name.to_owned(), ticks: number(11)? + number(12)?, pages: number(21)? })
+    let name = if name.starts_with("kworker/") {
+        "kworker"
+    } else {
+        name
+    };
+    Some(Process {
+        name: name.to_owned(),
+        ticks: number(11)? + number(12)?,
+        pages: number(21)?,
+    })
 }

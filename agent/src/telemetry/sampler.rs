@@ -16,7 +16,11 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn start() -> Self {
-        Self { totals: kernel::totals(), read_at: Instant::now(), processes: None }
+        Self {
+            totals: kernel::totals(),
+            read_at: Instant::now(),
+            processes: None,
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -26,14 +30,19 @@ impl Sampler {
     /// Only what the kernel has at hand.
     pub fn figures(&mut self) -> Sample {
         let earlier = std::mem::replace(&mut self.totals, kernel::totals());
-        let seconds = std::mem::replace(&mut self.read_at, Instant::now()).elapsed().as_secs_f64();
+        let seconds = std::mem::replace(&mut self.read_at, Instant::now())
+            .elapsed()
+            .as_secs_f64();
         kernel::sample(&earlier, &self.totals, seconds, kernel::read)
     }
 
     pub fn sample(&mut self) -> Sample {
         // Over less time, the figures are mostly noise, and not worth a wait for the processes.
         let is_long = self.elapsed() >= Duration::from_millis(900);
-        let mut sample = Sample { filesystems: mounts::writable(), ..self.figures() };
+        let mut sample = Sample {
+            filesystems: mounts::writable(),
+            ..self.figures()
+        };
         if let Some(root) = sample.filesystems.iter().find(|found| found.mount == "/") {
             sample.disk_total_bytes = Some(root.size_bytes);
             sample.disk_used_bytes = Some(root.size_bytes.saturating_sub(root.free_bytes));
@@ -45,7 +54,10 @@ impl Sampler {
         let earlier = self.processes.take();
         if is_busy && (is_long || earlier.is_some()) {
             let earlier = earlier.unwrap_or_else(ProcessSnapshot::baseline);
-            sample.processes = self.processes.insert(ProcessSnapshot::take()).top_programs(&earlier);
+            sample.processes = self
+                .processes
+                .insert(ProcessSnapshot::take())
+                .top_programs(&earlier);
         }
         sample.bound();
         sample

@@ -15,10 +15,16 @@ const TOO_OLD: &str =
 
 impl Work {
     /// The records that take in an assignment. One that was seen before needs none.
-    pub fn records_for_assignment(&self, assignment: &Assignment, now: &BootInstant) -> Vec<Record> {
+    pub fn records_for_assignment(
+        &self,
+        assignment: &Assignment,
+        now: &BootInstant,
+    ) -> Vec<Record> {
         let id = assignment.job;
-        let start_by =
-            BootInstant { boot: now.boot.clone(), ms: now.ms.saturating_add(assignment.start_within.0) };
+        let start_by = BootInstant {
+            boot: now.boot.clone(),
+            ms: now.ms.saturating_add(assignment.start_within.0),
+        };
         let mut records = Vec::new();
         let opened;
         let job = match self.open.get(&id) {
@@ -46,8 +52,10 @@ impl Work {
             records.push(Record::Stopped(id, stop));
         }
         // Steps already held are skipped, and so are steps that would leave a gap.
-        let unseen =
-            job.accepted.checked_sub(assignment.first).and_then(|held| assignment.steps.get(held as usize..));
+        let unseen = job
+            .accepted
+            .checked_sub(assignment.first)
+            .and_then(|held| assignment.steps.get(held as usize..));
         if let Some(steps @ [_, ..]) = unseen {
             records.push(Record::Steps(id, steps.to_vec()));
         }
@@ -57,7 +65,10 @@ impl Work {
     /// Whether any of the job may have run here.
     pub fn knows(&self, assignment: &Assignment) -> bool {
         self.open.contains_key(&assignment.job)
-            || self.closed.iter().any(|closed| closed.job == assignment.job)
+            || self
+                .closed
+                .iter()
+                .any(|closed| closed.job == assignment.job)
             || self.may_be_forgotten(assignment)
     }
 
@@ -76,7 +87,11 @@ impl Work {
 
     /// A new job, or a closed one with the outcomes that it had.
     fn reopen(&self, assignment: &Assignment, start_by: BootInstant) -> Job {
-        let outcomes = match self.closed.iter().find(|closed| closed.job == assignment.job) {
+        let outcomes = match self
+            .closed
+            .iter()
+            .find(|closed| closed.job == assignment.job)
+        {
             Some(closed) => closed.outcomes.clone(),
             None if self.may_be_forgotten(assignment) => {
                 vec![Outcome::unknown_from_here(TOO_OLD)]
@@ -108,16 +123,28 @@ fn has_forgotten(job: &Job, assignment: &Assignment) -> bool {
         return job.position() <= stored.step && stored.step < job.total;
     }
     let attempts = job.attempt.as_ref().map_or(0, |attempt| attempt.number);
-    (job.position(), attempts) < (stored.step, stored.attempts) || job.accepted < assignment.accepted
+    (job.position(), attempts) < (stored.step, stored.attempts)
+        || job.accepted < assignment.accepted
 }
 
 /// Ends the job at the first step that neither side has a result for.
 fn give_up(job: &Job, assignment: &Assignment) -> impl Iterator<Item = Record> {
     let id = assignment.job;
     let stored = assignment.stored;
-    let known_to_server = (job.position()..stored.step.min(job.total))
-        .map(|_| Outcome { halts: false, ..Outcome::halt(Status::Interrupted, "") });
-    let attempts = if job.position() <= stored.step { stored.attempts } else { 0 };
-    let last = Outcome { attempts, ..Outcome::unknown_from_here(REVERTED) };
-    known_to_server.chain([last]).map(move |outcome| Record::Finished(id, outcome))
+    let known_to_server = (job.position()..stored.step.min(job.total)).map(|_| Outcome {
+        halts: false,
+        ..Outcome::halt(Status::Interrupted, "")
+    });
+    let attempts = if job.position() <= stored.step {
+        stored.attempts
+    } else {
+        0
+    };
+    let last = Outcome {
+        attempts,
+        ..Outcome::unknown_from_here(REVERTED)
+    };
+    known_to_server
+        .chain([last])
+        .map(move |outcome| Record::Finished(id, outcome))
 }

@@ -125,7 +125,10 @@ impl Work {
         match record {
             Record::Opened(id, job) => {
                 if let Some(index) = self.closed.iter().position(|closed| closed.job == id) {
-                    self.closed_steps -= self.closed.remove(index).map_or(0, |closed| closed.outcomes.len());
+                    self.closed_steps -= self
+                        .closed
+                        .remove(index)
+                        .map_or(0, |closed| closed.outcomes.len());
                 }
                 self.open.insert(id, *job);
             }
@@ -137,21 +140,40 @@ impl Work {
             Record::Stopped(id, stop) => self.change(id, |job| job.stop = job.stop.max(Some(stop))),
             Record::Started(id, attempt) => self.change(id, |job| job.attempt = Some(attempt)),
             Record::Finished(id, outcome) => self.change(id, |job| {
-                job.steps.drain(..if outcome.halts { job.steps.len() } else { job.steps.len().min(1) });
+                job.steps.drain(
+                    ..if outcome.halts {
+                        job.steps.len()
+                    } else {
+                        job.steps.len().min(1)
+                    },
+                );
                 job.outcomes.push(outcome);
                 job.accepted = job.accepted.max(job.position());
                 job.attempt = None;
             }),
             Record::Abandoned(id, abandoned) => self.change(id, |job| job.abandoned = abandoned),
             Record::Closed(id) => {
-                if let Some(Job { issued_at, mut outcomes, .. }) = self.open.remove(&id) {
+                if let Some(Job {
+                    issued_at,
+                    mut outcomes,
+                    ..
+                }) = self.open.remove(&id)
+                {
                     outcomes.shrink_to_fit();
-                    outcomes.iter_mut().for_each(|outcome| outcome.verdict.measurements = None);
-                    self.remember(ClosedJob { job: id, issued_at, outcomes });
+                    outcomes
+                        .iter_mut()
+                        .for_each(|outcome| outcome.verdict.measurements = None);
+                    self.remember(ClosedJob {
+                        job: id,
+                        issued_at,
+                        outcomes,
+                    });
                 }
             }
             Record::Remembered(closed) => self.remember(closed),
-            Record::ForgottenUntil(time) => self.forgotten_until = self.forgotten_until.max(Some(time)),
+            Record::ForgottenUntil(time) => {
+                self.forgotten_until = self.forgotten_until.max(Some(time))
+            }
         }
     }
 
@@ -162,14 +184,18 @@ impl Work {
             Record::Finished(id, _) | Record::Closed(id) => (id, usize::MAX),
             _ => return false,
         };
-        self.open.get(id).is_some_and(|job| job.steps.iter().take(dropped).any(|step| step.has_secret))
+        self.open
+            .get(id)
+            .is_some_and(|job| job.steps.iter().take(dropped).any(|step| step.has_secret))
     }
 
     /// Whether the records need no sync of their own. A job that is over can start nothing, so if its
     /// close is lost, the node only holds it again until the server closes it again.
     pub fn can_lose(&self, records: &[Record]) -> bool {
         records.iter().all(|record| match record {
-            Record::Closed(id) => self.open.get(id).is_some_and(Job::is_over) && !self.drops_secret(record),
+            Record::Closed(id) => {
+                self.open.get(id).is_some_and(Job::is_over) && !self.drops_secret(record)
+            }
             _ => false,
         })
     }
@@ -177,8 +203,15 @@ impl Work {
     /// The fewest records that rebuild this state.
     pub fn snapshot(&self) -> impl Iterator<Item = Record> {
         let closed = self.closed.iter().cloned().map(Record::Remembered);
-        let open = self.open.iter().map(|(id, job)| Record::Opened(*id, Box::new(job.clone())));
-        self.forgotten_until.map(Record::ForgottenUntil).into_iter().chain(closed).chain(open)
+        let open = self
+            .open
+            .iter()
+            .map(|(id, job)| Record::Opened(*id, Box::new(job.clone())));
+        self.forgotten_until
+            .map(Record::ForgottenUntil)
+            .into_iter()
+            .chain(closed)
+            .chain(open)
     }
 
     /// Notes what the server holds of a job.
@@ -188,7 +221,9 @@ impl Work {
 
     /// Holds every job until the server has spoken of it, as after a reboot.
     pub fn hold_until_server_confirms(&mut self) {
-        self.open.values_mut().for_each(|job| job.start_by.boot.clear());
+        self.open
+            .values_mut()
+            .for_each(|job| job.start_by.boot.clear());
     }
 
     fn change(&mut self, id: JobId, change: impl FnOnce(&mut Job)) {

@@ -36,8 +36,17 @@ struct Cursor {
 
 impl Outbox {
     pub fn assigned(&mut self, assignment: &Assignment) {
-        let Assignment { job, accepted, stored, .. } = *assignment;
-        self.0.entry(job).or_insert(Cursor { accepted, sent: stored, stored });
+        let Assignment {
+            job,
+            accepted,
+            stored,
+            ..
+        } = *assignment;
+        self.0.entry(job).or_insert(Cursor {
+            accepted,
+            sent: stored,
+            stored,
+        });
     }
 
     pub fn stored(&mut self, job: JobId, stored: Position) {
@@ -77,32 +86,72 @@ impl Cursor {
     ) -> Option<Outgoing> {
         if job.accepted > self.accepted {
             self.accepted = job.accepted;
-            return Some(Outgoing::Report(id, Report::Accepted { steps: job.accepted }));
+            return Some(Outgoing::Report(
+                id,
+                Report::Accepted {
+                    steps: job.accepted,
+                },
+            ));
         }
-        let Position { step, attempts, output } = self.sent;
+        let Position {
+            step,
+            attempts,
+            output,
+        } = self.sent;
         let outcome = job.outcomes.get(step as usize);
         let attempt = match outcome {
             Some(outcome) => outcome.attempts,
-            None => job.attempt.as_ref().filter(|_| step == job.position())?.number,
+            None => {
+                job.attempt
+                    .as_ref()
+                    .filter(|_| step == job.position())?
+                    .number
+            }
         };
         if attempt > attempts {
             self.sent.attempts = attempt;
             return Some(Outgoing::Report(id, Report::Started { step, attempt }));
         }
         if outcome.is_none_or(|outcome| output < outcome.output_end) {
-            let stored = if self.stored.step == step { self.stored.output } else { 0 };
+            let stored = if self.stored.step == step {
+                self.stored.output
+            } else {
+                0
+            };
             if output.saturating_sub(stored) >= WINDOW {
                 return None;
             }
             // A spool that cannot be read now is tried again; only an empty one means "no more".
-            if let Some(Spooled { stream, offset, data }) = read(id, step, output).ok()? {
-                let chunk = Chunk { job: id, step, stream, follows: output, offset, data };
+            if let Some(Spooled {
+                stream,
+                offset,
+                data,
+            }) = read(id, step, output).ok()?
+            {
+                let chunk = Chunk {
+                    job: id,
+                    step,
+                    stream,
+                    follows: output,
+                    offset,
+                    data,
+                };
                 self.sent.output = chunk.end();
                 return Some(Outgoing::Output(chunk));
             }
         }
         let outcome = outcome?.clone();
-        self.sent = Position { step: step + 1, ..Position::default() };
-        Some(Outgoing::Report(id, Report::Finished { step, after: output, outcome }))
+        self.sent = Position {
+            step: step + 1,
+            ..Position::default()
+        };
+        Some(Outgoing::Report(
+            id,
+            Report::Finished {
+                step,
+                after: output,
+                outcome,
+            },
+        ))
     }
 }

@@ -63,17 +63,23 @@ impl Work {
             found.apply(record);
         }
         // Collected in order, so that each job has its last step.
-        let last_begun: BTreeMap<JobId, u32> = BTreeSet::from_iter(begun).into_iter().copied().collect();
+        let last_begun: BTreeMap<JobId, u32> =
+            BTreeSet::from_iter(begun).into_iter().copied().collect();
         for (id, step) in last_begun {
             match found.work.open.get(&id) {
-                Some(job) if step < job.position() || step == job.position() && job.attempt.is_some() => {}
+                Some(job)
+                    if step < job.position() || step == job.position() && job.attempt.is_some() => {
+                }
                 // Only the start of this step is missing, and no later one has a folder.
                 Some(job) if step == job.position() => {
                     found.end(id, Outcome::halt(Status::Interrupted, LOST_START));
                 }
                 // The same, where that start shared its commit with the result that let the job go on.
                 Some(job) if step == job.position() + 1 && job.attempt.is_some() => {
-                    let went_on = Outcome { halts: false, ..Outcome::halt(Status::Interrupted, LOST_START) };
+                    let went_on = Outcome {
+                        halts: false,
+                        ..Outcome::halt(Status::Interrupted, LOST_START)
+                    };
                     found.end(id, went_on);
                     found.end(id, Outcome::halt(Status::Interrupted, LOST_START));
                 }
@@ -83,7 +89,9 @@ impl Work {
         // What is missing may have been the record of a closed job.
         if !gaps.is_empty() {
             let open = found.work.open.values().map(|job| job.issued_at);
-            let latest = open.chain(found.work.closed.iter().map(|closed| closed.issued_at)).max();
+            let latest = open
+                .chain(found.work.closed.iter().map(|closed| closed.issued_at))
+                .max();
             found.work.forgotten_until = found.work.forgotten_until.max(latest);
         }
         found
@@ -105,9 +113,11 @@ impl Recovered {
             Some(job) if job.is_over() => return,
             Some(_) => Record::Finished(id, outcome),
             None if self.work.closed.iter().any(|closed| closed.job == id) => return,
-            None => {
-                Record::Remembered(ClosedJob { job: id, issued_at: Time::default(), outcomes: vec![outcome] })
-            }
+            None => Record::Remembered(ClosedJob {
+                job: id,
+                issued_at: Time::default(),
+                outcomes: vec![outcome],
+            }),
         };
         self.has_lost_jobs = true;
         self.apply(record);

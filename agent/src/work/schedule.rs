@@ -67,9 +67,18 @@ impl Work {
         blob_status: &BlobStatus,
         now: &BootInstant,
     ) -> Decision {
-        let Some(job) = self.open.get(&id) else { return Decision::Wait };
+        let Some(job) = self.open.get(&id) else {
+            return Decision::Wait;
+        };
         match (&job.attempt, job.steps.front()) {
-            (Some(attempt), Some(step)) => CurrentAttempt { id, job, step, attempt, now }.next(state),
+            (Some(attempt), Some(step)) => CurrentAttempt {
+                id,
+                job,
+                step,
+                attempt,
+                now,
+            }
+            .next(state),
             _ if job.abandoned => Decision::Commit(vec![Record::Closed(id)]),
             _ if job.is_over() => Decision::Wait,
             (_, step) => self.begin(id, job, step, blob_status, now),
@@ -86,7 +95,8 @@ impl Work {
         if let Some((id, job, step)) = self.step_after(&records)
             && !job.abandoned
             && !self.has_earlier_plan(id, job)
-            && let Decision::Commit(start) = self.begin(id, job, Some(step), &blob_status(step), now)
+            && let Decision::Commit(start) =
+                self.begin(id, job, Some(step), &blob_status(step), now)
             && matches!(start[..], [Record::Started(..)])
         {
             records.extend(start);
@@ -103,7 +113,10 @@ impl Work {
                 Some((*id, job, steps.first()?))
             }
             [Record::Finished(id, outcome)] if !outcome.halts => {
-                let job = self.open.get(id).filter(|job| job.position() + 1 < job.total)?;
+                let job = self
+                    .open
+                    .get(id)
+                    .filter(|job| job.position() + 1 < job.total)?;
                 Some((*id, job, job.steps.get(1)?))
             }
             _ => None,
@@ -113,7 +126,9 @@ impl Work {
     /// The runner takes jobs in the order of their issue, and no plan may get ahead of that.
     fn has_earlier_plan(&self, id: JobId, job: &Job) -> bool {
         let is_earlier = |(other_id, other): (&JobId, &Job)| {
-            other.exclusive && !other.is_over() && (other.issued_at, *other_id) < (job.issued_at, id)
+            other.exclusive
+                && !other.is_over()
+                && (other.issued_at, *other_id) < (job.issued_at, id)
         };
         job.exclusive && self.open.iter().any(is_earlier)
     }
@@ -129,7 +144,10 @@ impl Work {
         let finish = |outcome| Decision::Commit(vec![Record::Finished(id, outcome)]);
         match job.stop {
             Some(Stop::Cancel) => {
-                return finish(Outcome::halt(Status::Cancelled, "cancelled before it started"));
+                return finish(Outcome::halt(
+                    Status::Cancelled,
+                    "cancelled before it started",
+                ));
             }
             Some(Stop::Stale) => {
                 return finish(Outcome::halt(
@@ -139,20 +157,25 @@ impl Work {
             }
             None if job.start_by.boot != now.boot => return Decision::Wait,
             None if job.position() == 0 && now.ms >= job.start_by.ms => {
-                return finish(Outcome::halt(Status::TimedOut, "not started: the start deadline had passed"));
+                return finish(Outcome::halt(
+                    Status::TimedOut,
+                    "not started: the start deadline had passed",
+                ));
             }
             None => {}
         }
-        let is_busy =
-            |(other_id, other): (&JobId, &Job)| *other_id != id && other.exclusive && other.attempt.is_some();
+        let is_busy = |(other_id, other): (&JobId, &Job)| {
+            *other_id != id && other.exclusive && other.attempt.is_some()
+        };
         let Some(step) = step.filter(|_| !(job.exclusive && self.open.iter().any(is_busy))) else {
             return Decision::Wait;
         };
         let verdict = match (&step.action, blob_status) {
             (Action::Decided { status, message }, _) => Verdict::new(*status, message),
-            (Action::Unknown, _) => {
-                Verdict::new(Status::Failed, "this agent is too old for the action; upgrade it")
-            }
+            (Action::Unknown, _) => Verdict::new(
+                Status::Failed,
+                "this agent is too old for the action; upgrade it",
+            ),
             (_, BlobStatus::Failed(cause)) => Verdict::new(Status::Failed, cause),
             (_, BlobStatus::Downloading) => return Decision::Wait,
             (_, BlobStatus::Ready) => {
@@ -181,9 +204,13 @@ impl Work {
 impl Job {
     /// Whether the running attempt has been cancelled, or is past its time-out.
     pub fn must_end(&self, now: &BootInstant) -> bool {
-        let is_overdue = self.attempt.as_ref().zip(self.steps.front()).is_some_and(|(attempt, step)| {
-            now.ms >= attempt.started.ms.saturating_add(step.policy.timeout.0)
-        });
+        let is_overdue =
+            self.attempt
+                .as_ref()
+                .zip(self.steps.front())
+                .is_some_and(|(attempt, step)| {
+                    now.ms >= attempt.started.ms.saturating_add(step.policy.timeout.0)
+                });
         is_overdue || self.stop == Some(Stop::Cancel)
     }
 }
@@ -206,7 +233,11 @@ impl CurrentAttempt<'_> {
         let cancelled = self.job.stop == Some(Stop::Cancel);
         let unwanted = cancelled || self.job.abandoned;
         let lost = |output_end: u64| {
-            let cause = if self.rebooted() { "the machine went down" } else { "its supervisor was killed" };
+            let cause = if self.rebooted() {
+                "the machine went down"
+            } else {
+                "its supervisor was killed"
+            };
             let message = format!("{cause} while the step ran, so its result is unknown");
             AttemptResult {
                 verdict: Verdict::new(Status::Interrupted, message),
@@ -225,9 +256,15 @@ impl CurrentAttempt<'_> {
                 ));
             }
             AttemptState::Unclaimed { .. } if !self.rebooted() => {
-                return if self.is_held() { Decision::Wait } else { Decision::Launch };
+                return if self.is_held() {
+                    Decision::Wait
+                } else {
+                    Decision::Launch
+                };
             }
-            AttemptState::Unclaimed { output_end } | AttemptState::Lost { output_end } => lost(*output_end),
+            AttemptState::Unclaimed { output_end } | AttemptState::Lost { output_end } => {
+                lost(*output_end)
+            }
             AttemptState::Ended(result) => result.clone(),
         };
         match result.verdict.status {
@@ -252,15 +289,28 @@ impl CurrentAttempt<'_> {
 
     /// A `reboot` step loses its supervisor by design. The boot ID says whether it worked.
     fn await_reboot(&self, result: AttemptResult, unwanted: bool) -> Decision {
-        let deadline = self.attempt.started.ms.saturating_add(self.step.policy.timeout.0);
+        let deadline = self
+            .attempt
+            .started
+            .ms
+            .saturating_add(self.step.policy.timeout.0);
         let verdict = if self.rebooted() {
-            Verdict { changed: true, ..Verdict::new(Status::Succeeded, "rebooted") }
+            Verdict {
+                changed: true,
+                ..Verdict::new(Status::Succeeded, "rebooted")
+            }
         } else if unwanted {
-            Verdict::new(Status::Cancelled, "cancelled; the reboot was asked for and may still happen")
+            Verdict::new(
+                Status::Cancelled,
+                "cancelled; the reboot was asked for and may still happen",
+            )
         } else if self.now.ms < deadline {
             return Decision::WaitUntil(deadline);
         } else {
-            Verdict::new(Status::TimedOut, "the reboot was asked for, but the boot ID has not changed")
+            Verdict::new(
+                Status::TimedOut,
+                "the reboot was asked for, but the boot ID has not changed",
+            )
         };
         // The next step still waits for the server: this boot may be weeks later, or of a snapshot.
         Decision::Commit(vec![self.finished(AttemptResult { verdict, ..result })])
@@ -274,7 +324,9 @@ impl CurrentAttempt<'_> {
             Status::Failed | Status::TimedOut => {
                 attempt.number.saturating_sub(attempt.interruptions) <= policy.retries
             }
-            Status::Interrupted => policy.retry_on_interrupt && attempt.interruptions < MAX_INTERRUPTIONS,
+            Status::Interrupted => {
+                policy.retry_on_interrupt && attempt.interruptions < MAX_INTERRUPTIONS
+            }
             _ => false,
         };
         if !again || self.job.stop.is_some() || self.job.abandoned {
@@ -312,11 +364,19 @@ impl CurrentAttempt<'_> {
 
     /// After a power cut the server can hold output that the disk has lost.
     fn output_end(&self, result: &AttemptResult) -> u64 {
-        let stored = self.job.server_position.filter(|stored| stored.step == self.job.position());
-        result.output_end.max(self.attempt.output_start).max(stored.map_or(0, |stored| stored.output))
+        let stored = self
+            .job
+            .server_position
+            .filter(|stored| stored.step == self.job.position());
+        result
+            .output_end
+            .max(self.attempt.output_start)
+            .max(stored.map_or(0, |stored| stored.output))
     }
 
     fn duration_ms(&self, result: &AttemptResult) -> u64 {
-        self.attempt.earlier_ms.saturating_add(result.ended_ms.saturating_sub(self.attempt.started.ms))
+        self.attempt
+            .earlier_ms
+            .saturating_add(result.ended_ms.saturating_sub(self.attempt.started.ms))
     }
 }

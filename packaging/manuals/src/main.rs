@@ -15,7 +15,11 @@ struct Cli {
 
 fn main() -> Result<()> {
     let Cli { folder } = Cli::parse();
-    for command in [dialhome::command(), dialhome_agent::command(), dialhome_server::command()] {
+    for command in [
+        dialhome::command(),
+        dialhome_agent::command(),
+        dialhome_server::command(),
+    ] {
         let folder = folder.join(command.get_name());
         write(command, &folder).with_context(|| format!("cannot write to {}", folder.display()))?;
     }

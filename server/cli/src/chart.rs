@@ -30,24 +30,61 @@ fn both(one: Option<u64>, other: Option<u64>) -> Option<f64> {
 }
 
 const fn share(title: &'static str, figure: fn(&Sample) -> Option<f64>, notable: f64) -> Chart {
-    Chart { title, figure, show: percent, scale: 100.0, notable }
+    Chart {
+        title,
+        figure,
+        show: percent,
+        scale: 100.0,
+        notable,
+    }
 }
 
 pub const CHARTS: [Chart; 11] = [
     share("CPU", |sample| sample.cpu_percent.map(f64::from), 0.0),
-    share("CPU stolen", |sample| sample.cpu_steal_percent.map(f64::from), 5.0),
-    share("CPU pressure", |sample| sample.pressure_cpu_percent.map(f64::from), 10.0),
-    share("Memory", |sample| sample.memory_percent().map(f64::from), 0.0),
-    share("Memory pressure", |sample| sample.pressure_memory_percent.map(f64::from), 5.0),
     share(
-        "Fullest disk",
-        |sample| sample.filesystems.iter().map(|found| f64::from(found.fullness())).reduce(f64::max),
+        "CPU stolen",
+        |sample| sample.cpu_steal_percent.map(f64::from),
+        5.0,
+    ),
+    share(
+        "CPU pressure",
+        |sample| sample.pressure_cpu_percent.map(f64::from),
+        10.0,
+    ),
+    share(
+        "Memory",
+        |sample| sample.memory_percent().map(f64::from),
         0.0,
     ),
-    share("I/O pressure", |sample| sample.pressure_io_percent.map(f64::from), 10.0),
+    share(
+        "Memory pressure",
+        |sample| sample.pressure_memory_percent.map(f64::from),
+        5.0,
+    ),
+    share(
+        "Fullest disk",
+        |sample| {
+            sample
+                .filesystems
+                .iter()
+                .map(|found| f64::from(found.fullness()))
+                .reduce(f64::max)
+        },
+        0.0,
+    ),
+    share(
+        "I/O pressure",
+        |sample| sample.pressure_io_percent.map(f64::from),
+        10.0,
+    ),
     Chart {
         title: "Disk traffic",
-        figure: |sample| both(sample.disk_read_bytes_per_second, sample.disk_written_bytes_per_second),
+        figure: |sample| {
+            both(
+                sample.disk_read_bytes_per_second,
+                sample.disk_written_bytes_per_second,
+            )
+        },
         show: rate,
         scale: 1e6,
         notable: 0.0,
@@ -61,7 +98,12 @@ pub const CHARTS: [Chart; 11] = [
     },
     Chart {
         title: "Network",
-        figure: |sample| both(sample.network_received_bytes_per_second, sample.network_sent_bytes_per_second),
+        figure: |sample| {
+            both(
+                sample.network_received_bytes_per_second,
+                sample.network_sent_bytes_per_second,
+            )
+        },
         show: rate,
         scale: 1e5,
         notable: 0.0,
@@ -77,25 +119,47 @@ pub const CHARTS: [Chart; 11] = [
 
 impl Chart {
     /// Each column has the peak of its time. A sample stands for the time since the one before, unless that is long.
-    pub fn draw(&self, metrics: &[Metric], (from, until): (Time, Time), width: usize) -> Option<String> {
+    pub fn draw(
+        &self,
+        metrics: &[Metric],
+        (from, until): (Time, Time),
+        width: usize,
+    ) -> Option<String> {
         let whole = until.since(from).0.max(1) as f64;
-        let column =
-            |time: Time| ((time.since(from).0 as f64 / whole * width as f64) as usize).min(width - 1);
+        let column = |time: Time| {
+            ((time.since(from).0 as f64 / whole * width as f64) as usize).min(width - 1)
+        };
         let mut columns = vec![None::<f64>; width];
         let mut last = None;
         let mut before = from;
         for Metric { time, sample } in metrics {
-            let start = if time.since(before).0 <= 30_000 { before } else { *time };
+            let start = if time.since(before).0 <= 30_000 {
+                before
+            } else {
+                *time
+            };
             before = *time;
-            let Some(value) = (self.figure)(sample) else { continue };
+            let Some(value) = (self.figure)(sample) else {
+                continue;
+            };
             let end = column(*time);
             for peak in &mut columns[(column(start) + usize::from(start > from)).min(end)..=end] {
                 *peak = Some(peak.map_or(value, |peak| peak.max(value)));
             }
             last = Some(value);
         }
-        let peak = columns.iter().flatten().copied().reduce(f64::max).filter(|peak| *peak >= self.notable)?;
-        let mut text = format!("{}: last {}, peak {}\n", self.title, (self.show)(last?), (self.show)(peak));
+        let peak = columns
+            .iter()
+            .flatten()
+            .copied()
+            .reduce(f64::max)
+            .filter(|peak| *peak >= self.notable)?;
+        let mut text = format!(
+            "{}: last {}, peak {}\n",
+            self.title,
+            (self.show)(last?),
+            (self.show)(peak)
+        );
         for row in (0..ROWS).rev() {
             let cell = |value: &Option<f64>| {
                 let eighths = value.map_or(0, |value| {
@@ -103,7 +167,10 @@ impl Chart {
                 });
                 LEVELS[eighths.saturating_sub(row * 8).min(8)]
             };
-            text += &format!("│{}\n", columns.iter().map(cell).collect::<String>().trim_end());
+            text += &format!(
+                "│{}\n",
+                columns.iter().map(cell).collect::<String>().trim_end()
+            );
         }
         Some(text)
     }
@@ -117,11 +184,19 @@ mod tests {
     fn a_gap_stays_a_gap() {
         let metric = |(second, cpu): (i64, f32)| Metric {
             time: Time(second * 1000),
-            sample: Sample { cpu_percent: Some(cpu), ..Sample::default() },
+            sample: Sample {
+                cpu_percent: Some(cpu),
+                ..Sample::default()
+            },
         };
         let metrics = [(0, 0.0), (20, 50.0), (90, 100.0)].map(metric);
-        let drawn = CHARTS[0].draw(&metrics, (Time(0), Time(100_000)), 10).unwrap();
-        assert_eq!(drawn, "CPU: last 100%, peak 100%\n│         █\n│▄▄▄      █\n│███      █\n");
+        let drawn = CHARTS[0]
+            .draw(&metrics, (Time(0), Time(100_000)), 10)
+            .unwrap();
+        assert_eq!(
+            drawn,
+            "CPU: last 100%, peak 100%\n│         █\n│▄▄▄      █\n│███      █\n"
+        );
         assert_eq!(CHARTS[1].draw(&metrics, (Time(0), Time(1)), 10), None);
     }
 }

@@ -56,12 +56,14 @@ impl Config {
         let (path, origin) = locate(flag)?;
         let file = path.display().to_string();
         let mut bytes = Vec::new();
-        File::open(&path).and_then(|open| open.take(config::MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(
-            |error| match error.kind() {
-                ErrorKind::NotFound => Failure::usage(format!("no config at {file} ({origin}); {ADVICE}")),
+        File::open(&path)
+            .and_then(|open| open.take(config::MAX_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| match error.kind() {
+                ErrorKind::NotFound => {
+                    Failure::usage(format!("no config at {file} ({origin}); {ADVICE}"))
+                }
                 _ => Failure::usage(format!("cannot read the config {file} ({origin}): {error}")),
-            },
-        )?;
+            })?;
         config::parse::<Self>(&file, &bytes)
             .map_err(|diagnostic| Failure::in_file(vec![diagnostic]))?
             .with_roots(&path)
@@ -69,7 +71,10 @@ impl Config {
 
     /// `path` is the config file's.
     pub fn with_roots(self, path: &Path) -> Result<Self> {
-        let roots = self.ca.as_ref().map(|ca| Roots::load(ca, path.parent().unwrap_or(Path::new(""))));
+        let roots = self
+            .ca
+            .as_ref()
+            .map(|ca| Roots::load(ca, path.parent().unwrap_or(Path::new(""))));
         let roots = roots
             .transpose()
             .map_err(|cause| Failure::usage(format!("`ca` in {}: {cause}", path.display())))?;
@@ -77,7 +82,10 @@ impl Config {
     }
 
     pub fn trust(&self) -> Trust {
-        Trust { pin: self.pin, roots: self.roots.clone() }
+        Trust {
+            pin: self.pin,
+            roots: self.roots.clone(),
+        }
     }
 
     /// The config's own, else that of the standard variables, which is never used for this machine itself.
@@ -88,12 +96,13 @@ impl Config {
                 .flat_map(std::env::var)
                 .find(|value| !value.trim().is_empty())
         };
-        let is_exempt =
-            url.is_loopback() || variable("no_proxy").is_some_and(|list| proxy::is_exempt(&list, &url.host));
+        let is_exempt = url.is_loopback()
+            || variable("no_proxy").is_some_and(|list| proxy::is_exempt(&list, &url.host));
         match variable("https_proxy").filter(|_| self.proxy.is_none() && !is_exempt) {
-            Some(text) => {
-                text.parse().map(Some).map_err(|cause| format!("in $https_proxy or $HTTPS_PROXY: {cause}"))
-            }
+            Some(text) => text
+                .parse()
+                .map(Some)
+                .map_err(|cause| format!("in $https_proxy or $HTTPS_PROXY: {cause}")),
             None => Ok(self.proxy.clone()),
         }
     }
@@ -106,7 +115,13 @@ pub fn locate(flag: Option<&Path>) -> Result<(PathBuf, &'static str)> {
     if let Some(path) = std::env::var_os(VARIABLE).filter(|path| !path.is_empty()) {
         return Ok((path.into(), "from DIALHOME_CONFIG"));
     }
-    let home = std::env::home_dir()
-        .ok_or_else(|| Failure::usage(format!("no config is named and there is no home folder; {ADVICE}")))?;
-    Ok((home.join(".config/dialhome/config.toml"), "the default place"))
+    let home = std::env::home_dir().ok_or_else(|| {
+        Failure::usage(format!(
+            "no config is named and there is no home folder; {ADVICE}"
+        ))
+    })?;
+    Ok((
+        home.join(".config/dialhome/config.toml"),
+        "the default place",
+    ))
 }

@@ -22,7 +22,11 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(code: u8, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), diagnostics: Vec::new() }
+        Self {
+            code,
+            message: message.into(),
+            diagnostics: Vec::new(),
+        }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -34,6 +38,9 @@ impl Failure {
     }
 
     pub fn in_file(diagnostics: Vec<Diagnostic>) -> Self {
-        Self { diagnostics, ..Self::silent(BAD_USAGE) }
+        Self {
+            diagnostics,
+            ..Self::silent(BAD_USAGE)
+        }
     }
 }

@@ -6,9 +6,24 @@ use dialhome_shared::text::some_names;
 use crate::client::{Client, Error};
 use crate::output;
 
-pub fn describe(Finding { code, summary, evidence, advice, nodes, step }: &Finding) -> Vec<String> {
-    let step = step.map(|number| format!(", step {number}")).unwrap_or_default();
-    let whom = if nodes.is_empty() { String::new() } else { format!("{}{step}: ", some_names(nodes)) };
+pub fn describe(
+    Finding {
+        code,
+        summary,
+        evidence,
+        advice,
+        nodes,
+        step,
+    }: &Finding,
+) -> Vec<String> {
+    let step = step
+        .map(|number| format!(", step {number}"))
+        .unwrap_or_default();
+    let whom = if nodes.is_empty() {
+        String::new()
+    } else {
+        format!("{}{step}: ", some_names(nodes))
+    };
     let evidence = evidence.lines().map(|line| format!("    {line}"));
     [String::new(), format!("{whom}{summary} [{code}]")]
         .into_iter()
@@ -19,7 +34,9 @@ pub fn describe(Finding { code, summary, evidence, advice, nodes, step }: &Findi
 
 /// For a command that has failed: what `why` would add to its summary. Says whether it names a cause.
 pub fn print_causes(client: &mut Client, path: &str) -> Result<bool, Error> {
-    let Diagnosis { findings, failures, .. } = client.get(path)?;
+    let Diagnosis {
+        findings, failures, ..
+    } = client.get(path)?;
     findings.iter().flat_map(describe).for_each(output::note);
     if let Some(Failure { node, machine, .. }) = failures.first().filter(|_| findings.is_empty()) {
         output::note(format!("{node}: {machine}"));

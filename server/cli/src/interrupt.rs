@@ -31,9 +31,9 @@ impl Interrupt {
     /// Call this before the run is created, so that no run is ever left behind unnamed.
     pub fn listen(action: OnCtrlC) -> Result<Self> {
         let this = Self::default();
-        this.clone()
-            .spawn(action)
-            .map_err(|error| Failure::new(WORK_FAILED, format!("cannot listen for Ctrl-C: {error}")))?;
+        this.clone().spawn(action).map_err(|error| {
+            Failure::new(WORK_FAILED, format!("cannot listen for Ctrl-C: {error}"))
+        })?;
         Ok(this)
     }
 
@@ -46,18 +46,26 @@ impl Interrupt {
     }
 
     fn spawn(self, action: OnCtrlC) -> std::io::Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_io()
+            .build()?;
         let mut presses = runtime.block_on(async { signal(SignalKind::interrupt()) })?;
         thread::Builder::new().spawn(move || {
             runtime.block_on(presses.recv());
             self.pressed.get_or_init(|| ());
             let this = self.clone();
-            if thread::Builder::new().spawn(move || this.act(action)).is_ok() {
+            if thread::Builder::new()
+                .spawn(move || this.act(action))
+                .is_ok()
+            {
                 runtime.block_on(presses.recv());
             }
             leave(match self.run.get() {
-                Some(run) => format!("Left {run}, which may still go on: see `dialhome show {run}`"),
-                None => "Left before the server answered; `dialhome runs` shows if it made the run".into(),
+                Some(run) => {
+                    format!("Left {run}, which may still go on: see `dialhome show {run}`")
+                }
+                None => "Left before the server answered; `dialhome runs` shows if it made the run"
+                    .into(),
             })
         })?;
         Ok(())
@@ -74,11 +82,16 @@ impl Interrupt {
                  or stop it with `dialhome cancel {run}`"
             ),
             OnCtrlC::Cancel(config) => {
-                say(format!("Cancelling {run} and waiting for its nodes to confirm; Ctrl-C again leaves"));
+                say(format!(
+                    "Cancelling {run} and waiting for its nodes to confirm; Ctrl-C again leaves"
+                ));
                 match cancel(config, run) {
                     Ok(ended) => {
                         thread::sleep(LAST_OUTPUT_PATIENCE);
-                        format!("{run} {}; the rest of its output: `dialhome logs {run}`", ended.status)
+                        format!(
+                            "{run} {}; the rest of its output: `dialhome logs {run}`",
+                            ended.status
+                        )
                     }
                     Err(failure) => format!("error: cannot cancel {run}: {}", failure.message),
                 }

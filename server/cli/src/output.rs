@@ -29,7 +29,10 @@ pub fn clear_board() {
 }
 
 pub fn around_board<T>(write: impl FnOnce() -> T) -> T {
-    match PROGRESS_DISPLAY.get().filter(|progress_display| !progress_display.is_finished()) {
+    match PROGRESS_DISPLAY
+        .get()
+        .filter(|progress_display| !progress_display.is_finished())
+    {
         Some(progress_display) => progress_display.suspend(write),
         None => write(),
     }
@@ -48,7 +51,9 @@ pub fn write(stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
             Ok(written) => bytes = &bytes[written..],
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             // Some parents hand down non-blocking pipes.
-            Err(error) if error.kind() == ErrorKind::WouldBlock => std::thread::sleep(FULL_PIPE_PAUSE),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                std::thread::sleep(FULL_PIPE_PAUSE)
+            }
             Err(error) => return Err(error),
         }
     }
@@ -71,7 +76,11 @@ pub fn print(text: impl AsRef<str>) -> Result {
 /// Untrusted text and a newline: exact for a program, harmless for a terminal.
 pub fn value(text: &str) -> Result {
     match io::stdout().is_terminal() {
-        true => print(text.split('\n').map(|line| harmless(line) + "\n").collect::<String>()),
+        true => print(
+            text.split('\n')
+                .map(|line| harmless(line) + "\n")
+                .collect::<String>(),
+        ),
         false => print(format!("{text}\n")),
     }
 }

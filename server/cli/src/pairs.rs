@@ -24,7 +24,9 @@ pub fn collect(flag: &str, pairs: Vec<Pair>) -> Result<BTreeMap<String, String>>
     let mut map = BTreeMap::new();
     for Pair(key, value) in pairs {
         if map.insert(key.clone(), value).is_some() {
-            return Err(Failure::usage(format!("{flag} {key} is given twice; a key has one value")));
+            return Err(Failure::usage(format!(
+                "{flag} {key} is given twice; a key has one value"
+            )));
         }
     }
     Ok(map)

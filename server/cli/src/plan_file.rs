@@ -40,12 +40,23 @@ pub fn check(path: &Path, vars: &Vars, is_offline: bool, limits: &Limits) -> Res
     let file = path.display().to_string();
     let text = read_text(path, "plan", limits)?;
     let var_file = |path: &PathBuf| {
-        Ok(VarFile { file: path.display().to_string(), text: read_text(path, "file of vars", limits)? })
+        Ok(VarFile {
+            file: path.display().to_string(),
+            text: read_text(path, "file of vars", limits)?,
+        })
     };
     let var_files: Vec<VarFile> = vars.files.iter().map(var_file).collect::<Result<_>>()?;
-    let files =
-        var_files.iter().map(|VarFile { file, text }| Source { file, bytes: text.as_bytes() }).collect();
-    let given = Given { vars: pairs::collect("--var", vars.pairs.clone())?, files };
+    let files = var_files
+        .iter()
+        .map(|VarFile { file, text }| Source {
+            file,
+            bytes: text.as_bytes(),
+        })
+        .collect();
+    let given = Given {
+        vars: pairs::collect("--var", vars.pairs.clone())?,
+        files,
+    };
     let is_given = !is_offline || !given.vars.is_empty() || !given.files.is_empty();
 
     let folder = path.parent().unwrap_or(Path::new(""));
@@ -56,12 +67,28 @@ pub fn check(path: &Path, vars: &Vars, is_offline: bool, limits: &Limits) -> Res
         folders: BTreeMap::new(),
         uploads: BTreeMap::new(),
     };
-    let source = Source { file: &file, bytes: text.as_bytes() };
-    let plan = plan::check(source, Some(&given).filter(|_| is_given), &mut beside, limits)
-        .map_err(Failure::in_file)?;
+    let source = Source {
+        file: &file,
+        bytes: text.as_bytes(),
+    };
+    let plan = plan::check(
+        source,
+        Some(&given).filter(|_| is_given),
+        &mut beside,
+        limits,
+    )
+    .map_err(Failure::in_file)?;
     let request = NewPlan {
-        file: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-        files: beside.seen.into_iter().map(|(written, blob)| (written, blob.sha256)).collect(),
+        file: path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
+        files: beside
+            .seen
+            .into_iter()
+            .map(|(written, blob)| (written, blob.sha256))
+            .collect(),
         folders: beside.folders,
         vars: given.vars,
         standing: false,
@@ -70,14 +97,20 @@ pub fn check(path: &Path, vars: &Vars, is_offline: bool, limits: &Limits) -> Res
         var_files,
         text,
     };
-    Ok(CheckedPlan { plan, request, uploads: beside.uploads })
+    Ok(CheckedPlan {
+        plan,
+        request,
+        uploads: beside.uploads,
+    })
 }
 
 fn read_text(path: &Path, what: &str, limits: &Limits) -> Result<String> {
     let file = path.display().to_string();
     let bytes = File::open(path)
         .and_then(|open| read_at_most(open, limits.plan_text))
-        .map_err(|error| Failure::usage(format!("cannot read the {what} {file}: {}", cause(&error))))?;
+        .map_err(|error| {
+            Failure::usage(format!("cannot read the {what} {file}: {}", cause(&error)))
+        })?;
     let too_large = || {
         let message = format!(
             "the {what} is {}; move large content to files beside it",
@@ -85,7 +118,9 @@ fn read_text(path: &Path, what: &str, limits: &Limits) -> Result<String> {
         );
         Diagnostic::at(&file, "", 0, message)
     };
-    let text = bytes.ok_or_else(too_large).and_then(|bytes| diagnostic::decode(&file, &bytes));
+    let text = bytes
+        .ok_or_else(too_large)
+        .and_then(|bytes| diagnostic::decode(&file, &bytes));
     text.map_err(|found| Failure::in_file(vec![found]))
 }
 
@@ -106,7 +141,12 @@ impl PlanFolder<'_> {
         // Asked first, as opening a FIFO would wait for a writer.
         let metadata = path.metadata().map_err(failed)?;
         if !metadata.is_file() {
-            return Err(if metadata.is_dir() { "it is a folder" } else { "it is not a regular file" }.into());
+            return Err(if metadata.is_dir() {
+                "it is a folder"
+            } else {
+                "it is not a regular file"
+            }
+            .into());
         }
         let file = File::open(&path).map_err(failed)?;
         Ok((path, file, metadata.len()))
@@ -115,7 +155,11 @@ impl PlanFolder<'_> {
     fn hash(&mut self, written: &str) -> Result<Blob, String> {
         let (path, file, size) = self.open(written)?;
         if size > self.limits.file.0 {
-            return Err(format!("at {} it is {}", Size(size), over(self.limits.file, "file")));
+            return Err(format!(
+                "at {} it is {}",
+                Size(size),
+                over(self.limits.file, "file")
+            ));
         }
         let blob = Blob::read(file.take(self.limits.file.0)).map_err(|error| cause(&error))?;
         self.uploads.insert(blob.sha256, (path, blob));
@@ -131,11 +175,17 @@ impl PlanFolder<'_> {
             let failed = |error: io::Error| format!("{}: {}", folder.display(), cause(&error));
             for found in folder.read_dir().map_err(failed)? {
                 let name = found.map_err(failed)?.file_name();
-                let path =
-                    inner.clone() + name.to_str().ok_or_else(|| format!("the name {name:?} is not UTF-8"))?;
-                let metadata =
-                    folder.join(&name).metadata().map_err(|error| format!("{path}: {}", cause(&error)))?;
-                let file = (!metadata.is_dir()).then(|| self.hash(&format!("{written}/{path}"))).transpose();
+                let path = inner.clone()
+                    + name
+                        .to_str()
+                        .ok_or_else(|| format!("the name {name:?} is not UTF-8"))?;
+                let metadata = folder
+                    .join(&name)
+                    .metadata()
+                    .map_err(|error| format!("{path}: {}", cause(&error)))?;
+                let file = (!metadata.is_dir())
+                    .then(|| self.hash(&format!("{written}/{path}")))
+                    .transpose();
                 let file = file.map_err(|cause| format!("{path}: {cause}"))?;
                 pending.extend(file.is_none().then(|| format!("{path}/")));
                 listing.0.push(Entry {
@@ -155,14 +205,25 @@ impl PlanFolder<'_> {
 
 impl plan::Files for PlanFolder<'_> {
     fn blob(&mut self, written: &str) -> Result<Blob, String> {
-        let blob = self.seen.get(written).copied().map_or_else(|| self.hash(written), Ok)?;
+        let blob = self
+            .seen
+            .get(written)
+            .copied()
+            .map_or_else(|| self.hash(written), Ok)?;
         self.seen.insert(written.to_owned(), blob);
         Ok(blob)
     }
 
     fn folder(&mut self, written: &str) -> Option<Result<Listing, String>> {
-        let listed = self.folder.join(written).is_dir().then(|| self.list(written))?;
-        Some(listed.inspect(|listing| drop(self.folders.insert(written.to_owned(), listing.clone()))))
+        let listed = self
+            .folder
+            .join(written)
+            .is_dir()
+            .then(|| self.list(written))?;
+        Some(
+            listed
+                .inspect(|listing| drop(self.folders.insert(written.to_owned(), listing.clone()))),
+        )
     }
 
     fn bytes(&mut self, written: &str) -> Result<Vec<u8>, String> {
@@ -181,7 +242,8 @@ impl plan::Files for PlanFolder<'_> {
 /// `None` when there is more than `limit`.
 fn read_at_most(file: File, limit: Size) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
-    file.take(limit.0.saturating_add(1)).read_to_end(&mut bytes)?;
+    file.take(limit.0.saturating_add(1))
+        .read_to_end(&mut bytes)?;
     Ok((bytes.len() as u64 <= limit.0).then_some(bytes))
 }
 
@@ -201,7 +263,10 @@ fn cause(error: &io::Error) -> String {
 mod tests {
     use super::*;
 
-    const NONE: Vars = Vars { pairs: Vec::new(), files: Vec::new() };
+    const NONE: Vars = Vars {
+        pairs: Vec::new(),
+        files: Vec::new(),
+    };
 
     #[test]
     fn files_are_found_beside_the_plan() {
@@ -209,18 +274,29 @@ mod tests {
         let path = folder.path().join("plan.yaml");
         std::fs::write(&path, "target: all\nsteps:\n  - script: a.sh\n").unwrap();
         let missing = check(&path, &NONE, true, &Limits::default()).err().unwrap();
-        assert!(missing.diagnostics[0].message.contains("no such file"), "{missing:?}");
+        assert!(
+            missing.diagnostics[0].message.contains("no such file"),
+            "{missing:?}"
+        );
 
         std::fs::write(folder.path().join("a.sh"), "true\n").unwrap();
         assert_eq!(
-            check(&path, &NONE, true, &Limits::default()).unwrap().request.files["a.sh"],
+            check(&path, &NONE, true, &Limits::default())
+                .unwrap()
+                .request
+                .files["a.sh"],
             Sha256::of(b"true\n")
         );
     }
 
     #[test]
     fn an_endless_plan_is_refused() {
-        let failure = check(Path::new("/dev/zero"), &NONE, true, &Limits::default()).err().unwrap();
-        assert!(failure.diagnostics[0].message.contains("4 MiB"), "{failure:?}");
+        let failure = check(Path::new("/dev/zero"), &NONE, true, &Limits::default())
+            .err()
+            .unwrap();
+        assert!(
+            failure.diagnostics[0].message.contains("4 MiB"),
+            "{failure:?}"
+        );
     }
 }

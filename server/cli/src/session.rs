@@ -11,7 +11,9 @@ use crate::output;
 
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result {
     let started = std::thread::Builder::new().spawn(work);
-    started.map(drop).map_err(|error| Failure::new(WORK_FAILED, format!("cannot start a thread: {error}")))
+    started
+        .map(drop)
+        .map_err(|error| Failure::new(WORK_FAILED, format!("cannot start a thread: {error}")))
 }
 
 /// Gives the exit code. `ends_with_output` is for a connection, whose other end may never hang up by itself.
@@ -39,7 +41,12 @@ pub fn attach(
         match written {
             // As if by SIGPIPE.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(141),
-            Err(error) => return Err(Failure::new(WORK_FAILED, format!("cannot write the output: {error}"))),
+            Err(error) => {
+                return Err(Failure::new(
+                    WORK_FAILED,
+                    format!("cannot write the output: {error}"),
+                ));
+            }
             Ok(()) => {}
         }
     }
@@ -51,6 +58,9 @@ pub fn pass_on(ended: Result<u8>) -> Result {
     match ended {
         Ok(0) => Ok(()),
         Ok(code) => Err(Failure::silent(code)),
-        Err(failure) => Err(Failure { code: OWN_FAILURE, ..failure }),
+        Err(failure) => Err(Failure {
+            code: OWN_FAILURE,
+            ..failure
+        }),
     }
 }

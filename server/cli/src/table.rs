@@ -17,30 +17,50 @@ struct Cell {
 
 impl Cell {
     fn new(text: String) -> Self {
-        let text = if text.is_empty() { "-".to_owned() } else { text };
+        let text = if text.is_empty() {
+            "-".to_owned()
+        } else {
+            text
+        };
         // Nearly every cell is plain ASCII, and a table may have a hundred thousand.
         if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            return Self { width: text.len(), text };
+            return Self {
+                width: text.len(),
+                text,
+            };
         }
         let text = harmless(&text).replace('\t', " ");
-        Self { width: measure_text_width(&text), text }
+        Self {
+            width: measure_text_width(&text),
+            text,
+        }
     }
 }
 
-pub fn render<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn render<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     align(std::iter::once(header.map(str::to_owned)).chain(rows))
 }
 
 pub fn align<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<[Cell; N]> = rows.into_iter().map(|row| row.map(Cell::new)).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].width).max().unwrap_or(0).min(MAX_COLUMN)
+        rows.iter()
+            .map(|row| row[column].width)
+            .max()
+            .unwrap_or(0)
+            .min(MAX_COLUMN)
     });
     let mut text = String::new();
     for row in rows {
         for (cell, width) in row.iter().zip(widths) {
             text += &cell.text;
-            text.extend(std::iter::repeat_n(' ', width.saturating_sub(cell.width) + 2));
+            text.extend(std::iter::repeat_n(
+                ' ',
+                width.saturating_sub(cell.width) + 2,
+            ));
         }
         text.truncate(text.trim_end_matches(' ').len());
         text.push('\n');
@@ -81,6 +101,9 @@ mod tests {
     #[test]
     fn a_column_is_as_wide_as_its_text_looks() {
         let rows = [["日本語".into(), "a".into()], ["é\t".into(), "b".into()]];
-        assert_eq!(render(["NAME", "OS"], rows), "NAME    OS\n日本語  a\né       b\n");
+        assert_eq!(
+            render(["NAME", "OS"], rows),
+            "NAME    OS\n日本語  a\né       b\n"
+        );
     }
 }

@@ -28,12 +28,25 @@ impl RawMode {
 
     fn try_enter() -> io::Result<Self> {
         let before = tcgetattr(io::stdin())?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        let kinds =
-            [SignalKind::terminate(), SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()];
-        let mut signals =
-            runtime.block_on(async { kinds.into_iter().map(signal).collect::<io::Result<Vec<_>>>() })?;
-        let on_signal = Self { before: before.clone(), is_screen_changed: true };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_io()
+            .build()?;
+        let kinds = [
+            SignalKind::terminate(),
+            SignalKind::hangup(),
+            SignalKind::interrupt(),
+            SignalKind::quit(),
+        ];
+        let mut signals = runtime.block_on(async {
+            kinds
+                .into_iter()
+                .map(signal)
+                .collect::<io::Result<Vec<_>>>()
+        })?;
+        let on_signal = Self {
+            before: before.clone(),
+            is_screen_changed: true,
+        };
         std::thread::Builder::new().spawn(move || {
             let waits = signals.iter_mut().map(|signal| Box::pin(signal.recv()));
             let (_, which, _) = runtime.block_on(futures_util::future::select_all(waits));
@@ -43,7 +56,10 @@ impl RawMode {
         let mut raw = before.clone();
         cfmakeraw(&mut raw);
         tcsetattr(io::stdin(), SetArg::TCSANOW, &raw)?;
-        Ok(Self { before, is_screen_changed: false })
+        Ok(Self {
+            before,
+            is_screen_changed: false,
+        })
     }
 
     pub fn on_second_screen(mut self) -> Self {

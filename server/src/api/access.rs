@@ -24,7 +24,12 @@ pub async fn list_operators(
     Extension(caller): By,
     Query(page): Query<PageQuery>,
 ) -> Result<Json<Page<OperatorInfo>>> {
-    services.access.operators(&caller, &page.paging()?).await.map(shown).map(Json)
+    services
+        .access
+        .operators(&caller, &page.paging()?)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Make an operator. Only this answer holds the key.
@@ -34,7 +39,12 @@ pub async fn create_operator(
     Extension(caller): By,
     Body(new): Body<NewOperator>,
 ) -> Result<Json<OperatorInfo>> {
-    services.access.create_operator(&caller, new).await.map(shown).map(Json)
+    services
+        .access
+        .create_operator(&caller, new)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Revoke an operator's key, and end its sessions. The runs that it has issued go on.
@@ -44,7 +54,12 @@ pub async fn revoke_operator(
     Extension(caller): By,
     Path(name): Path<String>,
 ) -> Result<Json<OperatorInfo>> {
-    services.access.revoke_operator(&caller, &name).await.map(shown).map(Json)
+    services
+        .access
+        .revoke_operator(&caller, &name)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 #[derive(serde::Deserialize, utoipa::IntoParams)]
@@ -68,12 +83,25 @@ pub async fn list_audit(
     Extension(caller): By,
     Query(query): Query<AuditQuery>,
 ) -> Result<Json<Page<AuditEntry>>> {
-    let AuditQuery { operator, action, node, since, after, limit } = query;
+    let AuditQuery {
+        operator,
+        action,
+        node,
+        since,
+        after,
+        limit,
+    } = query;
     let filter = AuditFilter {
         operator,
         action,
         node,
-        since: since.map(|span| clock::wall().minus(span)).unwrap_or_default(),
+        since: since
+            .map(|span| clock::wall().minus(span))
+            .unwrap_or_default(),
     };
-    services.access.audit_log(&caller, &filter, &paging(after, limit)?).await.map(Json)
+    services
+        .access
+        .audit_log(&caller, &filter, &paging(after, limit)?)
+        .await
+        .map(Json)
 }

@@ -27,14 +27,18 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let bytes =
-            Bytes::from_request(request, state).await.map_err(|rejection| match rejection.status() {
-                StatusCode::PAYLOAD_TOO_LARGE => {
-                    Error::TooLarge("the request is too large; see `limits` in /v1/info".to_owned())
-                }
-                _ => bad(rejection.body_text()),
-            })?;
+            Bytes::from_request(request, state)
+                .await
+                .map_err(|rejection| match rejection.status() {
+                    StatusCode::PAYLOAD_TOO_LARGE => Error::TooLarge(
+                        "the request is too large; see `limits` in /v1/info".to_owned(),
+                    ),
+                    _ => bad(rejection.body_text()),
+                })?;
         let json = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes);
-        serde_json::from_slice(if json.is_empty() { b"{}" } else { json }).map(Self).map_err(bad)
+        serde_json::from_slice(if json.is_empty() { b"{}" } else { json })
+            .map(Self)
+            .map_err(bad)
     }
 }
 
@@ -57,7 +61,8 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
-        path.map(|path| Self(path.0)).map_err(|rejection| bad(rejection.body_text()))
+        path.map(|path| Self(path.0))
+            .map_err(|rejection| bad(rejection.body_text()))
     }
 }
 
@@ -67,10 +72,18 @@ impl<S: Send + Sync> FromRequestParts<S> for IdempotencyKey {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let Some(value) = parts.headers.get(IDEMPOTENCY_HEADER) else { return Ok(Self(None)) };
-        let key = value.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
-        let key =
-            key.ok_or_else(|| bad(format!("an idempotency key is 1 to {MAX_KEY_BYTES} ASCII characters")))?;
+        let Some(value) = parts.headers.get(IDEMPOTENCY_HEADER) else {
+            return Ok(Self(None));
+        };
+        let key = value
+            .to_str()
+            .ok()
+            .filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
+        let key = key.ok_or_else(|| {
+            bad(format!(
+                "an idempotency key is 1 to {MAX_KEY_BYTES} ASCII characters"
+            ))
+        })?;
         Ok(Self(Some(key.to_owned())))
     }
 }
@@ -93,7 +106,10 @@ impl PageQuery {
 
 pub fn paging(after: Option<String>, limit: Option<usize>) -> Result<Paging> {
     match limit.unwrap_or(DEFAULT_PAGE) {
-        limit @ 1..=MAX_PAGE => Ok(Paging { after: after.filter(|key| !key.is_empty()), limit }),
+        limit @ 1..=MAX_PAGE => Ok(Paging {
+            after: after.filter(|key| !key.is_empty()),
+            limit,
+        }),
         _ => Err(bad(format!("`limit` must be from 1 to {MAX_PAGE}"))),
     }
 }

@@ -76,7 +76,10 @@ pub async fn download_agent(
 
 /// Whether a file has been uploaded.
 #[utoipa::path(get, path = "/v1/blobs/{sha256}", responses((status = 200, body = BlobInfo)))]
-pub async fn get_blob(State(services): Shared, Path(sha256): Path<String>) -> Result<Json<BlobInfo>> {
+pub async fn get_blob(
+    State(services): Shared,
+    Path(sha256): Path<String>,
+) -> Result<Json<BlobInfo>> {
     let Blob { sha256, size } = services.files.blob(hash(&sha256)?).await?;
     Ok(Json(BlobInfo { sha256, size }))
 }
@@ -103,23 +106,48 @@ pub async fn put_blob(
     let length = axum::body::HttpBody::size_hint(request.body()).exact();
     let size = size
         .or(length.map(|length| offset.saturating_add(length)))
-        .ok_or_else(|| Error::BadRequest("an upload needs a Content-Length header, or `size`".to_owned()))?;
+        .ok_or_else(|| {
+            Error::BadRequest("an upload needs a Content-Length header, or `size`".to_owned())
+        })?;
     let body = request
         .into_body()
         .into_data_stream()
         .map_err(|error| Error::BadRequest(format!("the upload broke off: {error}")));
-    Ok(match services.files.upload(Blob { sha256, size }, offset, body).await? {
-        None => Json(BlobInfo { sha256, size }).into_response(),
-        Some(received) => {
-            (StatusCode::ACCEPTED, Json(Upload { received, takes_parts: true })).into_response()
-        }
-    })
+    Ok(
+        match services
+            .files
+            .upload(Blob { sha256, size }, offset, body)
+            .await?
+        {
+            None => Json(BlobInfo { sha256, size }).into_response(),
+            Some(received) => (
+                StatusCode::ACCEPTED,
+                Json(Upload {
+                    received,
+                    takes_parts: true,
+                }),
+            )
+                .into_response(),
+        },
+    )
 }
 
 /// The `offset` from which an upload that broke off can go on.
 #[utoipa::path(get, path = "/v1/uploads/{sha256}", responses((status = 200, body = Upload)))]
-pub async fn get_upload(State(services): Shared, Path(sha256): Path<String>) -> Result<Json<Upload>> {
-    services.files.received(hash(&sha256)?).await.map(|received| Json(Upload { received, takes_parts: true }))
+pub async fn get_upload(
+    State(services): Shared,
+    Path(sha256): Path<String>,
+) -> Result<Json<Upload>> {
+    services
+        .files
+        .received(hash(&sha256)?)
+        .await
+        .map(|received| {
+            Json(Upload {
+                received,
+                takes_parts: true,
+            })
+        })
 }
 
 /// The files that a run has brought back.
@@ -145,5 +173,8 @@ pub async fn read_fetched(
     Path((run, node_id, number)): Path<(String, String, u32)>,
     Query(Offset { offset }): Query<Offset>,
 ) -> Result<Vec<u8>> {
-    services.runs.read_fetched(&caller, &run, &node_id, number, offset.unwrap_or(0)).await
+    services
+        .runs
+        .read_fetched(&caller, &run, &node_id, number, offset.unwrap_or(0))
+        .await
 }

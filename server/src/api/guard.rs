@@ -18,10 +18,16 @@ use crate::service::{AuditEvent, Caller, Error, Origin, Result, Services};
 fn need(method: &Method, route: &str) -> Option<Need> {
     Some(
         match (
-            if method == Method::HEAD { "GET" } else { method.as_str() },
+            if method == Method::HEAD {
+                "GET"
+            } else {
+                method.as_str()
+            },
             route.strip_prefix("/v1").unwrap_or(route),
         ) {
-            ("GET", "/info" | "/whoami") | ("POST", "/console/links" | "/console/sign-out") => Need::Nothing,
+            ("GET", "/info" | "/whoami") | ("POST", "/console/links" | "/console/sign-out") => {
+                Need::Nothing
+            }
             ("POST", "/tokens" | "/boot-documents") => Need::Provision,
 
             (
@@ -38,11 +44,19 @@ fn need(method: &Method, route: &str) -> Option<Need> {
             )
             | (
                 "GET",
-                "/runs" | "/runs/{run}" | "/runs/{run}/steps" | "/runs/{run}/output" | "/runs/{run}/outputs",
+                "/runs"
+                | "/runs/{run}"
+                | "/runs/{run}/steps"
+                | "/runs/{run}/output"
+                | "/runs/{run}/outputs",
             )
-            | ("GET", "/runs/{run}/feed" | "/runs/{run}/files" | "/runs/{run}/metrics" | "/runs/{run}/why") => {
-                Need::View
-            }
+            | (
+                "GET",
+                "/runs/{run}/feed"
+                | "/runs/{run}/files"
+                | "/runs/{run}/metrics"
+                | "/runs/{run}/why",
+            ) => Need::View,
             (
                 "GET",
                 "/tokens"
@@ -69,9 +83,8 @@ fn need(method: &Method, route: &str) -> Option<Need> {
                 | "/runs/{run}/read"
                 | "/secrets/{name}/reveal",
             ) => Need::Operate,
-            ("GET", "/operators" | "/audit") | ("POST", "/operators" | "/operators/{name}/revoke") => {
-                Need::Administer
-            }
+            ("GET", "/operators" | "/audit")
+            | ("POST", "/operators" | "/operators/{name}/revoke") => Need::Administer,
             _ => return None,
         },
     )
@@ -90,10 +103,13 @@ pub async fn guard(
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    let given =
-        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let key =
-        given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, key)| key.trim());
+    let given = request
+        .headers()
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '));
+    let key = given
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map_or("", |(_, key)| key.trim());
     let key_hash = match super::sessions::cookie(request.headers()) {
         Some(cookie) => services.access.key_behind(cookie).await?,
         // A browser that has yet to sign in is no intruder.
@@ -103,36 +119,52 @@ pub async fn guard(
     let caller = match services.access.authenticate(key_hash, origin.address).await {
         Err(Error::Unauthorized(why)) => {
             let detail = format!("{} {}: {why}", request.method(), route.as_str());
-            services.refusals.note_refused_key(origin.address, key_hash, &detail).await;
+            services
+                .refusals
+                .note_refused_key(origin.address, key_hash, &detail)
+                .await;
             return Err(Error::Unauthorized(why));
         }
         found => found?,
     };
     slot.release();
     let params = params.map_err(|error| Error::BadRequest(error.body_text()))?;
-    let [node, run] =
-        ["node", "run"].map(|wanted| params.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value));
+    let [node, run] = ["node", "run"].map(|wanted| {
+        params
+            .iter()
+            .find(|(name, _)| *name == wanted)
+            .map(|(_, value)| value)
+    });
     let what = format!("{} {}", request.method(), request.uri().path());
     request.extensions_mut().insert(caller.clone());
     let answer = async {
-        caller.needs(
-            need(request.method(), route.as_str())
-                .ok_or_else(|| Error::BadRequest("this route does not take that method".to_owned()))?,
-        )?;
+        caller.needs(need(request.method(), route.as_str()).ok_or_else(|| {
+            Error::BadRequest("this route does not take that method".to_owned())
+        })?)?;
         services.access.check_reach(&caller, node, run).await?;
         pass(&services, &caller, request, next).await
     };
-    let answer = answer.await.unwrap_or_else(axum::response::IntoResponse::into_response);
+    let answer = answer
+        .await
+        .unwrap_or_else(axum::response::IntoResponse::into_response);
     if let Some(Forbidden(why)) = answer.extensions().get() {
         let _ = services
             .access
-            .audit(&caller, AuditEvent::new("refused", format!("{what}: {why}")).on(node))
+            .audit(
+                &caller,
+                AuditEvent::new("refused", format!("{what}: {why}")).on(node),
+            )
             .await;
     }
     Ok(answer)
 }
 
-async fn pass(services: &Services, caller: &Caller, request: Request, next: Next) -> Result<Response> {
+async fn pass(
+    services: &Services,
+    caller: &Caller,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
     if request.method() == Method::GET {
         return tokio::select! {
             answer = next.run(request) => Ok(answer),

@@ -23,7 +23,11 @@ pub async fn list_summaries(
 ) -> Result<Json<Page<NodeSummary>>> {
     services
         .nodes
-        .summaries(&caller, query.selector.as_ref(), &paging(query.after, query.limit)?)
+        .summaries(
+            &caller,
+            query.selector.as_ref(),
+            &paging(query.after, query.limit)?,
+        )
         .await
         .map(shown)
         .map(Json)
@@ -53,7 +57,13 @@ pub async fn list_metrics(
     let since = query.since.unwrap_or(Span::seconds(3600));
     services
         .nodes
-        .metrics(&caller, &node, since, query.step, &paging(query.after, query.limit)?)
+        .metrics(
+            &caller,
+            &node,
+            since,
+            query.step,
+            &paging(query.after, query.limit)?,
+        )
         .await
         .map(shown)
         .map(Json)
@@ -74,7 +84,12 @@ pub async fn list_step_metrics(
     Path(run): Path<String>,
     Query(query): Query<StepQuery>,
 ) -> Result<Json<Page<Metric>>> {
-    services.nodes.step_metrics(&run, &query.node, query.step).await.map(shown).map(Json)
+    services
+        .nodes
+        .step_metrics(&run, &query.node, query.step)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Why a node is absent or unwell.
@@ -89,7 +104,10 @@ pub async fn explain_node(
 
 /// Why a run has failed, or does not end.
 #[utoipa::path(get, path = "/v1/runs/{run}/why", responses((status = 200, body = Diagnosis)))]
-pub async fn explain_run(State(services): Shared, Path(run): Path<String>) -> Result<Json<Diagnosis>> {
+pub async fn explain_run(
+    State(services): Shared,
+    Path(run): Path<String>,
+) -> Result<Json<Diagnosis>> {
     services.diagnoses.why_run(&run).await.map(Json)
 }
 
@@ -113,7 +131,12 @@ pub async fn overview(
 ) -> Result<Json<Overview>> {
     services
         .nodes
-        .overview(&caller, query.selector.as_ref(), query.order, paging(None, query.limit)?.limit)
+        .overview(
+            &caller,
+            query.selector.as_ref(),
+            query.order,
+            paging(None, query.limit)?.limit,
+        )
         .await
         .map(shown)
         .map(Json)

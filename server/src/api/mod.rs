@@ -43,7 +43,9 @@ type By = axum::Extension<Caller>;
 struct Document;
 
 fn public() -> OpenApiRouter<Arc<Services>> {
-    OpenApiRouter::new().routes(routes!(system::health)).routes(routes!(files::download_agent))
+    OpenApiRouter::new()
+        .routes(routes!(system::health))
+        .routes(routes!(files::download_agent))
 }
 
 fn signing_in() -> OpenApiRouter<Arc<Services>> {
@@ -57,7 +59,11 @@ fn guarded() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(tokens::list_tokens, tokens::create_token))
         .routes(routes!(tokens::revoke_token))
         .routes(routes!(nodes::list_nodes))
-        .routes(routes!(nodes::get_node, nodes::change_node, nodes::remove_node))
+        .routes(routes!(
+            nodes::get_node,
+            nodes::change_node,
+            nodes::remove_node
+        ))
         .routes(routes!(nodes::approve_node))
         .routes(routes!(nodes::revoke_node))
         .routes(routes!(nodes::rotate_node_key))
@@ -98,15 +104,20 @@ fn guarded() -> OpenApiRouter<Arc<Services>> {
 /// What machines need, for a port that does not serve the API.
 pub fn router_for_machines(services: Arc<Services>) -> Router {
     let elsewhere = "this port is for agents; the API is at the server's `api_listen`";
-    Router::from(public()).fallback(async || Error::NotFound(elsewhere.to_owned())).with_state(services)
+    Router::from(public())
+        .fallback(async || Error::NotFound(elsewhere.to_owned()))
+        .with_state(services)
 }
 
 pub fn router(services: Arc<Services>) -> Router {
     // JSON can take six bytes to write one, and a plan comes with its variables.
-    let body_limit =
-        (services.settings.limits.plan_text.0 as usize).saturating_mul(6).saturating_add(1 << 20);
-    let guarded = Router::from(guarded())
-        .route_layer(middleware::from_fn_with_state(Arc::clone(&services), guard::guard));
+    let body_limit = (services.settings.limits.plan_text.0 as usize)
+        .saturating_mul(6)
+        .saturating_add(1 << 20);
+    let guarded = Router::from(guarded()).route_layer(middleware::from_fn_with_state(
+        Arc::clone(&services),
+        guard::guard,
+    ));
     let document = openapi_json();
     guarded
         .merge(public())
@@ -115,7 +126,9 @@ pub fn router(services: Arc<Services>) -> Router {
             "/v1/openapi.json",
             routing::get(async move || ([(header::CONTENT_TYPE, "application/json")], document)),
         )
-        .fallback(async || Error::NotFound("there is no such route; /v1/openapi.json lists them".to_owned()))
+        .fallback(async || {
+            Error::NotFound("there is no such route; /v1/openapi.json lists them".to_owned())
+        })
         .method_not_allowed_fallback(async || {
             (
                 StatusCode::METHOD_NOT_ALLOWED,
@@ -125,8 +138,13 @@ pub fn router(services: Arc<Services>) -> Router {
         .layer(DefaultBodyLimit::max(body_limit))
         .layer(middleware::map_response(async |mut answer: Response| {
             // A browser must neither keep an answer nor take it for a page.
-            answer.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-            answer.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+            answer
+                .headers_mut()
+                .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            answer.headers_mut().insert(
+                header::X_CONTENT_TYPE_OPTIONS,
+                HeaderValue::from_static("nosniff"),
+            );
             answer
         }))
         .with_state(services)
@@ -134,18 +152,39 @@ pub fn router(services: Arc<Services>) -> Router {
 
 pub fn openapi_json() -> String {
     let base = OpenApiRouter::with_openapi(<Document as utoipa::OpenApi>::openapi());
-    let mut document = base.merge(public()).merge(signing_in()).merge(guarded()).into_openapi();
+    let mut document = base
+        .merge(public())
+        .merge(signing_in())
+        .merge(guarded())
+        .into_openapi();
     document.info.license = None;
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("api_key", bearer);
-    let body = ContentBuilder::new().schema(Some(Ref::from_schema_name("ErrorBody"))).build();
-    let error = ResponseBuilder::new().description("An error").content("application/json", body).build();
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("api_key", bearer);
+    let body = ContentBuilder::new()
+        .schema(Some(Ref::from_schema_name("ErrorBody")))
+        .build();
+    let error = ResponseBuilder::new()
+        .description("An error")
+        .content("application/json", body)
+        .build();
     for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.put, &mut path.post, &mut path.patch, &mut path.delete]
-            .into_iter()
-            .flatten()
+        for operation in [
+            &mut path.get,
+            &mut path.put,
+            &mut path.post,
+            &mut path.patch,
+            &mut path.delete,
+        ]
+        .into_iter()
+        .flatten()
         {
-            operation.responses.responses.insert("default".to_owned(), error.clone().into());
+            operation
+                .responses
+                .responses
+                .insert("default".to_owned(), error.clone().into());
         }
     }
     document.to_pretty_json().unwrap_or_default()
@@ -166,9 +205,22 @@ impl IntoResponse for Error {
             Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         };
         let message = self.to_string();
-        let mark =
-            matches!(self, Self::Forbidden(_)).then(|| axum::Extension(guard::Forbidden(message.clone())));
-        let diagnostics = if let Self::BadPlan(diagnostics) = self { diagnostics } else { Vec::new() };
-        (status, mark, Json(ErrorBody { code: code.to_owned(), message, diagnostics })).into_response()
+        let mark = matches!(self, Self::Forbidden(_))
+            .then(|| axum::Extension(guard::Forbidden(message.clone())));
+        let diagnostics = if let Self::BadPlan(diagnostics) = self {
+            diagnostics
+        } else {
+            Vec::new()
+        };
+        (
+            status,
+            mark,
+            Json(ErrorBody {
+                code: code.to_owned(),
+                message,
+                diagnostics,
+            }),
+        )
+            .into_response()
     }
 }

@@ -31,11 +31,19 @@ pub async fn list_nodes(
     Query(query): Query<NodesQuery>,
 ) -> Result<Json<Page<impl Serialize>>> {
     let paging = paging(query.after, query.limit)?;
-    let Page { items, next } = services.nodes.nodes(&caller, query.selector.as_ref(), &paging).await?;
+    let Page { items, next } = services
+        .nodes
+        .nodes(&caller, query.selector.as_ref(), &paging)
+        .await?;
     // Each is written before the next is parsed, so that a large fleet stays in the CPU's cache.
     let now = now();
-    let written = items.into_iter().map(|node| to_raw_value(&shown(node.view(now))));
-    Ok(Json(Page { items: written.collect::<serde_json::Result<_>>()?, next }))
+    let written = items
+        .into_iter()
+        .map(|node| to_raw_value(&shown(node.view(now))));
+    Ok(Json(Page {
+        items: written.collect::<serde_json::Result<_>>()?,
+        next,
+    }))
 }
 
 /// One node, by name or ID.
@@ -45,7 +53,12 @@ pub async fn get_node(
     Extension(caller): By,
     Path(node): Path<String>,
 ) -> Result<Json<Node>> {
-    services.nodes.node(&caller, &node).await.map(shown).map(Json)
+    services
+        .nodes
+        .node(&caller, &node)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Rename or label a node.
@@ -56,7 +69,12 @@ pub async fn change_node(
     Path(node): Path<String>,
     Body(change): Body<NodeChange>,
 ) -> Result<Json<Node>> {
-    services.nodes.change_node(&caller, &node, change).await.map(shown).map(Json)
+    services
+        .nodes
+        .change_node(&caller, &node, change)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Forget a node and its metrics, and end its open work. With a good token it can join again.
@@ -66,7 +84,12 @@ pub async fn remove_node(
     Extension(caller): By,
     Path(node): Path<String>,
 ) -> Result<Json<Node>> {
-    services.nodes.remove_node(&caller, &node).await.map(shown).map(Json)
+    services
+        .nodes
+        .remove_node(&caller, &node)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Let a node be given work, and clear its name and clone warnings.
@@ -76,7 +99,12 @@ pub async fn approve_node(
     Extension(caller): By,
     Path(node): Path<String>,
 ) -> Result<Json<Node>> {
-    services.nodes.approve_node(&caller, &node).await.map(shown).map(Json)
+    services
+        .nodes
+        .approve_node(&caller, &node)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Cut a node's link, refuse its key from now on, and end its open work.
@@ -86,7 +114,12 @@ pub async fn revoke_node(
     Extension(caller): By,
     Path(node): Path<String>,
 ) -> Result<Json<Node>> {
-    services.nodes.revoke_node(&caller, &node).await.map(shown).map(Json)
+    services
+        .nodes
+        .revoke_node(&caller, &node)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Have a node replace its key, now or when it next connects.
@@ -96,5 +129,10 @@ pub async fn rotate_node_key(
     Extension(caller): By,
     Path(node): Path<String>,
 ) -> Result<Json<Node>> {
-    services.nodes.rotate_node_key(&caller, &node).await.map(shown).map(Json)
+    services
+        .nodes
+        .rotate_node_key(&caller, &node)
+        .await
+        .map(shown)
+        .map(Json)
 }

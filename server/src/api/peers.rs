@@ -21,12 +21,21 @@ pub fn router(services: Arc<Services>) -> Router {
 }
 
 fn sealed_request(headers: &HeaderMap) -> &[u8] {
-    headers.get(peer::REQUEST_HEADER).map_or(&[], |value| value.as_bytes())
+    headers
+        .get(peer::REQUEST_HEADER)
+        .map_or(&[], |value| value.as_bytes())
 }
 
 async fn probe(State(services): Shared, headers: HeaderMap) -> Result<StatusCode> {
-    let is_alive = services.peers.probe(&services.peers.open_request(sealed_request(&headers))?.node).await;
-    Ok(if is_alive { StatusCode::NO_CONTENT } else { StatusCode::GONE })
+    let is_alive = services
+        .peers
+        .probe(&services.peers.open_request(sealed_request(&headers))?.node)
+        .await;
+    Ok(if is_alive {
+        StatusCode::NO_CONTENT
+    } else {
+        StatusCode::GONE
+    })
 }
 
 async fn stream(
@@ -34,11 +43,16 @@ async fn stream(
     Extension(slot): Extension<Arc<Slot>>,
     request: Request,
 ) -> Result<Response> {
-    let asked = services.peers.open_request(sealed_request(request.headers()))?;
+    let asked = services
+        .peers
+        .open_request(sealed_request(request.headers()))?;
     slot.release();
     let (key_hash, address) = asked.caller.ok_or_else(Error::no_key)?;
     let caller = services.access.authenticate(key_hash, address).await?;
     caller.needs(Need::Operate)?;
-    let node = services.streams.node_for_stream(&caller, &asked.node).await?;
+    let node = services
+        .streams
+        .node_for_stream(&caller, &asked.node)
+        .await?;
     super::streams::accept(services, caller, node, request)
 }

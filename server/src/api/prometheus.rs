@@ -37,10 +37,13 @@ pub async fn scrape(
 ) -> Result<impl IntoResponse> {
     let mut page = Exposition::default();
     let mut after = String::new();
-    let mut statuses =
-        BTreeMap::from(["online", "offline", "expected", "unapproved", "revoked"].map(|status| (status, 0)));
-    while let readings @ [.., (last, _)] =
-        &services.nodes.readings(&caller, selector.as_ref(), &after, NODES_AT_ONCE, true).await?[..]
+    let mut statuses = BTreeMap::from(
+        ["online", "offline", "expected", "unapproved", "revoked"].map(|status| (status, 0)),
+    );
+    while let readings @ [.., (last, _)] = &services
+        .nodes
+        .readings(&caller, selector.as_ref(), &after, NODES_AT_ONCE, true)
+        .await?[..]
     {
         for (node, latest) in readings {
             let status = node.status().as_str();
@@ -51,7 +54,11 @@ pub async fn scrape(
                 &[],
                 Some(u8::from(node.online)).filter(|_| matches!(status, "online" | "offline")),
             );
-            page.add("dialhome_node_expected", &[], (status == "expected").then_some(1));
+            page.add(
+                "dialhome_node_expected",
+                &[],
+                (status == "expected").then_some(1),
+            );
             if let Some((metric, totals)) = latest.as_ref().filter(|_| node.online) {
                 page.subject.1 = format!(" {}", shown(metric.time).0);
                 page.add_sample(metric);
@@ -69,7 +76,10 @@ pub async fn scrape(
     page.add("dialhome_pending_webhook_calls", &[], Some(deliveries));
     page.add_process();
     Ok((
-        [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        [(
+            header::CONTENT_TYPE,
+            "text/plain; version=0.0.4; charset=utf-8",
+        )],
         page.families.into_values().collect::<String>(),
     ))
 }
@@ -82,17 +92,31 @@ struct Exposition {
 }
 
 fn escape(text: &str) -> String {
-    text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+    text.replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('\n', "\\n")
 }
 
 impl Exposition {
     fn add(&mut self, name: &'static str, labels: &[(&str, &str)], value: Option<impl Display>) {
         let Some(value) = value else { return };
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let family = self.families.entry(name).or_insert_with(|| format!("# TYPE {name} {kind}\n"));
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        let family = self
+            .families
+            .entry(name)
+            .or_insert_with(|| format!("# TYPE {name} {kind}\n"));
         let mut all = self.subject.0.clone();
         for (key, text) in labels {
-            let _ = write!(all, "{}{key}=\"{}\"", if all.is_empty() { "" } else { "," }, escape(text));
+            let _ = write!(
+                all,
+                "{}{key}=\"{}\"",
+                if all.is_empty() { "" } else { "," },
+                escape(text)
+            );
         }
         let _ = writeln!(family, "{name}{{{all}}} {value}{}", self.subject.1);
     }
@@ -106,19 +130,43 @@ impl Exposition {
             free(sample.memory_total_bytes, sample.memory_used_bytes),
         );
         self.add("node_memory_SwapTotal_bytes", &[], sample.swap_total_bytes);
-        self.add("node_memory_SwapFree_bytes", &[], free(sample.swap_total_bytes, sample.swap_used_bytes));
+        self.add(
+            "node_memory_SwapFree_bytes",
+            &[],
+            free(sample.swap_total_bytes, sample.swap_used_bytes),
+        );
         self.add("node_load1", &[], sample.load1);
         self.add("node_load5", &[], sample.load5);
         self.add("node_load15", &[], sample.load15);
-        self.add("dialhome_node_clock_skew_seconds", &[], sample.clock_skew_ms.map(|ms| ms as f64 / 1e3));
-        self.add("dialhome_node_round_trip_seconds", &[], sample.round_trip_ms.map(|ms| ms / 1e3));
+        self.add(
+            "dialhome_node_clock_skew_seconds",
+            &[],
+            sample.clock_skew_ms.map(|ms| ms as f64 / 1e3),
+        );
+        self.add(
+            "dialhome_node_round_trip_seconds",
+            &[],
+            sample.round_trip_ms.map(|ms| ms / 1e3),
+        );
         for found in &sample.filesystems {
             let labels = [("mountpoint", &*found.mount), ("fstype", &*found.kind)];
-            self.add("node_filesystem_size_bytes", &labels, Some(found.size_bytes));
-            self.add("node_filesystem_avail_bytes", &labels, Some(found.free_bytes));
+            self.add(
+                "node_filesystem_size_bytes",
+                &labels,
+                Some(found.size_bytes),
+            );
+            self.add(
+                "node_filesystem_avail_bytes",
+                &labels,
+                Some(found.free_bytes),
+            );
             self.add("node_filesystem_files", &labels, found.inodes);
             self.add("node_filesystem_files_free", &labels, found.free_inodes);
-            self.add("node_filesystem_readonly", &labels, Some(u8::from(found.read_only)));
+            self.add(
+                "node_filesystem_readonly",
+                &labels,
+                Some(u8::from(found.read_only)),
+            );
         }
     }
 
@@ -169,14 +217,36 @@ impl Exposition {
     }
 
     fn add_process(&mut self) {
-        self.add("dialhome_build_info", &[("version", env!("CARGO_PKG_VERSION"))], Some(1));
-        let used = getrusage(UsageWho::RUSAGE_SELF).ok().map(|used| used.user_time() + used.system_time());
-        self.add("process_cpu_seconds_total", &[], used.map(|time| time.num_milliseconds() as f64 / 1e3));
+        self.add(
+            "dialhome_build_info",
+            &[("version", env!("CARGO_PKG_VERSION"))],
+            Some(1),
+        );
+        let used = getrusage(UsageWho::RUSAGE_SELF)
+            .ok()
+            .map(|used| used.user_time() + used.system_time());
+        self.add(
+            "process_cpu_seconds_total",
+            &[],
+            used.map(|time| time.num_milliseconds() as f64 / 1e3),
+        );
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let resident = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
-        self.add("process_resident_memory_bytes", &[], resident.map(|kibibytes| kibibytes << 10));
-        self.add("process_open_fds", &[], std::fs::read_dir("/proc/self/fd").ok().map(Iterator::count));
+        let resident = status.lines().find_map(|line| {
+            line.strip_prefix("VmRSS:")?
+                .trim()
+                .strip_suffix(" kB")?
+                .parse::<u64>()
+                .ok()
+        });
+        self.add(
+            "process_resident_memory_bytes",
+            &[],
+            resident.map(|kibibytes| kibibytes << 10),
+        );
+        self.add(
+            "process_open_fds",
+            &[],
+            std::fs::read_dir("/proc/self/fd").ok().map(Iterator::count),
+        );
     }
 }

@@ -24,12 +24,25 @@ pub async fn relay(
     mut request: Request,
 ) -> Result<Response> {
     let mut onward = Request::get(peer::STREAM_PATH);
-    for name in [header::CONNECTION, header::UPGRADE, header::SEC_WEBSOCKET_KEY] {
-        onward =
-            request.headers().get_all(&name).iter().fold(onward, |onward, value| onward.header(&name, value));
+    for name in [
+        header::CONNECTION,
+        header::UPGRADE,
+        header::SEC_WEBSOCKET_KEY,
+    ] {
+        onward = request
+            .headers()
+            .get_all(&name)
+            .iter()
+            .fold(onward, |onward, value| onward.header(&name, value));
     }
-    let mut answer =
-        services.peers.ask_holder(node, Some((caller.operator.key_hash, caller.address)), onward).await?;
+    let mut answer = services
+        .peers
+        .ask_holder(
+            node,
+            Some((caller.operator.key_hash, caller.address)),
+            onward,
+        )
+        .await?;
     let near = hyper::upgrade::on(&mut request);
     let far = hyper::upgrade::on(&mut answer);
     tokio::spawn(async move {

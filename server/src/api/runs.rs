@@ -3,7 +3,9 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use dialhome_shared::api::{Feed, NewRun, Output, Page, PastStep, ReadProgress, Retry, Run, StepResult};
+use dialhome_shared::api::{
+    Feed, NewRun, Output, Page, PastStep, ReadProgress, Retry, Run, StepResult,
+};
 use dialhome_shared::units::Span;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -33,7 +35,11 @@ pub async fn list_runs(
 ) -> Result<Json<Page<Run>>> {
     services
         .runs
-        .runs(&caller, query.standing == Some(true), &paging(query.after, query.limit)?)
+        .runs(
+            &caller,
+            query.standing == Some(true),
+            &paging(query.after, query.limit)?,
+        )
         .await
         .map(shown)
         .map(Json)
@@ -53,7 +59,12 @@ pub async fn create_run(
     IdempotencyKey(key): IdempotencyKey,
     Body(new): Body<NewRun>,
 ) -> Result<Json<Run>> {
-    services.runs.create_run(&caller, new, key).await.map(shown).map(Json)
+    services
+        .runs
+        .create_run(&caller, new, key)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// One run.
@@ -69,7 +80,12 @@ pub async fn cancel_run(
     Extension(caller): By,
     Path(run): Path<String>,
 ) -> Result<Json<Run>> {
-    services.runs.cancel_run(&caller, &run).await.map(shown).map(Json)
+    services
+        .runs
+        .cancel_run(&caller, &run)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Make a new run that goes on from the failed step of each failed node.
@@ -87,7 +103,12 @@ pub async fn retry_run(
     IdempotencyKey(key): IdempotencyKey,
     Body(retry): Body<Retry>,
 ) -> Result<Json<Run>> {
-    services.runs.retry_run(&caller, &run, retry, key).await.map(shown).map(Json)
+    services
+        .runs
+        .retry_run(&caller, &run, retry, key)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -109,7 +130,12 @@ pub async fn list_steps(
 ) -> Result<Json<Page<StepResult>>> {
     services
         .runs
-        .steps(&run, query.node.as_deref(), query.step.as_deref(), &paging(query.after, query.limit)?)
+        .steps(
+            &run,
+            query.node.as_deref(),
+            query.step.as_deref(),
+            &paging(query.after, query.limit)?,
+        )
         .await
         .map(shown)
         .map(Json)
@@ -135,7 +161,17 @@ pub async fn list_output(
     Query(query): Query<OutputQuery>,
 ) -> Result<Json<Page<Output>>> {
     let limit = paging(None, query.limit)?.limit;
-    services.runs.output(&run, &query.node, query.step, query.after.unwrap_or(0), limit).await.map(Json)
+    services
+        .runs
+        .output(
+            &run,
+            &query.node,
+            query.step,
+            query.after.unwrap_or(0),
+            limit,
+        )
+        .await
+        .map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -159,11 +195,18 @@ pub async fn follow_run(
 ) -> Result<Json<Feed>> {
     let wait = query.wait.unwrap_or(Span(0));
     if wait > MAX_WAIT {
-        return Err(Error::BadRequest(format!("`wait` may be at most {MAX_WAIT}")));
+        return Err(Error::BadRequest(format!(
+            "`wait` may be at most {MAX_WAIT}"
+        )));
     }
     services
         .runs
-        .feed(&run, query.after.unwrap_or(0), wait, query.output != Some(false))
+        .feed(
+            &run,
+            query.after.unwrap_or(0),
+            wait,
+            query.output != Some(false),
+        )
         .await
         .map(shown)
         .map(Json)
@@ -176,7 +219,11 @@ pub async fn report_reading(
     Path(run): Path<String>,
     Body(read): Body<ReadProgress>,
 ) -> Result<StatusCode> {
-    services.runs.reader_reached(&run, read.offset).await.map(|()| StatusCode::NO_CONTENT)
+    services
+        .runs
+        .reader_reached(&run, read.offset)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// The steps that have started on a node, newest first.
@@ -187,5 +234,10 @@ pub async fn list_past_steps(
     Path(node): Path<String>,
     Query(page): Query<PageQuery>,
 ) -> Result<Json<Page<PastStep>>> {
-    services.runs.history(&caller, &node, &page.paging()?).await.map(shown).map(Json)
+    services
+        .runs
+        .history(&caller, &node, &page.paging()?)
+        .await
+        .map(shown)
+        .map(Json)
 }

@@ -18,7 +18,12 @@ pub async fn list_secrets(
     Extension(caller): By,
     Query(page): Query<PageQuery>,
 ) -> Result<Json<Page<SecretInfo>>> {
-    services.secrets.secrets(&caller, &page.paging()?).await.map(shown).map(Json)
+    services
+        .secrets
+        .secrets(&caller, &page.paging()?)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Set a secret. Steps that are rendered from now on get this value.
@@ -29,7 +34,12 @@ pub async fn set_secret(
     Path(name): Path<String>,
     Body(new): Body<NewSecret>,
 ) -> Result<Json<SecretInfo>> {
-    services.secrets.set_secret(&caller, &name, new).await.map(shown).map(Json)
+    services
+        .secrets
+        .set_secret(&caller, &name, new)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Remove a secret.
@@ -39,7 +49,12 @@ pub async fn remove_secret(
     Extension(caller): By,
     Path(name): Path<String>,
 ) -> Result<Json<SecretInfo>> {
-    services.secrets.remove_secret(&caller, &name).await.map(shown).map(Json)
+    services
+        .secrets
+        .remove_secret(&caller, &name)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Read a secret back. That goes into the audit log.
@@ -49,7 +64,11 @@ pub async fn reveal_secret(
     Extension(caller): By,
     Path(name): Path<String>,
 ) -> Result<Json<SecretValue>> {
-    services.secrets.reveal_secret(&caller, &name).await.map(Json)
+    services
+        .secrets
+        .reveal_secret(&caller, &name)
+        .await
+        .map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -71,7 +90,12 @@ pub async fn list_outputs(
 ) -> Result<Json<Page<Captured>>> {
     services
         .runs
-        .outputs(&caller, &run, query.reveal == Some(true), &paging(query.after, query.limit)?)
+        .outputs(
+            &caller,
+            &run,
+            query.reveal == Some(true),
+            &paging(query.after, query.limit)?,
+        )
         .await
         .map(Json)
 }

@@ -28,7 +28,9 @@ pub fn cookie(headers: &HeaderMap) -> Option<&str> {
         .iter()
         .filter_map(|line| line.to_str().ok())
         .flat_map(|line| line.split(';'));
-    pairs.find_map(|pair| pair.trim().strip_prefix(COOKIE)).filter(|_| headers.contains_key(OWN_PAGE_HEADER))
+    pairs
+        .find_map(|pair| pair.trim().strip_prefix(COOKIE))
+        .filter(|_| headers.contains_key(OWN_PAGE_HEADER))
 }
 
 /// Make a link that signs in to the console once, within ten minutes. It needs a key, not a session.
@@ -39,9 +41,15 @@ pub async fn create_link(
     headers: HeaderMap,
 ) -> Result<Json<ConsoleLink>> {
     if cookie(&headers).is_some() {
-        return Err(Error::Forbidden("a session cannot make a link, which would outlast it".to_owned()));
+        return Err(Error::Forbidden(
+            "a session cannot make a link, which would outlast it".to_owned(),
+        ));
     }
-    services.access.make_link(&caller).await.map(|code| Json(ConsoleLink { path: format!("/#/link/{code}") }))
+    services.access.make_link(&caller).await.map(|code| {
+        Json(ConsoleLink {
+            path: format!("/#/link/{code}"),
+        })
+    })
 }
 
 /// Trade a key or a link's code for a cookie. This request and all that use the cookie need the header `Dialhome-Console`.
@@ -54,13 +62,18 @@ pub async fn sign_in(
     Body(asked): Body<SignIn>,
 ) -> Result<impl IntoResponse> {
     if !headers.contains_key(OWN_PAGE_HEADER) {
-        return Err(Error::BadRequest("signing in needs the header Dialhome-Console".to_owned()));
+        return Err(Error::BadRequest(
+            "signing in needs the header Dialhome-Console".to_owned(),
+        ));
     }
     let key_hash = Sha256::of(asked.key.as_deref().unwrap_or_default().trim().as_bytes());
     let signed_in = services.access.sign_in(asked, origin.address).await;
     if let Err(refusal @ (Error::Unauthorized(_) | Error::Forbidden(_))) = &signed_in {
         let detail = format!("signing in to the console: {refusal}");
-        services.refusals.note_refused_key(origin.address, key_hash, &detail).await;
+        services
+            .refusals
+            .note_refused_key(origin.address, key_hash, &detail)
+            .await;
     }
     let (caller, cookie) = signed_in?;
     slot.release();
@@ -77,6 +90,12 @@ pub async fn sign_out(
     Extension(caller): By,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse> {
-    services.access.sign_out(&caller, cookie(&headers).unwrap_or_default()).await?;
-    Ok((StatusCode::NO_CONTENT, [(header::SET_COOKIE, format!("{COOKIE}; {TERMS}; Max-Age=0"))]))
+    services
+        .access
+        .sign_out(&caller, cookie(&headers).unwrap_or_default())
+        .await?;
+    Ok((
+        StatusCode::NO_CONTENT,
+        [(header::SET_COOKIE, format!("{COOKIE}; {TERMS}; Max-Age=0"))],
+    ))
 }

@@ -39,7 +39,12 @@ pub async fn open_stream(
     }
 }
 
-pub fn accept(services: Arc<Services>, caller: Caller, node: Node, mut request: Request) -> Result<Response> {
+pub fn accept(
+    services: Arc<Services>,
+    caller: Caller,
+    node: Node,
+    mut request: Request,
+) -> Result<Response> {
     let (answer, upgraded) = websocket::accept(&mut request).ok_or_else(|| {
         Error::BadRequest("this route is a WebSocket; a proxy must forward its upgrade".to_owned())
     })?;
@@ -50,7 +55,9 @@ pub fn accept(services: Arc<Services>, caller: Caller, node: Node, mut request: 
         {
             let _ = timeout(
                 PATIENCE,
-                writer.send(Outbound::Binary(Packet::failure(format!("{error:#}")).encode())),
+                writer.send(Outbound::Binary(
+                    Packet::failure(format!("{error:#}")).encode(),
+                )),
             )
             .await;
         }
@@ -118,13 +125,16 @@ async fn pass_packets(
         refusal = services.access.until_access_ends(caller, Some(&node.id)) => Err(refusal.into()),
     };
     drop(stream);
-    let how = ended.as_ref().map_or_else(ToString::to_string, String::clone);
+    let how = ended
+        .as_ref()
+        .map_or_else(ToString::to_string, String::clone);
     let took = Span(began.elapsed().as_millis() as u64).rounded();
     let _ = services
         .access
         .audit(
             caller,
-            AuditEvent::new(&format!("{kind}.end"), format!("after {took}: {how}")).on(Some(&node.name)),
+            AuditEvent::new(&format!("{kind}.end"), format!("after {took}: {how}"))
+                .on(Some(&node.name)),
         )
         .await;
     ended.map(drop)

@@ -16,7 +16,12 @@ pub async fn list_tokens(
     Extension(caller): By,
     Query(page): Query<PageQuery>,
 ) -> Result<Json<Page<TokenInfo>>> {
-    services.tokens.tokens(&caller, &page.paging()?).await.map(shown).map(Json)
+    services
+        .tokens
+        .tokens(&caller, &page.paging()?)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Make a join token. Only this answer holds it.
@@ -26,7 +31,12 @@ pub async fn create_token(
     Extension(caller): By,
     Body(terms): Body<NewToken>,
 ) -> Result<Json<TokenInfo>> {
-    services.tokens.create_token(&caller, terms).await.map(shown).map(Json)
+    services
+        .tokens
+        .create_token(&caller, terms)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Revoke a join token. Nodes that joined with it stay.
@@ -36,7 +46,12 @@ pub async fn revoke_token(
     Extension(caller): By,
     Path(id): Path<String>,
 ) -> Result<Json<TokenInfo>> {
-    services.tokens.revoke_token(&caller, &id).await.map(shown).map(Json)
+    services
+        .tokens
+        .revoke_token(&caller, &id)
+        .await
+        .map(shown)
+        .map(Json)
 }
 
 /// Make a join token, and a document that makes a new machine join with it.
@@ -46,5 +61,9 @@ pub async fn create_boot_document(
     Extension(caller): By,
     Body(new): Body<NewBootDocument>,
 ) -> Result<Json<BootDocument>> {
-    services.tokens.create_boot_document(&caller, new).await.map(Json)
+    services
+        .tokens
+        .create_boot_document(&caller, new)
+        .await
+        .map(Json)
 }

@@ -22,7 +22,10 @@ pub fn wall() -> Time {
 fn read() -> (Time, Span) {
     let (clock, read_at) = &mut *crate::lock(&CLOCK);
     let elapsed = std::mem::replace(read_at, Instant::now()).elapsed();
-    (clock.read(wall(), Span(elapsed.as_millis() as u64)), clock.ahead)
+    (
+        clock.read(wall(), Span(elapsed.as_millis() as u64)),
+        clock.ahead,
+    )
 }
 
 pub fn now() -> Time {

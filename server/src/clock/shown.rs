@@ -1,8 +1,8 @@
 //! Turns the server's times into the wall clock's, in what leaves the server.
 
 use dialhome_shared::api::{
-    Event, Feed, Metric, Node, NodeSummary, OperatorInfo, Overview, Page, PastStep, Refused, Run, SecretInfo,
-    StepResult, TokenInfo,
+    Event, Feed, Metric, Node, NodeSummary, OperatorInfo, Overview, Page, PastStep, Refused, Run,
+    SecretInfo, StepResult, TokenInfo,
 };
 use dialhome_shared::units::{Span, Time};
 

@@ -21,7 +21,9 @@ impl Steady {
         if expected.since(found).max(found.since(expected)) > STEP {
             self.ahead = expected.since(wall);
         }
-        self.latest = self.latest.max(Time(wall.0.saturating_add_unsigned(self.ahead.0)));
+        self.latest = self
+            .latest
+            .max(Time(wall.0.saturating_add_unsigned(self.ahead.0)));
         self.latest
     }
 
@@ -58,8 +60,12 @@ mod tests {
     #[test]
     fn it_waits_out_a_small_step_and_follows_a_clock_that_was_late() {
         let mut clock = Steady::default();
-        let readings = [10_000, 9_500, 10_100, 90_000].map(|wall| clock.read(Time(wall), Span(0)).0);
-        assert_eq!((readings, clock.ahead), ([10_000, 10_000, 10_100, 90_000], Span(0)));
+        let readings =
+            [10_000, 9_500, 10_100, 90_000].map(|wall| clock.read(Time(wall), Span(0)).0);
+        assert_eq!(
+            (readings, clock.ahead),
+            ([10_000, 10_000, 10_100, 90_000], Span(0))
+        );
         clock.advance_to(Time(200_000));
         assert_eq!(clock.read(Time(90_010), Span(10)), Time(200_010));
     }

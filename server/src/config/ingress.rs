@@ -48,16 +48,23 @@ impl Ingress {
         folder: &Path,
         urls: &[ServerUrl],
     ) -> Result<Self> {
-        let path =
-            |flag: Option<PathBuf>, key: &Option<PathBuf>| flag.or(key.as_ref().map(|key| folder.join(key)));
+        let path = |flag: Option<PathBuf>, key: &Option<PathBuf>| {
+            flag.or(key.as_ref().map(|key| folder.join(key)))
+        };
         let certificate = match (path(flags.cert, &file.cert), path(flags.key, &file.key)) {
-            (Some(cert), Some(key)) => Some(OwnCertificate::open(Files { cert, key, urls: urls.to_vec() })?),
+            (Some(cert), Some(key)) => Some(OwnCertificate::open(Files {
+                cert,
+                key,
+                urls: urls.to_vec(),
+            })?),
             (None, None) => None,
             _ => bail!("give both `cert` and `key`; they may be the same file"),
         };
         let roots = flags.proxy_ca.map(|flag| Roots::load(&flag, Path::new("")));
         let roots = roots.or_else(|| file.proxy_ca.as_ref().map(|key| Roots::load(key, folder)));
-        let roots = roots.transpose().map_err(|cause| anyhow!("`proxy_ca`: {cause}"))?;
+        let roots = roots
+            .transpose()
+            .map_err(|cause| anyhow!("`proxy_ca`: {cause}"))?;
         let networks = |flag: Option<List<Network>>, key: &Option<List<Network>>| {
             flag.or(key.clone()).map(|list| list.0).unwrap_or_default()
         };
@@ -66,7 +73,10 @@ impl Ingress {
             proxy_protocol: networks(flags.proxy_protocol, &file.proxy_protocol),
         };
         ensure!(
-            roots.as_ref().and_then(Roots::pem).is_none_or(|pem| pem.len() <= MAX_CA_BYTES),
+            roots
+                .as_ref()
+                .and_then(Roots::pem)
+                .is_none_or(|pem| pem.len() <= MAX_CA_BYTES),
             "`proxy_ca` is over 16 KiB; give only the proxy's CA, or `system` for a public one"
         );
         ensure!(
@@ -75,7 +85,9 @@ impl Ingress {
              for a balancer that passes TCP through, use `proxy_protocol`"
         );
         ensure!(
-            roots.is_none() || !proxies.forwarded_for.is_empty() || !proxies.proxy_protocol.is_empty(),
+            roots.is_none()
+                || !proxies.forwarded_for.is_empty()
+                || !proxies.proxy_protocol.is_empty(),
             "`proxy_ca` needs the proxy's address in `trusted_proxies` or `proxy_protocol`, \
              or every node would seem to come from there"
         );
@@ -83,6 +95,10 @@ impl Ingress {
             roots.is_none() || !urls.is_empty(),
             "`proxy_ca` needs `url`, the proxy's address as nodes dial it"
         );
-        Ok(Self { certificate, roots, proxies })
+        Ok(Self {
+            certificate,
+            roots,
+            proxies,
+        })
     }
 }

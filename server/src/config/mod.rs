@@ -62,7 +62,12 @@ pub struct Flags {
     #[command(flatten)]
     ingress: IngressFlags,
     /// postgres://… [default: SQLite in the data folder]
-    #[arg(long, env = "DIALHOME_DATABASE", hide_env_values = true, value_name = "URL")]
+    #[arg(
+        long,
+        env = "DIALHOME_DATABASE",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
     database: Option<String>,
     /// Where other servers on the same database reach this one [default: this machine's main address]
     #[arg(long, value_name = "https://HOST:PORT")]
@@ -140,7 +145,9 @@ impl Config {
         let data_dir = flags.place.data_dir();
         let path = flags.config.clone().unwrap_or_else(|| data_dir.config());
         let mut bytes = Vec::new();
-        match File::open(&path).and_then(|file| file.take(config::MAX_BYTES + 1).read_to_end(&mut bytes)) {
+        match File::open(&path)
+            .and_then(|file| file.take(config::MAX_BYTES + 1).read_to_end(&mut bytes))
+        {
             Err(error) if error.kind() == io::ErrorKind::NotFound && flags.config.is_none() => {}
             read => _ = read.with_context(|| format!("cannot read {}", path.display()))?,
         }
@@ -149,9 +156,17 @@ impl Config {
         let beside_file = |path: &PathBuf| folder.join(path);
         let place = || format!("in the flags or {}", path.display());
         let urls = flags.url.or(file.url.clone()).map(|list| list.0);
-        let ingress = Ingress::load(flags.ingress, &file, folder, urls.as_deref().unwrap_or_default())
-            .with_context(place)?;
-        let database = flags.database.or(file.database).map(|url| PostgresUrl::parse(&url));
+        let ingress = Ingress::load(
+            flags.ingress,
+            &file,
+            folder,
+            urls.as_deref().unwrap_or_default(),
+        )
+        .with_context(place)?;
+        let database = flags
+            .database
+            .or(file.database)
+            .map(|url| PostgresUrl::parse(&url));
         let config = Self {
             seal_key: flags
                 .seal_key
@@ -162,7 +177,10 @@ impl Config {
             api_listen: flags.api_listen.or(file.api_listen),
             urls,
             ingress,
-            database: database.transpose().context("`database`").with_context(place)?,
+            database: database
+                .transpose()
+                .context("`database`")
+                .with_context(place)?,
             peer_url: flags.peer_url.or(file.peer_url),
             agents: if flags.agents.is_empty() {
                 file.agents.iter().map(beside_file).collect()
@@ -192,7 +210,13 @@ impl Config {
     }
 
     fn check(&self) -> Result<()> {
-        let Limits { wire_message, handshake_message, env_value, plan_nesting, .. } = self.limits;
+        let Limits {
+            wire_message,
+            handshake_message,
+            env_value,
+            plan_nesting,
+            ..
+        } = self.limits;
         ensure!(
             (Span::seconds(1)..=Span::seconds(DAY)).contains(&self.http_idle_timeout),
             "`http_idle_timeout` must be from 1s to 1d"
@@ -205,12 +229,20 @@ impl Config {
             (Size(64 << 10)..=Size(wire::MAX_MESSAGE as u64)).contains(&wire_message),
             "`limits.wire_message` must be from 64KiB to 1MiB, the most that agents accept"
         );
-        ensure!(handshake_message >= Size(1 << 10), "`limits.handshake_message` must be at least 1KiB");
+        ensure!(
+            handshake_message >= Size(1 << 10),
+            "`limits.handshake_message` must be at least 1KiB"
+        );
         ensure!(
             env_value < Size(128 << 10),
             "`limits.env_value` must be under 128KiB, the most that Linux allows"
         );
-        let Retention { detail, metrics, runs, .. } = self.retention;
+        let Retention {
+            detail,
+            metrics,
+            runs,
+            ..
+        } = self.retention;
         ensure!(
             detail.min(runs) >= Span::seconds(1),
             "`metrics_detail` and `run_retention` must be at least 1s"
@@ -223,7 +255,10 @@ impl Config {
             self.limits.unauthenticated_connections > 0,
             "`limits.unauthenticated_connections` must be at least 1"
         );
-        ensure!(plan_nesting <= 200, "`limits.plan_nesting` must be at most 200");
+        ensure!(
+            plan_nesting <= 200,
+            "`limits.plan_nesting` must be at most 200"
+        );
         Ok(())
     }
 }

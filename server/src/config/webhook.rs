@@ -34,7 +34,9 @@ impl Written {
     pub(super) fn load(&self, folder: &Path) -> Result<Webhook> {
         let is_plain = |url: &Uri| {
             matches!(url.scheme_str(), Some("http" | "https"))
-                && url.authority().is_some_and(|host| !host.as_str().contains('@'))
+                && url
+                    .authority()
+                    .is_some_and(|host| !host.as_str().contains('@'))
         };
         let url = self
             .url

@@ -57,21 +57,32 @@ impl Operator {
 
     /// Whether what is confined to `scope`, such as a run, a secret or another key, lies within this key's.
     pub fn covers(&self, scope: Option<&Selector>) -> bool {
-        self.scope.as_ref().is_none_or(|own| scope.is_some_and(|scope| scope.is_within(own)))
+        self.scope
+            .as_ref()
+            .is_none_or(|own| scope.is_some_and(|scope| scope.is_within(own)))
     }
 
     /// Whether a change to a node would make it one of `target` by more than what this key's scope says
     /// of all its nodes. The key has root there, so it would gain whatever is sent to `target`.
     pub fn would_gain(&self, target: &Selector, before: Option<&Node>, after: &Node) -> bool {
         self.scope.as_ref().is_some_and(|scope| {
-            let is_implied =
-                scope.is_within(target) || before.is_none() && target.matches("", "", &scope.labels());
-            !is_implied && after.is_in(Some(target)) && !before.is_some_and(|node| node.is_in(Some(target)))
+            let is_implied = scope.is_within(target)
+                || before.is_none() && target.matches("", "", &scope.labels());
+            !is_implied
+                && after.is_in(Some(target))
+                && !before.is_some_and(|node| node.is_in(Some(target)))
         })
     }
 
     pub fn info(&self, now: Time) -> OperatorInfo {
-        let Self { name, role, scope, created_at, expires_at, .. } = self.clone();
+        let Self {
+            name,
+            role,
+            scope,
+            created_at,
+            expires_at,
+            ..
+        } = self.clone();
         OperatorInfo {
             name,
             role,

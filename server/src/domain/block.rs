@@ -65,14 +65,25 @@ impl Block {
         }
         put_signed(&mut self.bytes, time.0.wrapping_sub(self.time));
         self.note_time(time.0);
-        put(&mut self.bytes, (1 + sample.filesystems.len() + sample.processes.len()) as u64);
+        put(
+            &mut self.bytes,
+            (1 + sample.filesystems.len() + sample.processes.len()) as u64,
+        );
         let figures = sample.figures().into_iter().zip(Sample::FIGURES);
-        let figures: Vec<_> =
-            figures.map(|(figure, (_, step))| Some((figure? / step).round() as i64)).collect();
+        let figures: Vec<_> = figures
+            .map(|(figure, (_, step))| Some((figure? / step).round() as i64))
+            .collect();
         self.put_group(FIGURES, "", &figures);
         let signed = |value: Option<u64>| value.map(u64::cast_signed);
-        for Filesystem { mount, kind, size_bytes, free_bytes, inodes, free_inodes, read_only } in
-            &sample.filesystems
+        for Filesystem {
+            mount,
+            kind,
+            size_bytes,
+            free_bytes,
+            inodes,
+            free_inodes,
+            read_only,
+        } in &sample.filesystems
         {
             let values = [
                 Some(size_bytes / KIB),
@@ -83,8 +94,18 @@ impl Block {
             ];
             self.put_group(FILESYSTEM, &format!("{kind} {mount}"), &values.map(signed));
         }
-        for Program { name, count, cpu_percent, memory_bytes } in &sample.processes {
-            let values = [u64::from(*count), u64::from(*cpu_percent), memory_bytes / KIB / KIB];
+        for Program {
+            name,
+            count,
+            cpu_percent,
+            memory_bytes,
+        } in &sample.processes
+        {
+            let values = [
+                u64::from(*count),
+                u64::from(*cpu_percent),
+                memory_bytes / KIB / KIB,
+            ];
             self.put_group(PROGRAM, name, &values.map(Some).map(signed));
         }
     }
@@ -96,7 +117,10 @@ impl Block {
     }
 
     fn put_group(&mut self, kind: u64, label: &str, values: &[Option<i64>]) {
-        let known = self.groups.iter().position(|group| group.kind == kind && group.label == label);
+        let known = self
+            .groups
+            .iter()
+            .position(|group| group.kind == kind && group.label == label);
         let number = known.unwrap_or(self.groups.len());
         put(&mut self.bytes, number as u64);
         if known.is_none() {
@@ -119,10 +143,16 @@ impl Block {
             present |= u64::from(value.is_some()) << index;
             if let Some(value) = value.filter(|value| value != last) {
                 changed |= 1 << index;
-                put_signed(&mut differences, value.wrapping_sub(std::mem::replace(last, value)));
+                put_signed(
+                    &mut differences,
+                    value.wrapping_sub(std::mem::replace(last, value)),
+                );
             }
         }
-        put(&mut self.bytes, changed << 1 | u64::from(present != group.present));
+        put(
+            &mut self.bytes,
+            changed << 1 | u64::from(present != group.present),
+        );
         if std::mem::replace(&mut group.present, present) != present {
             put(&mut self.bytes, present);
         }
@@ -132,7 +162,9 @@ impl Block {
     fn replay(bytes: &[u8], mut each: impl FnMut(&Self, &[usize])) -> Self {
         let mut block = Self::default();
         let mut groups = Vec::new();
-        let Some(mut rest) = bytes.strip_prefix(&[VERSION]) else { return block };
+        let Some(mut rest) = bytes.strip_prefix(&[VERSION]) else {
+            return block;
+        };
         while !rest.is_empty() {
             let whole = bytes.len() - rest.len();
             if block.take_sample(&mut rest, &mut groups).is_none() {
@@ -140,7 +172,10 @@ impl Block {
             }
             each(&block, &groups);
         }
-        Self { bytes: bytes.to_vec(), ..block }
+        Self {
+            bytes: bytes.to_vec(),
+            ..block
+        }
     }
 
     fn take_sample(&mut self, rest: &mut &[u8], groups: &mut Vec<usize>) -> Option<()> {
@@ -153,15 +188,23 @@ impl Block {
                 let width = take(rest)? as usize;
                 let length = take(rest)? as usize;
                 let label = String::from_utf8_lossy(rest.split_off(..length)?).into_owned();
-                self.groups.push(Group { kind, label, present: 0, values: vec![0; width.min(MAX_VALUES)] });
+                self.groups.push(Group {
+                    kind,
+                    label,
+                    present: 0,
+                    values: vec![0; width.min(MAX_VALUES)],
+                });
             }
             let group = self.groups.get_mut(number)?;
             let changed = take(rest)?;
             if changed & 1 == 1 {
                 group.present = take(rest)?;
             }
-            for (_, value) in
-                group.values.iter_mut().enumerate().filter(|(index, _)| changed >> (index + 1) & 1 == 1)
+            for (_, value) in group
+                .values
+                .iter_mut()
+                .enumerate()
+                .filter(|(index, _)| changed >> (index + 1) & 1 == 1)
             {
                 *value = value.wrapping_add(take_signed(rest)?);
             }
@@ -172,8 +215,19 @@ impl Block {
 
     fn metric(&self, groups: &[usize]) -> Metric {
         let mut sample = Sample::default();
-        for Group { kind, label, present, values } in groups.iter().map(|number| &self.groups[*number]) {
-            let value = |index: usize| values.get(index).copied().filter(|_| present >> index & 1 == 1);
+        for Group {
+            kind,
+            label,
+            present,
+            values,
+        } in groups.iter().map(|number| &self.groups[*number])
+        {
+            let value = |index: usize| {
+                values
+                    .get(index)
+                    .copied()
+                    .filter(|_| present >> index & 1 == 1)
+            };
             let count = |index| value(index).map(i64::cast_unsigned);
             let bytes = |index, unit: u64| count(index).unwrap_or(0).saturating_mul(unit);
             match *kind {
@@ -203,7 +257,10 @@ impl Block {
                 }),
             }
         }
-        Metric { time: Time(self.time), sample }
+        Metric {
+            time: Time(self.time),
+            sample,
+        }
     }
 }
 
@@ -258,15 +315,25 @@ mod tests {
             });
         }
         let name = random.char(..).to_string();
-        sample.processes.push(Program { name, count: random.u32(..), cpu_percent: 7, memory_bytes: 3 << 20 });
-        Metric { time: Time(random.i64(..)), sample }
+        sample.processes.push(Program {
+            name,
+            count: random.u32(..),
+            cpu_percent: 7,
+            memory_bytes: 3 << 20,
+        });
+        Metric {
+            time: Time(random.i64(..)),
+            sample,
+        }
     }
 
     #[test]
     fn samples_come_back_as_they_went_in_and_damage_costs_only_what_follows_it() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
-            let metrics: Vec<Metric> = (0..random.usize(1..12)).map(|_| random_metric(&mut random)).collect();
+            let metrics: Vec<Metric> = (0..random.usize(1..12))
+                .map(|_| random_metric(&mut random))
+                .collect();
             let mut bytes = Vec::new();
             for metric in &metrics {
                 let mut block = Block::open(&bytes);
@@ -279,7 +346,9 @@ mod tests {
             let mut mended = Block::open(&bytes[..at]);
             let kept = Block::read(mended.bytes());
             mended.push(&metrics[0]);
-            assert!(metrics.starts_with(&kept) && Block::read(mended.bytes()).last() == metrics.first());
+            assert!(
+                metrics.starts_with(&kept) && Block::read(mended.bytes()).last() == metrics.first()
+            );
             bytes[at] = random.u8(..);
             assert!(Block::read(&bytes).starts_with(&kept));
         }

@@ -17,13 +17,18 @@ pub const MAX_COMMANDS: usize = 64;
 /// Of a node's jobs, those that are its to work on: one plan, some commands, and whatever it must be told to stop.
 /// Those that it has come first, then `on_failure` steps, then the oldest.
 pub fn due<'a>(jobs: impl Iterator<Item = &'a Job>) -> Vec<JobId> {
-    let mut open: Vec<&Job> =
-        jobs.filter(|job| job.ended.is_none() && (job.offered || job.released_at.is_some())).collect();
+    let mut open: Vec<&Job> = jobs
+        .filter(|job| job.ended.is_none() && (job.offered || job.released_at.is_some()))
+        .collect();
     open.sort_by_key(|job| (!job.offered, !job.is_rescue, job.seq));
     let mut plans = 0;
     let mut commands = 0;
     let is_due = |job: &&Job| {
-        let (taken, room) = if job.is_plan { (&mut plans, 1) } else { (&mut commands, MAX_COMMANDS) };
+        let (taken, room) = if job.is_plan {
+            (&mut plans, 1)
+        } else {
+            (&mut commands, MAX_COMMANDS)
+        };
         *taken += 1;
         *taken <= room || job.stop.is_some()
     };
@@ -69,10 +74,18 @@ impl Sent {
     }
 
     /// What to say of an open job, given the first of its [`unsent`](Self::unsent) steps.
-    pub fn tell(&mut self, job: &Job, steps: Vec<Step>, context: &AssignmentContext) -> Vec<ToAgent> {
+    pub fn tell(
+        &mut self,
+        job: &Job,
+        steps: Vec<Step>,
+        context: &AssignmentContext,
+    ) -> Vec<ToAgent> {
         let first = self.unsent(job).start;
-        let sent_job =
-            SentJob { steps: first + steps.len() as u32, stop: job.stop, acknowledged: job.acknowledged() };
+        let sent_job = SentJob {
+            steps: first + steps.len() as u32,
+            stop: job.stop,
+            acknowledged: job.acknowledged(),
+        };
         let before = self.0.insert(job.id, sent_job);
         let mut messages = Vec::new();
         if !steps.is_empty() || before.is_none_or(|before| before.stop != job.stop) {
@@ -96,7 +109,10 @@ impl Sent {
             }));
         }
         if before.is_some_and(|before| before.acknowledged != sent_job.acknowledged) {
-            messages.push(ToAgent::Stored { job: job.id, position: sent_job.acknowledged });
+            messages.push(ToAgent::Stored {
+                job: job.id,
+                position: sent_job.acknowledged,
+            });
         }
         messages
     }

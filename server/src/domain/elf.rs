@@ -24,7 +24,11 @@ pub fn describe(elf: &[u8], sha256: Sha256) -> Option<AgentBinary> {
     let table = field(0x20, 8)?;
     let entry_size = field(0x36, 2)?;
     let entries = field(0x38, 2)?;
-    let is_static =
-        (0..entries).all(|entry| field(table.saturating_add(entry * entry_size), 4) != Some(PT_INTERP));
-    Some(AgentBinary { arch: arch.to_owned(), sha256, is_static })
+    let is_static = (0..entries)
+        .all(|entry| field(table.saturating_add(entry * entry_size), 4) != Some(PT_INTERP));
+    Some(AgentBinary {
+        arch: arch.to_owned(),
+        sha256,
+        is_static,
+    })
 }

@@ -13,7 +13,10 @@ const READER_LEAD: u64 = 7 << 20;
 /// A started job goes on after a reboot unless the node was away this long, and past its start window.
 const MIN_STALE: Span = Span::seconds(24 * 3600);
 /// An agent of 0.1.0 says only in these words that later steps may have run.
-const FORGOTTEN: [&str; 2] = ["the node has forgotten this job", "the node no longer remembers work"];
+const FORGOTTEN: [&str; 2] = [
+    "the node has forgotten this job",
+    "the node no longer remembers work",
+];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Job {
@@ -84,7 +87,11 @@ pub enum Change {
 /// The same whenever it is made, so that a server which is restored and makes it again repeats nothing.
 pub fn job_id(run: &str, stage: u32, node: &str, is_rescue: bool) -> JobId {
     let hash = Sha256::of(format!("{run} {stage} {node} {is_rescue}").as_bytes());
-    JobId(hash.0.first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes)))
+    JobId(
+        hash.0
+            .first_chunk()
+            .map_or(0, |bytes| u64::from_be_bytes(*bytes)),
+    )
 }
 
 impl Job {
@@ -94,7 +101,8 @@ impl Job {
     }
 
     fn start_window(&self) -> Span {
-        self.start_by.since(self.released_at.unwrap_or(self.issued_at))
+        self.start_by
+            .since(self.released_at.unwrap_or(self.issued_at))
     }
 
     /// Ends a job whose batch will never come.
@@ -102,7 +110,10 @@ impl Job {
         if self.ended.is_some() || self.offered || self.released_at.is_some() {
             return Vec::new();
         }
-        self.conclude(Outcome::halt(Status::Skipped, format!("never touched: {why}")))
+        self.conclude(Outcome::halt(
+            Status::Skipped,
+            format!("never touched: {why}"),
+        ))
     }
 
     /// The plan's first step that has not ended.
@@ -121,24 +132,40 @@ impl Job {
 
     /// Whether a step's result, which follows its output up to `after`, is the next thing to store.
     pub fn takes_result(&self, step: u32, after: u64) -> bool {
-        self.ended.is_none() && self.offered && step == self.stored.step && after <= self.stored.output
+        self.ended.is_none()
+            && self.offered
+            && step == self.stored.step
+            && after <= self.stored.output
     }
 
     pub fn report(&mut self, report: Report) -> Vec<Change> {
         match report {
             _ if self.ended.is_some() || !self.offered => {}
             Report::Accepted { steps } => self.accepted = self.accepted.max(steps.min(self.total)),
-            Report::Declined { reason } if self.accepted == 0 && self.stored == Position::default() => {
-                return self.finish(Outcome::halt(Status::Failed, format!("nothing ran: the node {reason}")));
+            Report::Declined { reason }
+                if self.accepted == 0 && self.stored == Position::default() =>
+            {
+                return self.finish(Outcome::halt(
+                    Status::Failed,
+                    format!("nothing ran: the node {reason}"),
+                ));
             }
             Report::Started { step, attempt }
                 if step == self.stored.step && attempt > self.stored.attempts =>
             {
                 self.stored.attempts = attempt;
-                let cancelling = (self.stop == Some(Stop::Cancel)).then_some(Change::Cancelling { step });
-                return [Change::Started { step, attempt }].into_iter().chain(cancelling).collect();
+                let cancelling =
+                    (self.stop == Some(Stop::Cancel)).then_some(Change::Cancelling { step });
+                return [Change::Started { step, attempt }]
+                    .into_iter()
+                    .chain(cancelling)
+                    .collect();
             }
-            Report::Finished { step, after, outcome } if self.takes_result(step, after) => {
+            Report::Finished {
+                step,
+                after,
+                outcome,
+            } if self.takes_result(step, after) => {
                 return self.finish(outcome);
             }
             _ => {}
@@ -149,8 +176,10 @@ impl Job {
     /// Takes the part of a chunk that is new, if nothing before it is missing.
     pub fn output(&mut self, chunk: Chunk, now: Time) -> Vec<Change> {
         let Position { step, output, .. } = self.stored;
-        let is_next =
-            chunk.step == step && chunk.follows <= output && chunk.end() > output && !chunk.data.is_empty();
+        let is_next = chunk.step == step
+            && chunk.follows <= output
+            && chunk.end() > output
+            && !chunk.data.is_empty();
         if self.ended.is_some() || !self.offered || !is_next {
             return Vec::new();
         }
@@ -158,18 +187,31 @@ impl Job {
         if self.acknowledged() != self.stored {
             self.held_since.get_or_insert(now);
         }
-        let Chunk { stream, mut data, .. } = chunk;
+        let Chunk {
+            stream, mut data, ..
+        } = chunk;
         data.drain(..output.saturating_sub(chunk.offset) as usize);
         let offset = chunk.offset.max(output);
         // Nothing straddles the end of the kept start, so a cut removes whole chunks.
-        let head = self.head_end().checked_sub(offset).filter(|head| (1..data.len() as u64).contains(head));
+        let head = self
+            .head_end()
+            .checked_sub(offset)
+            .filter(|head| (1..data.len() as u64).contains(head));
         let rest = head.map(|head| Change::Output {
             step,
             stream,
             offset: offset + head,
             data: data.split_off(head as usize),
         });
-        [Change::Output { step, stream, offset, data }].into_iter().chain(rest).collect()
+        [Change::Output {
+            step,
+            stream,
+            offset,
+            data,
+        }]
+        .into_iter()
+        .chain(rest)
+        .collect()
     }
 
     pub fn head_end(&self) -> u64 {
@@ -178,15 +220,21 @@ impl Job {
 
     /// The part that is not kept of a step's output, when `end` bytes have been printed.
     pub fn cut(&self, end: u64) -> Option<std::ops::Range<u64>> {
-        let tail_start =
-            end.saturating_sub(self.keep_output - self.head_end()).min(self.reader_at.unwrap_or(end));
+        let tail_start = end
+            .saturating_sub(self.keep_output - self.head_end())
+            .min(self.reader_at.unwrap_or(end));
         Some(self.head_end()..tail_start).filter(|cut| !cut.is_empty())
     }
 
     /// What the node is told is stored. Holding this back is what slows a step to its reader's pace.
     pub fn acknowledged(&self) -> Position {
-        let limit = self.reader_at.map_or(u64::MAX, |read| read.saturating_add(READER_LEAD));
-        Position { output: self.stored.output.min(limit), ..self.stored }
+        let limit = self
+            .reader_at
+            .map_or(u64::MAX, |read| read.saturating_add(READER_LEAD));
+        Position {
+            output: self.stored.output.min(limit),
+            ..self.stored
+        }
     }
 
     pub fn reader_reached(&mut self, offset: u64, now: Time) {
@@ -206,15 +254,21 @@ impl Job {
             return Vec::new();
         }
         if !self.offered {
-            return self.finish(Outcome::halt(Status::Cancelled, "cancelled before it was sent to the node"));
+            return self.finish(Outcome::halt(
+                Status::Cancelled,
+                "cancelled before it was sent to the node",
+            ));
         }
         self.stop = Some(Stop::Cancel);
         self.drop_reader();
-        vec![Change::Cancelling { step: self.stored.step }]
+        vec![Change::Cancelling {
+            step: self.stored.step,
+        }]
     }
 
     pub fn expire(&mut self, now: Time) -> Vec<Change> {
-        if self.ended.is_some() || self.offered || self.released_at.is_none() || now < self.start_by {
+        if self.ended.is_some() || self.offered || self.released_at.is_none() || now < self.start_by
+        {
             return Vec::new();
         }
         let window = self.start_window();
@@ -240,12 +294,14 @@ impl Job {
     pub fn node_gone(&mut self, how: &str) -> Vec<Change> {
         match self.offered {
             _ if self.ended.is_some() => Vec::new(),
-            false => {
-                self.finish(Outcome::halt(Status::Cancelled, format!("never started: the node was {how}")))
-            }
+            false => self.finish(Outcome::halt(
+                Status::Cancelled,
+                format!("never started: the node was {how}"),
+            )),
             true => {
-                let message =
-                    format!("the node was {how} before it reported; this step and later ones may have run");
+                let message = format!(
+                    "the node was {how} before it reported; this step and later ones may have run"
+                );
                 self.finish(Outcome::unknown_from_here(message))
             }
         }
@@ -254,12 +310,14 @@ impl Job {
     fn finish(&mut self, mut outcome: Outcome) -> Vec<Change> {
         outcome.attempts = outcome.attempts.max(self.stored.attempts);
         outcome.output_end = outcome.output_end.max(self.stored.output);
-        if !outcome.verdict.status.is_final() || (outcome.halts && outcome.verdict.status.is_good()) {
+        if !outcome.verdict.status.is_final() || (outcome.halts && outcome.verdict.status.is_good())
+        {
             outcome.verdict.status = Status::Interrupted;
             outcome.later_may_have_run = true;
         }
-        outcome.later_may_have_run |=
-            FORGOTTEN.iter().any(|start| outcome.verdict.message.starts_with(start));
+        outcome.later_may_have_run |= FORGOTTEN
+            .iter()
+            .any(|start| outcome.verdict.message.starts_with(start));
         self.conclude(outcome)
     }
 
@@ -273,13 +331,19 @@ impl Job {
             Status::Cancelled => Status::Cancelled,
             _ => Status::Skipped,
         };
-        self.stored = Position { step: next, ..Position::default() };
+        self.stored = Position {
+            step: next,
+            ..Position::default()
+        };
         self.held_since = None;
 
         let mut changes = vec![Change::Finished { step, outcome }];
         if halts && next < self.total {
             self.dropped = Some(rest);
-            changes.push(Change::Dropped { from: next, status: rest });
+            changes.push(Change::Dropped {
+                from: next,
+                status: rest,
+            });
         }
         if halts || next >= self.total {
             let status = if halts { status } else { Status::Succeeded };

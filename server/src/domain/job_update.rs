@@ -18,7 +18,11 @@ pub struct JobUpdate {
 
 impl JobUpdate {
     pub fn new(job: Job) -> Self {
-        Self { job, changes: Vec::new(), can_rescue: false }
+        Self {
+            job,
+            changes: Vec::new(),
+            can_rescue: false,
+        }
     }
 
     pub fn of(job: Job, now: Time, decide: impl FnOnce(&mut Job) -> Vec<Change>) -> Self {
@@ -30,10 +34,23 @@ impl JobUpdate {
     /// Joins neighbouring output into fewer rows, but never across the end of the kept start.
     pub fn apply(&mut self, time: Time, decide: impl FnOnce(&mut Job) -> Vec<Change>) {
         for change in decide(&mut self.job) {
-            if let Some((_, Change::Output { step, stream, offset, data })) = self.changes.last_mut()
-                && let Change::Output { step: its_step, stream: its_stream, offset: its_offset, data: more } =
-                    &change
-                && (*step, *stream, *offset + data.len() as u64) == (*its_step, *its_stream, *its_offset)
+            if let Some((
+                _,
+                Change::Output {
+                    step,
+                    stream,
+                    offset,
+                    data,
+                },
+            )) = self.changes.last_mut()
+                && let Change::Output {
+                    step: its_step,
+                    stream: its_stream,
+                    offset: its_offset,
+                    data: more,
+                } = &change
+                && (*step, *stream, *offset + data.len() as u64)
+                    == (*its_step, *its_stream, *its_offset)
                 && *stream != Stream::Product
                 && *its_offset != self.job.head_end()
                 && data.len() + more.len() <= MAX_OUTPUT_ROW_BYTES
@@ -49,7 +66,11 @@ impl JobUpdate {
     pub fn revisions_of(&self, change: &Change) -> u64 {
         match change {
             Change::Dropped { from, .. } => u64::from(self.job.total - from),
-            Change::Output { stream: Stream::Product, .. } | Change::Ended(_) => 0,
+            Change::Output {
+                stream: Stream::Product,
+                ..
+            }
+            | Change::Ended(_) => 0,
             _ => 1,
         }
     }

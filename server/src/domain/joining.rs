@@ -19,7 +19,10 @@ pub struct Origin {
 
 impl From<IpAddr> for Origin {
     fn from(address: IpAddr) -> Self {
-        Self { address, doubt: None }
+        Self {
+            address,
+            doubt: None,
+        }
     }
 }
 
@@ -57,12 +60,20 @@ pub struct Joined {
 }
 
 pub fn wanted_name<'a>(hello: &'a Hello, token: Option<&'a JoinToken>) -> &'a str {
-    token.and_then(|token| token.terms.name.as_deref()).unwrap_or(&hello.name)
+    token
+        .and_then(|token| token.terms.name.as_deref())
+        .unwrap_or(&hello.name)
 }
 
 /// Gives the stored token, if it lets this machine in.
 pub fn check_token(applicant: &Applicant, stored: Option<JoinToken>) -> Result<JoinToken, Refusal> {
-    let Applicant { hello, origin: Origin { address, doubt }, now, ahead, .. } = *applicant;
+    let Applicant {
+        hello,
+        origin: Origin { address, doubt },
+        now,
+        ahead,
+        ..
+    } = *applicant;
     let refuse = |code, message| Err(Refusal { code, message });
     let Some(given) = &hello.token else {
         let message = "the server does not know this node, which has no token; give it one from `dialhome token create`";
@@ -90,7 +101,12 @@ pub fn join(applicant: &Applicant, loaded: Loaded, new_id: String) -> Result<Joi
     token.used = token.used.saturating_add(1);
     let terms = &token.terms;
     let wanted = wanted_name(applicant.hello, Some(&token));
-    let mut node = Node::expected(new_id, wanted.to_owned(), terms.labels.clone(), applicant.now);
+    let mut node = Node::expected(
+        new_id,
+        wanted.to_owned(),
+        terms.labels.clone(),
+        applicant.now,
+    );
     node.name_trusted = terms.name.is_some();
 
     let mut replaced = None;
@@ -101,7 +117,8 @@ pub fn join(applicant: &Applicant, loaded: Loaded, new_id: String) -> Result<Joi
                 && node.name_trusted
                 && holder.is_in(token.scope.as_ref()) =>
         {
-            let labels = token::labels_on_joining(&holder, &loaded.name_tokens, &token.id, &terms.labels);
+            let labels =
+                token::labels_on_joining(&holder, &loaded.name_tokens, &token.id, &terms.labels);
             node = Node { labels, ..holder };
         }
         // A clone carries its original's token, but is not its rebuild.
@@ -119,24 +136,42 @@ pub fn join(applicant: &Applicant, loaded: Loaded, new_id: String) -> Result<Joi
         Some(_) => {
             node.name = node.suffixed_name(wanted);
             node.name_trusted = false;
-            let advice = format!("if it is {wanted} rebuilt, remove the old node and rename this one");
+            let advice =
+                format!("if it is {wanted} rebuilt, remove the old node and rename this one");
             node.set_warning(
                 NAME_CLASH,
-                Some(format!("it asked for the name {wanted}, which another node holds; {advice}")),
+                Some(format!(
+                    "it asked for the name {wanted}, which another node holds; {advice}"
+                )),
             );
         }
     }
     if let Some(original) = loaded.original {
-        node.set_warning(CLONE_SUSPECTED, Some(format!("it says that it is a clone of {}", original.name)));
+        node.set_warning(
+            CLONE_SUSPECTED,
+            Some(format!("it says that it is a clone of {}", original.name)),
+        );
     }
-    node.membership = if terms.approval { Membership::Unapproved } else { Membership::Member };
+    node.membership = if terms.approval {
+        Membership::Unapproved
+    } else {
+        Membership::Member
+    };
     node.public_key = Some(applicant.key.to_owned());
     node.ephemeral = terms.ephemeral;
     node.last_seen_at = Some(applicant.now);
     let has_its_name = terms.name.as_ref() == Some(&node.name);
-    let rival_tokens =
-        if has_its_name { token::rivals(loaded.name_tokens, &token.id, applicant.now) } else { Vec::new() };
-    Ok(Joined { node, token, replaced, rival_tokens })
+    let rival_tokens = if has_its_name {
+        token::rivals(loaded.name_tokens, &token.id, applicant.now)
+    } else {
+        Vec::new()
+    };
+    Ok(Joined {
+        node,
+        token,
+        replaced,
+        rival_tokens,
+    })
 }
 
 #[cfg(test)]
@@ -149,7 +184,12 @@ mod tests {
     const NOW: Time = Time(1000);
 
     fn hello() -> Hello {
-        let token = Token { id: [1; 6], secret: [2; 16], pin: Sha256::of(b""), behind_proxy: false };
+        let token = Token {
+            id: [1; 6],
+            secret: [2; 16],
+            pin: Sha256::of(b""),
+            behind_proxy: false,
+        };
         Hello {
             protocol: 1,
             key: String::new(),
@@ -180,33 +220,79 @@ mod tests {
 
     fn try_to_join(token: JoinToken, name_holder: Option<Node>) -> Result<Joined, RefusalCode> {
         let origin = IpAddr::from([10, 0, 0, 1]).into();
-        let applicant = Applicant { hello: &hello(), key: "key", origin, now: NOW, ahead: Span(0) };
-        let loaded = Loaded { token: Some(token), name_holder, ..Loaded::default() };
+        let applicant = Applicant {
+            hello: &hello(),
+            key: "key",
+            origin,
+            now: NOW,
+            ahead: Span(0),
+        };
+        let loaded = Loaded {
+            token: Some(token),
+            name_holder,
+            ..Loaded::default()
+        };
         join(&applicant, loaded, "newcomer".to_owned()).map_err(|refusal| refusal.code)
     }
 
     #[test]
     fn each_fault_of_a_token_keeps_the_machine_out_with_its_own_code() {
         let good = token(NewToken::default());
-        let elsewhere = NewToken { from: vec!["10.1.0.0/16".to_owned()], ..NewToken::default() };
+        let elsewhere = NewToken {
+            from: vec!["10.1.0.0/16".to_owned()],
+            ..NewToken::default()
+        };
         for (token, code) in [
-            (JoinToken { secret_hash: Sha256::of(b"other"), ..good.clone() }, RefusalCode::TokenUnknown),
-            (JoinToken { revoked: true, ..good.clone() }, RefusalCode::TokenRevoked),
-            (JoinToken { used: 1, ..good.clone() }, RefusalCode::TokenSpent),
-            (token(NewToken { ttl: Some(Span(1000)), ..NewToken::default() }), RefusalCode::TokenExpired),
+            (
+                JoinToken {
+                    secret_hash: Sha256::of(b"other"),
+                    ..good.clone()
+                },
+                RefusalCode::TokenUnknown,
+            ),
+            (
+                JoinToken {
+                    revoked: true,
+                    ..good.clone()
+                },
+                RefusalCode::TokenRevoked,
+            ),
+            (
+                JoinToken {
+                    used: 1,
+                    ..good.clone()
+                },
+                RefusalCode::TokenSpent,
+            ),
+            (
+                token(NewToken {
+                    ttl: Some(Span(1000)),
+                    ..NewToken::default()
+                }),
+                RefusalCode::TokenExpired,
+            ),
             (token(elsewhere), RefusalCode::TokenAddress),
         ] {
             assert_eq!(try_to_join(token, None).err(), Some(code));
         }
         let joined = try_to_join(good, None).unwrap();
-        assert_eq!((joined.token.used, joined.node.membership), (1, Membership::Member));
+        assert_eq!(
+            (joined.token.used, joined.node.membership),
+            (1, Membership::Member)
+        );
     }
 
     #[test]
     fn only_a_token_for_a_name_takes_that_name_from_its_holder() {
-        let holders = [Membership::Expected, Membership::Unapproved, Membership::Member, Membership::Revoked];
-        for (membership, evidence) in
-            holders.into_iter().flat_map(|it| (0..6).map(move |evidence| (it, evidence)))
+        let holders = [
+            Membership::Expected,
+            Membership::Unapproved,
+            Membership::Member,
+            Membership::Revoked,
+        ];
+        for (membership, evidence) in holders
+            .into_iter()
+            .flat_map(|it| (0..6).map(move |evidence| (it, evidence)))
         {
             let terms = NewToken {
                 name: (evidence % 3 > 0).then(|| "web".to_owned()),
@@ -214,14 +300,38 @@ mod tests {
                 approval: evidence >= 3,
                 ..NewToken::default()
             };
-            let holder = Node::expected("holder".to_owned(), "web".to_owned(), Default::default(), Time(0));
-            let joined = try_to_join(token(terms.clone()), Some(Node { membership, ..holder })).unwrap();
+            let holder = Node::expected(
+                "holder".to_owned(),
+                "web".to_owned(),
+                Default::default(),
+                Time(0),
+            );
+            let joined = try_to_join(
+                token(terms.clone()),
+                Some(Node {
+                    membership,
+                    ..holder
+                }),
+            )
+            .unwrap();
             let is_expected = membership == Membership::Expected && terms.name.is_some();
-            let replaces =
-                !is_expected && terms.replace && (!terms.approval || membership == Membership::Revoked);
-            let found = (joined.node.id == "holder", joined.replaced.is_some(), joined.node.name == "web");
-            assert_eq!(found, (is_expected, replaces, is_expected || replaces), "{membership:?} {terms:?}");
-            assert_eq!(joined.node.membership == Membership::Unapproved, terms.approval);
+            let replaces = !is_expected
+                && terms.replace
+                && (!terms.approval || membership == Membership::Revoked);
+            let found = (
+                joined.node.id == "holder",
+                joined.replaced.is_some(),
+                joined.node.name == "web",
+            );
+            assert_eq!(
+                found,
+                (is_expected, replaces, is_expected || replaces),
+                "{membership:?} {terms:?}"
+            );
+            assert_eq!(
+                joined.node.membership == Membership::Unapproved,
+                terms.approval
+            );
         }
     }
 }

@@ -112,7 +112,11 @@ pub fn refusal_of_known(node: Option<&Node>) -> Option<Refusal> {
             RefusalCode::NodeUnknown,
             "this node was removed from the server; it needs a new token".to_owned(),
         ),
-        Some(Node { membership: Membership::Revoked, name, .. }) => (
+        Some(Node {
+            membership: Membership::Revoked,
+            name,
+            ..
+        }) => (
             RefusalCode::NodeRevoked,
             format!(
                 "node {name} was revoked; to let it back, `dialhome node remove {name}` and give it a new token"
@@ -166,7 +170,11 @@ impl Node {
 
     /// A name that the node chose counts only if the node was there by `then`.
     pub fn matches_as_of(&self, selector: &Selector, then: Time) -> bool {
-        let name = if self.name_trusted || self.created_at <= then { &self.name } else { "" };
+        let name = if self.name_trusted || self.created_at <= then {
+            &self.name
+        } else {
+            ""
+        };
         selector.matches(&self.id, name, &self.labels)
     }
 
@@ -188,15 +196,25 @@ impl Node {
     /// The name with a suffix from the ID, for when the name itself is another node's.
     pub fn suffixed_name(&self, wanted: &str) -> String {
         let stem: String = wanted.chars().take(name::MAX_NAME - 7).collect();
-        format!("{stem}-{}", self.id.get(self.id.len().saturating_sub(6)..).unwrap_or_default())
+        format!(
+            "{stem}-{}",
+            self.id
+                .get(self.id.len().saturating_sub(6)..)
+                .unwrap_or_default()
+        )
     }
 
     /// Leaves `name` to its holder until this node is approved.
     pub fn wait_to_replace(&mut self, name: &str, token: &str) {
         self.name = self.suffixed_name(name);
-        self.replaces = Some(Replacement { name: name.to_owned(), token: token.to_owned() });
-        let message =
-            format!("`dialhome node approve {}` revokes {name}, and gives this node its name", self.name);
+        self.replaces = Some(Replacement {
+            name: name.to_owned(),
+            token: token.to_owned(),
+        });
+        let message = format!(
+            "`dialhome node approve {}` revokes {name}, and gives this node its name",
+            self.name
+        );
         self.set_warning(REPLACES, Some(message));
     }
 
@@ -207,15 +225,23 @@ impl Node {
 
     pub fn set_warning(&mut self, code: &str, message: Option<String>) {
         self.warnings.retain(|warning| warning.code != code);
-        self.warnings.extend(message.map(|message| Warning { code: code.to_owned(), message }));
+        self.warnings.extend(message.map(|message| Warning {
+            code: code.to_owned(),
+            message,
+        }));
     }
 
     pub fn note_clock(&mut self, its_clock: Time, now: Time) {
         let (skew, side) = (its_clock.since(now), "ahead of").max((now.since(its_clock), "behind"));
         // In whole minutes, so that the node's row does not change with each sample.
         let shown = Span((skew.0 + 30_000) / 60_000 * 60_000).rounded();
-        let message = (skew > MAX_SKEW).then(|| format!("its clock is {shown} {side} the server's"));
-        if self.warnings.iter().find(|warning| warning.code == CLOCK_SKEW).map(|warning| &warning.message)
+        let message =
+            (skew > MAX_SKEW).then(|| format!("its clock is {shown} {side} the server's"));
+        if self
+            .warnings
+            .iter()
+            .find(|warning| warning.code == CLOCK_SKEW)
+            .map(|warning| &warning.message)
             != message.as_ref()
         {
             self.set_warning(CLOCK_SKEW, message);
@@ -227,14 +253,20 @@ impl Node {
         self.connection = None;
         self.online = false;
         self.last_seen_at = Some(last_heard);
-        if let Some(Disconnect { is_clean: false, cause }) = &disconnect {
+        if let Some(Disconnect {
+            is_clean: false,
+            cause,
+        }) = &disconnect
+        {
             self.note_drop(last_heard, cause);
         }
         self.history.disconnect = disconnect;
     }
 
     pub fn note_drop(&mut self, time: Time, cause: &str) {
-        let History { drops, last_drop, .. } = &mut self.history;
+        let History {
+            drops, last_drop, ..
+        } = &mut self.history;
         drops.push(time);
         drops.drain(..drops.len().saturating_sub(DROPS_KEPT));
         *last_drop = Some(cause.to_owned());
@@ -242,15 +274,21 @@ impl Node {
 
     /// Replaces the labels that the node claims for itself.
     pub fn claim_labels(&mut self, claimed: &Labels) {
-        self.labels.retain(|key, _| !key.starts_with(name::SELF_PREFIX));
+        self.labels
+            .retain(|key, _| !key.starts_with(name::SELF_PREFIX));
         self.labels.extend(
-            claimed.iter().map(|(key, value)| (format!("{}{key}", name::SELF_PREFIX), value.clone())),
+            claimed
+                .iter()
+                .map(|(key, value)| (format!("{}{key}", name::SELF_PREFIX), value.clone())),
         );
     }
 
     pub fn view(self, now: Time) -> api::Node {
         let status = self.status();
-        let storage = self.storage_problem.map(|message| Warning { code: "storage".to_owned(), message });
+        let storage = self.storage_problem.map(|message| Warning {
+            code: "storage".to_owned(),
+            message,
+        });
         api::Node {
             id: self.id,
             name: self.name,
@@ -259,7 +297,11 @@ impl Node {
             labels: self.labels,
             facts: self.facts.parse(),
             created_at: self.created_at,
-            last_seen_at: if self.online { Some(now) } else { self.last_seen_at },
+            last_seen_at: if self.online {
+                Some(now)
+            } else {
+                self.last_seen_at
+            },
             remote_address: self.remote_address,
             warnings: self.warnings.into_iter().chain(storage).collect(),
         }

@@ -71,25 +71,41 @@ impl RefusalLimit {
     pub fn admits(&mut self, source: &Source, from: IpAddr, message: &str, now: Time) -> bool {
         let recorded = self.recorded.entry(source.clone()).or_default();
         forget_old(recorded, now);
-        let neighbours = recorded.iter().filter(|(_, address, _)| network(*address) == network(from));
+        let neighbours = recorded
+            .iter()
+            .filter(|(_, address, _)| network(*address) == network(from));
         let has_room = recorded.len() < PER_SOURCE
-            && (matches!(source, Source::Known(_)) || neighbours.clone().count() < PER_STRANGE_ADDRESS);
-        let is_repeat = neighbours.clone().any(|(_, address, text)| *address == from && text == message);
+            && (matches!(source, Source::Known(_))
+                || neighbours.clone().count() < PER_STRANGE_ADDRESS);
+        let is_repeat = neighbours
+            .clone()
+            .any(|(_, address, text)| *address == from && text == message);
         if has_room && !is_repeat {
             recorded.push_back((now, from, message.to_owned()));
             return true;
         }
-        let due = if is_repeat { now.plus(LONGEST_WAIT) } else { now };
-        self.count(LeftOut { source: source.clone(), count: 1, last_address: from, due });
+        let due = if is_repeat {
+            now.plus(LONGEST_WAIT)
+        } else {
+            now
+        };
+        self.count(LeftOut {
+            source: source.clone(),
+            count: 1,
+            last_address: from,
+            due,
+        });
         false
     }
 
     /// Also for what could not be stored.
     pub fn count(&mut self, more: LeftOut) {
         let sum = match self.left_out.get(&more.source) {
-            Some(before) => {
-                LeftOut { count: before.count + more.count, due: before.due.min(more.due), ..more }
-            }
+            Some(before) => LeftOut {
+                count: before.count + more.count,
+                due: before.due.min(more.due),
+                ..more
+            },
             None => more,
         };
         self.left_out.insert(sum.source.clone(), sum);
@@ -100,13 +116,18 @@ impl RefusalLimit {
             forget_old(recorded, now);
             !recorded.is_empty()
         });
-        let due = self.left_out.extract_if(.., |_, left| left.due <= now || left.count >= NOTABLE_REPEATS);
+        let due = self.left_out.extract_if(.., |_, left| {
+            left.due <= now || left.count >= NOTABLE_REPEATS
+        });
         due.map(|(_, left)| left).collect()
     }
 }
 
 fn forget_old(recorded: &mut VecDeque<(Time, IpAddr, String)>, now: Time) {
-    while recorded.pop_front_if(|(time, ..)| now.since(*time) >= PERIOD).is_some() {}
+    while recorded
+        .pop_front_if(|(time, ..)| now.since(*time) >= PERIOD)
+        .is_some()
+    {}
 }
 
 /// One IPv6 host commonly has a whole /64.
@@ -124,26 +145,49 @@ mod tests {
     #[test]
     fn a_flood_is_counted_and_crowds_out_no_other_source_or_network() {
         let mut limit = RefusalLimit::default();
-        let address = |network: u16, host: u16| IpAddr::from([0xfd00, network, 0, 0, 0, 0, 0, host]);
+        let address =
+            |network: u16, host: u16| IpAddr::from([0xfd00, network, 0, 0, 0, 0, 0, host]);
         let mut flood = |network: u16, count: u16, now: i64| {
-            let refuse =
-                |host: &u16| limit.admits(&Source::UnknownMachines, address(network, *host), "", Time(now));
+            let refuse = |host: &u16| {
+                limit.admits(
+                    &Source::UnknownMachines,
+                    address(network, *host),
+                    "",
+                    Time(now),
+                )
+            };
             (0..count).filter(refuse).count()
         };
         assert_eq!(flood(0, 5000, 0), PER_STRANGE_ADDRESS);
-        assert_eq!((flood(1, 1, 0), flood(1, 1, 59_999), flood(1, 1, 60_000)), (1, 0, 1));
-        assert_eq!((2..52).map(|network| flood(network, 100, 60_000)).sum::<usize>(), PER_SOURCE - 1);
+        assert_eq!(
+            (flood(1, 1, 0), flood(1, 1, 59_999), flood(1, 1, 60_000)),
+            (1, 0, 1)
+        );
+        assert_eq!(
+            (2..52)
+                .map(|network| flood(network, 100, 60_000))
+                .sum::<usize>(),
+            PER_SOURCE - 1
+        );
 
         for source in [Source::UnknownKeys, Source::Known("the key of ada".into())] {
             assert!(limit.admits(&source, address(2, 0), "", Time(60_000)));
         }
-        let counts: Vec<u64> = limit.take_left_out(Time(60_000)).iter().map(|left| left.count).collect();
+        let counts: Vec<u64> = limit
+            .take_left_out(Time(60_000))
+            .iter()
+            .map(|left| left.count)
+            .collect();
         assert_eq!(counts, [4900 + 1 + 4001]);
         assert_eq!(limit.take_left_out(Time(120_000)), []);
         assert!(limit.recorded.is_empty());
 
-        let admitted = [0; 3].map(|_| limit.admits(&Source::UnknownKeys, address(0, 0), "", Time(120_000)));
-        assert_eq!((admitted, limit.take_left_out(Time(130_000))), ([true, false, false], Vec::new()));
+        let admitted =
+            [0; 3].map(|_| limit.admits(&Source::UnknownKeys, address(0, 0), "", Time(120_000)));
+        assert_eq!(
+            (admitted, limit.take_left_out(Time(130_000))),
+            ([true, false, false], Vec::new())
+        );
         assert_eq!(limit.take_left_out(Time(720_000))[0].count, 2);
     }
 }

@@ -11,7 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::job::Job;
 
-const WORST_FIRST: [Status; 4] = [Status::Failed, Status::Interrupted, Status::TimedOut, Status::Cancelled];
+const WORST_FIRST: [Status; 4] = [
+    Status::Failed,
+    Status::Interrupted,
+    Status::TimedOut,
+    Status::Cancelled,
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
@@ -106,7 +111,9 @@ pub enum Move {
 
 impl Stage {
     pub fn batch(&self) -> Option<u32> {
-        self.plan.batch.map(|batch| batch.of(self.progress.nodes).max(1))
+        self.plan
+            .batch
+            .map(|batch| batch.of(self.progress.nodes).max(1))
     }
 
     fn is_busy(&self) -> bool {
@@ -116,7 +123,11 @@ impl Stage {
     /// Takes a job's end into account. A late joiner's failure is its own.
     pub fn count(&mut self, job: &Job, status: Status, is_late: bool) {
         let progress = &mut self.progress;
-        let open = if job.released_at.is_some() { &mut progress.active } else { &mut progress.withheld };
+        let open = if job.released_at.is_some() {
+            &mut progress.active
+        } else {
+            &mut progress.withheld
+        };
         *open = open.saturating_sub(1);
         match status {
             _ if job.is_rescue => {}
@@ -134,7 +145,9 @@ impl Stage {
 }
 
 fn worst(statuses: impl Iterator<Item = Status> + Clone) -> Option<Status> {
-    WORST_FIRST.into_iter().find(|grave| statuses.clone().any(|status| status == *grave))
+    WORST_FIRST
+        .into_iter()
+        .find(|grave| statuses.clone().any(|status| status == *grave))
 }
 
 impl Run {
@@ -151,15 +164,25 @@ impl Run {
         if let Some(from) = self.uncancelled_from {
             return Move::Cancel(from);
         }
-        let has_more = self.stages.iter().any(|stage| !stage.progress.is_open || stage.progress.withheld > 0);
-        let has_failed =
-            |stage: &&Stage| stage.progress.failed > stage.plan.max_failures.of(stage.progress.nodes);
-        if let Some(Stage { plan, progress }) =
-            self.stages.iter().find(has_failed).filter(|_| has_more && !is_stopped)
+        let has_more = self
+            .stages
+            .iter()
+            .any(|stage| !stage.progress.is_open || stage.progress.withheld > 0);
+        let has_failed = |stage: &&Stage| {
+            stage.progress.failed > stage.plan.max_failures.of(stage.progress.nodes)
+        };
+        if let Some(Stage { plan, progress }) = self
+            .stages
+            .iter()
+            .find(has_failed)
+            .filter(|_| has_more && !is_stopped)
         {
             let failed = text::count(progress.failed as usize, "node");
-            let place =
-                if self.stages.len() > 1 { format!(" in the stage {}", plan.name) } else { String::new() };
+            let place = if self.stages.len() > 1 {
+                format!(" in the stage {}", plan.name)
+            } else {
+                String::new()
+            };
             return Move::Halt(format!(
                 "halted: {failed} failed{place}, and max_failures is {}",
                 plan.max_failures
@@ -168,11 +191,23 @@ impl Run {
         for (index, stage) in (0..).zip(&self.stages) {
             match stage.progress {
                 // A large retry is given its jobs in several moves.
-                Progress { is_inherited: true, is_open: false, nodes: 1.., .. } if !is_stopped => {
+                Progress {
+                    is_inherited: true,
+                    is_open: false,
+                    nodes: 1..,
+                    ..
+                } if !is_stopped => {
                     return Move::Open(index);
                 }
-                Progress { active: 0, withheld: 1.., .. } => {
-                    return Move::Release { stage: index, count: stage.batch().unwrap_or(u32::MAX) };
+                Progress {
+                    active: 0,
+                    withheld: 1..,
+                    ..
+                } => {
+                    return Move::Release {
+                        stage: index,
+                        count: stage.batch().unwrap_or(u32::MAX),
+                    };
                 }
                 Progress { active: 1.., .. } => return Move::Wait,
                 _ => {}
@@ -190,30 +225,43 @@ impl Run {
     /// A cancel that came too late does not hide the true result.
     fn outcome(&self) -> Status {
         let progresses = self.stages.iter().map(|stage| &stage.progress);
-        let is_short = progresses.clone().any(|progress| !progress.is_open || progress.untouched > 0);
+        let is_short = progresses
+            .clone()
+            .any(|progress| !progress.is_open || progress.untouched > 0);
         if self.status == Status::Cancelling
-            && (is_short || self.standing || progresses.clone().any(|progress| progress.was_cancelled))
+            && (is_short
+                || self.standing
+                || progresses.clone().any(|progress| progress.was_cancelled))
         {
             return Status::Cancelled;
         }
         let short = (is_short && self.result.is_none()).then_some(Status::Cancelled);
-        worst(progresses.filter_map(|progress| progress.worst).chain(short)).unwrap_or(Status::Succeeded)
+        worst(
+            progresses
+                .filter_map(|progress| progress.worst)
+                .chain(short),
+        )
+        .unwrap_or(Status::Succeeded)
     }
 
     /// Whether it has a move to make now, whatever the fleet does.
     pub fn is_due(&self) -> bool {
         match self.next() {
             Move::Wait => false,
-            Move::Open(index) => {
-                self.stages.get(index as usize).is_some_and(|stage| stage.progress.deadline.is_none())
-            }
+            Move::Open(index) => self
+                .stages
+                .get(index as usize)
+                .is_some_and(|stage| stage.progress.deadline.is_none()),
             _ => true,
         }
     }
 
     /// With the steps that a retry has carried over.
     pub fn places_of(&self, job: &Job) -> std::ops::Range<u32> {
-        let stage = self.stages.get(job.stage as usize).filter(|_| !job.is_rescue);
+        let stage = self
+            .stages
+            .get(job.stage as usize)
+            .filter(|_| !job.is_rescue);
         stage.map_or(job.first_place, |stage| stage.plan.steps.start)..job.end_place()
     }
 
@@ -226,7 +274,8 @@ impl Run {
     }
 
     pub fn watches_fleet(&self) -> bool {
-        let is_waiting = |stage: &Stage| !stage.progress.is_open && stage.progress.deadline.is_some();
+        let is_waiting =
+            |stage: &Stage| !stage.progress.is_open && stage.progress.deadline.is_some();
         !self.status.is_final()
             && (self.standing && self.result.is_some() || self.stages.iter().any(is_waiting))
     }
@@ -238,7 +287,9 @@ impl Run {
             status: match progress.worst {
                 _ if stage.is_busy() => Status::Running,
                 Some(status) => status,
-                None if progress.untouched > 0 && self.result.is_none_or(|result| !result.is_good()) => {
+                None if progress.untouched > 0
+                    && self.result.is_none_or(|result| !result.is_good()) =>
+                {
                     Status::Cancelled
                 }
                 None if progress.is_open => Status::Succeeded,
@@ -258,7 +309,10 @@ impl Run {
             id: self.id.clone(),
             name: self.name.clone(),
             kind: self.kind,
-            target: stages.first().map(|first| first.target.clone()).unwrap_or_default(),
+            target: stages
+                .first()
+                .map(|first| first.target.clone())
+                .unwrap_or_default(),
             status: self.status,
             message: self.message.clone(),
             nodes: self.nodes,

@@ -9,13 +9,20 @@ use dialhome_shared::units::Span;
 /// One for each `step` of time that has any, with the peak of each figure. `metrics` are in order.
 pub fn peaks(metrics: &[Metric], step: Span) -> Vec<Metric> {
     let bucket = |metric: &Metric| metric.time.0.div_euclid(step.0.max(1) as i64);
-    metrics.chunk_by(|one, other| bucket(one) == bucket(other)).filter_map(peak).collect()
+    metrics
+        .chunk_by(|one, other| bucket(one) == bucket(other))
+        .filter_map(peak)
+        .collect()
 }
 
 fn peak(metrics: &[Metric]) -> Option<Metric> {
     let samples = || metrics.iter().map(|metric| &metric.sample);
     let greater = |(one, other): (Option<f64>, Option<f64>)| {
-        if one.map(f64::abs) > other.map(f64::abs) { one } else { other }
+        if one.map(f64::abs) > other.map(f64::abs) {
+            one
+        } else {
+            other
+        }
     };
     let figures = samples()
         .map(Sample::figures)
@@ -23,24 +30,35 @@ fn peak(metrics: &[Metric]) -> Option<Metric> {
     let mut sample = Sample::from_figures(figures.into_iter());
     let mut filesystems = BTreeMap::new();
     for found in samples().flat_map(|sample| &sample.filesystems) {
-        let worst = filesystems.entry(&found.mount).or_insert_with(|| found.clone());
+        let worst = filesystems
+            .entry(&found.mount)
+            .or_insert_with(|| found.clone());
         worst.free_bytes = worst.free_bytes.min(found.free_bytes);
         worst.free_inodes = worst.free_inodes.min(found.free_inodes);
         worst.read_only |= found.read_only;
     }
     sample.filesystems = filesystems.into_values().collect();
     let busiest = samples().max_by_key(|sample| {
-        sample.processes.iter().map(|program| u64::from(program.cpu_percent)).sum::<u64>()
+        sample
+            .processes
+            .iter()
+            .map(|program| u64::from(program.cpu_percent))
+            .sum::<u64>()
     });
     sample.processes = busiest?.processes.clone();
     sample.bound();
-    Some(Metric { time: metrics.last()?.time, sample })
+    Some(Metric {
+        time: metrics.last()?.time,
+        sample,
+    })
 }
 
 /// The last sample, with its shares of time averaged over at least `least`; `None` if less is known.
 pub fn sustained(metrics: &[Metric], least: Span) -> Option<Sample> {
     let last = metrics.last()?;
-    let start = metrics.iter().rposition(|metric| last.time.since(metric.time) >= least)?;
+    let start = metrics
+        .iter()
+        .rposition(|metric| last.time.since(metric.time) >= least)?;
     let whole = last.time.since(metrics[start].time).0 as f32;
     let mean = |figure: fn(&Sample) -> Option<f32>| {
         let weighted = |pair: &[Metric]| {
@@ -73,11 +91,17 @@ mod tests {
                 clock_skew_ms: Some(-second),
                 ..Sample::default()
             };
-            Metric { time: Time(second * 1000), sample }
+            Metric {
+                time: Time(second * 1000),
+                sample,
+            }
         };
         let metrics: Vec<Metric> = (0..20).map(metric).collect();
         assert_eq!(peaks(&metrics, Span::seconds(10)), [metric(9), metric(19)]);
-        assert_eq!(sustained(&metrics, Span::seconds(10)).unwrap().cpu_percent, Some(10.0));
+        assert_eq!(
+            sustained(&metrics, Span::seconds(10)).unwrap().cpu_percent,
+            Some(10.0)
+        );
         assert_eq!(sustained(&metrics, Span::seconds(20)), None);
     }
 }

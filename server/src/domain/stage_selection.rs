@@ -32,7 +32,13 @@ pub struct Member {
 
 impl Member {
     pub fn new(stage: u32, node: &Node) -> Self {
-        Self { stage, node: node.id.clone(), name: node.name.clone(), status: None, job: None }
+        Self {
+            stage,
+            node: node.id.clone(),
+            name: node.name.clone(),
+            status: None,
+            job: None,
+        }
     }
 }
 
@@ -46,35 +52,50 @@ impl NodeResults {
     pub fn of(members: &[Member]) -> Self {
         let mut results = Self::default();
         for member in members {
-            results.0.entry(member.node.clone()).or_default().insert(member.stage, member.status);
+            results
+                .0
+                .entry(member.node.clone())
+                .or_default()
+                .insert(member.stage, member.status);
         }
         results
     }
 
     fn has(&self, node: &Node, stage: u32) -> bool {
-        self.0.get(&node.id).is_some_and(|stages| stages.contains_key(&stage))
+        self.0
+            .get(&node.id)
+            .is_some_and(|stages| stages.contains_key(&stage))
     }
 
     pub fn has_failed(&self, node: &str) -> bool {
-        self.0
-            .get(node)
-            .is_some_and(|stages| stages.values().flatten().any(|status| *status != Status::Succeeded))
+        self.0.get(node).is_some_and(|stages| {
+            stages
+                .values()
+                .flatten()
+                .any(|status| *status != Status::Succeeded)
+        })
     }
 
     pub fn is_at_work(&self, node: &Node) -> bool {
-        self.0.get(&node.id).is_some_and(|stages| stages.values().any(Option::is_none))
+        self.0
+            .get(&node.id)
+            .is_some_and(|stages| stages.values().any(Option::is_none))
     }
 
     /// Whether the stage is meant for the node, whatever state that is in.
     pub fn is_for(&self, run: &Run, stage: u32, node: &Node) -> bool {
-        let Some(plan) = run.stages.get(stage as usize).map(|stage| &stage.plan) else { return false };
+        let Some(plan) = run.stages.get(stage as usize).map(|stage| &stage.plan) else {
+            return false;
+        };
         node.matches_as_of(&plan.target, run.options.issued_at)
             && !plan.except.iter().any(|other| self.has(node, *other))
     }
 
     /// The first stage before `end` that a node has missed by coming late. A pick never takes one.
     pub fn missed(&self, run: &Run, node: &Node, end: u32) -> Option<u32> {
-        let open_to_all = (0..end).zip(&run.stages).filter(|(_, stage)| stage.plan.pick.is_none());
+        let open_to_all = (0..end)
+            .zip(&run.stages)
+            .filter(|(_, stage)| stage.plan.pick.is_none());
         open_to_all
             .map(|(index, _)| index)
             .find(|stage| !self.has(node, *stage) && self.is_for(run, *stage, node))
@@ -92,17 +113,24 @@ pub fn select<'a>(
     let Some(plan) = run.stages.get(index as usize).map(|stage| &stage.plan) else {
         return Selection::Ready(Vec::new());
     };
-    let meant: Vec<&Node> = fleet.iter().filter(|node| results.is_for(run, index, node)).collect();
+    let meant: Vec<&Node> = fleet
+        .iter()
+        .filter(|node| results.is_for(run, index, node))
+        .collect();
     let is_able = |node: &&Node| {
         node.takes_work(&plan.target, run.options.only_online) && !results.has_failed(&node.id)
     };
     let mut able: Vec<&Node> = meant.iter().copied().filter(is_able).collect();
     let absent = || describe_uncounted(run, index, fleet, results);
 
-    let wanted = plan.count.or(plan.pick.filter(|_| run.standing)).unwrap_or(0) as usize;
+    let wanted = plan
+        .count
+        .or(plan.pick.filter(|_| run.standing))
+        .unwrap_or(0) as usize;
     let online = able.iter().filter(|node| node.online).count();
-    if let Some(fault) =
-        pick.filter(|_| !run.options.repick).and_then(|pick| pick_fault(run, index, fleet, pick))
+    if let Some(fault) = pick
+        .filter(|_| !run.options.repick)
+        .and_then(|pick| pick_fault(run, index, fleet, pick))
     {
         return Selection::Impossible(fault);
     }
@@ -111,7 +139,9 @@ pub fn select<'a>(
     }
     let Some(size) = plan.pick.map(|size| size as usize) else {
         let is_emptied = meant.is_empty()
-            && fleet.iter().any(|node| plan.except.iter().any(|other| results.has(node, *other)));
+            && fleet
+                .iter()
+                .any(|node| plan.except.iter().any(|other| results.has(node, *other)));
         return match able.is_empty() && !run.standing && !is_emptied && plan.count != Some(0) {
             true => Selection::Impossible(format!(
                 "no node that matches `{}` can be given this work{}",
@@ -122,9 +152,11 @@ pub fn select<'a>(
         };
     };
 
-    let was_picked = |node: &Node| pick.is_some_and(|pick| pick.iter().any(|(id, _)| *id == node.id));
-    if let Some(node) =
-        meant.iter().find(|node| was_picked(node) && node.membership == Membership::Member && !is_able(node))
+    let was_picked =
+        |node: &Node| pick.is_some_and(|pick| pick.iter().any(|(id, _)| *id == node.id));
+    if let Some(node) = meant
+        .iter()
+        .find(|node| was_picked(node) && node.membership == Membership::Member && !is_able(node))
     {
         return Selection::Impossible(format!(
             "its picked node {} cannot be given this work{}",
@@ -150,32 +182,48 @@ pub fn select<'a>(
 pub fn pick_fault(run: &Run, index: u32, fleet: &[Node], pick: &Pick) -> Option<String> {
     let plan = &run.stages.get(index as usize)?.plan;
     let is_there = |id: &String| {
-        fleet
-            .iter()
-            .any(|node| node.id == *id && node.membership == Membership::Member && node.matches(&plan.target))
+        fleet.iter().any(|node| {
+            node.id == *id && node.membership == Membership::Member && node.matches(&plan.target)
+        })
     };
-    let gone: Vec<&String> = pick.iter().filter(|(id, _)| !is_there(id)).map(|(_, name)| name).collect();
+    let gone: Vec<&String> = pick
+        .iter()
+        .filter(|(id, _)| !is_there(id))
+        .map(|(_, name)| name)
+        .collect();
     let fault = match plan.pick? as usize {
         _ if !gone.is_empty() => {
-            format!("its picked node {} is gone, or no longer matches `{}`", some_names(&gone), plan.target)
+            format!(
+                "its picked node {} is gone, or no longer matches `{}`",
+                some_names(&gone),
+                plan.target
+            )
         }
         size if size != pick.len() => {
-            format!("it has picked {} before, and is now to pick {size}", text::count(pick.len(), "node"))
+            format!(
+                "it has picked {} before, and is now to pick {size}",
+                text::count(pick.len(), "node")
+            )
         }
         _ => return None,
     };
-    Some(format!("{fault}; if another node may take this part, apply with --repick"))
+    Some(format!(
+        "{fault}; if another node may take this part, apply with --repick"
+    ))
 }
 
 /// Who is not counted, and why; each part starts with `; `.
 fn describe_uncounted(run: &Run, index: u32, fleet: &[Node], results: &NodeResults) -> String {
-    let Some(plan) = run.stages.get(index as usize).map(|stage| &stage.plan) else { return String::new() };
+    let Some(plan) = run.stages.get(index as usize).map(|stage| &stage.plan) else {
+        return String::new();
+    };
     let mut groups: BTreeMap<(u8, &str), Vec<&str>> = BTreeMap::new();
     for node in fleet.iter().filter(|node| node.matches(&plan.target)) {
         let group = match node.status() {
-            _ if !node.matches_as_of(&plan.target, run.options.issued_at) => {
-                (5, "not counted, as the name is its own choice (use a label, or a token with --name):")
-            }
+            _ if !node.matches_as_of(&plan.target, run.options.issued_at) => (
+                5,
+                "not counted, as the name is its own choice (use a label, or a token with --name):",
+            ),
             _ if !results.is_for(run, index, node) => continue,
             _ if results.has_failed(&node.id) => (3, "failed earlier:"),
             NodeStatus::Online => continue,
@@ -186,7 +234,10 @@ fn describe_uncounted(run: &Run, index: u32, fleet: &[Node], results: &NodeResul
         };
         groups.entry(group).or_default().push(&node.name);
     }
-    groups.iter().map(|((_, why), names)| format!("; {why} {}", some_names(names))).collect()
+    groups
+        .iter()
+        .map(|((_, why), names)| format!("; {why} {}", some_names(names)))
+        .collect()
 }
 
 /// Wanted and found, if more nodes fall short of the stage's `require` than may fail. Those that are
@@ -200,6 +251,10 @@ pub fn unmet_requirement(plan: &Stage, chosen: &[&Node]) -> Option<String> {
         .filter(|(_, unmet)| !unmet.is_empty())
         .map(|(name, unmet)| format!("{name}: {}", unmet.join(", and ")))
         .collect();
-    (short.len() as u32 > plan.max_failures.of(chosen.len() as u32))
-        .then(|| format!("`require` is not met by {}", text::shorten(&short.join("; "), 500)))
+    (short.len() as u32 > plan.max_failures.of(chosen.len() as u32)).then(|| {
+        format!(
+            "`require` is not met by {}",
+            text::shorten(&short.join("; "), 500)
+        )
+    })
 }

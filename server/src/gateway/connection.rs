@@ -38,16 +38,25 @@ pub async fn serve(
         result = write(&services, &connection, &mut writer) => result.map(|()| None),
         () = connection.until_it_ends() => Ok(None),
     };
-    let cause = result
-        .unwrap_or_else(|error| Some(Disconnect { is_clean: false, cause: harmless(&format!("{error:#}")) }));
+    let cause = result.unwrap_or_else(|error| {
+        Some(Disconnect {
+            is_clean: false,
+            cause: harmless(&format!("{error:#}")),
+        })
+    });
     tracing::info!(
         node = name,
         "node disconnected: {}",
-        cause.as_ref().map_or("the server ended it", |disconnect| &disconnect.cause)
+        cause
+            .as_ref()
+            .map_or("the server ended it", |disconnect| &disconnect.cause)
     );
     // If this cannot be stored, the search for dead connections finds it later.
     let last_heard = Time(last_heard.into_inner());
-    services.connections.queue.deliver(&connection, Inbound::Disconnected { last_heard, cause }, 0);
+    services
+        .connections
+        .queue
+        .deliver(&connection, Inbound::Disconnected { last_heard, cause }, 0);
     services.connections.end(&connection);
     lock(&connection.streams).close_all();
     tokio::spawn(websocket::close(reader, writer, CLOSE_PATIENCE));
@@ -61,7 +70,12 @@ async fn read(
 ) -> Result<Disconnect> {
     let patience = wire::silence_limit(services.settings.heartbeat);
     let limit = services.settings.limits.wire_message.0 as usize;
-    let deliver = |inbound, bytes| services.connections.queue.deliver(connection, inbound, bytes);
+    let deliver = |inbound, bytes| {
+        services
+            .connections
+            .queue
+            .deliver(connection, inbound, bytes)
+    };
     // A proxy's own pings and pongs do not show that the node lives.
     let mut silent_since = None;
     let mut wants = None;
@@ -80,11 +94,14 @@ async fn read(
         let unasked = match message.map_err(|error| anyhow!(tls::plainly(error)))? {
             websocket::Inbound::Text(json) => {
                 // The parser's message could quote the node's text at any length.
-                let message: Box<ToServer> =
-                    serde_json::from_slice(&json).ok().context("the node sent a malformed message")?;
+                let message: Box<ToServer> = serde_json::from_slice(&json)
+                    .ok()
+                    .context("the node sent a malformed message")?;
                 let unasked = match *message {
                     ToServer::Report { .. } | ToServer::Want { .. } => 0,
-                    ToServer::Metrics { ref samples, .. } => 1 + samples.len() / 10 + json.len() / 4096,
+                    ToServer::Metrics { ref samples, .. } => {
+                        1 + samples.len() / 10 + json.len() / 4096
+                    }
                     _ => 1 + json.len() / 4096,
                 };
                 match *message {
@@ -96,9 +113,19 @@ async fn read(
                     }
                     ToServer::Pong { nonce } => connection.note_pong(nonce),
                     ToServer::Ping | ToServer::Unknown => {}
-                    ToServer::Want { sha256, offset, length } => {
-                        let wants = wants.get_or_insert_with(|| files::start_sending(services, connection));
-                        let _ = Box::pin(wants.send(Want { sha256, offset, length })).await;
+                    ToServer::Want {
+                        sha256,
+                        offset,
+                        length,
+                    } => {
+                        let wants =
+                            wants.get_or_insert_with(|| files::start_sending(services, connection));
+                        let _ = Box::pin(wants.send(Want {
+                            sha256,
+                            offset,
+                            length,
+                        }))
+                        .await;
                     }
                     _ => deliver(Inbound::Message(message, arrived), json.len()),
                 }
@@ -110,7 +137,9 @@ async fn read(
                         deliver(Inbound::Output(chunk), bytes.len());
                         0
                     }
-                    Frame::Stream(id, packet) => usize::from(!lock(&connection.streams).deliver(id, packet)),
+                    Frame::Stream(id, packet) => {
+                        usize::from(!lock(&connection.streams).deliver(id, packet))
+                    }
                     _ => 1 + bytes.len() / 4096,
                 }
             }
@@ -122,7 +151,11 @@ async fn read(
     }
 }
 
-async fn write(services: &Services, connection: &Arc<Connection>, writer: &mut Writer) -> Result<()> {
+async fn write(
+    services: &Services,
+    connection: &Arc<Connection>,
+    writer: &mut Writer,
+) -> Result<()> {
     let patience = wire::silence_limit(services.settings.heartbeat).max(Duration::from_secs(60));
     let mut beat = tokio::time::interval(services.settings.heartbeat.duration());
     beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -138,7 +171,9 @@ async fn write(services: &Services, connection: &Arc<Connection>, writer: &mut W
         }
         let answers = lock(&connection.mailbox).take_answers();
         if let Some((answers, is_last)) = answers {
-            answers.into_iter().for_each(|answer| _ = writer.queue(&Outbound::Text(answer)));
+            answers
+                .into_iter()
+                .for_each(|answer| _ = writer.queue(&Outbound::Text(answer)));
             flush(writer, patience).await?;
             if is_last {
                 return Ok(());

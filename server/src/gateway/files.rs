@@ -34,10 +34,17 @@ pub fn start_sending(services: &Arc<Services>, connection: &Arc<Connection>) -> 
     wants
 }
 
-async fn send_files(services: &Services, connection: &Connection, mut wanted: mpsc::Receiver<Want>) {
+async fn send_files(
+    services: &Services,
+    connection: &Connection,
+    mut wanted: mpsc::Receiver<Want>,
+) {
     while let Some(want) = wanted.recv().await {
         // Boxed, so that an idle node does not hold the room for it. The database's failure is in the log already.
-        while Box::pin(send_window(services, connection, &want)).await.is_err() {
+        while Box::pin(send_window(services, connection, &want))
+            .await
+            .is_err()
+        {
             Box::pin(tokio::time::sleep(RETRY_PAUSE)).await;
         }
     }
@@ -46,18 +53,34 @@ async fn send_files(services: &Services, connection: &Connection, mut wanted: mp
 async fn send_window(
     services: &Services,
     connection: &Connection,
-    &Want { sha256, offset, length }: &Want,
+    &Want {
+        sha256,
+        offset,
+        length,
+    }: &Want,
 ) -> Result<()> {
-    let Some(data) = services.files.read_for_node(&connection.node, sha256, offset, length).await? else {
+    let Some(data) = services
+        .files
+        .read_for_node(&connection.node, sha256, offset, length)
+        .await?
+    else {
         if !connection.may_send(1) {
             return Ok(services.rounds.cut_off(connection, FLOODED).await?);
         }
-        connection.send(Outbound::json(&ToAgent::NoSuchBlob { sha256 })).await;
+        connection
+            .send(Outbound::json(&ToAgent::NoSuchBlob { sha256 }))
+            .await;
         return Ok(());
     };
     for (index, data) in data.chunks(MAX_FRAME_DATA).enumerate() {
-        let piece = Piece { sha256, offset: offset + (index * MAX_FRAME_DATA) as u64, data: data.to_vec() };
-        connection.send(Outbound::Binary(Frame::File(piece).encode())).await;
+        let piece = Piece {
+            sha256,
+            offset: offset + (index * MAX_FRAME_DATA) as u64,
+            data: data.to_vec(),
+        };
+        connection
+            .send(Outbound::Binary(Frame::File(piece).encode()))
+            .await;
     }
     Ok(())
 }

@@ -20,7 +20,9 @@ use crate::service::{self, Connection, Error, Origin, Outbound, Services};
 use crate::websocket::{self, Inbound, Reader, Writer};
 
 pub fn router(services: Arc<Services>) -> Router {
-    Router::new().route(wire::PATH, routing::get(upgrade)).with_state(services)
+    Router::new()
+        .route(wire::PATH, routing::get(upgrade))
+        .with_state(services)
 }
 
 async fn upgrade(
@@ -35,9 +37,11 @@ async fn upgrade(
     let Some((answer, upgraded)) = websocket::accept(&mut request) else {
         // A proxy that drops `Upgrade` still passes the key on.
         if request.headers().contains_key(header::SEC_WEBSOCKET_KEY) {
-            let cause =
-                "a proxy dropped its WebSocket upgrade; have it forward Upgrade and Connection over HTTP/1.1";
-            services.refusals.note_refusal(peer.address, "no_upgrade", cause).await;
+            let cause = "a proxy dropped its WebSocket upgrade; have it forward Upgrade and Connection over HTTP/1.1";
+            services
+                .refusals
+                .note_refusal(peer.address, "no_upgrade", cause)
+                .await;
         }
         return Error::BadRequest("this path is the agents' WebSocket".to_owned()).into_response();
     };
@@ -47,7 +51,9 @@ async fn upgrade(
         if let Some((reader, writer, admitted, welcome)) =
             handshake(&services, peer, &slot, reader, writer).await?
         {
-            tokio::spawn(connection::serve(services, reader, writer, admitted, welcome));
+            tokio::spawn(connection::serve(
+                services, reader, writer, admitted, welcome,
+            ));
         }
         anyhow::Ok(())
     });
@@ -67,7 +73,10 @@ async fn handshake(
     let limit = limits.handshake_message;
     let challenge = async {
         writer
-            .send(Outbound::json(&ToAgent::Challenge { protocol: wire::PROTOCOL, nonce: nonce.clone() }))
+            .send(Outbound::json(&ToAgent::Challenge {
+                protocol: wire::PROTOCOL,
+                nonce: nonce.clone(),
+            }))
             .await?;
         websocket::next_data(&mut reader, &mut writer, limit.0 as usize).await
     };
@@ -76,16 +85,28 @@ async fn handshake(
         () = slot.until_it_expires() => return Ok(None),
     };
     let bad = async |message: String| {
-        services.refusals.note_refusal(from.address, "bad_hello", &message).await;
-        ToAgent::Refused(Refusal { code: RefusalCode::BadHello, message })
+        services
+            .refusals
+            .note_refusal(from.address, "bad_hello", &message)
+            .await;
+        ToAgent::Refused(Refusal {
+            code: RefusalCode::BadHello,
+            message,
+        })
     };
     let last_word = match opening.map(|opening| {
-        if let Inbound::Text(json) = opening { serde_json::from_slice(&json).ok() } else { None }
+        if let Inbound::Text(json) = opening {
+            serde_json::from_slice(&json).ok()
+        } else {
+            None
+        }
     }) {
-        Ok(Some(ToServer::Hello(hello))) => match services.admission.admit(&hello, &nonce, from).await {
-            Ok((admitted, welcome)) => return Ok(Some((reader, writer, admitted, welcome))),
-            Err(refusal) => ToAgent::Refused(refusal),
-        },
+        Ok(Some(ToServer::Hello(hello))) => {
+            match services.admission.admit(&hello, &nonce, from).await {
+                Ok((admitted, welcome)) => return Ok(Some((reader, writer, admitted, welcome))),
+                Err(refusal) => ToAgent::Refused(refusal),
+            }
+        }
         Ok(Some(ToServer::Enquiry(hello))) => services
             .admission
             .check_only(&hello, &nonce, from)
@@ -93,7 +114,10 @@ async fn handshake(
             .map_or_else(ToAgent::Refused, |message| ToAgent::WouldAdmit { message }),
         Ok(_) => bad("its first message is not a hello; is it a dialhome agent?".to_owned()).await,
         Err(error) if error.kind() == ErrorKind::FileTooLarge => {
-            bad(format!("its hello is over {limit} (`limits.handshake_message`); give it fewer labels")).await
+            bad(format!(
+                "its hello is over {limit} (`limits.handshake_message`); give it fewer labels"
+            ))
+            .await
         }
         Err(error) => {
             close(slot, reader, writer, patience).await;

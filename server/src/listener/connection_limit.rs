@@ -53,7 +53,11 @@ impl Slots {
 
 impl ConnectionLimit {
     pub fn new(room: usize, patience: Duration) -> Arc<Self> {
-        Arc::new(Self { room, patience, slots: Mutex::default() })
+        Arc::new(Self {
+            room,
+            patience,
+            slots: Mutex::default(),
+        })
     }
 
     /// When it is full, the address with the most slots gives up its oldest, so one host cannot shut others out.
@@ -72,7 +76,11 @@ impl ConnectionLimit {
         slots.last += 1;
         let deadline = Deadline::new(Some(now + self.patience));
         let number = slots.last;
-        slots.by_address.entry(address).or_default().insert(number, (now, deadline.clone()));
+        slots
+            .by_address
+            .entry(address)
+            .or_default()
+            .insert(number, (now, deadline.clone()));
         Some(Arc::new(Slot {
             connection_limit: Arc::clone(self),
             place: (address, number),
@@ -103,12 +111,14 @@ impl Slot {
 
     /// Whether that was the last one that a stranger gets.
     pub fn count_request(&self) -> bool {
-        self.deadline.borrow().is_some() && self.requests.fetch_add(1, Ordering::Relaxed) + 1 >= MAX_REQUESTS
+        self.deadline.borrow().is_some()
+            && self.requests.fetch_add(1, Ordering::Relaxed) + 1 >= MAX_REQUESTS
     }
 
     fn move_deadline(&self, moved: impl Fn(Instant) -> Option<Instant>) {
         self.deadline.send_modify(|deadline| {
-            *deadline = deadline.map(|due| moved(due).filter(|_| due > Instant::now()).unwrap_or(due));
+            *deadline =
+                deadline.map(|due| moved(due).filter(|_| due > Instant::now()).unwrap_or(due));
         });
     }
 
@@ -117,7 +127,9 @@ impl Slot {
         let mut changes = self.deadline.subscribe();
         while let Some(deadline) = { *changes.borrow_and_update() } {
             if deadline <= Instant::now()
-                || tokio::time::timeout_at(deadline, changes.changed()).await.is_err()
+                || tokio::time::timeout_at(deadline, changes.changed())
+                    .await
+                    .is_err()
             {
                 return;
             }

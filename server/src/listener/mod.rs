@@ -43,14 +43,18 @@ pub async fn serve(socket: TcpListener, listener: Listener) {
     let listener = Arc::new(listener);
     let limits = &listener.service.settings.limits;
     // One for TLS, and one for the request or the hello.
-    let connection_limit =
-        ConnectionLimit::new(limits.unauthenticated_connections, limits.handshake_time.duration() * 2);
+    let connection_limit = ConnectionLimit::new(
+        limits.unauthenticated_connections,
+        limits.handshake_time.duration() * 2,
+    );
     loop {
         match socket.accept().await {
             Ok((tcp, peer)) => {
                 let peer = peer.ip().to_canonical();
                 let listener = Arc::clone(&listener);
-                let Some(slot) = connection_limit.acquire(peer) else { continue };
+                let Some(slot) = connection_limit.acquire(peer) else {
+                    continue;
+                };
                 tokio::spawn(async move {
                     tokio::select! {
                         () = connection(tcp, peer, Arc::clone(&slot), listener) => {}
@@ -76,7 +80,11 @@ async fn connection(tcp: TcpStream, peer: IpAddr, slot: Arc<Slot>, listener: Arc
     let (stream, peer) = match accepted {
         Ok(Ok(accepted)) => accepted,
         Ok(Err(Some((from, code, cause)))) => {
-            return listener.service.refusals.note_refusal(from, code, cause).await;
+            return listener
+                .service
+                .refusals
+                .note_refusal(from, code, cause)
+                .await;
         }
         _ => return,
     };
@@ -93,15 +101,22 @@ async fn connection(tcp: TcpStream, peer: IpAddr, slot: Arc<Slot>, listener: Arc
         routes.call(request).map_ok(move |mut answer| {
             // Said in the answer, so that no further request is sent and then cut off.
             if slot.count_request() && answer.status() != StatusCode::SWITCHING_PROTOCOLS {
-                answer.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                answer
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
             answer
         })
     });
     let mut http = http1::Builder::new();
     // hyper counts the wait between two requests as part of reading a header. The slot bounds the first.
-    http.timer(TokioTimer::new()).header_read_timeout(idle_timeout).max_buf_size(MAX_HEADER_BYTES);
-    let _ = http.serve_connection(TokioIo::new(stream), app).with_upgrades().await;
+    http.timer(TokioTimer::new())
+        .header_read_timeout(idle_timeout)
+        .max_buf_size(MAX_HEADER_BYTES);
+    let _ = http
+        .serve_connection(TokioIo::new(stream), app)
+        .with_upgrades()
+        .await;
 }
 
 /// A failed connection's address, code and cause, if the operator should hear of it.
@@ -119,8 +134,7 @@ async fn accept(
             Ok(Some(client)) => origin = client.into(),
             Ok(None) => origin.doubt = Some("is a balancer whose PROXY header names no client"),
             Err(error) => {
-                let cause =
-                    "it is in `proxy_protocol`, but sent no PROXY header; turn that on in the balancer";
+                let cause = "it is in `proxy_protocol`, but sent no PROXY header; turn that on in the balancer";
                 return Err((error.kind() == ErrorKind::InvalidData).then_some((
                     peer,
                     "no_proxy_header",
@@ -134,11 +148,13 @@ async fn accept(
         let cause = "it sent a PROXY header or plain HTTP instead of TLS; if it is your balancer, add it to `proxy_protocol`";
         return Err(Some((origin.address, "not_tls", cause)));
     }
-    match TlsAcceptor::from(Arc::clone(&listener.tls)).accept(tcp).await {
+    match TlsAcceptor::from(Arc::clone(&listener.tls))
+        .accept(tcp)
+        .await
+    {
         Ok(stream) => Ok((stream, origin)),
         Err(error) => {
-            let cause =
-                "wrong pin: it does not trust this server's CA; its token or config is for another server";
+            let cause = "wrong pin: it does not trust this server's CA; its token or config is for another server";
             Err(rejects_our_ca(&error).then_some((origin.address, "wrong_pin", cause)))
         }
     }
@@ -146,5 +162,8 @@ async fn accept(
 
 fn rejects_our_ca(error: &std::io::Error) -> bool {
     let inner = error.get_ref().and_then(|inner| inner.downcast_ref());
-    matches!(inner, Some(rustls::Error::AlertReceived(AlertDescription::UnknownCA)))
+    matches!(
+        inner,
+        Some(rustls::Error::AlertReceived(AlertDescription::UnknownCA))
+    )
 }

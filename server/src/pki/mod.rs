@@ -34,10 +34,16 @@ pub struct Authority {
 /// rcgen's default validity, 1975 to 4096, is kept: nothing may expire while a machine is off.
 fn ca_params(key: &KeyPair) -> CertificateParams {
     let mut params = CertificateParams::default();
-    let name = format!("dialhome CA {:.8}", Sha256::of(key.public_key_raw()).to_string());
+    let name = format!(
+        "dialhome CA {:.8}",
+        Sha256::of(key.public_key_raw()).to_string()
+    );
     params.distinguished_name.push(DnType::CommonName, name);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+    params.key_usages = vec![
+        KeyUsagePurpose::KeyCertSign,
+        KeyUsagePurpose::DigitalSignature,
+    ];
     params
 }
 
@@ -67,21 +73,36 @@ impl Authority {
     }
 
     fn read(folder: &DataDir) -> Result<Self> {
-        let mend = || format!("the CA in {} is missing or damaged; restore ca.key", folder.0.display());
+        let mend = || {
+            format!(
+                "the CA in {} is missing or damaged; restore ca.key",
+                folder.0.display()
+            )
+        };
         let text = std::fs::read_to_string(folder.ca_key()).with_context(mend)?;
         let key = KeyPair::from_pem(&text).with_context(mend)?;
         let certificates = tls::certificates(&text).ok().with_context(mend)?;
-        Ok(Self { issuer: Issuer::new(ca_params(&key), key), certificates })
+        Ok(Self {
+            issuer: Issuer::new(ca_params(&key), key),
+            certificates,
+        })
     }
 
     /// The key and the certificates are one file, so that a crash leaves the old CA or the new.
     fn create(folder: &DataDir, former: Option<Self>) -> Result<()> {
         let key = KeyPair::generate_for(KEY_KIND)?;
         let mut text = key.serialize_pem() + &ca_params(&key).self_signed(&key)?.pem();
-        if let Some(Self { issuer, certificates }) = former {
+        if let Some(Self {
+            issuer,
+            certificates,
+        }) = former
+        {
             text += &ca_params(&key).signed_by(&key, &issuer)?.pem();
             text.extend(
-                certificates.iter().take(2 * FORMER_KEPT - 1).map(|certificate| tls::pem(certificate)),
+                certificates
+                    .iter()
+                    .take(2 * FORMER_KEPT - 1)
+                    .map(|certificate| tls::pem(certificate)),
             );
         }
         data_dir::write_private(&folder.ca_key(), text.as_bytes())
@@ -93,7 +114,10 @@ impl Authority {
 
     /// Its own first.
     pub fn pins(&self) -> impl Iterator<Item = Sha256> {
-        self.certificates.iter().step_by(2).map(|certificate| Sha256::of(certificate))
+        self.certificates
+            .iter()
+            .step_by(2)
+            .map(|certificate| Sha256::of(certificate))
     }
 
     /// The names matter only to clients such as curl; dialhome's own go by the pin.
@@ -102,22 +126,34 @@ impl Authority {
         urls: &[ServerUrl],
         own: Option<Arc<OwnCertificate>>,
     ) -> Result<Arc<ServerConfig>> {
-        let names = urls.iter().map(|url| url.host.as_str()).chain(["localhost", "127.0.0.1", "::1"]);
+        let names =
+            urls.iter()
+                .map(|url| url.host.as_str())
+                .chain(["localhost", "127.0.0.1", "::1"]);
         let mut params = CertificateParams::new(names.map(str::to_owned).collect::<Vec<_>>())?;
-        params.distinguished_name.push(DnType::CommonName, "dialhome server");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "dialhome server");
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate_for(KEY_KIND)?;
         let mut chain = vec![params.signed_by(&key, &self.issuer)?.der().clone()];
         // The links first, so that a client finds the way to an earlier CA before any dead end.
         chain.extend(
-            self.certificates.iter().skip(1).step_by(2).chain(self.certificates.iter().step_by(2)).cloned(),
+            self.certificates
+                .iter()
+                .skip(1)
+                .step_by(2)
+                .chain(self.certificates.iter().step_by(2))
+                .cloned(),
         );
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let pinned = Arc::new(CertifiedKey::from_der(chain, key, &tls::provider())?);
         // Whatever the order, rustls would choose P-384 if it could, at the price of a round trip and milliseconds.
         let mut provider = Arc::unwrap_or_clone(tls::provider());
-        provider.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
+        provider
+            .kx_groups
+            .retain(|group| group.name() != rustls::NamedGroup::secp384r1);
         let mut config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
@@ -137,8 +173,9 @@ struct Certificates {
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let knows_the_pin =
-            hello.alpn().is_some_and(|mut offers| offers.any(|offer| offer == tls::KNOWS_THE_PIN));
+        let knows_the_pin = hello
+            .alpn()
+            .is_some_and(|mut offers| offers.any(|offer| offer == tls::KNOWS_THE_PIN));
         Some(
             self.own
                 .as_ref()

@@ -32,7 +32,10 @@ pub struct OwnCertificate {
 
 impl OwnCertificate {
     pub fn open(files: Files) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { current: RwLock::new(files.load()?), files }))
+        Ok(Arc::new(Self {
+            current: RwLock::new(files.load()?),
+            files,
+        }))
     }
 
     pub fn current(&self) -> Arc<CertifiedKey> {
@@ -49,7 +52,10 @@ impl OwnCertificate {
                     told.clear();
                     if loaded.cert != self.current().cert {
                         *self.current.write().unwrap_or_else(PoisonError::into_inner) = loaded;
-                        tracing::info!("serving the renewed certificate in {}", self.files.cert.display());
+                        tracing::info!(
+                            "serving the renewed certificate in {}",
+                            self.files.cert.display()
+                        );
                     }
                 }
                 Err(cause) if cause != told => {
@@ -67,7 +73,8 @@ impl Files {
         let cert = self.cert.display();
         let key = self.key.display();
         let read = |path| tls::read_pem_file(path).map_err(anyhow::Error::msg);
-        let chain = tls::certificates(&read(&self.cert)?).map_err(|cause| anyhow!("{cert} {cause}"))?;
+        let chain =
+            tls::certificates(&read(&self.cert)?).map_err(|cause| anyhow!("{cert} {cause}"))?;
         let secret = private_key(&read(&self.key)?).map_err(|cause| anyhow!("{key} {cause}"))?;
         let pair = CertifiedKey::from_der(chain, secret, &tls::provider()).map_err(|error| match error {
             Error::InconsistentKeys(_) => anyhow!(
@@ -89,7 +96,9 @@ fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>, String> {
     if pem.contains("ENCRYPTED") {
         return Err("has a passphrase; remove it with `openssl pkey`".to_owned());
     }
-    let block = tls::pem_blocks(pem)?.into_iter().find(|(label, _)| label.ends_with("PRIVATEKEY"));
+    let block = tls::pem_blocks(pem)?
+        .into_iter()
+        .find(|(label, _)| label.ends_with("PRIVATEKEY"));
     let (_, der) = block.ok_or("holds no `BEGIN PRIVATE KEY` block")?;
     der.try_into().map_err(|_| "holds a damaged key".to_owned())
 }
@@ -101,8 +110,13 @@ fn check(leaf: &CertificateDer<'_>, urls: &[ServerUrl], now: UnixTime) -> Result
         Err(Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. })) => {
             bail!("it expired at {}; renew it", tls::date(not_after))
         }
-        Err(Error::InvalidCertificate(CertificateError::NotValidYetContext { not_before, .. })) => {
-            bail!("it is not valid until {}; check this machine's clock", tls::date(not_before))
+        Err(Error::InvalidCertificate(CertificateError::NotValidYetContext {
+            not_before, ..
+        })) => {
+            bail!(
+                "it is not valid until {}; check this machine's clock",
+                tls::date(not_before)
+            )
         }
         _ => {}
     }
@@ -112,12 +126,21 @@ fn check(leaf: &CertificateDer<'_>, urls: &[ServerUrl], now: UnixTime) -> Result
     for url in urls.iter().filter(|url| !has_names || is_name(url)) {
         let verdict = verify_server_name(&leaf, &ServerName::try_from(url.host.as_str())?);
         if let Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext {
-            presented, ..
+            presented,
+            ..
         })) = &verdict
         {
-            bail!("it is for {}, but --url has {}; change one of them", tls::names(presented), url.host);
+            bail!(
+                "it is for {}, but --url has {}; change one of them",
+                tls::names(presented),
+                url.host
+            );
         }
-        ensure!(verdict.is_ok(), "it is not for {}, which --url has", url.host);
+        ensure!(
+            verdict.is_ok(),
+            "it is not for {}, which --url has",
+            url.host
+        );
     }
     Ok(())
 }

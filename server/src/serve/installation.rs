@@ -47,7 +47,11 @@ pub async fn open(config: &Config) -> Result<Installation> {
         let seal = Seal::open(&config.seal_key, seal_print.as_deref())?;
         let store = migrate.await?;
         store.bind(authority.pin(), &seal.print).await?;
-        return Ok(Installation { store, authority, seal });
+        return Ok(Installation {
+            store,
+            authority,
+            seal,
+        });
     }
     if let Some(sign) = sign_of_use(folder, &contents) {
         bail!("{}", lost_database(config, &sign).await);
@@ -57,7 +61,11 @@ pub async fn open(config: &Config) -> Result<Installation> {
     let seal = Seal::open(&config.seal_key, None)?;
     store.bind_first(authority.pin(), &seal.print).await?;
     tracing::info!("made a new installation in {}", folder.0.display());
-    Ok(Installation { store, authority, seal })
+    Ok(Installation {
+        store,
+        authority,
+        seal,
+    })
 }
 
 /// A file which shows that the folder has had a database with more in it than this.

@@ -24,8 +24,10 @@ use installation::Installation;
 const DEFAULT_PORT: u16 = 8443;
 
 pub async fn serve(mut config: Config) -> Result<()> {
-    let log =
-        tracing_subscriber::fmt().with_writer(std::io::stderr).log_internal_errors(false).with_target(false);
+    let log = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .with_target(false);
     match config.log_format {
         LogFormat::Text => log.init(),
         LogFormat::Json => log.json().init(),
@@ -45,8 +47,15 @@ pub async fn serve(mut config: Config) -> Result<()> {
         None => None,
     };
     let api_address = api_socket.as_ref().unwrap_or(&socket).local_addr()?;
-    let urls = config.urls.clone().unwrap_or_else(|| vec![ServerUrl::at(main_address(address))]);
-    let Installation { store, authority, seal } = installation::open(&config).await?;
+    let urls = config
+        .urls
+        .clone()
+        .unwrap_or_else(|| vec![ServerUrl::at(main_address(address))]);
+    let Installation {
+        store,
+        authority,
+        seal,
+    } = installation::open(&config).await?;
     let pin = authority.pin();
     service::resume_clock(&store).await?;
     let services = Arc::new(Services::new(
@@ -57,17 +66,26 @@ pub async fn serve(mut config: Config) -> Result<()> {
             former_pins: authority.pins().skip(1).collect(),
             roots: config.ingress.roots.clone(),
             urls: urls.clone(),
-            peer_url: config.peer_url.clone().unwrap_or_else(|| ServerUrl::at(main_address(address))),
+            peer_url: config
+                .peer_url
+                .clone()
+                .unwrap_or_else(|| ServerUrl::at(main_address(address))),
             heartbeat: config.heartbeat,
             retention: config.retention,
-            webhooks: config.webhooks.iter().map(|hook| (hook.id.clone(), hook.events.clone())).collect(),
+            webhooks: config
+                .webhooks
+                .iter()
+                .map(|hook| (hook.id.clone(), hook.events.clone()))
+                .collect(),
             silent_after: config.silent_after,
             limits: config.limits.clone(),
         },
     ));
 
     let known_key = folder.admin_key()?;
-    let key = known_key.clone().map_or_else(|| service::new_api_key(pin), Ok)?;
+    let key = known_key
+        .clone()
+        .map_or_else(|| service::new_api_key(pin), Ok)?;
     let local = if api_address.ip().is_unspecified() {
         (Ipv4Addr::LOCALHOST, api_address.port()).into()
     } else {
@@ -77,20 +95,41 @@ pub async fn serve(mut config: Config) -> Result<()> {
     // The CLI sends no PROXY header, so from a balancer's own address it goes through the balancer.
     let mut operator_urls =
         Vec::from_iter((!proxies.sends_proxy_header(local.ip())).then(|| ServerUrl::at(local)));
-    let public_urls =
-        if api_socket.is_some() { vec![ServerUrl::at(main_address(api_address))] } else { urls.clone() };
-    let others: Vec<_> = public_urls.iter().filter(|url| !operator_urls.contains(url)).cloned().collect();
+    let public_urls = if api_socket.is_some() {
+        vec![ServerUrl::at(main_address(api_address))]
+    } else {
+        urls.clone()
+    };
+    let others: Vec<_> = public_urls
+        .iter()
+        .filter(|url| !operator_urls.contains(url))
+        .cloned()
+        .collect();
     operator_urls.extend(others);
-    services.access.set_admin_key(&key, known_key.is_none()).await?;
-    folder.write_admin_config(&operator_urls, &Trust { pin, roots: config.ingress.roots.clone() }, &key)?;
+    services
+        .access
+        .set_admin_key(&key, known_key.is_none())
+        .await?;
+    folder.write_admin_config(
+        &operator_urls,
+        &Trust {
+            pin,
+            roots: config.ingress.roots.clone(),
+        },
+        &key,
+    )?;
 
     agents::import(&services.files, &config.agents).await?;
     tasks::start(&services).await;
     let hooks = std::mem::take(&mut config.webhooks);
-    tasks::keep_running("webhooks", &services, move |services| webhooks::deliver(services, hooks.clone()));
+    tasks::keep_running("webhooks", &services, move |services| {
+        webhooks::deliver(services, hooks.clone())
+    });
 
-    let tls =
-        authority.tls_config(&[&operator_urls[..], &urls].concat(), config.ingress.certificate.clone())?;
+    let tls = authority.tls_config(
+        &[&operator_urls[..], &urls].concat(),
+        config.ingress.certificate.clone(),
+    )?;
     if let Some(own) = config.ingress.certificate.clone() {
         std::thread::Builder::new().spawn(move || own.follow_renewals())?;
     }
@@ -148,15 +187,24 @@ async fn bind(address: Option<SocketAddr>) -> Result<TcpListener> {
         None => listen((Ipv6Addr::UNSPECIFIED, DEFAULT_PORT).into())
             .or_else(|_| listen((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into())),
     };
-    let shown = address.map_or(format!("port {DEFAULT_PORT}"), |address| address.to_string());
+    let shown = address.map_or(format!("port {DEFAULT_PORT}"), |address| {
+        address.to_string()
+    });
     bound.with_context(|| format!("cannot listen on {shown}; choose another with --listen"))
 }
 
 fn print_next_steps(config: &Config, address: SocketAddr, urls: &[ServerUrl]) {
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
-    let urls = urls.iter().map(ServerUrl::to_string).collect::<Vec<_>>().join(", ");
+    let urls = urls
+        .iter()
+        .map(ServerUrl::to_string)
+        .collect::<Vec<_>>()
+        .join(", ");
     let admin = config.data_dir.admin_config();
-    let admin = std::path::absolute(&admin).unwrap_or(admin).to_string_lossy().replace('\'', r"'\''");
+    let admin = std::path::absolute(&admin)
+        .unwrap_or(admin)
+        .to_string_lossy()
+        .replace('\'', r"'\''");
     let _ = writeln!(
         std::io::stdout(),
         "dialhome-server is listening on {address}\n\

@@ -25,8 +25,12 @@ pub struct AbsentNodes {
 
 impl AbsentNodes {
     pub async fn remove_ephemeral(&self) -> Result<()> {
-        let overdue = nodes::overdue(&mut self.database.read().await?, self.started_at, now()).await?;
-        for found in overdue.iter().take_while(|_| !self.database.signals.is_stopping()) {
+        let overdue =
+            nodes::overdue(&mut self.database.read().await?, self.started_at, now()).await?;
+        for found in overdue
+            .iter()
+            .take_while(|_| !self.database.signals.is_stopping())
+        {
             let mut db = self.database.write().await?;
             // It may have come back meanwhile.
             if nodes::find(&mut db, &found.id).await?.as_ref() == Some(found) {
@@ -49,13 +53,17 @@ impl AbsentNodes {
         let since = now().minus(self.settings.silent_after);
         if self.settings.webhooks.is_empty()
             || since < self.started_at
-            || nodes::silent(&mut self.database.read().await?, since).await?.is_empty()
+            || nodes::silent(&mut self.database.read().await?, since)
+                .await?
+                .is_empty()
         {
             return Ok(());
         }
         let mut db = self.database.write().await?;
         let mut silent = nodes::silent(&mut db, since).await?;
-        silent.iter_mut().for_each(|node| node.is_silence_reported = true);
+        silent
+            .iter_mut()
+            .for_each(|node| node.is_silence_reported = true);
         nodes::save_all(&mut db, silent.iter()).await?;
         for node in silent {
             db.emit(webhook_events::node_silent(node)).await?;
@@ -69,17 +77,25 @@ impl AbsentNodes {
         let mut dead = nodes::connected(&mut db).await?;
         let living = servers::all(&mut db).await?;
         drop(db);
-        let mut held: HashMap<i64, _> =
-            self.connections.all().into_iter().map(|connection| (connection.id, connection)).collect();
+        let mut held: HashMap<i64, _> = self
+            .connections
+            .all()
+            .into_iter()
+            .map(|connection| (connection.id, connection))
+            .collect();
         let is_elsewhere = |server: i64| {
             server != self.database.store.server && living.iter().any(|other| other.id == server)
         };
-        dead.retain(|found| held.remove(&found.connection).is_none() && !is_elsewhere(found.server));
-        held.values().for_each(|connection| self.connections.queue.wake(connection, Lane::general()));
+        dead.retain(|found| {
+            held.remove(&found.connection).is_none() && !is_elsewhere(found.server)
+        });
+        held.values()
+            .for_each(|connection| self.connections.queue.wake(connection, Lane::general()));
         for some in dead.chunks(FORGOTTEN_AT_ONCE) {
             let mut db = self.database.write().await?;
             nodes::forget_connections(&mut db, some).await?;
-            some.iter().for_each(|dead| db.note_fleet_change(&dead.node));
+            some.iter()
+                .for_each(|dead| db.note_fleet_change(&dead.node));
             db.commit().await?;
         }
         Ok(())

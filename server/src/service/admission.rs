@@ -34,10 +34,12 @@ struct Keys {
 impl Keys {
     /// The node may not have heard that its next key has been taken.
     async fn holder(&self, db: &mut Db) -> Result<Option<Node>, Error> {
-        Ok(match (nodes::with_key(db, &self.current).await?, &self.next) {
-            (None, Some(next)) => nodes::with_key(db, next).await?,
-            (found, _) => found,
-        })
+        Ok(
+            match (nodes::with_key(db, &self.current).await?, &self.next) {
+                (None, Some(next)) => nodes::with_key(db, next).await?,
+                (found, _) => found,
+            },
+        )
     }
 }
 
@@ -50,7 +52,10 @@ impl<E: Into<Error>> From<E> for Denied {
 }
 
 fn deny(code: RefusalCode, message: impl Into<String>) -> Denied {
-    Denied(Refusal { code, message: message.into() })
+    Denied(Refusal {
+        code,
+        message: message.into(),
+    })
 }
 
 pub struct Admission {
@@ -75,7 +80,12 @@ impl Admission {
     }
 
     /// Says whether a hello would be admitted, and changes nothing.
-    pub async fn check_only(&self, hello: &Hello, nonce: &str, from: Origin) -> Result<String, Refusal> {
+    pub async fn check_only(
+        &self,
+        hello: &Hello,
+        nonce: &str,
+        from: Origin,
+    ) -> Result<String, Refusal> {
         let answer = async {
             let keys = self.check_hello(hello, nonce)?;
             let known = keys.holder(&mut self.database.read().await?).await?;
@@ -85,7 +95,11 @@ impl Admission {
                     self.check_token(hello, &keys.current, from).await?.id
                 ));
             };
-            let known = format!("the server knows it as {}, which is {}", node.name, node.status().as_str());
+            let known = format!(
+                "the server knows it as {}, which is {}",
+                node.name,
+                node.status().as_str()
+            );
             refusal_of_known(Some(&node)).map_or(Ok(known), |refusal| Err(Denied(refusal)))
         };
         match answer.await {
@@ -113,7 +127,10 @@ impl Admission {
         if self.connections.is_banned(&node.id) {
             return Err(deny(
                 RefusalCode::Unavailable,
-                format!("{0} is cut off for a minute; see `dialhome node show {0}`", node.name),
+                format!(
+                    "{0} is cut off for a minute; see `dialhome node show {0}`",
+                    node.name
+                ),
             ));
         }
         if self.peers.is_alive_elsewhere(&node).await {
@@ -162,8 +179,13 @@ impl Admission {
     ) -> Result<Node, Denied> {
         let (sender, admitted) = oneshot::channel();
         lock(&connection.mailbox).admitted = Some(sender);
-        self.connections.queue.deliver(connection, Inbound::Connected(Box::new(connected)), 0);
-        admitted.await.map_err(|_| deny(RefusalCode::Unavailable, "the server is stopping"))?.map_err(Denied)
+        self.connections
+            .queue
+            .deliver(connection, Inbound::Connected(Box::new(connected)), 0);
+        admitted
+            .await
+            .map_err(|_| deny(RefusalCode::Unavailable, "the server is stopping"))?
+            .map_err(Denied)
     }
 
     /// Makes a node of a new key that comes with a good token: loads, has the [domain](joining::join) decide, and stores.
@@ -176,10 +198,16 @@ impl Admission {
         }
         let token = stored_token(&mut db, hello).await?;
         let name = joining::wanted_name(hello, token.as_ref());
-        let has_name = token.as_ref().is_some_and(|token| token.terms.name.is_some());
+        let has_name = token
+            .as_ref()
+            .is_some_and(|token| token.terms.name.is_some());
         let loaded = joining::Loaded {
             name_holder: nodes::find(&mut db, name).await?,
-            name_tokens: if has_name { tokens::for_name(&mut db, name).await? } else { Vec::new() },
+            name_tokens: if has_name {
+                tokens::for_name(&mut db, name).await?
+            } else {
+                Vec::new()
+            },
             original: match &hello.cloned_from {
                 Some(original) => nodes::find(&mut db, original).await?,
                 None => None,
@@ -188,9 +216,19 @@ impl Admission {
         };
         let now = clock_mark::time_of_joining(&mut db).await?;
 
-        let applicant = Applicant { hello, key, origin, now, ahead: clock::ahead() };
-        let Joined { node, token, mut replaced, rival_tokens } =
-            joining::join(&applicant, loaded, new_id(name::NODE_ID_PREFIX)?).map_err(Denied)?;
+        let applicant = Applicant {
+            hello,
+            key,
+            origin,
+            now,
+            ahead: clock::ahead(),
+        };
+        let Joined {
+            node,
+            token,
+            mut replaced,
+            rival_tokens,
+        } = joining::join(&applicant, loaded, new_id(name::NODE_ID_PREFIX)?).map_err(Denied)?;
 
         let actor = Actor::Machine(origin.address);
         tokens::update(&mut db, &token).await?;
@@ -211,10 +249,21 @@ impl Admission {
         Ok(node)
     }
 
-    async fn check_token(&self, hello: &Hello, key: &str, origin: Origin) -> Result<JoinToken, Denied> {
+    async fn check_token(
+        &self,
+        hello: &Hello,
+        key: &str,
+        origin: Origin,
+    ) -> Result<JoinToken, Denied> {
         let stored = stored_token(&mut self.database.read().await?, hello).await?;
         joining::check_token(
-            &Applicant { hello, key, origin, now: clock::now(), ahead: clock::ahead() },
+            &Applicant {
+                hello,
+                key,
+                origin,
+                now: clock::now(),
+                ahead: clock::ahead(),
+            },
             stored,
         )
         .map_err(Denied)
@@ -229,12 +278,19 @@ impl Admission {
                     .verify(wire::challenge_text(*pin, nonce).as_bytes(), &signature)
                     .is_ok()
             };
-            let is_good = is_for(&self.settings.pin) || self.settings.former_pins.iter().any(is_for);
+            let is_good =
+                is_for(&self.settings.pin) || self.settings.former_pins.iter().any(is_for);
             let fault = "its signature does not match its key, or is meant for another server than this one";
-            is_good.then(|| hex::encode(key)).ok_or_else(|| deny(RefusalCode::BadHello, fault))
+            is_good
+                .then(|| hex::encode(key))
+                .ok_or_else(|| deny(RefusalCode::BadHello, fault))
         };
         let current = check(&hello.key, &hello.signature)?;
-        let next = hello.next.as_ref().map(|next| check(&next.key, &next.signature)).transpose()?;
+        let next = hello
+            .next
+            .as_ref()
+            .map(|next| check(&next.key, &next.signature))
+            .transpose()?;
         name::check_name(&hello.name)
             .and(name::check_labels(&hello.labels))
             .map_err(|cause| deny(RefusalCode::BadHello, cause))?;
@@ -261,6 +317,8 @@ impl Admission {
 }
 
 async fn stored_token(db: &mut Db, hello: &Hello) -> Result<Option<JoinToken>, Error> {
-    let Some(token) = &hello.token else { return Ok(None) };
+    let Some(token) = &hello.token else {
+        return Ok(None);
+    };
     Ok(tokens::get(db, &token.id()).await?)
 }

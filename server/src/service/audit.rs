@@ -34,11 +34,17 @@ impl AuditEvent {
     }
 
     pub fn on(self, node: Option<&str>) -> Self {
-        Self(AuditEntry { node: node.map(|node| text::shorten(node, 80)), ..self.0 })
+        Self(AuditEntry {
+            node: node.map(|node| text::shorten(node, 80)),
+            ..self.0
+        })
     }
 
     pub fn in_run(self, run: &str) -> Self {
-        Self(AuditEntry { run: Some(run.to_owned()), ..self.0 })
+        Self(AuditEntry {
+            run: Some(run.to_owned()),
+            ..self.0
+        })
     }
 
     pub(super) async fn record(self, db: &mut Db, caller: &Caller) -> Result<()> {
@@ -59,11 +65,28 @@ impl AuditEvent {
 
     /// Of a machine.
     pub(super) async fn record_from(self, db: &mut Db, address: impl ToString) -> Result<()> {
-        Ok(audit::insert(db, &AuditEntry { address: address.to_string(), ..self.0 }, None, None).await?)
+        Ok(audit::insert(
+            db,
+            &AuditEntry {
+                address: address.to_string(),
+                ..self.0
+            },
+            None,
+            None,
+        )
+        .await?)
     }
 
-    pub(super) async fn record_refusal(self, db: &mut Db, address: IpAddr, source: &Source) -> Result<()> {
-        let entry = AuditEntry { address: address.to_string(), ..self.0 };
+    pub(super) async fn record_refusal(
+        self,
+        db: &mut Db,
+        address: IpAddr,
+        source: &Source,
+    ) -> Result<()> {
+        let entry = AuditEntry {
+            address: address.to_string(),
+            ..self.0
+        };
         Ok(audit::insert(db, &entry, None, Some(source.class())).await?)
     }
 

@@ -14,10 +14,17 @@ impl Tokens {
     pub async fn create_boot_document(
         &self,
         caller: &Caller,
-        NewBootDocument { method, baked, token }: NewBootDocument,
+        NewBootDocument {
+            method,
+            baked,
+            token,
+        }: NewBootDocument,
     ) -> Result<BootDocument> {
-        let Info { urls, agents, ca, .. } =
-            self.settings.info(blobs::latest_agents(&mut self.database.read().await?).await?);
+        let Info {
+            urls, agents, ca, ..
+        } = self
+            .settings
+            .info(blobs::latest_agents(&mut self.database.read().await?).await?);
         if baked && matches!(method, BootMethod::Ignition | BootMethod::Shell) {
             return Err(Error::BadRequest(
                 "a baked image takes its settings from cloud-init or guestinfo".to_owned(),
@@ -27,7 +34,11 @@ impl Tokens {
             return Err(Error::Conflict(NO_AGENT.to_owned()));
         }
         let made = self.create_token(caller, token).await?;
-        let token = made.token.unwrap_or_default().parse().map_err(Error::Unavailable)?;
+        let token = made
+            .token
+            .unwrap_or_default()
+            .parse()
+            .map_err(Error::Unavailable)?;
         let join_settings = JoinSettings {
             urls,
             agents,
@@ -43,6 +54,10 @@ impl Tokens {
             BootMethod::Ignition => ignition::document(&join_settings),
             BootMethod::Shell => script::shell(&join_settings),
         };
-        Ok(BootDocument { text, token_id: made.id, warnings: join_settings.warnings(baked) })
+        Ok(BootDocument {
+            text,
+            token_id: made.id,
+            warnings: join_settings.warnings(baked),
+        })
     }
 }

@@ -21,9 +21,16 @@ impl Caller {
 
     pub fn needs(&self, need: Need) -> Result<()> {
         let Operator { name, role, .. } = &self.operator;
-        let least = Role::ALL.into_iter().find(|role| need.is_met_by(*role)).map_or("", Role::as_str);
-        let refusal =
-            || Error::Forbidden(format!("{name} has the role {}, and this needs {least}", role.as_str()));
+        let least = Role::ALL
+            .into_iter()
+            .find(|role| need.is_met_by(*role))
+            .map_or("", Role::as_str);
+        let refusal = || {
+            Error::Forbidden(format!(
+                "{name} has the role {}, and this needs {least}",
+                role.as_str()
+            ))
+        };
         need.is_met_by(*role).then_some(()).ok_or_else(refusal)
     }
 

@@ -49,8 +49,19 @@ struct News {
 }
 
 impl Database {
-    pub fn new(store: Store, seal: Seal, connections: Arc<Connections>, settings: Arc<Settings>) -> Self {
-        Self { store, seal, signals: Signals::default(), connections, settings }
+    pub fn new(
+        store: Store,
+        seal: Seal,
+        connections: Arc<Connections>,
+        settings: Arc<Settings>,
+    ) -> Self {
+        Self {
+            store,
+            seal,
+            signals: Signals::default(),
+            connections,
+            settings,
+        }
     }
 
     pub async fn read(&self) -> Result<Db> {
@@ -68,7 +79,13 @@ impl Database {
     }
 
     fn transaction(&self, savepoint: Savepoint, is_alone: bool) -> Transaction<'_> {
-        Transaction { savepoint, database: self, is_alone, woken: BTreeMap::new(), news: News::default() }
+        Transaction {
+            savepoint,
+            database: self,
+            is_alone,
+            woken: BTreeMap::new(),
+            news: News::default(),
+        }
     }
 
     pub fn begin_change(&self, run: Run, revision: u64) -> RunChange {
@@ -77,13 +94,19 @@ impl Database {
 }
 
 pub fn no_such_run(id: &str) -> Error {
-    Error::NotFound(format!("there is no run `{}`; `dialhome runs` lists them", text::shorten(id, 40)))
+    Error::NotFound(format!(
+        "there is no run `{}`; `dialhome runs` lists them",
+        text::shorten(id, 40)
+    ))
 }
 
 impl Transaction<'_> {
     /// To be decided on, and then [applied](Self::apply).
     pub async fn change_run(&mut self, id: &str) -> Result<RunChange> {
-        let (run, revision) = runs::lock(self, [id].into()).await?.pop().ok_or_else(|| no_such_run(id))?;
+        let (run, revision) = runs::lock(self, [id].into())
+            .await?
+            .pop()
+            .ok_or_else(|| no_such_run(id))?;
         Ok(self.database.begin_change(run, revision))
     }
 
@@ -102,12 +125,27 @@ impl Transaction<'_> {
     pub async fn update_jobs(&mut self, mut updates: Vec<JobUpdate>) -> Result<()> {
         // Other servers may wait for the same runs, so all that needs no revision is stored first.
         let needs_no_revision = |job: &Job| job.dropped.is_none() || job.dropped_through.is_some();
-        jobs::update(self, updates.iter().map(|update| &update.job).filter(|job| needs_no_revision(job)))
-            .await?;
+        jobs::update(
+            self,
+            updates
+                .iter()
+                .map(|update| &update.job)
+                .filter(|job| needs_no_revision(job)),
+        )
+        .await?;
         updates.retain(|update| !update.changes.is_empty());
-        let locked = runs::lock(self, updates.iter().map(|update| update.job.run.as_str()).collect()).await?;
-        let mut changes: Vec<RunChange> =
-            locked.into_iter().map(|(run, revision)| self.database.begin_change(run, revision)).collect();
+        let locked = runs::lock(
+            self,
+            updates
+                .iter()
+                .map(|update| update.job.run.as_str())
+                .collect(),
+        )
+        .await?;
+        let mut changes: Vec<RunChange> = locked
+            .into_iter()
+            .map(|(run, revision)| self.database.begin_change(run, revision))
+            .collect();
         changes.sort_by(|one, other| one.run.id.cmp(&other.run.id));
         for update in updates {
             let index = changes.binary_search_by(|change| change.run.id.cmp(&update.job.run));
@@ -116,7 +154,11 @@ impl Transaction<'_> {
         self.store(&mut changes, |job| job.dropped.is_none()).await
     }
 
-    async fn store(&mut self, changes: &mut [RunChange], is_stored: fn(&Job) -> bool) -> Result<()> {
+    async fn store(
+        &mut self,
+        changes: &mut [RunChange],
+        is_stored: fn(&Job) -> bool,
+    ) -> Result<()> {
         changes.iter_mut().for_each(RunChange::conclude);
         run_changes::store(&mut self.savepoint, &self.database.seal, changes, is_stored).await?;
         for change in changes {
@@ -127,13 +169,17 @@ impl Transaction<'_> {
             self.wake(&run.id, change.woken.clone());
             self.news.runs = true;
             self.news.run_is_due |= run.is_due() && !change.is_empty();
-            self.news.dry_run_has_jobs |= run.kind == RunKind::DryRun && !change.new_jobs.is_empty();
+            self.news.dry_run_has_jobs |=
+                run.kind == RunKind::DryRun && !change.new_jobs.is_empty();
             if run.takes_late_joiners() && !change.before.takes_late_joiners() {
                 self.news.fleet = FleetChanges::Any;
             } else if run.watches_fleet() {
                 // A node that has done one stage may be owed the next.
-                let ended =
-                    change.updates.iter().map(|(_, update)| &update.job).filter(|job| job.ended.is_some());
+                let ended = change
+                    .updates
+                    .iter()
+                    .map(|(_, update)| &update.job)
+                    .filter(|job| job.ended.is_some());
                 ended.for_each(|job| self.news.fleet.add_node(&job.node));
             }
         }
@@ -169,7 +215,12 @@ impl Transaction<'_> {
     }
 
     pub async fn commit(mut self) -> Result<()> {
-        let Database { store, signals, connections, .. } = self.database;
+        let Database {
+            store,
+            signals,
+            connections,
+            ..
+        } = self.database;
         let mut has_follower = false;
         for (run, nodes) in &self.woken {
             if store.is_shared() && self.is_alone {
@@ -178,11 +229,19 @@ impl Transaction<'_> {
             // Before the commit: their rounds cannot begin until it, and on SQLite they then share its fsync.
             has_follower |= connections.wake(nodes.iter().map(String::as_str), Lane::of(run));
         }
-        let committed =
-            self.savepoint.commit_before(has_follower && self.is_alone && !store.is_shared()).await;
+        let committed = self
+            .savepoint
+            .commit_before(has_follower && self.is_alone && !store.is_shared())
+            .await;
 
         // Also after an error, as a commit whose answer was lost may have taken effect.
-        let News { fleet, access, runs, run_is_due, dry_run_has_jobs } = self.news;
+        let News {
+            fleet,
+            access,
+            runs,
+            run_is_due,
+            dry_run_has_jobs,
+        } = self.news;
         signals.note_fleet(fleet);
         signals.access.send_if_modified(|()| access);
         signals.runs.send_if_modified(|()| runs);

@@ -28,10 +28,15 @@ impl Deliveries {
     }
 
     /// Gives the time of the next attempt, if there is to be one.
-    pub async fn settle_delivery(&self, delivery: &Delivery, is_done: bool) -> Result<Option<Time>> {
+    pub async fn settle_delivery(
+        &self,
+        delivery: &Delivery,
+        is_done: bool,
+    ) -> Result<Option<Time>> {
         let pause = (500u64 << delivery.attempts.min(13)).min(3_600_000);
         let again = now().plus(Span(fastrand::u64(pause / 2..=pause)));
-        let again = Some(again).filter(|time| !is_done && time.since(delivery.created_at) < GIVE_UP_AFTER);
+        let again =
+            Some(again).filter(|time| !is_done && time.since(delivery.created_at) < GIVE_UP_AFTER);
         let mut db = self.database.write().await?;
         deliveries::put_off(&mut db, &delivery.id, again).await?;
         db.commit().await.map(|()| again)

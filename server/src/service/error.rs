@@ -26,7 +26,9 @@ pub enum Error {
     Unauthorized(String),
     #[error("{0}")]
     Forbidden(String),
-    #[error("the server's disk is full, so this was not stored; free some space there and try again")]
+    #[error(
+        "the server's disk is full, so this was not stored; free some space there and try again"
+    )]
     StorageFull,
     #[error("{0}")]
     Unavailable(String),
@@ -57,7 +59,8 @@ impl From<store::Error> for Error {
         match error {
             store::Error::Full => Self::StorageFull,
             store::Error::ReadOnly => Self::Unavailable(
-                "the server's database is read-only, as a standby is, so this was not stored".to_owned(),
+                "the server's database is read-only, as a standby is, so this was not stored"
+                    .to_owned(),
             ),
             store::Error::Closed => {
                 Self::Unavailable("the server is stopping; try again when it is back".to_owned())

@@ -58,7 +58,12 @@ impl Files {
         }
         match self.receive_upload(blob, offset, &mut body).await {
             // Another client has sent the same file meanwhile.
-            Err(Error::Conflict(_)) if self.blob(blob.sha256).await.is_ok_and(|known| known == blob) => {
+            Err(Error::Conflict(_))
+                if self
+                    .blob(blob.sha256)
+                    .await
+                    .is_ok_and(|known| known == blob) =>
+            {
                 // A proxy may take an answer that comes before the end of the request for a failure.
                 let drain = async { while let Some(Ok(_)) = body.next().await {} };
                 let _ = tokio::time::timeout(UPLOAD_SILENCE, drain).await;
@@ -81,7 +86,10 @@ impl Files {
             upload
         } else {
             let found = blobs::unfinished(&mut self.database.read().await?, blob.sha256).await?;
-            found.filter(|(_, received)| offset <= *received).ok_or_else(|| cannot_go_on(blob, offset))?.0
+            found
+                .filter(|(_, received)| offset <= *received)
+                .ok_or_else(|| cannot_go_on(blob, offset))?
+                .0
         };
         let failure = match self.receive_parts(upload, blob, offset, body).await {
             Ok(received) if received < blob.size => return Ok(Some(received)),
@@ -90,7 +98,9 @@ impl Files {
             Err(error) => return Err(error),
         };
         let mut db = self.database.write().await?;
-        let received = blobs::received(&mut db, upload).await?.ok_or_else(|| cannot_go_on(blob, offset))?;
+        let received = blobs::received(&mut db, upload)
+            .await?
+            .ok_or_else(|| cannot_go_on(blob, offset))?;
         // Another request may have added to it since it was read back.
         let failure = failure.or_else(|| (received != blob.size).then(mismatch));
         match failure {
@@ -127,12 +137,20 @@ impl Files {
             if bytes.is_some() && batch.len() < BATCH_BYTES {
                 continue;
             }
-            let ready = if bytes.is_some() { batch.len() / PART_BYTES * PART_BYTES } else { batch.len() };
+            let ready = if bytes.is_some() {
+                batch.len() / PART_BYTES * PART_BYTES
+            } else {
+                batch.len()
+            };
             let mut db = self.database.write().await?;
-            let received = blobs::received(&mut db, upload).await?.filter(|received| offset <= *received);
+            let received = blobs::received(&mut db, upload)
+                .await?
+                .filter(|received| offset <= *received);
             let received = received.ok_or_else(|| cannot_go_on(blob, offset))?;
             // What is there already, from a repeated request or another client, stays as it is.
-            let new = batch.get((received - offset) as usize..ready).unwrap_or_default();
+            let new = batch
+                .get((received - offset) as usize..ready)
+                .unwrap_or_default();
             blobs::append(&mut db, upload, received, new).await?;
             db.commit().await?;
             if bytes.is_none() {
@@ -151,7 +169,10 @@ impl Files {
             hasher.update(&part);
             size += part.len() as u64;
         }
-        Ok(Blob { sha256: hasher.finish(), size })
+        Ok(Blob {
+            sha256: hasher.finish(),
+            size,
+        })
     }
 
     /// `None` unless one of the node's own steps needs the file.
@@ -164,11 +185,16 @@ impl Files {
     ) -> Result<Option<Vec<u8>>> {
         let mut db = self.database.read().await?;
         let length = length.min(WINDOW);
-        let data = match rendered_steps::needing_blob(&mut db, &self.database.seal, node, sha256).await? {
-            None => return Ok(None),
-            Some(None) => blobs::read(&mut db, sha256, offset, length).await?,
-            Some(Some(content)) => content.into_iter().skip(offset as usize).take(length as usize).collect(),
-        };
+        let data =
+            match rendered_steps::needing_blob(&mut db, &self.database.seal, node, sha256).await? {
+                None => return Ok(None),
+                Some(None) => blobs::read(&mut db, sha256, offset, length).await?,
+                Some(Some(content)) => content
+                    .into_iter()
+                    .skip(offset as usize)
+                    .take(length as usize)
+                    .collect(),
+            };
         Ok(Some(data).filter(|data| !data.is_empty()))
     }
 
@@ -192,7 +218,13 @@ impl Files {
 
     /// The part of an agent that starts at `offset`.
     pub async fn agent_part(&self, agent: Blob, offset: u64) -> Result<Vec<u8>> {
-        Ok(blobs::read(&mut self.database.read().await?, agent.sha256, offset, PART_BYTES as u64).await?)
+        Ok(blobs::read(
+            &mut self.database.read().await?,
+            agent.sha256,
+            offset,
+            PART_BYTES as u64,
+        )
+        .await?)
     }
 }
 
@@ -202,9 +234,14 @@ pub(super) async fn stored_blob(db: &mut Db, sha256: Sha256) -> Result<Blob> {
 }
 
 fn cannot_go_on(blob: Blob, offset: u64) -> Error {
-    Error::Conflict(format!("the upload cannot go on from {offset}; ask /v1/uploads/{} again", blob.sha256))
+    Error::Conflict(format!(
+        "the upload cannot go on from {offset}; ask /v1/uploads/{} again",
+        blob.sha256
+    ))
 }
 
 fn mismatch() -> Error {
-    Error::BadRequest("the upload does not match its hash; did the file change meanwhile?".to_owned())
+    Error::BadRequest(
+        "the upload does not match its hash; did the file change meanwhile?".to_owned(),
+    )
 }

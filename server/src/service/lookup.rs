@@ -21,22 +21,31 @@ pub async fn select(
     after: &str,
     limit: usize,
 ) -> Result<Vec<Node>> {
-    if let Some(literal) = selector.and_then(Selector::literal).filter(|_| after.is_empty()) {
-        return Ok(nodes::find(db, literal).await?.into_iter().filter(|node| node.is_in(scope)).collect());
+    if let Some(literal) = selector
+        .and_then(Selector::literal)
+        .filter(|_| after.is_empty())
+    {
+        return Ok(nodes::find(db, literal)
+            .await?
+            .into_iter()
+            .filter(|node| node.is_in(scope))
+            .collect());
     }
     let mut found = Vec::new();
     let mut after = after.to_owned();
     while found.len() < limit {
-        let rows = if selector.or(scope).is_some() { SCAN_ROWS } else { SCAN_ROWS.min(limit - found.len()) };
+        let rows = if selector.or(scope).is_some() {
+            SCAN_ROWS
+        } else {
+            SCAN_ROWS.min(limit - found.len())
+        };
         let batch = nodes::page(db, &after, rows).await?;
         let Some(last) = batch.last() else { break };
         let is_last = batch.len() < rows;
         after = last.name.clone();
-        found.extend(
-            batch
-                .into_iter()
-                .filter(|node| node.is_in(scope) && selector.is_none_or(|selector| node.matches(selector))),
-        );
+        found.extend(batch.into_iter().filter(|node| {
+            node.is_in(scope) && selector.is_none_or(|selector| node.matches(selector))
+        }));
         if is_last {
             break;
         }
@@ -48,32 +57,55 @@ pub async fn select(
 /// What a selector that matches nothing may have meant.
 pub async fn advice(db: &mut Db, caller: &Caller, selector: &Selector) -> Result<String> {
     let all = select(db, None, caller.scope(), "", usize::MAX).await?;
-    let labels = all.iter().flat_map(|node| &node.labels).map(|(key, value)| format!("{key}={value}"));
-    let labels: Vec<String> = labels.collect::<std::collections::BTreeSet<_>>().into_iter().collect();
-    Ok(selector.advice(&all.into_iter().map(|node| node.name).collect::<Vec<_>>(), &labels))
+    let labels = all
+        .iter()
+        .flat_map(|node| &node.labels)
+        .map(|(key, value)| format!("{key}={value}"));
+    let labels: Vec<String> = labels
+        .collect::<std::collections::BTreeSet<_>>()
+        .into_iter()
+        .collect();
+    Ok(selector.advice(
+        &all.into_iter().map(|node| node.name).collect::<Vec<_>>(),
+        &labels,
+    ))
 }
 
 pub async fn node(db: &mut Db, caller: &Caller, name_or_id: &str) -> Result<Node> {
     if let Some(node) = nodes::find(db, name_or_id).await? {
-        return caller.confine(caller.operator.reaches(&node), name_or_id).map(|()| node);
+        return caller
+            .confine(caller.operator.reaches(&node), name_or_id)
+            .map(|()| node);
     }
     let advice = match name_or_id.parse::<Selector>() {
         Ok(selector) if selector.literal().is_some() => {
             let all = select(db, None, caller.scope(), "", usize::MAX).await?;
-            selector.advice(&all.into_iter().map(|node| node.name).collect::<Vec<_>>(), &[])
+            selector.advice(
+                &all.into_iter().map(|node| node.name).collect::<Vec<_>>(),
+                &[],
+            )
         }
         _ => "give one node's name or ID".to_owned(),
     };
-    Err(Error::NotFound(format!("there is no node `{}`; {advice}", text::shorten(name_or_id, 80))))
+    Err(Error::NotFound(format!(
+        "there is no node `{}`; {advice}",
+        text::shorten(name_or_id, 80)
+    )))
 }
 
 /// Refuses a `KEY!=VALUE` that is a slip, and so would leave out no node. Gives warnings of the doubtful ones.
-pub async fn check_exclusions(db: &mut Db, caller: &Caller, selector: &Selector) -> Result<Vec<String>> {
+pub async fn check_exclusions(
+    db: &mut Db,
+    caller: &Caller,
+    selector: &Selector,
+) -> Result<Vec<String>> {
     if !selector.has_exclusions() {
         return Ok(Vec::new());
     }
     let fleet = select(db, None, caller.scope(), "", usize::MAX).await?;
-    selector.check_exclusions(fleet.iter().map(|node| &node.labels)).map_err(Error::BadRequest)
+    selector
+        .check_exclusions(fleet.iter().map(|node| &node.labels))
+        .map_err(Error::BadRequest)
 }
 
 /// One page of a list that the caller has asked for. The selector is checked with the first.
@@ -107,18 +139,29 @@ pub async fn step(db: &mut Db, id: &str, node: &str, number: u32) -> Result<(Job
     let run = run(db, id).await?;
     let place = place_of(&run, number)?;
     let node = node_in_run(db, id, node).await?;
-    let job =
-        jobs::of_member(db, id, &node).await?.into_iter().find(|job| run.places_of(job).contains(&place));
-    Ok((job.ok_or_else(|| Error::NotFound(format!("step {number} is not among that node's")))?, place))
+    let job = jobs::of_member(db, id, &node)
+        .await?
+        .into_iter()
+        .find(|job| run.places_of(job).contains(&place));
+    Ok((
+        job.ok_or_else(|| Error::NotFound(format!("step {number} is not among that node's")))?,
+        place,
+    ))
 }
 
 pub fn not_among(kind: &str, word: &str, known: &[String]) -> Error {
     let advice = text::suggest(word, &known.iter().map(String::as_str).collect::<Vec<_>>());
-    Error::NotFound(format!("the run has no {kind} `{}`; {advice}", text::shorten(word, 80)))
+    Error::NotFound(format!(
+        "the run has no {kind} `{}`; {advice}",
+        text::shorten(word, 80)
+    ))
 }
 
 pub fn place_of(run: &Run, number: u32) -> Result<u32> {
-    let total = run.stages.last().map_or(0, |stage| stage.plan.on_failure.end);
+    let total = run
+        .stages
+        .last()
+        .map_or(0, |stage| stage.plan.on_failure.end);
     let place = number.checked_sub(1).filter(|place| *place < total);
     place.ok_or_else(|| Error::NotFound(format!("the run's steps are numbered 1 to {total}")))
 }

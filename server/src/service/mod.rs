@@ -100,7 +100,12 @@ impl Services {
         let limits = settings.limits.clone();
         let settings = Arc::new(settings);
         let connections = Arc::new(connections::Connections::default());
-        let database = Arc::new(database::Database::new(store, seal, connections.clone(), settings.clone()));
+        let database = Arc::new(database::Database::new(
+            store,
+            seal,
+            connections.clone(),
+            settings.clone(),
+        ));
         let renderer = Arc::new(rendering::Renderer::new(database.clone(), limits.clone()));
         let refusals = Arc::new(Refusals::new(database.clone()));
         let peers = Arc::new(peers::Peers {
@@ -109,14 +114,32 @@ impl Services {
             settings: settings.clone(),
         });
         Self {
-            access: access::Access { database: database.clone(), pin: settings.pin },
-            tokens: tokens::Tokens { database: database.clone(), settings: settings.clone() },
-            nodes: nodes::Nodes { database: database.clone() },
+            access: access::Access {
+                database: database.clone(),
+                pin: settings.pin,
+            },
+            tokens: tokens::Tokens {
+                database: database.clone(),
+                settings: settings.clone(),
+            },
+            nodes: nodes::Nodes {
+                database: database.clone(),
+            },
             runs: runs::Runs::new(database.clone(), renderer.clone(), limits.clone()),
-            secrets: secrets::Secrets { database: database.clone() },
-            files: Files { database: database.clone(), max_size: limits.file },
-            streams: streams::Streams { database: database.clone(), connections: connections.clone() },
-            diagnoses: why::Diagnoses { database: database.clone() },
+            secrets: secrets::Secrets {
+                database: database.clone(),
+            },
+            files: Files {
+                database: database.clone(),
+                max_size: limits.file,
+            },
+            streams: streams::Streams {
+                database: database.clone(),
+                connections: connections.clone(),
+            },
+            diagnoses: why::Diagnoses {
+                database: database.clone(),
+            },
             admission: admission::Admission {
                 database: database.clone(),
                 connections: connections.clone(),
@@ -135,15 +158,23 @@ impl Services {
                 reader_patience: limits.reader_patience,
                 started_at,
             },
-            offline_dry_runs: offline_dry_runs::OfflineDryRuns { database: database.clone(), renderer },
+            offline_dry_runs: offline_dry_runs::OfflineDryRuns {
+                database: database.clone(),
+                renderer,
+            },
             absent_nodes: absent_nodes::AbsentNodes {
                 database: database.clone(),
                 connections: connections.clone(),
                 settings: settings.clone(),
                 started_at,
             },
-            pruner: retention::Pruner { database: database.clone(), retention: settings.retention },
-            deliveries: Deliveries { database: database.clone() },
+            pruner: retention::Pruner {
+                database: database.clone(),
+                retention: settings.retention,
+            },
+            deliveries: Deliveries {
+                database: database.clone(),
+            },
             refusals,
             peers,
             connections,

@@ -28,7 +28,10 @@ impl OfflineDryRuns {
     pub async fn show_some(&self) -> Result<bool> {
         let found = jobs::offline_in_dry_runs(&mut self.database.read().await?).await?;
         // Held throughout, so that the jobs of a run share one reading of its stages.
-        let _queues: Vec<_> = found.iter().map(|job| self.renderer.queue(&job.run)).collect();
+        let _queues: Vec<_> = found
+            .iter()
+            .map(|job| self.renderer.queue(&job.run))
+            .collect();
         let began = Instant::now();
         let mut shown = Vec::new();
         let mut rows = 0;
@@ -37,7 +40,8 @@ impl OfflineDryRuns {
                 rows += update.cost();
                 shown.push((job, update));
             }
-            if rows > MAX_ROWS || began.elapsed() > TURN_TIME || self.database.signals.is_stopping() {
+            if rows > MAX_ROWS || began.elapsed() > TURN_TIME || self.database.signals.is_stopping()
+            {
                 break;
             }
         }
@@ -52,7 +56,8 @@ impl OfflineDryRuns {
         let stored = jobs::with_ids(&mut db, shown.iter().map(|(job, _)| job.id)).await?;
         shown.retain(|(before, _)| stored.contains(before) && !busy.contains(&before.node));
         let has_stored = !shown.is_empty();
-        db.update_jobs(shown.into_iter().map(|(_, update)| update).collect()).await?;
+        db.update_jobs(shown.into_iter().map(|(_, update)| update).collect())
+            .await?;
         db.commit().await.map(|()| has_stored)
     }
 
@@ -70,15 +75,21 @@ impl OfflineDryRuns {
             update.job.offered = true;
             let step = update.job.stored.step;
             let _slot = queue.take_slot().await?;
-            let Some(rendered) = renderer.render(&update.job, step).await? else { return Ok(None) };
+            let Some(rendered) = renderer.render(&update.job, step).await? else {
+                return Ok(None);
+            };
             let (shown, verdict) = match &refusal.as_ref().unwrap_or(&rendered).step.action {
                 Action::Decided { status, message } => ("", Verdict::new(*status, message)),
-                Action::Preview { shown, .. } => {
-                    (shown.as_str(), Verdict::new(Status::Skipped, "not compared, as the node is offline"))
-                }
+                Action::Preview { shown, .. } => (
+                    shown.as_str(),
+                    Verdict::new(Status::Skipped, "not compared, as the node is offline"),
+                ),
                 _ => ("", Verdict::new(Status::Skipped, "")),
             };
-            renderer.inputs.steps.insert(update.job.next_place(), verdict.clone());
+            renderer
+                .inputs
+                .steps
+                .insert(update.job.next_place(), verdict.clone());
             let end = shown.len() as u64;
             let chunk = Chunk {
                 job: update.job.id,
@@ -89,11 +100,20 @@ impl OfflineDryRuns {
                 data: shown.into(),
             };
             let halts = !verdict.status.is_good();
-            let outcome =
-                Outcome { halts, output_end: end, ..Outcome::halt(verdict.status, verdict.message) };
+            let outcome = Outcome {
+                halts,
+                output_end: end,
+                ..Outcome::halt(verdict.status, verdict.message)
+            };
             let time = now();
             update.apply(time, |job| job.output(chunk, time));
-            update.apply(time, |job| job.report(Report::Finished { step, after: end, outcome }));
+            update.apply(time, |job| {
+                job.report(Report::Finished {
+                    step,
+                    after: end,
+                    outcome,
+                })
+            });
         }
         Ok(Some(update))
     }

@@ -15,16 +15,21 @@ pub struct Paging {
 impl Paging {
     /// The key, for lists that go by a number.
     pub(super) fn number<T: std::str::FromStr>(&self, start: T) -> Result<T> {
-        self.after.as_ref().map_or(Ok(start), |after| after.parse().map_err(|_| Self::bad_key()))
+        self.after.as_ref().map_or(Ok(start), |after| {
+            after.parse().map_err(|_| Self::bad_key())
+        })
     }
 
     /// The key, for lists that go by two things.
     pub(super) fn pair<A: std::str::FromStr + Default, B: std::str::FromStr + Default>(
         &self,
     ) -> Result<(A, B)> {
-        let Some(key) = &self.after else { return Ok(Default::default()) };
-        let pair =
-            key.split_once(':').and_then(|(first, second)| first.parse().ok().zip(second.parse().ok()));
+        let Some(key) = &self.after else {
+            return Ok(Default::default());
+        };
+        let pair = key
+            .split_once(':')
+            .and_then(|(first, second)| first.parse().ok().zip(second.parse().ok()));
         pair.ok_or_else(Self::bad_key)
     }
 
@@ -44,9 +49,17 @@ impl Paging {
         rows: Vec<(i64, T)>,
         scope: impl Fn(&T) -> Option<&Selector>,
     ) -> Page<T> {
-        let last = rows.get(self.reach(caller) - 1).map(|(key, _)| key.to_string());
-        let page = self.page(rows.into_iter().filter(|(_, row)| caller.operator.covers(scope(row))));
-        Page { next: page.next.or(last), ..page }
+        let last = rows
+            .get(self.reach(caller) - 1)
+            .map(|(key, _)| key.to_string());
+        let page = self.page(
+            rows.into_iter()
+                .filter(|(_, row)| caller.operator.covers(scope(row))),
+        );
+        Page {
+            next: page.next.or(last),
+            ..page
+        }
     }
 
     /// `rows` were fetched with a limit one above the page's.
@@ -54,7 +67,13 @@ impl Paging {
         let mut rows: Vec<(K, T)> = rows.into_iter().collect();
         let has_more = rows.len() > self.limit;
         rows.truncate(self.limit);
-        let next = rows.last().filter(|_| has_more).map(|(key, _)| key.to_string());
-        Page { items: rows.into_iter().map(|(_, item)| item).collect(), next }
+        let next = rows
+            .last()
+            .filter(|_| has_more)
+            .map(|(key, _)| key.to_string());
+        Page {
+            items: rows.into_iter().map(|(_, item)| item).collect(),
+            next,
+        }
     }
 }

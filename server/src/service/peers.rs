@@ -53,7 +53,11 @@ impl Peers {
         }
         servers::beat(&mut db, own, &self.settings.peer_url).await?;
         let mut latest = Beats::new();
-        for server in servers::all(&mut db).await?.into_iter().filter(|server| server.id != own) {
+        for server in servers::all(&mut db)
+            .await?
+            .into_iter()
+            .filter(|server| server.id != own)
+        {
             let missed = beats
                 .get(&server.id)
                 .filter(|(beat, _)| *beat == server.beat)
@@ -80,7 +84,11 @@ impl Peers {
 
     /// Tells the others to look at the database now, and not only within a second.
     pub async fn publish(&self) -> Result<()> {
-        Ok(servers::notify(&mut self.database.read().await?, &self.database.store.server.to_string()).await?)
+        Ok(servers::notify(
+            &mut self.database.read().await?,
+            &self.database.store.server.to_string(),
+        )
+        .await?)
     }
 
     pub async fn listen(&self) -> Result<()> {
@@ -98,13 +106,13 @@ impl Peers {
         self.database.signals.runs.send_replace(());
         for wakeup in servers::wakeups_after(&mut self.database.read().await?, *last).await? {
             if std::mem::replace(last, wakeup.number) + 1 != wakeup.number {
-                self.connections
-                    .all()
-                    .iter()
-                    .for_each(|connection| self.connections.queue.wake(connection, Lane::general()));
+                self.connections.all().iter().for_each(|connection| {
+                    self.connections.queue.wake(connection, Lane::general())
+                });
             }
             if wakeup.server != self.database.store.server {
-                self.connections.wake(wakeup.nodes.split(' '), Lane::of(&wakeup.run));
+                self.connections
+                    .wake(wakeup.nodes.split(' '), Lane::of(&wakeup.run));
             }
         }
         Ok(())
@@ -130,14 +138,23 @@ impl Peers {
         request: request::Builder,
     ) -> Result<Response<Body>> {
         let all = servers::all(&mut self.database.read().await?).await?;
-        let holder = all.into_iter().find(|server| Some(server.id) == node.server);
-        let found = holder.and_then(|server| Some((server.id, server.url.parse::<ServerUrl>().ok()?)));
-        let (to, url) = found
-            .ok_or_else(|| Error::Conflict(format!("{} has just lost its link; try again", node.name)))?;
-        let asked = self
-            .database
-            .seal
-            .seal(PURPOSE, wire::to_json(&PeerRequest { to, node: node.id.clone(), caller }).as_bytes())?;
+        let holder = all
+            .into_iter()
+            .find(|server| Some(server.id) == node.server);
+        let found =
+            holder.and_then(|server| Some((server.id, server.url.parse::<ServerUrl>().ok()?)));
+        let (to, url) = found.ok_or_else(|| {
+            Error::Conflict(format!("{} has just lost its link; try again", node.name))
+        })?;
+        let asked = self.database.seal.seal(
+            PURPOSE,
+            wire::to_json(&PeerRequest {
+                to,
+                node: node.id.clone(),
+                caller,
+            })
+            .as_bytes(),
+        )?;
         let request = request
             .header(header::HOST, url.authority())
             .header(peer::REQUEST_HEADER, hex::encode(asked))
@@ -150,16 +167,23 @@ impl Peers {
 
     pub fn open_request(&self, sealed: &[u8]) -> Result<PeerRequest> {
         let asked = hex::decode(sealed).ok().and_then(|sealed| {
-            serde_json::from_slice::<PeerRequest>(&self.database.seal.unseal(PURPOSE, &sealed).ok()?).ok()
+            serde_json::from_slice::<PeerRequest>(
+                &self.database.seal.unseal(PURPOSE, &sealed).ok()?,
+            )
+            .ok()
         });
         asked
             .filter(|asked| asked.to == self.database.store.server)
-            .ok_or_else(|| Error::Conflict("the node's server has been restarted; try again".to_owned()))
+            .ok_or_else(|| {
+                Error::Conflict("the node's server has been restarted; try again".to_owned())
+            })
     }
 
     /// For another server, at which the node's key has turned up. A link that does not answer is ended.
     pub async fn probe(&self, node: &str) -> bool {
-        let Some(connection) = self.connections.of_node(node) else { return false };
+        let Some(connection) = self.connections.of_node(node) else {
+            return false;
+        };
         let is_alive = connection.is_alive(self.settings.probe_time()).await;
         if !is_alive {
             self.connections.end(&connection);

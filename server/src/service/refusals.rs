@@ -36,16 +36,25 @@ pub struct Refusals {
 
 impl Refusals {
     pub(super) fn new(database: Arc<Database>) -> Self {
-        Self { database, limit: Mutex::default() }
+        Self {
+            database,
+            limit: Mutex::default(),
+        }
     }
 
     /// A machine that was turned away is in no scope.
     pub async fn list(&self, caller: &Caller, paging: &Paging) -> Result<Page<Refused>> {
         if caller.scope().is_some() {
-            return Ok(Page { items: Vec::new(), next: None });
+            return Ok(Page {
+                items: Vec::new(),
+                next: None,
+            });
         }
         let mut db = self.database.read().await?;
-        Ok(paging.page(store::refusals(&mut db, paging.number(i64::MAX)?, paging.limit + 1).await?))
+        Ok(
+            paging
+                .page(store::refusals(&mut db, paging.number(i64::MAX)?, paging.limit + 1).await?),
+        )
     }
 
     pub(super) async fn refuse(&self, refusal: Refusal, hello: &Hello, from: IpAddr) -> Refusal {
@@ -55,8 +64,13 @@ impl Refusals {
         let own_name = text::shorten(&hello.name, name::MAX_NAME);
         let message = text::harmless(&format!("{} (it calls itself {own_name})", refusal.message));
         if self.admits_refusal(&source, from, &message) {
-            let name = if code.starts_with("token_") { Some(self.name_behind(hello).await) } else { None };
-            self.record_machine(source, from, code, message, name.as_deref()).await;
+            let name = if code.starts_with("token_") {
+                Some(self.name_behind(hello).await)
+            } else {
+                None
+            };
+            self.record_machine(source, from, code, message, name.as_deref())
+                .await;
         }
         refusal
     }
@@ -64,30 +78,43 @@ impl Refusals {
     /// The name that its token holds, or else its own.
     async fn name_behind(&self, hello: &Hello) -> String {
         let join_token = async {
-            tokens::get(&mut self.database.read().await.ok()?, &hello.token.as_ref()?.id()).await.ok()?
+            tokens::get(
+                &mut self.database.read().await.ok()?,
+                &hello.token.as_ref()?.id(),
+            )
+            .await
+            .ok()?
         };
-        join_token.await.and_then(|join_token| join_token.terms.name).unwrap_or_else(|| hello.name.clone())
+        join_token
+            .await
+            .and_then(|join_token| join_token.terms.name)
+            .unwrap_or_else(|| hello.name.clone())
     }
 
     /// Of a machine that has not come as far as a hello.
     pub async fn note_refusal(&self, from: IpAddr, code: &str, message: &str) {
         let message = text::harmless(message);
         if self.admits_refusal(&Source::UnknownMachines, from, &message) {
-            self.record_machine(Source::UnknownMachines, from, code, message, None).await;
+            self.record_machine(Source::UnknownMachines, from, code, message, None)
+                .await;
         }
     }
 
     /// Of a request whose key is unknown, revoked or expired.
     pub async fn note_refused_key(&self, from: IpAddr, key_hash: Sha256, detail: &str) {
-        let holder =
-            async { operators::with_key(&mut self.database.read().await.ok()?, key_hash).await.ok()? };
+        let holder = async {
+            operators::with_key(&mut self.database.read().await.ok()?, key_hash)
+                .await
+                .ok()?
+        };
         let source = match holder.await {
             Some(operator) => Source::Known(format!("the key of {}", operator.name)),
             None => Source::UnknownKeys,
         };
         let detail = text::shorten(detail, 600);
         if self.admits_refusal(&source, from, &detail) {
-            self.record(source, from, AuditEvent::new("refused", detail), None).await;
+            self.record(source, from, AuditEvent::new("refused", detail), None)
+                .await;
         }
     }
 
@@ -105,8 +132,14 @@ impl Refusals {
     ) {
         tracing::warn!(address = %from, code, "refused a machine: {message}");
         let entry = AuditEvent::new("refused", &message).on(name);
-        let refused = Refused { time: now(), address: from.to_string(), code: code.to_owned(), message };
-        self.record(source, from, entry, Some((refused, name))).await;
+        let refused = Refused {
+            time: now(),
+            address: from.to_string(),
+            code: code.to_owned(),
+            message,
+        };
+        self.record(source, from, entry, Some((refused, name)))
+            .await;
     }
 
     async fn record(
@@ -126,7 +159,12 @@ impl Refusals {
         }
         .await;
         if stored.is_err() {
-            crate::lock(&self.limit).count(LeftOut { source, count: 1, last_address: from, due: now() });
+            crate::lock(&self.limit).count(LeftOut {
+                source,
+                count: 1,
+                last_address: from,
+                due: now(),
+            });
         }
     }
 
@@ -140,13 +178,17 @@ impl Refusals {
             let mut db = self.database.write().await?;
             for some in &left_out {
                 let entry = AuditEvent::new("refused.left_out", some.describe());
-                entry.record_refusal(&mut db, some.last_address, &some.source).await?;
+                entry
+                    .record_refusal(&mut db, some.last_address, &some.source)
+                    .await?;
             }
             db.commit().await
         };
         let stored = stored.await;
         if stored.is_err() {
-            left_out.into_iter().for_each(|some| crate::lock(&self.limit).count(some));
+            left_out
+                .into_iter()
+                .for_each(|some| crate::lock(&self.limit).count(some));
         }
         stored
     }

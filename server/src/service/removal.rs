@@ -18,8 +18,12 @@ pub(super) type Cause<'a> = Option<&'a str>;
 async fn end_work(db: &mut Transaction<'_>, node: &Node, how: &str) -> Result<()> {
     let open = jobs::open_on(db, &node.id).await?;
     db.note_node_change(node);
-    db.update_jobs(open.into_iter().map(|job| JobUpdate::of(job, now(), |job| job.node_gone(how))).collect())
-        .await
+    db.update_jobs(
+        open.into_iter()
+            .map(|job| JobUpdate::of(job, now(), |job| job.node_gone(how)))
+            .collect(),
+    )
+    .await
 }
 
 pub(super) async fn remove_node(
@@ -35,16 +39,26 @@ pub(super) async fn remove_node(
         metrics::thin(db, &node.id, Time(i64::MAX)).await?;
     }
     nodes::delete(db, &node.id).await?;
-    AuditEvent::new("node.remove", cause.unwrap_or_default()).on(Some(&node.name)).record_by(db, actor).await
+    AuditEvent::new("node.remove", cause.unwrap_or_default())
+        .on(Some(&node.name))
+        .record_by(db, actor)
+        .await
 }
 
-pub(super) async fn revoke_node(db: &mut Transaction<'_>, node: &mut Node, actor: Actor<'_>) -> Result<()> {
+pub(super) async fn revoke_node(
+    db: &mut Transaction<'_>,
+    node: &mut Node,
+    actor: Actor<'_>,
+) -> Result<()> {
     stop_expecting(db, node, actor).await?;
     end_work(db, node, "revoked").await?;
     node.membership = Membership::Revoked;
     node.stop_replacing();
     nodes::save(db, node).await?;
-    AuditEvent::new("node.revoke", "").on(Some(&node.name)).record_by(db, actor).await
+    AuditEvent::new("node.revoke", "")
+        .on(Some(&node.name))
+        .record_by(db, actor)
+        .await
 }
 
 /// Revokes `holder`, and frees its name for `successor`, which came with `token`.
@@ -65,7 +79,10 @@ pub(super) async fn replace_node(
         "replaced by {}, with the token {token}; the old node is now named {}",
         successor.id, holder.name
     );
-    AuditEvent::new("node.revoke", detail).on(Some(&name)).record_by(db, actor).await
+    AuditEvent::new("node.revoke", detail)
+        .on(Some(&name))
+        .record_by(db, actor)
+        .await
 }
 
 pub(super) async fn revoke_token(
@@ -76,8 +93,13 @@ pub(super) async fn revoke_token(
 ) -> Result<()> {
     join_token.revoked = true;
     tokens::update(db, join_token).await?;
-    let detail = cause.map_or(join_token.id.clone(), |cause| format!("{}: {cause}", join_token.id));
-    AuditEvent::new("token.revoke", detail).on(join_token.terms.name.as_deref()).record_by(db, actor).await
+    let detail = cause.map_or(join_token.id.clone(), |cause| {
+        format!("{}: {cause}", join_token.id)
+    });
+    AuditEvent::new("token.revoke", detail)
+        .on(join_token.terms.name.as_deref())
+        .record_by(db, actor)
+        .await
 }
 
 /// Once the token `used` has given a node its name.
@@ -99,7 +121,13 @@ async fn stop_expecting(db: &mut Db, node: &Node, actor: Actor<'_>) -> Result<()
     if node.membership == Membership::Expected {
         for mut join_token in tokens::for_name(db, &node.name).await? {
             if join_token.is_active(now()) {
-                revoke_token(db, &mut join_token, actor, Some("its node is no longer expected")).await?;
+                revoke_token(
+                    db,
+                    &mut join_token,
+                    actor,
+                    Some("its node is no longer expected"),
+                )
+                .await?;
             }
         }
     }

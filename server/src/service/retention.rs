@@ -39,7 +39,12 @@ impl Pruner {
     pub async fn prune(&self) -> Result<()> {
         let database = &self.database;
         let now = now();
-        let Retention { detail, metrics: coarse, runs, audit } = self.retention;
+        let Retention {
+            detail,
+            metrics: coarse,
+            runs,
+            audit,
+        } = self.retention;
         self.thin_samples(now, detail).await?;
         in_pieces!(database, |db| metrics::prune(&mut db, now.minus(coarse)));
         in_pieces!(database, |db| expiry::forget_runs(&mut db, now.minus(runs)));
@@ -54,7 +59,10 @@ impl Pruner {
         delete_discarded_files(database).await?;
         self.note_ended_tokens(now).await?;
         in_pieces!(database, |db| tokens::prune(&mut db, now.minus(runs)));
-        in_pieces!(database, |db| audit::prune(&mut db, shown(now).minus(audit)));
+        in_pieces!(database, |db| audit::prune(
+            &mut db,
+            shown(now).minus(audit)
+        ));
         in_pieces!(database, |db| free_space::shrink(&mut db));
         Ok(free_space::checkpoint(&mut database.read().await?).await?)
     }
@@ -63,11 +71,16 @@ impl Pruner {
         // A node is taken up once it has enough for a block of peaks.
         let ripe = now.minus(Span(detail.0 + detail.0 / 12));
         while !self.database.signals.is_stopping() {
-            let mut due = metrics::with_detail_before(&mut self.database.read().await?, ripe).await?;
+            let mut due =
+                metrics::with_detail_before(&mut self.database.read().await?, ripe).await?;
             if due.is_empty() {
                 break;
             }
-            in_pieces!(self.database, |db| thin_one(&mut db, due.pop(), now.minus(detail)));
+            in_pieces!(self.database, |db| thin_one(
+                &mut db,
+                due.pop(),
+                now.minus(detail)
+            ));
         }
         Ok(())
     }
@@ -90,7 +103,8 @@ impl Pruner {
                 after = last;
             }
             loop {
-                let gone = expiry::long_gone_nodes(&mut database.read().await?, &run.id, before).await?;
+                let gone =
+                    expiry::long_gone_nodes(&mut database.read().await?, &run.id, before).await?;
                 if gone.is_empty() {
                     break;
                 }
@@ -106,7 +120,9 @@ impl Pruner {
         let mut after = 0;
         loop {
             let some = tokens::not_ended(&mut self.database.read().await?, after).await?;
-            let Some((last, _)) = some.last() else { return Ok(()) };
+            let Some((last, _)) = some.last() else {
+                return Ok(());
+            };
             after = *last;
             let ended: Vec<String> = some
                 .into_iter()

@@ -55,20 +55,34 @@ async fn make_move(db: &mut Db, change: &mut RunChange) -> Result<()> {
             change.release_batch(batch);
         }
         Move::Open(index) => {
-            let Some(stage) = run.stages.get(index as usize) else { return Ok(()) };
+            let Some(stage) = run.stages.get(index as usize) else {
+                return Ok(());
+            };
             let is_first = index == 0 && !stage.progress.is_inherited;
-            let members = if is_first { Vec::new() } else { members::of_run(db, &run.id).await? };
+            let members = if is_first {
+                Vec::new()
+            } else {
+                members::of_run(db, &run.id).await?
+            };
             let results = NodeResults::of(&members);
             if stage.progress.is_inherited {
                 let undone = undone_members(db, &run.id, index, members).await?;
                 change.reopen_stage(index, undone, &results);
             } else {
                 let plan = &stage.plan;
-                let fleet =
-                    lookup::select(db, Some(&plan.target), run.options.scope.as_ref(), "", usize::MAX)
-                        .await?;
-                let pick =
-                    if plan.pick.is_some() { members::pick(db, &run.name, &plan.name).await? } else { None };
+                let fleet = lookup::select(
+                    db,
+                    Some(&plan.target),
+                    run.options.scope.as_ref(),
+                    "",
+                    usize::MAX,
+                )
+                .await?;
+                let pick = if plan.pick.is_some() {
+                    members::pick(db, &run.name, &plan.name).await?
+                } else {
+                    None
+                };
                 change.open_stage(index, &fleet, &results, pick.as_ref());
             }
         }
@@ -100,10 +114,18 @@ async fn undone_members(
 /// Those of their nodes that have been neither removed nor revoked.
 pub async fn present_nodes(db: &mut Db, members: &[Member]) -> Result<BTreeSet<String>> {
     let found = nodes::with_ids(db, members.iter().map(|member| &member.node)).await?;
-    Ok(found.into_iter().filter(|node| node.membership != Membership::Revoked).map(|node| node.id).collect())
+    Ok(found
+        .into_iter()
+        .filter(|node| node.membership != Membership::Revoked)
+        .map(|node| node.id)
+        .collect())
 }
 
-async fn add_late_joiners(db: &mut Db, change: &mut RunChange, candidates: &FleetChanges) -> Result<()> {
+async fn add_late_joiners(
+    db: &mut Db,
+    change: &mut RunChange,
+    candidates: &FleetChanges,
+) -> Result<()> {
     let run = &change.run;
     let (mut nodes, members): (Vec<Node>, _) = match candidates {
         FleetChanges::Any => (
@@ -124,7 +146,10 @@ async fn add_late_joiners(db: &mut Db, change: &mut RunChange, candidates: &Flee
 async fn release_late_joiners(db: &mut Db, change: &mut RunChange) -> Result<()> {
     let run = &change.run;
     let mut batch = Vec::new();
-    for (index, stage) in (0..).zip(&run.stages).filter(|(_, stage)| stage.progress.withheld > 0) {
+    for (index, stage) in (0..)
+        .zip(&run.stages)
+        .filter(|(_, stage)| stage.progress.withheld > 0)
+    {
         let at_work = jobs::count_alive(db, &run.id, index, now().minus(GIVEN_UP)).await?;
         let room = stage.batch().unwrap_or(u32::MAX).saturating_sub(at_work);
         batch.extend(jobs::withheld(db, &run.id, index, true, room).await?);
@@ -145,7 +170,10 @@ impl Rollout {
     pub async fn move_due_runs(&self) -> Result<()> {
         let due = runs::due(&mut self.database.read().await?).await?;
         let mut result = Ok(());
-        for id in due.iter().take_while(|_| !self.database.signals.is_stopping()) {
+        for id in due
+            .iter()
+            .take_while(|_| !self.database.signals.is_stopping())
+        {
             result = result.and(self.move_run(id).await);
         }
         result
@@ -160,7 +188,10 @@ impl Rollout {
     /// Lets waiting and standing runs see what has changed in the fleet. With no change, it only minds their deadlines.
     pub async fn watch_fleet(&self, changes: &FleetChanges, has_time_passed: bool) -> Result<()> {
         let watching = runs::watching_fleet(&mut self.database.read().await?).await?;
-        for (run, revision) in watching.into_iter().take_while(|_| !self.database.signals.is_stopping()) {
+        for (run, revision) in watching
+            .into_iter()
+            .take_while(|_| !self.database.signals.is_stopping())
+        {
             let is_overdue = run.stages.iter().any(|stage| {
                 !stage.progress.is_open && stage.progress.deadline.is_some_and(|time| time <= now())
             });
@@ -205,9 +236,12 @@ impl Rollout {
     pub async fn enforce_deadlines(&self) -> Result<bool> {
         let now = now();
         // A reader cannot be blamed for the time that this server was down.
-        let held_before = Some(now.minus(self.reader_patience)).filter(|time| *time > self.started_at);
+        let held_before =
+            Some(now.minus(self.reader_patience)).filter(|time| *time > self.started_at);
         if self.database.signals.is_stopping()
-            || jobs::overdue(&mut self.database.read().await?, now, held_before).await?.is_empty()
+            || jobs::overdue(&mut self.database.read().await?, now, held_before)
+                .await?
+                .is_empty()
         {
             return Ok(false);
         }

@@ -27,19 +27,26 @@ const ALPHANUMERIC: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwx
 pub(super) fn missing(name: &str, known: &[SecretInfo]) -> String {
     let near = text::near(name, known.iter().map(|info| info.name.as_str()));
     let name = text::shorten(name, 80);
-    let advice = near.first().map_or(format!("set it with `dialhome secret set {name}`"), |near| {
-        format!("did you mean `{near}`?")
-    });
+    let advice = near.first().map_or(
+        format!("set it with `dialhome secret set {name}`"),
+        |near| format!("did you mean `{near}`?"),
+    );
     format!("there is no secret `{name}`; {advice}")
 }
 
 async fn require(db: &mut Db, caller: &Caller, name: &str) -> Result<(SecretInfo, Vec<u8>)> {
     let is_within = |secret: &SecretInfo| caller.operator.covers(secret.scope.as_ref());
     let Some(found) = secrets::get(db, name).await? else {
-        let known: Vec<_> = secrets::page(db, "", 1000).await?.into_iter().filter(is_within).collect();
+        let known: Vec<_> = secrets::page(db, "", 1000)
+            .await?
+            .into_iter()
+            .filter(is_within)
+            .collect();
         return Err(Error::NotFound(missing(name, &known)));
     };
-    caller.confine(is_within(&found.0), format!("the secret `{name}`")).map(|()| found)
+    caller
+        .confine(is_within(&found.0), format!("the secret `{name}`"))
+        .map(|()| found)
 }
 
 fn purpose(name: &str) -> String {
@@ -53,7 +60,10 @@ async fn refuse_if_set_by_narrower_key(
     own: Option<&Selector>,
     advice: &str,
 ) -> Result<()> {
-    match secrets::setter(db, name).await?.filter(|setter| !own.is_some_and(|own| own.is_within(setter))) {
+    match secrets::setter(db, name)
+        .await?
+        .filter(|setter| !own.is_some_and(|own| own.is_within(setter)))
+    {
         Some(setter) => Err(Error::Conflict(format!(
             "the secret `{name}` was set by a key that is confined to `{setter}`, and can read it; {advice}"
         ))),
@@ -74,7 +84,9 @@ impl Secrets {
     ) -> Result<SecretInfo> {
         name::check_secret_name(name).map_err(Error::BadRequest)?;
         if value.len() as u64 > MAX_SECRET.0 {
-            return Err(Error::TooLarge(format!("a secret may be at most {MAX_SECRET}")));
+            return Err(Error::TooLarge(format!(
+                "a secret may be at most {MAX_SECRET}"
+            )));
         }
         if value.trim().is_empty() || value.contains('\0') {
             return Err(Error::BadRequest(
@@ -85,12 +97,17 @@ impl Secrets {
         if let Some(scope) = &scope {
             lookup::check_exclusions(&mut db, caller, scope).await?;
         }
-        let earlier = secrets::get(&mut db, name).await?.map(|(earlier, _)| earlier.scope);
+        let earlier = secrets::get(&mut db, name)
+            .await?
+            .map(|(earlier, _)| earlier.scope);
         let names_no_scope = scope.is_none();
         // A new value must not widen who gets it.
         let scope = scope.or(earlier.clone().unwrap_or(caller.scope().cloned()));
         caller.confine(
-            earlier.iter().chain([&scope]).all(|scope| caller.operator.covers(scope.as_ref())),
+            earlier
+                .iter()
+                .chain([&scope])
+                .all(|scope| caller.operator.covers(scope.as_ref())),
             format!("the secret `{name}`"),
         )?;
         if names_no_scope {
@@ -102,8 +119,14 @@ impl Secrets {
             )
             .await?;
         }
-        AuditEvent::new("secret.set", name).record(&mut db, caller).await?;
-        let info = SecretInfo { name: name.to_owned(), scope, updated_at: now() };
+        AuditEvent::new("secret.set", name)
+            .record(&mut db, caller)
+            .await?;
+        let info = SecretInfo {
+            name: name.to_owned(),
+            scope,
+            updated_at: now(),
+        };
         secrets::save(
             &mut db,
             &info,
@@ -125,16 +148,22 @@ impl Secrets {
 
     pub async fn reveal_secret(&self, caller: &Caller, name: &str) -> Result<SecretValue> {
         let (_, sealed) = require(&mut self.database.read().await?, caller, name).await?;
-        AuditEvent::new("secret.read", name).commit(&self.database, caller).await?;
+        AuditEvent::new("secret.read", name)
+            .commit(&self.database, caller)
+            .await?;
         tracing::info!(secret = text::harmless(name), "secret read");
-        Ok(SecretValue { value: value_of(&self.database.seal, name, &sealed)? })
+        Ok(SecretValue {
+            value: value_of(&self.database.seal, name, &sealed)?,
+        })
     }
 
     pub async fn remove_secret(&self, caller: &Caller, name: &str) -> Result<SecretInfo> {
         let mut db = self.database.write().await?;
         let (info, _) = require(&mut db, caller, name).await?;
         secrets::delete(&mut db, name).await?;
-        AuditEvent::new("secret.remove", name).record(&mut db, caller).await?;
+        AuditEvent::new("secret.remove", name)
+            .record(&mut db, caller)
+            .await?;
         db.commit().await?;
         tracing::info!(secret = text::harmless(name), "secret removed");
         Ok(info)
@@ -154,20 +183,37 @@ pub(super) async fn for_node(
     run_scope: Option<&Selector>,
 ) -> Result<std::result::Result<String, String>> {
     let is_within = |secret: &SecretInfo| {
-        run_scope.is_none_or(|own| secret.scope.as_ref().is_some_and(|scope| scope.is_within(own)))
+        run_scope.is_none_or(|own| {
+            secret
+                .scope
+                .as_ref()
+                .is_some_and(|scope| scope.is_within(own))
+        })
     };
-    Ok(match secrets::get(db, name).await?.filter(|(secret, _)| is_within(secret)) {
-        None => Err(missing(name, &[])),
-        Some((SecretInfo { scope: Some(scope), .. }, _)) if !node.is_in(Some(&scope)) => {
-            let own_name = if node.matches(&scope) {
-                ": a name that a node chose for itself does not count"
-            } else {
-                ""
-            };
-            Err(format!("the secret `{name}` is only for `{scope}`, which this node is not{own_name}"))
-        }
-        Some((_, sealed)) => Ok(value_of(seal, name, &sealed)?),
-    })
+    Ok(
+        match secrets::get(db, name)
+            .await?
+            .filter(|(secret, _)| is_within(secret))
+        {
+            None => Err(missing(name, &[])),
+            Some((
+                SecretInfo {
+                    scope: Some(scope), ..
+                },
+                _,
+            )) if !node.is_in(Some(&scope)) => {
+                let own_name = if node.matches(&scope) {
+                    ": a name that a node chose for itself does not count"
+                } else {
+                    ""
+                };
+                Err(format!(
+                    "the secret `{name}` is only for `{scope}`, which this node is not{own_name}"
+                ))
+            }
+            Some((_, sealed)) => Ok(value_of(seal, name, &sealed)?),
+        },
+    )
 }
 
 /// Unless there is one of that name.
@@ -179,15 +225,22 @@ pub(super) async fn generate(
     scope: Option<&Selector>,
 ) -> Result<()> {
     if secrets::get(db, name).await?.is_some() {
-        return refuse_if_set_by_narrower_key(db, name, scope, "remove it, and the plan will make its own")
-            .await;
+        return refuse_if_set_by_narrower_key(
+            db,
+            name,
+            scope,
+            "remove it, and the plan will make its own",
+        )
+        .await;
     }
     // Enough for the longest, even after those that would bias the alphabet are left out.
     let supply = random::<4096>()?;
     let bytes = |count: u32| &supply[..supply.len().min(count as usize)];
     let value = match generator {
         Generator::Hex { bytes: count } => hex::encode(bytes(count)),
-        Generator::Base64 { bytes: count } => base64::engine::general_purpose::STANDARD.encode(bytes(count)),
+        Generator::Base64 { bytes: count } => {
+            base64::engine::general_purpose::STANDARD.encode(bytes(count))
+        }
         Generator::Alphanumeric { characters } => supply
             .iter()
             .filter_map(|byte| ALPHANUMERIC.get(usize::from(byte & 63)))
@@ -195,6 +248,16 @@ pub(super) async fn generate(
             .map(|byte| char::from(*byte))
             .collect(),
     };
-    let info = SecretInfo { name: name.to_owned(), scope: scope.cloned(), updated_at: now() };
-    Ok(secrets::save(db, &info, scope, &seal.seal(&purpose(name), value.as_bytes())?).await?)
+    let info = SecretInfo {
+        name: name.to_owned(),
+        scope: scope.cloned(),
+        updated_at: now(),
+    };
+    Ok(secrets::save(
+        db,
+        &info,
+        scope,
+        &seal.seal(&purpose(name), value.as_bytes())?,
+    )
+    .await?)
 }

@@ -40,7 +40,9 @@ pub struct Retention {
 impl Settings {
     /// How long an earlier connection has to answer a probe.
     pub fn probe_time(&self) -> Duration {
-        self.heartbeat.duration().clamp(Duration::from_secs(3), Duration::from_secs(15))
+        self.heartbeat
+            .duration()
+            .clamp(Duration::from_secs(3), Duration::from_secs(15))
     }
 
     pub fn info(&self, agents: Vec<AgentBinary>) -> Info {

@@ -48,7 +48,9 @@ impl FleetChanges {
 
     pub fn add(&mut self, more: Self) {
         match (&mut *self, more) {
-            (Self::Nodes(nodes), Self::Nodes(more)) if nodes.len() + more.len() <= MAX_CHANGED_NODES => {
+            (Self::Nodes(nodes), Self::Nodes(more))
+                if nodes.len() + more.len() <= MAX_CHANGED_NODES =>
+            {
                 nodes.extend(more)
             }
             _ => *self = Self::Any,

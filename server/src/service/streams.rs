@@ -25,7 +25,9 @@ pub struct NodeStream {
 impl NodeStream {
     /// False once the link is gone.
     pub async fn send(&self, packet: &[u8]) -> bool {
-        self.connection.send(Outbound::Binary(Frame::stream(self.id, packet))).await
+        self.connection
+            .send(Outbound::Binary(Frame::stream(self.id, packet)))
+            .await
     }
 }
 
@@ -66,7 +68,10 @@ impl Streams {
         let gone = || Error::Conflict(format!("{} has just lost its link; try again", node.name));
         let connection = self.connections.of_node(&node.id).ok_or_else(gone)?;
         let (action, detail) = request.describe();
-        AuditEvent::new(action, detail).on(Some(&node.name)).commit(&self.database, caller).await?;
+        AuditEvent::new(action, detail)
+            .on(Some(&node.name))
+            .commit(&self.database, caller)
+            .await?;
         let (id, packets) = lock(&connection.streams).open().ok_or_else(|| {
             Error::Conflict(format!(
                 "{} has {MAX_STREAMS} shells, copies and forwarded connections open, which is the most",
@@ -76,7 +81,10 @@ impl Streams {
         let stream = NodeStream { connection, id };
         let is_sent = stream
             .connection
-            .send(Outbound::Text(wire::to_json(&ToAgent::Open { stream: id, request })))
+            .send(Outbound::Text(wire::to_json(&ToAgent::Open {
+                stream: id,
+                request,
+            })))
             .await;
         is_sent.then_some((stream, packets)).ok_or_else(gone)
     }

@@ -20,18 +20,28 @@ pub async fn find(db: &mut Db, run: &str, limit: usize) -> Result<Vec<StuckJob>>
     let nodes = nodes::with_ids(db, stuck.iter().map(|stuck| &stuck.job.node)).await?;
     let explain = |stuck: StuckRow| {
         let node = nodes.iter().find(|node| node.id == stuck.job.node)?.clone();
-        Some(StuckJob { reason: reason(&stuck, &node), node_name: stuck.job.node_name, node })
+        Some(StuckJob {
+            reason: reason(&stuck, &node),
+            node_name: stuck.job.node_name,
+            node,
+        })
     };
     Ok(stuck.into_iter().filter_map(explain).collect())
 }
 
 fn reason(StuckRow { job, behind, .. }: &StuckRow, node: &Node) -> String {
-    let since = node.last_seen_at.map(|time| format!(" since {}", shown(time))).unwrap_or_default();
+    let since = node
+        .last_seen_at
+        .map(|time| format!(" since {}", shown(time)))
+        .unwrap_or_default();
     let unless = format!("the work starts if that changes by {}", job.start_by);
     match (node.membership, behind) {
         (Membership::Expected, _) => format!("expected, but it has never dialled home; {unless}"),
         (Membership::Unapproved, _) => {
-            format!("not approved (`dialhome node approve {}`); {unless}", node.name)
+            format!(
+                "not approved (`dialhome node approve {}`); {unless}",
+                node.name
+            )
         }
         _ if !node.online && job.offered => format!(
             "offline{since}, and may be working on; only it knows the result. If it is gone for good: `dialhome node remove {}`",

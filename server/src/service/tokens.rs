@@ -33,7 +33,12 @@ impl Tokens {
         token::check_terms(&terms).map_err(Error::BadRequest)?;
         let pin = self.settings.pin;
         let behind_proxy = self.settings.roots.is_some();
-        let token = Token { id: random()?, secret: random()?, pin, behind_proxy };
+        let token = Token {
+            id: random()?,
+            secret: random()?,
+            pin,
+            behind_proxy,
+        };
         let mut db = self.database.write().await?;
         let created_at = now();
         let expected = Node::expected(
@@ -55,9 +60,9 @@ impl Tokens {
                 }
                 // Its machine would be sent the work that waits for that node, or would put it out of the fleet.
                 Some(holder) if holder.membership == Membership::Expected || terms.replace => {
-                    caller
-                        .needs(Need::Operate)
-                        .map_err(|error| Error::Forbidden(format!("the name {name} is taken: {error}")))?;
+                    caller.needs(Need::Operate).map_err(|error| {
+                        Error::Forbidden(format!("the name {name} is taken: {error}"))
+                    })?;
                     caller.confine(caller.operator.reaches(&holder), name)?;
                     let labels = if holder.membership == Membership::Expected {
                         let earlier = tokens::for_name(&mut db, name).await?;
@@ -65,7 +70,8 @@ impl Tokens {
                     } else {
                         terms.labels.clone()
                     };
-                    check_gain(&mut db, caller, Some(&holder), &Node { labels, ..expected }).await?;
+                    check_gain(&mut db, caller, Some(&holder), &Node { labels, ..expected })
+                        .await?;
                 }
                 Some(_) => {
                     return Err(Error::Conflict(format!(
@@ -86,14 +92,21 @@ impl Tokens {
             fetched: None,
         };
         tokens::insert(&mut db, &join_token).await?;
-        let detail = format!("{} {}", join_token.id, dialhome_shared::wire::to_json(&join_token.terms));
+        let detail = format!(
+            "{} {}",
+            join_token.id,
+            dialhome_shared::wire::to_json(&join_token.terms)
+        );
         AuditEvent::new("token.create", detail)
             .on(join_token.terms.name.as_deref())
             .record(&mut db, caller)
             .await?;
         db.commit().await?;
         tracing::info!(token = join_token.id, "token created");
-        Ok(TokenInfo { token: Some(token.to_string()), ..join_token.info(now()) })
+        Ok(TokenInfo {
+            token: Some(token.to_string()),
+            ..join_token.info(now())
+        })
     }
 
     /// Anyone can say this, so it is noted only now and then, and only for a node that is expected.
@@ -101,38 +114,68 @@ impl Tokens {
         let is_news = |join_token: &JoinToken| {
             join_token.terms.name.is_some()
                 && join_token.used == 0
-                && join_token.fetched.as_ref().is_none_or(|(time, _)| now().since(*time) > Span::seconds(10))
+                && join_token
+                    .fetched
+                    .as_ref()
+                    .is_none_or(|(time, _)| now().since(*time) > Span::seconds(10))
         };
-        if tokens::get(&mut self.database.read().await?, id).await?.filter(is_news).is_none() {
+        if tokens::get(&mut self.database.read().await?, id)
+            .await?
+            .filter(is_news)
+            .is_none()
+        {
             return Ok(());
         }
         let mut db = self.database.write().await?;
         if let Some(join_token) = tokens::get(&mut db, id).await? {
-            tokens::update(&mut db, &JoinToken { fetched: Some((now(), from.to_string())), ..join_token })
-                .await?;
+            tokens::update(
+                &mut db,
+                &JoinToken {
+                    fetched: Some((now(), from.to_string())),
+                    ..join_token
+                },
+            )
+            .await?;
         }
         db.commit().await
     }
 
     pub async fn tokens(&self, caller: &Caller, paging: &Paging) -> Result<Page<TokenInfo>> {
-        let rows =
-            tokens::page(&mut self.database.read().await?, paging.number(i64::MAX)?, paging.reach(caller))
-                .await?;
-        let Page { items, next } = paging.page_of_seen(caller, rows, |join_token| join_token.scope.as_ref());
-        Ok(Page { items: items.iter().map(|join_token| join_token.info(now())).collect(), next })
+        let rows = tokens::page(
+            &mut self.database.read().await?,
+            paging.number(i64::MAX)?,
+            paging.reach(caller),
+        )
+        .await?;
+        let Page { items, next } =
+            paging.page_of_seen(caller, rows, |join_token| join_token.scope.as_ref());
+        Ok(Page {
+            items: items
+                .iter()
+                .map(|join_token| join_token.info(now()))
+                .collect(),
+            next,
+        })
     }
 
     /// Nodes that the token has let in stay. A node that only it was expecting goes.
     pub async fn revoke_token(&self, caller: &Caller, id: &str) -> Result<TokenInfo> {
         let mut db = self.database.write().await?;
-        let missing =
-            || Error::NotFound("there is no token with that ID; `dialhome token list` shows them".to_owned());
+        let missing = || {
+            Error::NotFound(
+                "there is no token with that ID; `dialhome token list` shows them".to_owned(),
+            )
+        };
         let mut join_token = tokens::get(&mut db, id).await?.ok_or_else(missing)?;
-        caller.confine(caller.operator.covers(join_token.scope.as_ref()), format!("the token {id}"))?;
+        caller.confine(
+            caller.operator.covers(join_token.scope.as_ref()),
+            format!("the token {id}"),
+        )?;
         removal::revoke_token(&mut db, &mut join_token, Actor::Operator(caller), None).await?;
         if let Some(name) = &join_token.terms.name
-            && let Some(mut node) =
-                nodes::find(&mut db, name).await?.filter(|node| node.membership == Membership::Expected)
+            && let Some(mut node) = nodes::find(&mut db, name)
+                .await?
+                .filter(|node| node.membership == Membership::Expected)
         {
             let all = tokens::for_name(&mut db, name).await?;
             if let Some(next) = all.iter().find(|other| other.is_active(now())) {

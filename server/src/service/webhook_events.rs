@@ -31,7 +31,10 @@ pub struct WebhookEvent {
 }
 
 pub fn run_failed(FailureNotice { run, late_joiner }: &FailureNotice) -> WebhookEvent {
-    let place = late_joiner.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+    let place = late_joiner
+        .as_ref()
+        .map(|node| format!(" on {node}"))
+        .unwrap_or_default();
     WebhookEvent {
         event: Event::RunFailed,
         text: format!("{} failed{place}; see `dialhome why {}`", run.name, run.id),
@@ -48,7 +51,11 @@ pub fn node_joined(node: &Node) -> WebhookEvent {
 }
 
 pub fn node_silent(node: Node) -> WebhookEvent {
-    let is_clean = node.history.disconnect.as_ref().map(|disconnect| disconnect.is_clean);
+    let is_clean = node
+        .history
+        .disconnect
+        .as_ref()
+        .map(|disconnect| disconnect.is_clean);
     WebhookEvent {
         event: Event::NodeSilent,
         text: format!("{0} has gone silent; see `dialhome why {0}`", node.name),
@@ -61,9 +68,11 @@ pub async fn store(
     webhooks: &[Subscription],
     WebhookEvent { event, text, data }: WebhookEvent,
 ) -> Result<()> {
-    for (hook, _) in webhooks.iter().filter(|(_, events)| events.contains(&event)) {
-        let body =
-            json!({ "type": event, "timestamp": clock::wall(), "text": text::harmless(&text), "data": data });
+    for (hook, _) in webhooks
+        .iter()
+        .filter(|(_, events)| events.contains(&event))
+    {
+        let body = json!({ "type": event, "timestamp": clock::wall(), "text": text::harmless(&text), "data": data });
         let delivery = Delivery {
             id: new_id("msg_")?,
             hook: hook.clone(),

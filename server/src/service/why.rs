@@ -39,7 +39,9 @@ impl Diagnoses {
         let node = match lookup::node(&mut db, caller, name_or_id).await {
             // A machine that was turned away is no node, but it gave a name.
             Err(Error::NotFound(why)) => {
-                let refusal = store::refusal_of(&mut db, name_or_id).await?.ok_or(Error::NotFound(why))?;
+                let refusal = store::refusal_of(&mut db, name_or_id)
+                    .await?
+                    .ok_or(Error::NotFound(why))?;
                 let refused = Finding {
                     nodes: vec![name_or_id.to_owned()],
                     ..findings::node::token_refused(&refusal, clock::ahead())
@@ -60,11 +62,18 @@ impl Diagnoses {
                 format!("{name} gets no work until `dialhome node approve {name}`")
             }
             Some(latest) if found.is_empty() && node.online => {
-                format!("{name} is {status} and healthy: {}", machine::figures(&latest.sample))
+                format!(
+                    "{name} is {status} and healthy: {}",
+                    machine::figures(&latest.sample)
+                )
             }
             _ => format!("{name} is {status}"),
         };
-        Ok(Diagnosis { summary, findings: findings::sort_and_merge(found), ..Diagnosis::default() })
+        Ok(Diagnosis {
+            summary,
+            findings: findings::sort_and_merge(found),
+            ..Diagnosis::default()
+        })
     }
 
     pub async fn why_run(&self, id: &str) -> Result<Diagnosis> {
@@ -85,20 +94,47 @@ impl Diagnoses {
                 found.push(waiting_for(&step.node, &step.message));
             }
             if machine_state.is_none() && step.status != Status::Failed {
-                absent.extend(nodes::find(&mut db, &step.node_id).await?.filter(|node| !node.online));
+                absent.extend(
+                    nodes::find(&mut db, &step.node_id)
+                        .await?
+                        .filter(|node| !node.online),
+                );
             }
             if step.status.is_final() {
                 let machine = evidence.machine();
                 let last_lines = lines[lines.len().saturating_sub(LINES_SHOWN)..].to_vec();
-                let StepResult { node, number, name, status, message, .. } = step;
-                failed.push(Failure { node, number, name, status, message, machine, last_lines });
+                let StepResult {
+                    node,
+                    number,
+                    name,
+                    status,
+                    message,
+                    ..
+                } = step;
+                failed.push(Failure {
+                    node,
+                    number,
+                    name,
+                    status,
+                    message,
+                    machine,
+                    last_lines,
+                });
             }
         }
         for node in absent.iter().take(MAX_NODES) {
             found.extend(diagnose_node(&mut db, node).await?.0);
         }
-        let because = if run.message.is_empty() { String::new() } else { format!("; {}", run.message) };
-        let state = if run.status.is_final() { "ended as" } else { "is" };
+        let because = if run.message.is_empty() {
+            String::new()
+        } else {
+            format!("; {}", run.message)
+        };
+        let state = if run.status.is_final() {
+            "ended as"
+        } else {
+            "is"
+        };
         Ok(Diagnosis {
             summary: format!("{id} {state} {}{because}", run.status),
             findings: findings::sort_and_merge(found),
@@ -126,12 +162,25 @@ async fn diagnose_node(db: &mut Db, node: &Node) -> Result<(Vec<Finding>, Vec<Me
 }
 
 async fn recent(db: &mut Db, node: &Node) -> Result<Vec<Metric>> {
-    let Some((latest, _)) = metrics::latest(db, &node.name, &node.name, false).await?.remove(&node.id) else {
+    let Some((latest, _)) = metrics::latest(db, &node.name, &node.name, false)
+        .await?
+        .remove(&node.id)
+    else {
         return Ok(Vec::new());
     };
-    let (found, _) =
-        metrics::between(db, &node.id, latest.time.minus(Span::seconds(120)), Time(i64::MAX), 20).await?;
-    Ok(if found.is_empty() { vec![latest] } else { found })
+    let (found, _) = metrics::between(
+        db,
+        &node.id,
+        latest.time.minus(Span::seconds(120)),
+        Time(i64::MAX),
+        20,
+    )
+    .await?;
+    Ok(if found.is_empty() {
+        vec![latest]
+    } else {
+        found
+    })
 }
 
 /// What keeps stages and jobs from starting, and the nodes that they wait for.
@@ -144,17 +193,21 @@ async fn blockers(db: &mut Db, run: &Run) -> Result<(Vec<Finding>, Vec<Node>)> {
                 found.push(findings::step::requirement_unmet(&stage.progress.message))
             }
             Some(Blocker::Nodes) => {
-                let advice =
-                    "Boot the missing machines, check that their tokens carry the labels, or lower `count`";
+                let advice = "Boot the missing machines, check that their tokens carry the labels, or lower `count`";
                 found.push(finding(
                     "waiting_for_nodes",
                     format!("The stage {} lacks nodes", stage.plan.name),
                     &stage.progress.message,
                     advice,
                 ));
-                let matching =
-                    lookup::select(db, Some(&stage.plan.target), run.options.scope.as_ref(), "", usize::MAX)
-                        .await?;
+                let matching = lookup::select(
+                    db,
+                    Some(&stage.plan.target),
+                    run.options.scope.as_ref(),
+                    "",
+                    usize::MAX,
+                )
+                .await?;
                 absent.extend(matching.into_iter().filter(|node| !node.online));
             }
             None => {}
@@ -171,27 +224,50 @@ fn waiting_for(node: &str, evidence: &str) -> Finding {
     let advice = "Bring the node back or let it finish; `--online` leaves out those that are away";
     Finding {
         nodes: vec![node.to_owned()],
-        ..finding("waiting_for_nodes", "The work cannot reach its node", evidence, advice)
+        ..finding(
+            "waiting_for_nodes",
+            "The work cannot reach its node",
+            evidence,
+            advice,
+        )
     }
 }
 
 async fn machine_state(db: &mut Db, job: JobId, step: &StepResult) -> Result<Option<MachineState>> {
     if step.status.is_final() {
-        return Ok(failures::get(db, job, step.number - 1).await?.and_then(|kept| kept.machine_state));
+        return Ok(failures::get(db, job, step.number - 1)
+            .await?
+            .and_then(|kept| kept.machine_state));
     }
-    let has_lasted = step.started_at.is_some_and(|start| now().since(start) >= LASTING);
-    let Some(node) = nodes::find(db, &step.node_id).await?.filter(|node| node.online && has_lasted) else {
+    let has_lasted = step
+        .started_at
+        .is_some_and(|start| now().since(start) >= LASTING);
+    let Some(node) = nodes::find(db, &step.node_id)
+        .await?
+        .filter(|node| node.online && has_lasted)
+    else {
         return Ok(None);
     };
     let state = series::sustained(&recent(db, &node).await?, LASTING);
-    Ok(state.map(|sample| MachineState { sample, duration_ms: LASTING.0, ..MachineState::default() }))
+    Ok(state.map(|sample| MachineState {
+        sample,
+        duration_ms: LASTING.0,
+        ..MachineState::default()
+    }))
 }
 
 async fn last_lines(db: &mut Db, job: JobId, step: &StepResult) -> Result<Vec<String>> {
     let tail = output::tail(db, job, step.number - 1, TAIL_BYTES).await?;
     let tail = String::from_utf8_lossy(&tail);
-    let lines = tail.split(['\n', '\r']).rev().map(str::trim_end).filter(|line| !line.is_empty());
-    let mut lines: Vec<String> = lines.take(LINES_JUDGED).map(|line| text::shorten(line, 400)).collect();
+    let lines = tail
+        .split(['\n', '\r'])
+        .rev()
+        .map(str::trim_end)
+        .filter(|line| !line.is_empty());
+    let mut lines: Vec<String> = lines
+        .take(LINES_JUDGED)
+        .map(|line| text::shorten(line, 400))
+        .collect();
     lines.reverse();
     Ok(lines)
 }

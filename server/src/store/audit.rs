@@ -27,13 +27,32 @@ pub async fn insert(
     scope: Option<&Selector>,
     refusal_class: Option<&str>,
 ) -> Result<()> {
-    let AuditEntry { time, operator, address, action, node, run, detail } = entry;
+    let AuditEntry {
+        time,
+        operator,
+        address,
+        action,
+        node,
+        run,
+        detail,
+    } = entry;
     let text = "INSERT INTO audit (happened_at, operator, address, action, node, run_id, detail, scope, refusal_class)
                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
-    sql!(text, time, operator, address, action, node, run, detail, scope, refusal_class)
-        .execute(db)
-        .await
-        .map(drop)
+    sql!(
+        text,
+        time,
+        operator,
+        address,
+        action,
+        node,
+        run,
+        detail,
+        scope,
+        refusal_class
+    )
+    .execute(db)
+    .await
+    .map(drop)
 }
 
 /// Newest first, each with its paging key and its scope.
@@ -59,9 +78,17 @@ pub async fn page(
         };
         Ok((row.field("seq")?, row.field("scope")?, entry))
     };
-    sql!(text, before, limit, filter.since, filter.operator, filter.action, filter.node)
-        .fetch_as(db, entry)
-        .await
+    sql!(
+        text,
+        before,
+        limit,
+        filter.since,
+        filter.operator,
+        filter.action,
+        filter.node
+    )
+    .fetch_as(db, entry)
+    .await
 }
 
 /// Deletes some entries from before then, and some refusals past the most that are kept. Says whether there were any.

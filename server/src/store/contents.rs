@@ -41,9 +41,14 @@ impl Contents {
         if settings::get(db, settings::MOVED).await?.is_some() {
             return Ok(Self::Moved);
         }
-        let Some(pin) = settings::get(db, "pin").await? else { return Ok(Self::Tables) };
+        let Some(pin) = settings::get(db, "pin").await? else {
+            return Ok(Self::Tables);
+        };
         let pin = pin.parse().ok().context("the pin in it is damaged")?;
-        Ok(Self::Installation { pin, seal_print: settings::get(db, "seal").await? })
+        Ok(Self::Installation {
+            pin,
+            seal_print: settings::get(db, "seal").await?,
+        })
     }
 }
 
@@ -57,7 +62,9 @@ impl Store {
         let mut db = self.write().await?;
         for (name, own) in [("pin", &*pin.to_string()), ("seal", seal_print)] {
             ensure!(
-                settings::get(&mut db, name).await?.is_none_or(|known| known == own),
+                settings::get(&mut db, name)
+                    .await?
+                    .is_none_or(|known| known == own),
                 "another server has just set up this database; start this one from a copy of that one's folder"
             );
             settings::set(&mut db, name, own).await?;

@@ -26,7 +26,11 @@ impl Pool {
     }
 
     pub fn for_listening(&self) -> Option<sqlx::PgPool> {
-        if let Self::Postgres(pool) = self { Some(pool.current()) } else { None }
+        if let Self::Postgres(pool) = self {
+            Some(pool.current())
+        } else {
+            None
+        }
     }
 
     pub async fn close(&self) {
@@ -59,7 +63,11 @@ impl Query {
             Db::Sqlite(pooled) => {
                 // A long series of statements must let other tasks have the thread.
                 tokio::task::coop::consume_budget().await;
-                pooled.sqlite.as_mut().ok_or(Error::Closed)?.query(self.0, &self.1, take)
+                pooled
+                    .sqlite
+                    .as_mut()
+                    .ok_or(Error::Closed)?
+                    .query(self.0, &self.1, take)
             }
             Db::Postgres(postgres) => Box::pin(postgres.query(self.0, self.1, take)).await,
         }
@@ -80,9 +88,14 @@ impl Query {
         Ok(found)
     }
 
-    pub async fn fetch_as<T: Send>(self, db: &mut Db, convert: fn(&Row) -> Result<T>) -> Result<Vec<T>> {
+    pub async fn fetch_as<T: Send>(
+        self,
+        db: &mut Db,
+        convert: fn(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut found = Vec::new();
-        self.run(db, &mut |row| convert(&row).map(|item| found.push(item))).await?;
+        self.run(db, &mut |row| convert(&row).map(|item| found.push(item)))
+            .await?;
         Ok(found)
     }
 
@@ -92,6 +105,8 @@ impl Query {
 
     pub async fn fetch_one(self, db: &mut Db) -> Result<Row> {
         let text = self.0;
-        self.fetch_optional(db).await?.ok_or_else(|| Error::Failed(format!("no row for {text}")))
+        self.fetch_optional(db)
+            .await?
+            .ok_or_else(|| Error::Failed(format!("no row for {text}")))
     }
 }

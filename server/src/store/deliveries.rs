@@ -17,17 +17,35 @@ pub struct Delivery {
     pub created_at: Time,
 }
 
-pub async fn insert(db: &mut Db, Delivery { id, hook, body, created_at, .. }: &Delivery) -> Result<()> {
+pub async fn insert(
+    db: &mut Db,
+    Delivery {
+        id,
+        hook,
+        body,
+        created_at,
+        ..
+    }: &Delivery,
+) -> Result<()> {
     let text = "INSERT INTO deliveries (id, hook, body, created_at, due_at) VALUES ($1, $2, $3, $4, $4) RETURNING seq";
-    let seq: i64 = sql!(text, id, hook, body, created_at).fetch_one(db).await?.field("seq")?;
-    sql!("DELETE FROM deliveries WHERE seq <= $1", seq - MAX_PENDING).execute(db).await.map(drop)
+    let seq: i64 = sql!(text, id, hook, body, created_at)
+        .fetch_one(db)
+        .await?
+        .field("seq")?;
+    sql!("DELETE FROM deliveries WHERE seq <= $1", seq - MAX_PENDING)
+        .execute(db)
+        .await
+        .map(drop)
 }
 
 pub async fn count(db: &mut Db, due_by: Time) -> Result<u64> {
-    sql!("SELECT COUNT(*) AS found FROM deliveries WHERE due_at <= $1", due_by)
-        .fetch_one(db)
-        .await?
-        .field("found")
+    sql!(
+        "SELECT COUNT(*) AS found FROM deliveries WHERE due_at <= $1",
+        due_by
+    )
+    .fetch_one(db)
+    .await?
+    .field("found")
 }
 
 /// Takes some that are due; nobody else will until `held_until`.
@@ -49,8 +67,16 @@ pub async fn claim(db: &mut Db, now: Time, held_until: Time) -> Result<Vec<Deliv
 /// `None` is never again.
 pub async fn put_off(db: &mut Db, id: &str, until: Option<Time>) -> Result<()> {
     match until {
-        Some(time) => sql!("UPDATE deliveries SET due_at = $2 WHERE id = $1", id, time).execute(db).await,
-        None => sql!("DELETE FROM deliveries WHERE id = $1", id).execute(db).await,
+        Some(time) => {
+            sql!("UPDATE deliveries SET due_at = $2 WHERE id = $1", id, time)
+                .execute(db)
+                .await
+        }
+        None => {
+            sql!("DELETE FROM deliveries WHERE id = $1", id)
+                .execute(db)
+                .await
+        }
     }
     .map(drop)
 }

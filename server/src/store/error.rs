@@ -17,7 +17,10 @@ pub enum Error {
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         // The error's own text could quote a secret.
-        Self::Failed(format!("a stored value is damaged, at column {}", error.column()))
+        Self::Failed(format!(
+            "a stored value is damaged, at column {}",
+            error.column()
+        ))
     }
 }
 

@@ -21,7 +21,10 @@ pub struct StoredFailure {
 
 /// The times to show for a step that ended then.
 pub fn window(end: Time, duration: Span) -> (Time, Time) {
-    (end.minus(duration.min(LONGEST)).minus(MARGIN), end.plus(MARGIN))
+    (
+        end.minus(duration.min(LONGEST)).minus(MARGIN),
+        end.plus(MARGIN),
+    )
 }
 
 pub(super) struct NewFailure<'a> {
@@ -46,9 +49,13 @@ pub(super) async fn insert(db: &mut Db, all: &[NewFailure<'_>]) -> Result<()> {
 }
 
 pub async fn get(db: &mut Db, job: JobId, place: u32) -> Result<Option<StoredFailure>> {
-    let Some(row) = sql!("SELECT * FROM failures WHERE job_id = $1 AND place = $2", job, place)
-        .fetch_optional(db)
-        .await?
+    let Some(row) = sql!(
+        "SELECT * FROM failures WHERE job_id = $1 AND place = $2",
+        job,
+        place
+    )
+    .fetch_optional(db)
+    .await?
     else {
         return Ok(None);
     };
@@ -62,17 +69,30 @@ pub async fn get(db: &mut Db, job: JobId, place: u32) -> Result<Option<StoredFai
 
 /// Gives each of a node's failures those of these samples that are around it.
 pub async fn keep(db: &mut Db, node: &str, metrics: &[Metric]) -> Result<()> {
-    let (Some(first), Some(last)) = (metrics.first(), metrics.last()) else { return Ok(()) };
+    let (Some(first), Some(last)) = (metrics.first(), metrics.last()) else {
+        return Ok(());
+    };
     let text = "SELECT job_id, place FROM failures WHERE node_id = $1 AND until_at >= $2 AND from_at <= $3";
-    for row in sql!(text, node, first.time, last.time).fetch_all(db).await? {
+    for row in sql!(text, node, first.time, last.time)
+        .fetch_all(db)
+        .await?
+    {
         let job: JobId = row.field("job_id")?;
         let place: u32 = row.field("place")?;
-        let Some(StoredFailure { window: (from, until), metrics: mut kept, .. }) =
-            get(db, job, place).await?
+        let Some(StoredFailure {
+            window: (from, until),
+            metrics: mut kept,
+            ..
+        }) = get(db, job, place).await?
         else {
             continue;
         };
-        kept.extend(metrics.iter().filter(|metric| (from..=until).contains(&metric.time)).cloned());
+        kept.extend(
+            metrics
+                .iter()
+                .filter(|metric| (from..=until).contains(&metric.time))
+                .cloned(),
+        );
         sql!(
             "UPDATE failures SET block = $3 WHERE job_id = $1 AND place = $2",
             job,
@@ -86,8 +106,11 @@ pub async fn keep(db: &mut Db, node: &str, metrics: &[Metric]) -> Result<()> {
 }
 
 pub async fn any_on(db: &mut Db, node: &str) -> Result<bool> {
-    Ok(sql!("SELECT place FROM failures WHERE node_id = $1 LIMIT 1", node)
-        .fetch_optional(db)
-        .await?
-        .is_some())
+    Ok(sql!(
+        "SELECT place FROM failures WHERE node_id = $1 LIMIT 1",
+        node
+    )
+    .fetch_optional(db)
+    .await?
+    .is_some())
 }

@@ -9,14 +9,18 @@ pub(super) const MAKE_SHRINKABLE: &str = "PRAGMA auto_vacuum = INCREMENTAL";
 
 /// Whether more than a tenth of the file is free, and a mebibyte at least.
 async fn has_much_free(db: &mut Db) -> Result<bool> {
-    let row = sql!("SELECT freelist_count, page_count FROM pragma_freelist_count, pragma_page_count")
-        .fetch_one(db)
-        .await?;
+    let row =
+        sql!("SELECT freelist_count, page_count FROM pragma_freelist_count, pragma_page_count")
+            .fetch_one(db)
+            .await?;
     Ok(row.field::<u64>("freelist_count")? > (row.field::<u64>("page_count")? / 10).max(256))
 }
 
 async fn is_shrinkable(db: &mut Db) -> Result<bool> {
-    sql!("PRAGMA auto_vacuum").fetch_one(db).await?.field("auto_vacuum")
+    sql!("PRAGMA auto_vacuum")
+        .fetch_one(db)
+        .await?
+        .field("auto_vacuum")
 }
 
 /// Says whether there may be more to give back.
@@ -24,7 +28,10 @@ pub async fn shrink(db: &mut Db) -> Result<bool> {
     if matches!(db, Db::Postgres(_)) || !is_shrinkable(db).await? || !has_much_free(db).await? {
         return Ok(false);
     }
-    sql!("PRAGMA incremental_vacuum(256)").execute(db).await.map(|_| true)
+    sql!("PRAGMA incremental_vacuum(256)")
+        .execute(db)
+        .await
+        .map(|_| true)
 }
 
 /// The file is cut only when the log is copied into it, which an idle server would put off for long.

@@ -30,7 +30,9 @@ pub enum Unhealthy {
     Full,
     #[error("the database is read-only, as a standby is")]
     ReadOnly,
-    #[error("the database's file has been removed or replaced, so what is written now will be lost")]
+    #[error(
+        "the database's file has been removed or replaced, so what is written now will be lost"
+    )]
     Removed,
     #[error("the server is stopping")]
     Stopping,
@@ -57,13 +59,20 @@ struct Probe {
 
 impl Health {
     pub fn of_file(path: &Path) -> std::io::Result<Self> {
-        Ok(Self { file: Some((path.to_owned(), path.metadata()?.ino())), latest: Mutex::default() })
+        Ok(Self {
+            file: Some((path.to_owned(), path.metadata()?.ino())),
+            latest: Mutex::default(),
+        })
     }
 }
 
 impl Store {
     pub async fn check_health(&self) -> Verdict {
-        let Probe { began, earlier, mut ended } = self.current_probe();
+        let Probe {
+            began,
+            earlier,
+            mut ended,
+        } = self.current_probe();
         loop {
             if let Ok(ended) = timeout(LOOK_EVERY, ended.wait_for(Option::is_some)).await {
                 return ended
@@ -91,10 +100,20 @@ impl Store {
             Some((running_or_recent, _)) => return running_or_recent.clone(),
         };
         let (sender, ended) = watch::channel(None);
-        let work = probe(self.writer.clone(), self.readers.clone(), self.health.file.clone());
+        let work = probe(
+            self.writer.clone(),
+            self.readers.clone(),
+            self.health.file.clone(),
+        );
         // In a task of its own, so that no caller can cancel it.
         tokio::spawn(async move { sender.send_replace(Some((work.await, Instant::now()))) });
-        latest.insert(Probe { began: Instant::now(), earlier, ended }).clone()
+        latest
+            .insert(Probe {
+                began: Instant::now(),
+                earlier,
+                ended,
+            })
+            .clone()
     }
 }
 
@@ -125,15 +144,28 @@ async fn probe(writer: Writer, readers: Pool, file: Option<(PathBuf, u64)>) -> V
 fn check_file(path: &Path, inode: u64) -> Verdict {
     match path.metadata() {
         Ok(found) if found.ino() != inode => return Err(Unhealthy::Removed),
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Err(Unhealthy::Removed),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            return Err(Unhealthy::Removed);
+        }
         _ => {}
     }
     // Some file systems give no sizes.
-    let Some(disk) = nix::sys::statvfs::statvfs(path).ok().filter(|disk| disk.blocks() > 0) else {
+    let Some(disk) = nix::sys::statvfs::statvfs(path)
+        .ok()
+        .filter(|disk| disk.blocks() > 0)
+    else {
         return Ok(());
     };
-    let free = if nix::unistd::geteuid().is_root() { disk.blocks_free() } else { disk.blocks_available() };
-    if free.saturating_mul(disk.fragment_size()) < MIN_FREE_BYTES { Err(Unhealthy::Full) } else { Ok(()) }
+    let free = if nix::unistd::geteuid().is_root() {
+        disk.blocks_free()
+    } else {
+        disk.blocks_available()
+    };
+    if free.saturating_mul(disk.fragment_size()) < MIN_FREE_BYTES {
+        Err(Unhealthy::Full)
+    } else {
+        Ok(())
+    }
 }
 
 #[cfg(test)]

@@ -97,11 +97,18 @@ pub async fn update<'a>(db: &mut Db, jobs: impl Iterator<Item = &'a Job>) -> Res
 }
 
 pub async fn with_ids(db: &mut Db, ids: impl Iterator<Item = JobId>) -> Result<Vec<Job>> {
-    rows!(ids, |id| { id: id }).select_as(db, "SELECT * FROM jobs WHERE id = @id", job).await
+    rows!(ids, |id| { id: id })
+        .select_as(db, "SELECT * FROM jobs WHERE id = @id", job)
+        .await
 }
 
 pub async fn open_on(db: &mut Db, node: &str) -> Result<Vec<Job>> {
-    sql!("SELECT * FROM jobs WHERE node_id = $1 AND ended IS NULL ORDER BY seq", node).fetch_as(db, job).await
+    sql!(
+        "SELECT * FROM jobs WHERE node_id = $1 AND ended IS NULL ORDER BY seq",
+        node
+    )
+    .fetch_as(db, job)
+    .await
 }
 
 /// The open jobs of these nodes; of a long queue, all that can be [due](crate::domain::dispatch::due).
@@ -112,10 +119,13 @@ pub async fn queue_fronts<'a>(
 ) -> Result<(Vec<Job>, BTreeSet<String>)> {
     // Nearly always there is no queue, and the full query costs several times this one.
     let text = "SELECT * FROM jobs WHERE node_id = @node AND ended IS NULL LIMIT @most";
-    let mut found = rows!(nodes, |node| { node: node, most: SHORT_QUEUE }).select_as(db, text, job).await?;
+    let mut found = rows!(nodes, |node| { node: node, most: SHORT_QUEUE })
+        .select_as(db, text, job)
+        .await?;
     let queues = found.chunk_by(|one, other| one.node == other.node);
-    let long: BTreeSet<String> =
-        queues.filter_map(|queue| Some(queue.get(SHORT_QUEUE - 1)?.node.clone())).collect();
+    let long: BTreeSet<String> = queues
+        .filter_map(|queue| Some(queue.get(SHORT_QUEUE - 1)?.node.clone()))
+        .collect();
     found.retain(|job| !long.contains(&job.node));
 
     let text = "SELECT * FROM jobs WHERE node_id = @node AND ended IS NULL AND (offered = 1
@@ -123,12 +133,21 @@ pub async fn queue_fronts<'a>(
                            AND released_at IS NOT NULL ORDER BY is_rescue DESC, seq LIMIT 1)
                 OR seq IN (SELECT seq FROM jobs WHERE node_id = @node AND ended IS NULL AND is_plan = 0
                            AND released_at IS NOT NULL ORDER BY seq LIMIT @commands))";
-    found.extend(rows!(&long, |node| { node: node, commands: MAX_COMMANDS }).select_as(db, text, job).await?);
+    found.extend(
+        rows!(&long, |node| { node: node, commands: MAX_COMMANDS })
+            .select_as(db, text, job)
+            .await?,
+    );
     Ok((found, long))
 }
 
 pub async fn open_in(db: &mut Db, run: &str) -> Result<Vec<Job>> {
-    sql!("SELECT * FROM jobs WHERE run_id = $1 AND ended IS NULL ORDER BY seq", run).fetch_as(db, job).await
+    sql!(
+        "SELECT * FROM jobs WHERE run_id = $1 AND ended IS NULL ORDER BY seq",
+        run
+    )
+    .fetch_as(db, job)
+    .await
 }
 
 /// In the order in which the run took them in, from this one on.
@@ -146,45 +165,79 @@ pub async fn offline_in_dry_runs(db: &mut Db) -> Result<Vec<Job>> {
 }
 
 /// The next jobs of a stage to release, those of online nodes first.
-pub async fn withheld(db: &mut Db, run: &str, stage: u32, only_online: bool, limit: u32) -> Result<Vec<Job>> {
+pub async fn withheld(
+    db: &mut Db,
+    run: &str,
+    stage: u32,
+    only_online: bool,
+    limit: u32,
+) -> Result<Vec<Job>> {
     let text = "SELECT j.* FROM jobs j LEFT JOIN nodes n ON n.id = j.node_id
                 WHERE j.run_id = $1 AND j.stage = $2 AND j.ended IS NULL AND j.released_at IS NULL AND COALESCE(n.online, 0) >= $3
                 ORDER BY j.offered DESC, COALESCE(n.online, 0) DESC, j.seq LIMIT $4";
-    sql!(text, run, stage, only_online, limit).fetch_as(db, job).await
+    sql!(text, run, stage, only_online, limit)
+        .fetch_as(db, job)
+        .await
 }
 
 /// How many of a stage's released jobs are on nodes that have been seen since then.
 pub async fn count_alive(db: &mut Db, run: &str, stage: u32, since: Time) -> Result<u32> {
     let text = "SELECT COUNT(*) AS alive FROM jobs j JOIN nodes n ON n.id = j.node_id WHERE j.run_id = $1 AND j.stage = $2
                 AND j.ended IS NULL AND j.released_at IS NOT NULL AND (n.online = 1 OR n.last_seen_at > $3)";
-    sql!(text, run, stage, since).fetch_one(db).await?.field("alive")
+    sql!(text, run, stage, since)
+        .fetch_one(db)
+        .await?
+        .field("alive")
 }
 
 /// The nodes that have a job in this stage.
 pub async fn nodes_in_stage(db: &mut Db, run: &str, stage: u32) -> Result<BTreeSet<String>> {
-    let rows =
-        sql!("SELECT node_id FROM jobs WHERE run_id = $1 AND stage = $2", run, stage).fetch_all(db).await?;
+    let rows = sql!(
+        "SELECT node_id FROM jobs WHERE run_id = $1 AND stage = $2",
+        run,
+        stage
+    )
+    .fetch_all(db)
+    .await?;
     rows.iter().map(|row| row.field("node_id")).collect()
 }
 
 /// How many of these jobs are for a node that has a job in their run already.
-pub(super) async fn count_known_nodes(db: &mut Db, new: impl Iterator<Item = &Job>) -> Result<usize> {
+pub(super) async fn count_known_nodes(
+    db: &mut Db,
+    new: impl Iterator<Item = &Job>,
+) -> Result<usize> {
     let text = "SELECT seq FROM jobs WHERE run_id = @run AND node_id = @node LIMIT 1";
-    Ok(rows!(new, |job| { run: job.run, node: job.node }).select(db, text).await?.len())
+    Ok(rows!(new, |job| { run: job.run, node: job.node })
+        .select(db, text)
+        .await?
+        .len())
 }
 
 /// The ID of a run's node, from that ID or from the name that it had then; of namesakes, the latest.
 pub async fn node_in_run(db: &mut Db, run: &str, node: &str) -> Result<Option<String>> {
     let text = match dialhome_shared::name::is_node_id(node) {
         true => "SELECT node_id FROM jobs WHERE run_id = $1 AND node_id = $2 LIMIT 1",
-        false => "SELECT node_id FROM jobs WHERE run_id = $1 AND node_name = $2 ORDER BY seq DESC LIMIT 1",
+        false => {
+            "SELECT node_id FROM jobs WHERE run_id = $1 AND node_name = $2 ORDER BY seq DESC LIMIT 1"
+        }
     };
-    sql!(text, run, node).fetch_optional(db).await?.map(|row| row.field("node_id")).transpose()
+    sql!(text, run, node)
+        .fetch_optional(db)
+        .await?
+        .map(|row| row.field("node_id"))
+        .transpose()
 }
 
 /// A node's jobs in a run.
 pub async fn of_member(db: &mut Db, run: &str, node: &str) -> Result<Vec<Job>> {
-    sql!("SELECT * FROM jobs WHERE run_id = $1 AND node_id = $2", run, node).fetch_as(db, job).await
+    sql!(
+        "SELECT * FROM jobs WHERE run_id = $1 AND node_id = $2",
+        run,
+        node
+    )
+    .fetch_as(db, job)
+    .await
 }
 
 /// In the order in which the run took them in, from this one on.
@@ -194,14 +247,20 @@ pub async fn page(db: &mut Db, run: &str, from_seq: i64, limit: usize) -> Result
 }
 
 /// Those with dropped steps whose revisions are after this one, in that order.
-pub async fn dropped_after(db: &mut Db, run: &str, revision: u64, limit: usize) -> Result<Vec<Job>> {
-    let text =
-        "SELECT * FROM jobs WHERE run_id = $1 AND dropped_through > $2 ORDER BY dropped_through LIMIT $3";
+pub async fn dropped_after(
+    db: &mut Db,
+    run: &str,
+    revision: u64,
+    limit: usize,
+) -> Result<Vec<Job>> {
+    let text = "SELECT * FROM jobs WHERE run_id = $1 AND dropped_through > $2 ORDER BY dropped_through LIMIT $3";
     sql!(text, run, revision, limit).fetch_as(db, job).await
 }
 
 pub async fn node_names(db: &mut Db, run: &str) -> Result<Vec<String>> {
-    let rows = sql!("SELECT DISTINCT node_name FROM jobs WHERE run_id = $1", run).fetch_all(db).await?;
+    let rows = sql!("SELECT DISTINCT node_name FROM jobs WHERE run_id = $1", run)
+        .fetch_all(db)
+        .await?;
     rows.iter().map(|row| row.field("node_name")).collect()
 }
 
@@ -234,5 +293,12 @@ pub async fn stuck(db: &mut Db, run: &str, limit: usize) -> Result<Vec<StuckRow>
                         WHERE c.node_id = open_jobs.node_id AND c.ended IS NULL AND c.is_plan = 0 AND c.seq < open_jobs.seq))
                 ORDER BY node_name LIMIT $2";
     let rows = sql!(text, run, limit, MAX_COMMANDS).fetch_all(db).await?;
-    rows.iter().map(|row| Ok(StuckRow { job: job(row)?, behind: row.field("behind")? })).collect()
+    rows.iter()
+        .map(|row| {
+            Ok(StuckRow {
+                job: job(row)?,
+                behind: row.field("behind")?,
+            })
+        })
+        .collect()
 }

@@ -16,7 +16,10 @@ fn member(row: &Row) -> Result<Member> {
 }
 
 /// Each with its run.
-pub async fn save<'a>(db: &mut Db, members: impl Iterator<Item = (&'a String, &'a Member)>) -> Result<()> {
+pub async fn save<'a>(
+    db: &mut Db,
+    members: impl Iterator<Item = (&'a String, &'a Member)>,
+) -> Result<()> {
     let rows = rows!(members, |(run, member)| {
         run_id: run,
         stage: member.stage,
@@ -31,12 +34,21 @@ pub async fn save<'a>(db: &mut Db, members: impl Iterator<Item = (&'a String, &'
 
 /// In the order in which they came.
 pub async fn of_run(db: &mut Db, run: &str) -> Result<Vec<Member>> {
-    sql!("SELECT * FROM members WHERE run_id = $1 ORDER BY seq", run).fetch_as(db, member).await
+    sql!("SELECT * FROM members WHERE run_id = $1 ORDER BY seq", run)
+        .fetch_as(db, member)
+        .await
 }
 
 /// These nodes' places in a run with so many stages.
-pub async fn of_nodes(db: &mut Db, run: &str, stages: usize, nodes: &[Node]) -> Result<Vec<Member>> {
-    let wanted = nodes.iter().flat_map(|node| (0..stages).map(move |stage| (node, stage)));
+pub async fn of_nodes(
+    db: &mut Db,
+    run: &str,
+    stages: usize,
+    nodes: &[Node],
+) -> Result<Vec<Member>> {
+    let wanted = nodes
+        .iter()
+        .flat_map(|node| (0..stages).map(move |stage| (node, stage)));
     let text = "SELECT * FROM members WHERE run_id = @run AND stage = @stage AND node_id = @node";
     let rows = rows!(wanted, |(node, stage)| { run: run, stage: stage, node: node.id });
     rows.select_as(db, text, member).await
@@ -47,17 +59,26 @@ pub async fn peers(db: &mut Db, run: &str, stage: u32, also_open: bool) -> Resul
     let text = "SELECT n.* FROM members m JOIN nodes n ON n.id = m.node_id
                 WHERE m.run_id = $1 AND m.stage = $2 AND n.membership <> 'revoked'
                 AND (m.status = 'succeeded' OR m.status IS NULL AND $3 = 1) ORDER BY m.seq";
-    sql!(text, run, stage, also_open).fetch_as(db, nodes::node).await
+    sql!(text, run, stage, also_open)
+        .fetch_as(db, nodes::node)
+        .await
 }
 
 pub async fn pick(db: &mut Db, plan: &str, stage: &str) -> Result<Option<Pick>> {
-    let row = sql!("SELECT nodes FROM picks WHERE plan = $1 AND stage = $2", plan, stage)
-        .fetch_optional(db)
-        .await?;
+    let row = sql!(
+        "SELECT nodes FROM picks WHERE plan = $1 AND stage = $2",
+        plan,
+        stage
+    )
+    .fetch_optional(db)
+    .await?;
     row.map(|row| row.json("nodes")).transpose()
 }
 
 pub(super) async fn save_pick(db: &mut Db, plan: &str, stage: &str, pick: &Pick) -> Result<()> {
     let text = "INSERT INTO picks (plan, stage, nodes) VALUES ($1, $2, $3) ON CONFLICT (plan, stage) DO UPDATE SET nodes = $3";
-    sql!(text, plan, stage, json(pick)).execute(db).await.map(drop)
+    sql!(text, plan, stage, json(pick))
+        .execute(db)
+        .await
+        .map(drop)
 }

@@ -19,7 +19,8 @@ pub async fn recent<'a>(
     db: &mut Db,
     nodes: impl Iterator<Item = &'a String>,
 ) -> Result<BTreeMap<String, RecentSamples>> {
-    let text = "SELECT node_id, boot_id, sampled_through, block FROM recent_samples WHERE node_id = @node";
+    let text =
+        "SELECT node_id, boot_id, sampled_through, block FROM recent_samples WHERE node_id = @node";
     let recent = |row: &Row| {
         let block = Block::open(&row.field::<Vec<u8>>("block")?);
         let recent = RecentSamples {
@@ -29,12 +30,19 @@ pub async fn recent<'a>(
         };
         Ok((row.field("node_id")?, recent))
     };
-    rows!(nodes, |node| { node: node }).select(db, text).await?.iter().map(recent).collect()
+    rows!(nodes, |node| { node: node })
+        .select(db, text)
+        .await?
+        .iter()
+        .map(recent)
+        .collect()
 }
 
 /// Each with its node.
 pub async fn append(db: &mut Db, all: &[(&String, &NewSamples)]) -> Result<()> {
-    let full = all.iter().flat_map(|(node, new)| new.full_blocks.iter().map(|block| (node.as_str(), block)));
+    let full = all
+        .iter()
+        .flat_map(|(node, new)| new.full_blocks.iter().map(|block| (node.as_str(), block)));
     insert(db, false, full.collect()).await?;
     let rows = rows!(all, |(node, new)| {
         node_id: node,
@@ -51,7 +59,9 @@ pub async fn append(db: &mut Db, all: &[(&String, &NewSamples)]) -> Result<()> {
 }
 
 async fn insert(db: &mut Db, is_coarse: bool, blocks: Vec<(&str, &Block)>) -> Result<()> {
-    let filled = blocks.into_iter().filter_map(|(node, block)| Some((node, block, block.span?)));
+    let filled = blocks
+        .into_iter()
+        .filter_map(|(node, block)| Some((node, block, block.span?)));
     let rows = rows!(filled, |(node, block, (from, until))| {
         node_id: node,
         is_coarse: is_coarse,
@@ -84,8 +94,13 @@ pub async fn between(
     let text =
         "SELECT until_at, block FROM metric_blocks WHERE node_id = $1 AND until_at > $2 AND from_at <= $3
                 UNION ALL SELECT sampled_at, block FROM recent_samples WHERE node_id = $1 ORDER BY 1 LIMIT $4";
-    let rows = sql!(text, node, after, through, blocks).fetch_all(db).await?;
-    let more = rows.get(blocks - 1).map(|row| row.field("until_at")).transpose()?;
+    let rows = sql!(text, node, after, through, blocks)
+        .fetch_all(db)
+        .await?;
+    let more = rows
+        .get(blocks - 1)
+        .map(|row| row.field("until_at"))
+        .transpose()?;
     let mut metrics = in_order(&rows)?;
     metrics.retain(|metric| metric.time > after && metric.time <= through);
     Ok((metrics, more))
@@ -113,7 +128,12 @@ pub async fn latest(
 pub async fn with_detail_before(db: &mut Db, time: Time) -> Result<Vec<String>> {
     let text = "SELECT node_id FROM (SELECT node_id FROM metric_blocks WHERE is_coarse = 0 AND until_at < $1 LIMIT 200) AS old
                 UNION SELECT node_id FROM recent_samples WHERE sampled_at < $1 AND from_at IS NOT NULL LIMIT 50";
-    sql!(text, time).fetch_all(db).await?.iter().map(|row| row.field("node_id")).collect()
+    sql!(text, time)
+        .fetch_all(db)
+        .await?
+        .iter()
+        .map(|row| row.field("node_id"))
+        .collect()
 }
 
 /// Removes and gives some of a node's detail from before then, oldest first.
@@ -122,11 +142,14 @@ async fn take_detail(db: &mut Db, node: &str, before: Time) -> Result<Vec<Metric
                     WHERE node_id = $1 AND is_coarse = 0 AND until_at < $2 ORDER BY until_at LIMIT 500) RETURNING block";
     let mut rows = sql!(text, node, before).fetch_all(db).await?;
     if rows.is_empty() {
-        rows = sql!("SELECT block FROM recent_samples WHERE node_id = $1 AND sampled_at < $2", node, before)
-            .fetch_all(db)
-            .await?;
-        let text =
-            "UPDATE recent_samples SET block = $3, from_at = NULL WHERE node_id = $1 AND sampled_at < $2";
+        rows = sql!(
+            "SELECT block FROM recent_samples WHERE node_id = $1 AND sampled_at < $2",
+            node,
+            before
+        )
+        .fetch_all(db)
+        .await?;
+        let text = "UPDATE recent_samples SET block = $3, from_at = NULL WHERE node_id = $1 AND sampled_at < $2";
         sql!(text, node, before, Vec::new()).execute(db).await?;
     }
     in_order(&rows)
@@ -159,6 +182,11 @@ pub async fn prune(db: &mut Db, before: Time) -> Result<bool> {
 }
 
 pub async fn delete(db: &mut Db, node: &str) -> Result<()> {
-    sql!("DELETE FROM metric_blocks WHERE node_id = $1", node).execute(db).await?;
-    sql!("DELETE FROM recent_samples WHERE node_id = $1", node).execute(db).await.map(drop)
+    sql!("DELETE FROM metric_blocks WHERE node_id = $1", node)
+        .execute(db)
+        .await?;
+    sql!("DELETE FROM recent_samples WHERE node_id = $1", node)
+        .execute(db)
+        .await
+        .map(drop)
 }

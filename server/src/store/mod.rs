@@ -79,23 +79,39 @@ pub struct Store {
 impl Store {
     pub async fn sqlite(path: &Path) -> anyhow::Result<Self> {
         // SQLite gives its other files the mode of this one.
-        let file = std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
+        let file = std::fs::OpenOptions::new()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path)?;
         let is_new = file.metadata()?.len() == 0;
         drop(file);
         if is_new {
-            snapshot::connect(path).await?.script(free_space::MAKE_SHRINKABLE).await?;
+            snapshot::connect(path)
+                .await?
+                .script(free_space::MAKE_SHRINKABLE)
+                .await?;
         }
         let pool = |size, more| {
-            sqlite::Pool::open(path, size, &format!("{}; {more}", sqlite::FOR_SERVING)).map(Pool::Sqlite)
+            sqlite::Pool::open(path, size, &format!("{}; {more}", sqlite::FOR_SERVING))
+                .map(Pool::Sqlite)
         };
         let writer = Writer::new(pool(1, "PRAGMA cache_size = -32000")?, "BEGIN IMMEDIATE");
         let readers = pool(READERS, "PRAGMA query_only = 1")?;
         let health = Health::of_file(path)?;
-        let store = Self { server: fastrand::i64(..), writer, shared_writer: None, readers, health }
-            .migrate()
-            .await?;
+        let store = Self {
+            server: fastrand::i64(..),
+            writer,
+            shared_writer: None,
+            readers,
+            health,
+        }
+        .migrate()
+        .await?;
         if let Err(error) = free_space::rewrite_if_worthwhile(path).await {
-            tracing::warn!("cannot rewrite the database, which therefore keeps its free space: {error}");
+            tracing::warn!(
+                "cannot rewrite the database, which therefore keeps its free space: {error}"
+            );
         }
         Ok(store)
     }
@@ -103,12 +119,24 @@ impl Store {
     /// Only connects; [`Self::migrate`] makes it ready for use.
     pub async fn postgres(url: &PostgresUrl) -> anyhow::Result<Self> {
         let server = fastrand::i64(..);
-        let [writing, sharing, readers] =
-            primary::connect(url, server, [2, 2, 2 * READERS]).await?.map(Pool::Postgres);
-        let writer = Writer::new(writing, "BEGIN; SELECT 1 FROM pg_advisory_xact_lock(7235438058)");
-        let shared_writer =
-            Some(Writer::new(sharing, "BEGIN; SELECT 1 FROM pg_advisory_xact_lock_shared(7235438058)"));
-        Ok(Self { server, writer, shared_writer, readers, health: Health::default() })
+        let [writing, sharing, readers] = primary::connect(url, server, [2, 2, 2 * READERS])
+            .await?
+            .map(Pool::Postgres);
+        let writer = Writer::new(
+            writing,
+            "BEGIN; SELECT 1 FROM pg_advisory_xact_lock(7235438058)",
+        );
+        let shared_writer = Some(Writer::new(
+            sharing,
+            "BEGIN; SELECT 1 FROM pg_advisory_xact_lock_shared(7235438058)",
+        ));
+        Ok(Self {
+            server,
+            writer,
+            shared_writer,
+            readers,
+            health: Health::default(),
+        })
     }
 
     pub async fn migrate(self) -> anyhow::Result<Self> {
@@ -117,7 +145,11 @@ impl Store {
 
     /// Changes at each failover. SQLite has none.
     pub fn failovers(&self) -> Option<postgres::Pools> {
-        if let Pool::Postgres(pool) = &self.readers { Some(pool.pools.clone()) } else { None }
+        if let Pool::Postgres(pool) = &self.readers {
+            Some(pool.pools.clone())
+        } else {
+            None
+        }
     }
 
     pub async fn read(&self) -> Result<Db> {
@@ -131,7 +163,11 @@ impl Store {
 
     /// For rounds, which [lock](nodes::lock) their nodes and touch no others. Servers do this side by side.
     pub async fn write_nodes(&self) -> Result<Savepoint> {
-        self.shared_writer.as_ref().unwrap_or(&self.writer).begin().await
+        self.shared_writer
+            .as_ref()
+            .unwrap_or(&self.writer)
+            .begin()
+            .await
     }
 
     pub async fn close(&self) {

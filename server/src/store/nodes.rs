@@ -74,14 +74,18 @@ pub async fn save_all<'a>(db: &mut Db, nodes: impl Iterator<Item = &'a Node>) ->
 
 /// Those that exist.
 pub async fn with_ids<'a>(db: &mut Db, ids: impl Iterator<Item = &'a String>) -> Result<Vec<Node>> {
-    rows!(ids, |id| { id: id }).select_as(db, "SELECT * FROM nodes WHERE id = @id", node).await
+    rows!(ids, |id| { id: id })
+        .select_as(db, "SELECT * FROM nodes WHERE id = @id", node)
+        .await
 }
 
 /// Keeps other servers' rounds from these nodes and their jobs until the commit, and never waits for one.
 /// Gives the nodes that it has locked, and the IDs of those that another server holds. The rest do not exist.
 pub async fn lock(db: &mut Db, ids: &[&String]) -> Result<(Vec<Node>, BTreeSet<String>)> {
     let text = "SELECT * FROM nodes WHERE id = @id {FOR UPDATE} {UNLESS LOCKED}";
-    let locked: Vec<Node> = rows!(ids, |id| { id: id }).select_as(db, text, node).await?;
+    let locked: Vec<Node> = rows!(ids, |id| { id: id })
+        .select_as(db, text, node)
+        .await?;
     if locked.len() == ids.len() {
         return Ok((locked, BTreeSet::new()));
     }
@@ -96,7 +100,12 @@ pub async fn find(db: &mut Db, name_or_id: &str) -> Result<Option<Node>> {
         true => "SELECT * FROM nodes WHERE id = $1",
         false => "SELECT * FROM nodes WHERE name = $1",
     };
-    sql!(text, name_or_id).fetch_optional(db).await?.as_ref().map(node).transpose()
+    sql!(text, name_or_id)
+        .fetch_optional(db)
+        .await?
+        .as_ref()
+        .map(node)
+        .transpose()
 }
 
 pub async fn with_key(db: &mut Db, key: &str) -> Result<Option<Node>> {
@@ -109,9 +118,13 @@ pub async fn with_key(db: &mut Db, key: &str) -> Result<Option<Node>> {
 }
 
 pub async fn page(db: &mut Db, after_name: &str, limit: usize) -> Result<Vec<Node>> {
-    sql!("SELECT * FROM nodes WHERE name > $1 ORDER BY name LIMIT $2", after_name, limit)
-        .fetch_as(db, node)
-        .await
+    sql!(
+        "SELECT * FROM nodes WHERE name > $1 ORDER BY name LIMIT $2",
+        after_name,
+        limit
+    )
+    .fetch_as(db, node)
+    .await
 }
 
 /// Ephemeral nodes whose time offline is up. Time before `counting_from` does not count.
@@ -144,7 +157,9 @@ pub async fn forget_connections(db: &mut Db, dead: &[Connected]) -> Result<()> {
     let text = "UPDATE nodes SET connection_id = NULL, online = 0, last_seen_at = COALESCE(
                     (SELECT sampled_at FROM recent_samples WHERE node_id = @node AND sampled_at > nodes.last_seen_at), last_seen_at)
                 {ROWS} WHERE id = @node AND connection_id = @connection";
-    rows!(dead, |dead| { node: dead.node, connection: dead.connection }).execute(db, text).await
+    rows!(dead, |dead| { node: dead.node, connection: dead.connection })
+        .execute(db, text)
+        .await
 }
 
 /// Some that were last heard before then, and of which webhooks have not been told.
@@ -154,11 +169,20 @@ pub async fn silent(db: &mut Db, since: Time) -> Result<Vec<Node>> {
 }
 
 pub async fn clamp_created_at(db: &mut Db, latest: Time) -> Result<()> {
-    sql!("UPDATE nodes SET created_at = $1 WHERE created_at > $1", latest).execute(db).await.map(drop)
+    sql!(
+        "UPDATE nodes SET created_at = $1 WHERE created_at > $1",
+        latest
+    )
+    .execute(db)
+    .await
+    .map(drop)
 }
 
 pub async fn delete(db: &mut Db, id: &str) -> Result<()> {
     super::metrics::delete(db, id).await?;
     super::restarts::delete(db, id).await?;
-    sql!("DELETE FROM nodes WHERE id = $1", id).execute(db).await.map(drop)
+    sql!("DELETE FROM nodes WHERE id = $1", id)
+        .execute(db)
+        .await
+        .map(drop)
 }

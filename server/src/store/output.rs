@@ -36,8 +36,10 @@ pub(super) async fn insert(db: &mut Db, all: &[NewOutput<'_>]) -> Result<()> {
     });
     rows.insert(db, "output", "").await?;
     let by_step = all.chunk_by(|one, other| (one.job.id, one.place) == (other.job.id, other.place));
-    let cuts: Vec<_> =
-        by_step.filter_map(<[_]>::last).filter_map(|last| Some((last, last.job.cut(end(last))?))).collect();
+    let cuts: Vec<_> = by_step
+        .filter_map(<[_]>::last)
+        .filter_map(|last| Some((last, last.job.cut(end(last))?)))
+        .collect();
     let text = "DELETE FROM output {ROWS} WHERE job_id = @job AND place = @place AND end_at > @start AND end_at <= @end";
     rows!(cuts, |(new, cut)| { job: new.job.id, place: new.place, start: cut.start, end: cut.end })
         .execute(db, text)
@@ -46,14 +48,22 @@ pub(super) async fn insert(db: &mut Db, all: &[NewOutput<'_>]) -> Result<()> {
 
 /// Shortens the one row that reaches into the cut, for steps that have ended. Each has its job, its place and its length.
 pub(super) async fn cut_exactly(db: &mut Db, ended: &[(&Job, u32, u64)]) -> Result<()> {
-    let cuts = ended.iter().filter_map(|(job, place, length)| Some((job.id, place, job.cut(*length)?)));
+    let cuts = ended
+        .iter()
+        .filter_map(|(job, place, length)| Some((job.id, place, job.cut(*length)?)));
     let text = "UPDATE output SET data = substr(data, CAST(@end - start_at + 1 AS INTEGER)), start_at = @end
                 {ROWS} WHERE job_id = @job AND place = @place AND start_at < @end AND end_at > @end";
-    rows!(cuts, |(job, place, cut)| { job: job, place: place, end: cut.end }).execute(db, text).await
+    rows!(cuts, |(job, place, cut)| { job: job, place: place, end: cut.end })
+        .execute(db, text)
+        .await
 }
 
 fn output(row: &Row) -> Result<Output> {
-    Ok(Output { stream: row.field("stream")?, offset: row.field("start_at")?, data: row.field("data")? })
+    Ok(Output {
+        stream: row.field("stream")?,
+        offset: row.field("start_at")?,
+        data: row.field("data")?,
+    })
 }
 
 /// The `mark` of the last of these rows that one answer has room for; `None` if all fit.
@@ -80,19 +90,30 @@ pub async fn page(
                  WHERE job_id = $1 AND place = $2 AND end_at > $3 ORDER BY end_at LIMIT $4";
     let sizes = sql!(sizes, job, place, after, limit).fetch_all(db).await?;
     let next = last_that_fits(&sizes, limit)?;
-    let through = next.or(sizes.last().map(|row| row.field("mark")).transpose()?).unwrap_or(after);
+    let through = next
+        .or(sizes.last().map(|row| row.field("mark")).transpose()?)
+        .unwrap_or(after);
     let text = "SELECT * FROM output WHERE job_id = $1 AND place = $2 AND end_at > $3 AND end_at <= $4 ORDER BY end_at";
     let rows = sql!(text, job, place, after, through).fetch_all(db).await?;
     Ok((rows.iter().map(output).collect::<Result<_>>()?, next))
 }
 
 /// Output events with their revisions, and the revision that they are complete through.
-pub async fn revised(db: &mut Db, run: &str, after: u64, through: u64) -> Result<(Vec<(u64, Event)>, u64)> {
+pub async fn revised(
+    db: &mut Db,
+    run: &str,
+    after: u64,
+    through: u64,
+) -> Result<(Vec<(u64, Event)>, u64)> {
     let sizes = "SELECT revision AS mark, end_at - start_at AS bytes FROM output
                  WHERE run_id = $1 AND revision > $2 AND revision <= $3 ORDER BY revision LIMIT $4";
-    let through =
-        last_that_fits(&sql!(sizes, run, after, through, ANSWER_ROWS).fetch_all(db).await?, ANSWER_ROWS)?
-            .unwrap_or(through);
+    let through = last_that_fits(
+        &sql!(sizes, run, after, through, ANSWER_ROWS)
+            .fetch_all(db)
+            .await?,
+        ANSWER_ROWS,
+    )?
+    .unwrap_or(through);
     let text = "SELECT o.*, j.node_name, p.name FROM output o JOIN jobs j ON j.id = o.job_id
                     JOIN plan_steps p ON p.run_id = o.run_id AND p.place = o.place
                 WHERE o.run_id = $1 AND o.revision > $2 AND o.revision <= $3";
@@ -100,7 +121,15 @@ pub async fn revised(db: &mut Db, run: &str, after: u64, through: u64) -> Result
         let node = row.field("node_name")?;
         let number = row.field::<u32>("place")? + 1;
         let name = row.field("name")?;
-        Ok((row.field("revision")?, Event::Output { node, number, name, output: output(&row)? }))
+        Ok((
+            row.field("revision")?,
+            Event::Output {
+                node,
+                number,
+                name,
+                output: output(&row)?,
+            },
+        ))
     };
     let rows = sql!(text, run, after, through).fetch_all(db).await?;
     Ok((rows.into_iter().map(event).collect::<Result<_>>()?, through))

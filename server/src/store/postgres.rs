@@ -40,11 +40,13 @@ impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         match error {
             sqlx::Error::PoolClosed => Self::Closed,
-            sqlx::Error::PoolTimedOut => {
-                Self::Failed(format!("PostgreSQL gave no connection in {CONNECT_PATIENCE:?}"))
-            }
+            sqlx::Error::PoolTimedOut => Self::Failed(format!(
+                "PostgreSQL gave no connection in {CONNECT_PATIENCE:?}"
+            )),
             sqlx::Error::Database(error) if error.code().as_deref() == Some("53100") => Self::Full,
-            sqlx::Error::Database(error) if error.code().as_deref() == Some("25006") => Self::ReadOnly,
+            sqlx::Error::Database(error) if error.code().as_deref() == Some("25006") => {
+                Self::ReadOnly
+            }
             _ => Self::Failed(error.to_string()),
         }
     }
@@ -89,7 +91,10 @@ impl Pool {
 }
 
 /// An error here means that the connection is of no more use.
-async fn answered<T>(pools: &Pools, work: impl Future<Output = sqlx::Result<T>>) -> Result<Result<T>> {
+async fn answered<T>(
+    pools: &Pools,
+    work: impl Future<Output = sqlx::Result<T>>,
+) -> Result<Result<T>> {
     let mut pools = pools.clone();
     let answer = tokio::select! {
         biased;
@@ -97,7 +102,9 @@ async fn answered<T>(pools: &Pools, work: impl Future<Output = sqlx::Result<T>>)
         answer = tokio::time::timeout(ANSWER_PATIENCE, work) => answer,
     };
     match answer.map(|answer| answer.map_err(Error::from)) {
-        Err(_) => Err(Error::Failed(format!("PostgreSQL gave no answer in {ANSWER_PATIENCE:?}"))),
+        Err(_) => Err(Error::Failed(format!(
+            "PostgreSQL gave no answer in {ANSWER_PATIENCE:?}"
+        ))),
         // A new connection to the same address may reach a host that can write.
         Ok(Err(Error::ReadOnly)) => Err(Error::ReadOnly),
         Ok(answer) => Ok(answer),
@@ -111,16 +118,26 @@ impl Postgres {
 
     pub async fn script(&mut self, text: &str) -> Result<()> {
         let work = sqlx::raw_sql(AssertSqlSafe(text)).execute(&mut *self.connection);
-        answered(&self.pools, work).await.inspect_err(|_| self.close_on_drop())?.map(drop)
+        answered(&self.pools, work)
+            .await
+            .inspect_err(|_| self.close_on_drop())?
+            .map(drop)
     }
 
     /// Gives the number of rows that it changed.
-    pub async fn query(&mut self, text: &'static str, values: Vec<Value>, take: RowSink<'_>) -> Result<u64> {
-        let query = values.into_iter().fold(sqlx::query(text), |query, value| match value {
-            Value::Integer(integer) => query.bind(integer),
-            Value::Text(text) => query.bind(text),
-            Value::Bytes(bytes) => query.bind(bytes),
-        });
+    pub async fn query(
+        &mut self,
+        text: &'static str,
+        values: Vec<Value>,
+        take: RowSink<'_>,
+    ) -> Result<u64> {
+        let query = values
+            .into_iter()
+            .fold(sqlx::query(text), |query, value| match value {
+                Value::Integer(integer) => query.bind(integer),
+                Value::Text(text) => query.bind(text),
+                Value::Bytes(bytes) => query.bind(bytes),
+            });
         self.fetch(query, take).await
     }
 
@@ -158,13 +175,17 @@ impl Postgres {
             while let Some(part) = parts.try_next().await? {
                 match part {
                     sqlx::Either::Left(done) => changed = done.rows_affected(),
-                    sqlx::Either::Right(row) if taken.is_ok() => taken = take(convert(&row, &mut names)?),
+                    sqlx::Either::Right(row) if taken.is_ok() => {
+                        taken = take(convert(&row, &mut names)?)
+                    }
                     sqlx::Either::Right(_) => {}
                 }
             }
             Ok(taken.map(|()| changed))
         };
-        answered(&self.pools, answer).await.inspect_err(|_| self.close_on_drop())??
+        answered(&self.pools, answer)
+            .await
+            .inspect_err(|_| self.close_on_drop())??
     }
 }
 
@@ -173,7 +194,12 @@ fn take_column<T: Cell>(cells: &mut [Value], width: usize) -> Vec<Option<T>> {
 }
 
 fn convert(row: &PgRow, names: &mut Option<Arc<[String]>>) -> sqlx::Result<Row> {
-    let own_names = || row.columns().iter().map(|column| column.name().to_owned()).collect();
+    let own_names = || {
+        row.columns()
+            .iter()
+            .map(|column| column.name().to_owned())
+            .collect()
+    };
     let values = row.columns().iter().map(|column| {
         let index = column.ordinal();
         match column.type_info().name() {
@@ -184,8 +210,11 @@ fn convert(row: &PgRow, names: &mut Option<Arc<[String]>>) -> sqlx::Result<Row> 
             "TEXT" => row.try_get_unchecked(index).map(Value::Text),
             "BYTEA" => row.try_get_unchecked(index).map(Value::Bytes),
             other => Err(sqlx::Error::Decode(
-                format!("the column {} is of the type {other}, which dialhome never stores", column.name())
-                    .into(),
+                format!(
+                    "the column {} is of the type {other}, which dialhome never stores",
+                    column.name()
+                )
+                .into(),
             )),
         }
     });

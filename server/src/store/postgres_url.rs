@@ -9,7 +9,14 @@ use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
 const MAX_HOSTS: usize = 16;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
-const SSL_MODES: &[&str] = &["disable", "allow", "prefer", "require", "verify-ca", "verify-full"];
+const SSL_MODES: &[&str] = &[
+    "disable",
+    "allow",
+    "prefer",
+    "require",
+    "verify-ca",
+    "verify-full",
+];
 
 /// Handed to the driver as they are.
 const DRIVER_KEYS: &[&str] = &[
@@ -24,8 +31,14 @@ const DRIVER_KEYS: &[&str] = &[
     "options",
     "statement-cache-capacity",
 ];
-const OWN_KEYS: &[&str] =
-    &["host", "port", "target_session_attrs", "connect_timeout", "channel_binding", "gssencmode"];
+const OWN_KEYS: &[&str] = &[
+    "host",
+    "port",
+    "target_session_attrs",
+    "connect_timeout",
+    "channel_binding",
+    "gssencmode",
+];
 /// libpq's, with no bearing on security or on which database is used.
 const KEYS_WITHOUT_EFFECT: &[&str] = &[
     "application_name",
@@ -54,20 +67,33 @@ struct Parameter<'a> {
 
 impl PostgresUrl {
     pub fn parse(url: &str) -> Result<Self> {
-        Self::parse_with(url, |name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+        Self::parse_with(url, |name| {
+            std::env::var(name).ok().filter(|value| !value.is_empty())
+        })
     }
 
     /// No error repeats a value, which may be part of a password.
     fn parse_with(url: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        let rest = url.strip_prefix("postgres://").or(url.strip_prefix("postgresql://"));
+        let rest = url
+            .strip_prefix("postgres://")
+            .or(url.strip_prefix("postgresql://"));
         let rest = rest.context("it must be a postgres:// URL")?;
-        ensure!(!rest.contains('#'), "what follows its `#` would be lost; write that sign as %23");
+        ensure!(
+            !rest.contains('#'),
+            "what follows its `#` would be lost; write that sign as %23"
+        );
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
         let (login, addresses) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
         let parameters = parameters(query)?;
-        let given = |key: &str| parameters.iter().find(|found| found.key == key).map(|found| &*found.value);
-        let setting = |key: &str, name: &str| given(key).map(str::to_owned).or_else(|| variable(name));
+        let given = |key: &str| {
+            parameters
+                .iter()
+                .find(|found| found.key == key)
+                .map(|found| &*found.value)
+        };
+        let setting =
+            |key: &str, name: &str| given(key).map(str::to_owned).or_else(|| variable(name));
 
         let ssl_mode = setting("sslmode", "PGSSLMODE").map(|mode| mode.to_ascii_lowercase());
         check_choice("sslmode", ssl_mode.as_deref(), SSL_MODES)?;
@@ -78,7 +104,10 @@ impl PostgresUrl {
             &["read-write", "primary", "any"],
         )?;
         // The driver has neither, so `require` cannot be met.
-        for (key, name) in [("channel_binding", "PGCHANNELBINDING"), ("gssencmode", "PGGSSENCMODE")] {
+        for (key, name) in [
+            ("channel_binding", "PGCHANNELBINDING"),
+            ("gssencmode", "PGGSSENCMODE"),
+        ] {
             check_choice(key, setting(key, name).as_deref(), &["prefer", "disable"])?;
         }
         ensure!(
@@ -94,7 +123,10 @@ impl PostgresUrl {
         let checks_the_ca = names_a_ca && matches!(ssl_mode.as_deref(), None | Some("require"));
 
         let for_driver = parameters.iter().filter(|found| is_for_driver(&found.key));
-        let for_driver = for_driver.map(|found| found.written).collect::<Vec<_>>().join("&");
+        let for_driver = for_driver
+            .map(|found| found.written)
+            .collect::<Vec<_>>()
+            .join("&");
         let mut hosts = Vec::new();
         for (address, more) in places(addresses, given("host"), given("port"))? {
             let one = format!("postgres://{login}{address}/{database}?{for_driver}{more}");
@@ -110,12 +142,17 @@ impl PostgresUrl {
                 options
             });
         }
-        ensure!(hosts.len() == 1 || given("hostaddr").is_none(), "`hostaddr` goes with one host only");
+        ensure!(
+            hosts.len() == 1 || given("hostaddr").is_none(),
+            "`hostaddr` goes with one host only"
+        );
         let keys = parameters.iter().map(|found| found.key.clone());
         Ok(Self {
             hosts,
             connect_patience: connect_patience(given("connect_timeout"))?,
-            keys_without_effect: keys.filter(|key| KEYS_WITHOUT_EFFECT.contains(&key.as_str())).collect(),
+            keys_without_effect: keys
+                .filter(|key| KEYS_WITHOUT_EFFECT.contains(&key.as_str()))
+                .collect(),
         })
     }
 }
@@ -142,7 +179,10 @@ fn parameters(query: &str) -> Result<Vec<Parameter<'_>>> {
         let known = [DRIVER_KEYS, OWN_KEYS, KEYS_WITHOUT_EFFECT].concat();
         if !is_for_driver(&key) && !known.contains(&key.as_str()) {
             // An @ shows that the "key" is the end of a password.
-            ensure!(!query.contains('@'), "it has an unknown key; in a password, write ? as %3F");
+            ensure!(
+                !query.contains('@'),
+                "it has an unknown key; in a password, write ? as %3F"
+            );
             let shown = text::harmless(&text::shorten(&key, 40));
             bail!("unknown key `{shown}`; {}", text::suggest(&key, &known));
         }
@@ -150,8 +190,15 @@ fn parameters(query: &str) -> Result<Vec<Parameter<'_>>> {
             !KEYS_WITHOUT_EFFECT.contains(&key.as_str()) || !value.contains('='),
             "the value of `{key}` holds another parameter; put & between them"
         );
-        ensure!(key == "options" || all.iter().all(|earlier| earlier.key != key), "`{key}` is given twice");
-        all.push(Parameter { key, value: decoded(value), written });
+        ensure!(
+            key == "options" || all.iter().all(|earlier| earlier.key != key),
+            "`{key}` is given twice"
+        );
+        all.push(Parameter {
+            key,
+            value: decoded(value),
+            written,
+        });
     }
     Ok(all)
 }
@@ -172,16 +219,23 @@ fn places<'a>(
     ports: Option<&str>,
 ) -> Result<Vec<(&'a str, String)>> {
     let addresses: Vec<&str> = addresses.split(',').collect();
-    let [hosts, ports] = [hosts, ports].map(|list| list.map_or(Vec::new(), |list| list.split(',').collect()));
+    let [hosts, ports] =
+        [hosts, ports].map(|list| list.map_or(Vec::new(), |list| list.split(',').collect()));
     ensure!(
         addresses.len() == 1 || hosts.is_empty(),
         "list its hosts before the path or in `host`, not both"
     );
     let count = addresses.len().max(hosts.len());
     ensure!(count <= MAX_HOSTS, "it has more than {MAX_HOSTS} hosts");
-    ensure!(ports.len() <= 1 || ports.len() == count, "`port` must have one port, or one for each host");
+    ensure!(
+        ports.len() <= 1 || ports.len() == count,
+        "`port` must have one port, or one for each host"
+    );
     let names = if hosts.is_empty() { &addresses } else { &hosts };
-    ensure!(count == 1 || !names.contains(&""), "one of its hosts is empty");
+    ensure!(
+        count == 1 || !names.contains(&""),
+        "one of its hosts is empty"
+    );
     let place = |index: usize| {
         let parameter = |key: &str, list: &[&str]| {
             let value = list.get(index).or(list.first())?;
@@ -190,8 +244,18 @@ fn places<'a>(
                 percent_encoding::utf8_percent_encode(value, percent_encoding::NON_ALPHANUMERIC)
             ))
         };
-        let more = [parameter("host", &hosts), parameter("port", &ports)].into_iter().flatten().collect();
-        (addresses.get(index).or(addresses.first()).copied().unwrap_or_default(), more)
+        let more = [parameter("host", &hosts), parameter("port", &ports)]
+            .into_iter()
+            .flatten()
+            .collect();
+        (
+            addresses
+                .get(index)
+                .or(addresses.first())
+                .copied()
+                .unwrap_or_default(),
+            more,
+        )
     };
     Ok((0..count).map(place).collect())
 }
@@ -217,17 +281,28 @@ mod tests {
     fn hosts_are_listed_as_for_libpq() {
         for (rest, expected) in [
             ("ann:p%40,ss@a:1,[::1]:2,c:3/db", "a:1 [::1]:2 c:3"),
-            ("/db?host=a,b&port=1,2&target_session_attrs=read-write", "a:1 b:2"),
-            ("a,b/db?port=7&ssl-mode=verify-full&options[search_path]=x", "a:7 b:7"),
+            (
+                "/db?host=a,b&port=1,2&target_session_attrs=read-write",
+                "a:1 b:2",
+            ),
+            (
+                "a,b/db?port=7&ssl-mode=verify-full&options[search_path]=x",
+                "a:7 b:7",
+            ),
         ] {
             let hosts = parse(rest).unwrap().hosts;
-            let found: Vec<_> =
-                hosts.iter().map(|host| format!("{}:{}", host.get_host(), host.get_port())).collect();
+            let found: Vec<_> = hosts
+                .iter()
+                .map(|host| format!("{}:{}", host.get_host(), host.get_port()))
+                .collect();
             assert_eq!(found.join(" "), expected);
             assert!(hosts.iter().all(|host| host.get_database() == Some("db")));
         }
         let socket = parse("/db?host=%2Frun/postgresql").unwrap();
-        assert_eq!(socket.hosts[0].get_socket().unwrap().to_str(), Some("/run/postgresql"));
+        assert_eq!(
+            socket.hosts[0].get_socket().unwrap().to_str(),
+            Some("/run/postgresql")
+        );
     }
 
     #[test]
@@ -241,7 +316,10 @@ mod tests {
             ("a/db?sslmode=verify_full", "`sslmode` must be one of"),
             ("a/db?sslmode", "KEY=VALUE"),
             ("a/db#sslmode=verify-full", "%23"),
-            ("a/db?application_name=x;sslmode=verify-full", "put & between"),
+            (
+                "a/db?application_name=x;sslmode=verify-full",
+                "put & between",
+            ),
             ("a/db?sslmode=verify-full&ssl-mode=disable", "twice"),
             ("a/db?sslmode=prefer&sslrootcert=ca", "would not be checked"),
             ("a/db?channel_binding=require", "`channel_binding` must be"),
@@ -252,8 +330,16 @@ mod tests {
             ("ann:x?hunter2=@a/db", "%3F"),
             ("ann:hunter2/x@a/db", "%2F"),
         ] {
-            let error = format!("{:#}", parse(rest).err().unwrap_or_else(|| panic!("{rest} was accepted")));
-            assert!(error.contains(cause) && !error.contains("hunter2"), "{rest}: {error}");
+            let error = format!(
+                "{:#}",
+                parse(rest)
+                    .err()
+                    .unwrap_or_else(|| panic!("{rest} was accepted"))
+            );
+            assert!(
+                error.contains(cause) && !error.contains("hunter2"),
+                "{rest}: {error}"
+            );
         }
         let mistyped = |name: &str| (name == "PGSSLMODE").then(|| "verify_full".to_owned());
         assert!(PostgresUrl::parse_with("postgres://a/db", mistyped).is_err());

@@ -24,21 +24,38 @@ struct Primary {
 }
 
 /// Gives a pool of each size. They go to the primary, wherever that is, until they are closed.
-pub async fn connect<const N: usize>(url: &PostgresUrl, server: i64, sizes: [u32; N]) -> Result<[Pool; N]> {
+pub async fn connect<const N: usize>(
+    url: &PostgresUrl,
+    server: i64,
+    sizes: [u32; N],
+) -> Result<[Pool; N]> {
     for key in &url.keys_without_effect {
         tracing::warn!("`{key}` in the database's URL has no effect");
     }
     let mut url = url.clone();
     for host in &mut url.hosts {
         // PgBouncer refuses `extra_float_digits`, and no column is a float.
-        *host = host.clone().application_name(&postgres::client_name(server)).extra_float_digits(None);
+        *host = host
+            .clone()
+            .application_name(&postgres::client_name(server))
+            .extra_float_digits(None);
     }
     let mut primary = find(&url, 0).await?;
     let host = &url.hosts[primary.index];
-    timeout(url.connect_patience, check_pool_mode(&mut primary.connection, host)).await.map_err(|_| {
-        anyhow!("{} gave no second connection in {:?}", address(host), url.connect_patience)
+    timeout(
+        url.connect_patience,
+        check_pool_mode(&mut primary.connection, host),
+    )
+    .await
+    .map_err(|_| {
+        anyhow!(
+            "{} gave no second connection in {:?}",
+            address(host),
+            url.connect_patience
+        )
     })??;
-    let open = move |host: &PgConnectOptions| sizes.map(|size| postgres::lazy_pool(host, size)).to_vec();
+    let open =
+        move |host: &PgConnectOptions| sizes.map(|size| postgres::lazy_pool(host, size)).to_vec();
     let (sender, pools) = watch::channel(open(host));
     tokio::spawn(follow(url, primary, sender, open));
     Ok(std::array::from_fn(|index| Pool::new(pools.clone(), index)))
@@ -57,7 +74,10 @@ async fn follow(
             return;
         }
         if last_failure.is_none()
-            && matches!(timeout(CHECK_PATIENCE, check_writable(&mut primary.connection)).await, Ok(Ok(())))
+            && matches!(
+                timeout(CHECK_PATIENCE, check_writable(&mut primary.connection)).await,
+                Ok(Ok(()))
+            )
         {
             continue;
         }
@@ -90,17 +110,32 @@ async fn follow(
 /// Tries each host once, starting at `first`.
 async fn find(url: &PostgresUrl, first: usize) -> Result<Primary> {
     let mut causes = Vec::new();
-    for (index, host) in url.hosts.iter().enumerate().cycle().skip(first).take(url.hosts.len()) {
+    for (index, host) in url
+        .hosts
+        .iter()
+        .enumerate()
+        .cycle()
+        .skip(first)
+        .take(url.hosts.len())
+    {
         let attempt = async {
             let mut connection = PgConnection::connect_with(host).await?;
             check_writable(&mut connection).await?;
             let timeline = timeline(&mut connection).await?;
-            anyhow::Ok(Primary { index, timeline, connection })
+            anyhow::Ok(Primary {
+                index,
+                timeline,
+                connection,
+            })
         };
         match timeout(url.connect_patience, attempt).await {
             Ok(Ok(primary)) => return Ok(primary),
             Ok(Err(error)) => causes.push(format!("{}: {error}", address(host))),
-            Err(_) => causes.push(format!("{}: no answer in {:?}", address(host), url.connect_patience)),
+            Err(_) => causes.push(format!(
+                "{}: no answer in {:?}",
+                address(host),
+                url.connect_patience
+            )),
         }
     }
     bail!("{}", causes.join("; "))
@@ -116,7 +151,12 @@ async fn check_writable(connection: &mut PgConnection) -> Result<()> {
 }
 
 async fn timeline(connection: &mut PgConnection) -> Result<String> {
-    match ask(connection, "SELECT substr(pg_walfile_name(pg_current_wal_lsn()), 1, 8)").await {
+    match ask(
+        connection,
+        "SELECT substr(pg_walfile_name(pg_current_wal_lsn()), 1, 8)",
+    )
+    .await
+    {
         // A hosted database may not show its log. Every restart then counts as a failover.
         Err(sqlx::Error::Database(_)) => {
             Ok(ask(connection, "SELECT pg_postmaster_start_time()::text").await?)
@@ -128,7 +168,9 @@ async fn timeline(connection: &mut PgConnection) -> Result<String> {
 /// Unless a pooler shares them out by transaction, each connection keeps a process of its own.
 async fn check_pool_mode(first: &mut PgConnection, host: &PgConnectOptions) -> Result<()> {
     const PROCESS: &str = "SELECT pg_backend_pid()::text";
-    let mut second = PgConnection::connect_with(host).await.with_context(|| address(host))?;
+    let mut second = PgConnection::connect_with(host)
+        .await
+        .with_context(|| address(host))?;
     let own = [ask(first, PROCESS).await?, ask(&mut second, PROCESS).await?];
     let mut is_kept = own[0] != own[1];
     // In the other order, for a pooler that takes its connections in turn.
@@ -152,6 +194,8 @@ async fn ask(connection: &mut PgConnection, query: &'static str) -> sqlx::Result
 }
 
 fn address(host: &PgConnectOptions) -> String {
-    let name = host.get_socket().map_or(host.get_host().into(), |socket| socket.to_string_lossy());
+    let name = host
+        .get_socket()
+        .map_or(host.get_host().into(), |socket| socket.to_string_lossy());
     format!("{name}:{}", host.get_port())
 }

@@ -40,8 +40,7 @@ pub(super) async fn add_parts(db: &mut Db, seal: &Seal, parts: &[NewPart<'_>]) -
 
 /// By job and place, the offset through which they go.
 pub(super) async fn drop_parts(db: &mut Db, useless: BTreeMap<(JobId, u32), u64>) -> Result<()> {
-    let text =
-        "DELETE FROM product_parts {ROWS} WHERE job_id = @job AND place = @place AND end_at <= @through";
+    let text = "DELETE FROM product_parts {ROWS} WHERE job_id = @job AND place = @place AND end_at <= @through";
     rows!(useless, |((job, place), through)| { job: job, place: place, through: through })
         .execute(db, text)
         .await
@@ -76,11 +75,23 @@ pub async fn whole(
             secret_keys.push(key);
             secrets.push((job, row.field("place")?, bytes.clone()));
         }
-        found.insert(key, WholeProduct { product, bytes, secret_parts: Vec::new() });
+        found.insert(
+            key,
+            WholeProduct {
+                product,
+                bytes,
+                secret_parts: Vec::new(),
+            },
+        );
     }
-    for (key, data) in secret_keys.into_iter().zip(read_all(db, seal, &secrets, u64::MAX).await?) {
+    for (key, data) in secret_keys
+        .into_iter()
+        .zip(read_all(db, seal, &secrets, u64::MAX).await?)
+    {
         found.entry(key).and_modify(|whole| {
-            whole.secret_parts = mask::parts(&String::from_utf8_lossy(&data)).into_iter().collect()
+            whole.secret_parts = mask::parts(&String::from_utf8_lossy(&data))
+                .into_iter()
+                .collect()
         });
     }
     Ok(found)
@@ -106,18 +117,38 @@ async fn read_all(
     let mut found = vec![Vec::new(); wanted.len()];
     for row in rows.select(db, text).await? {
         let index: usize = row.field("position")?;
-        let Some(((job, place, bytes), data)) = wanted.get(index).zip(found.get_mut(index)) else { continue };
+        let Some(((job, place, bytes), data)) = wanted.get(index).zip(found.get_mut(index)) else {
+            continue;
+        };
         let start = row.field("start_at")?;
-        let part = seal.unseal(&purpose(*job, *place, start), &row.field::<Vec<u8>>("sealed")?)?;
-        data.extend(part.get(bytes.start.saturating_sub(start) as usize..).unwrap_or_default());
+        let part = seal.unseal(
+            &purpose(*job, *place, start),
+            &row.field::<Vec<u8>>("sealed")?,
+        )?;
+        data.extend(
+            part.get(bytes.start.saturating_sub(start) as usize..)
+                .unwrap_or_default(),
+        );
     }
     Ok(found)
 }
 
 /// Some of a product from `offset` on, counted from its start; nothing at its end.
-pub async fn read(db: &mut Db, seal: &Seal, stored: &StoredProduct, offset: u64) -> Result<Vec<u8>> {
-    let wanted = [(stored.job, stored.place, stored.bytes.start.saturating_add(offset)..stored.bytes.end)];
-    Ok(read_all(db, seal, &wanted, PARTS_AT_ONCE).await?.pop().unwrap_or_default())
+pub async fn read(
+    db: &mut Db,
+    seal: &Seal,
+    stored: &StoredProduct,
+    offset: u64,
+) -> Result<Vec<u8>> {
+    let wanted = [(
+        stored.job,
+        stored.place,
+        stored.bytes.start.saturating_add(offset)..stored.bytes.end,
+    )];
+    Ok(read_all(db, seal, &wanted, PARTS_AT_ONCE)
+        .await?
+        .pop()
+        .unwrap_or_default())
 }
 
 /// Those of these products that are values, each with its name.
@@ -126,23 +157,49 @@ pub async fn values<'a>(
     seal: &Seal,
     all: &'a [StoredProduct],
 ) -> Result<Vec<(&'a StoredProduct, String, Output)>> {
-    let values: Vec<_> =
-        all.iter().filter(|stored| matches!(stored.product, Product::Value { .. })).collect();
-    let wanted: Vec<_> =
-        values.iter().map(|stored| (stored.job, stored.place, stored.bytes.clone())).collect();
+    let values: Vec<_> = all
+        .iter()
+        .filter(|stored| matches!(stored.product, Product::Value { .. }))
+        .collect();
+    let wanted: Vec<_> = values
+        .iter()
+        .map(|stored| (stored.job, stored.place, stored.bytes.clone()))
+        .collect();
     let mut found = Vec::new();
-    for (stored, data) in values.into_iter().zip(read_all(db, seal, &wanted, u64::MAX).await?) {
-        let Product::Value { name, secret, json } = &stored.product else { continue };
+    for (stored, data) in values
+        .into_iter()
+        .zip(read_all(db, seal, &wanted, u64::MAX).await?)
+    {
+        let Product::Value { name, secret, json } = &stored.product else {
+            continue;
+        };
         let text = String::from_utf8_lossy(&data).into_owned();
-        let value = if *json { serde_json::from_str(&text).ok() } else { None }.unwrap_or(text.into());
-        found.push((stored, name.clone(), Output { value, is_secret: *secret }));
+        let value = if *json {
+            serde_json::from_str(&text).ok()
+        } else {
+            None
+        }
+        .unwrap_or(text.into());
+        found.push((
+            stored,
+            name.clone(),
+            Output {
+                value,
+                is_secret: *secret,
+            },
+        ));
     }
     Ok(found)
 }
 
 pub async fn insert(db: &mut Db, all: Vec<&StoredProduct>) -> Result<()> {
-    drop_parts(db, all.iter().map(|stored| ((stored.job, stored.place), stored.bytes.start)).collect())
-        .await?;
+    drop_parts(
+        db,
+        all.iter()
+            .map(|stored| ((stored.job, stored.place), stored.bytes.start))
+            .collect(),
+    )
+    .await?;
     let rows = rows!(all, |stored| {
         run_id: stored.run,
         node_id: stored.node,
@@ -182,7 +239,9 @@ pub async fn page(
 ) -> Result<Vec<StoredProduct>> {
     let text = "SELECT * FROM products WHERE run_id = $1 AND is_file = $2 AND (place > $3 OR place = $3 AND node_id > $4)
                 ORDER BY place, node_id LIMIT $5";
-    sql!(text, run, files, after.0, after.1, limit).fetch_as(db, stored).await
+    sql!(text, run, files, after.0, after.1, limit)
+        .fetch_as(db, stored)
+        .await
 }
 
 /// Node by node, and each node's by place.
@@ -198,7 +257,12 @@ pub async fn of_nodes(
 }
 
 /// Gives a retry the products of the steps that it does not repeat, which are these places of these nodes.
-pub async fn carry_over(db: &mut Db, from: &str, to: &str, done: Vec<(&String, Range<u32>)>) -> Result<()> {
+pub async fn carry_over(
+    db: &mut Db,
+    from: &str,
+    to: &str,
+    done: Vec<(&String, Range<u32>)>,
+) -> Result<()> {
     let text = "INSERT INTO products (run_id, node_id, place, node_name, job_id, product, is_file, sha256, size, end_at)
                 SELECT @to, node_id, place, node_name, job_id, product, is_file, sha256, size, end_at
                 FROM products {ROWS} WHERE run_id = @from AND node_id = @node AND place >= @start AND place < @end";

@@ -24,7 +24,9 @@ fn content_purpose(sha256: Sha256) -> String {
 pub async fn insert(db: &mut Db, seal: &Seal, steps: Vec<&PreparedStep>) -> Result<()> {
     let content = |step: &PreparedStep| {
         let found = step.blob.zip(step.content.as_ref());
-        found.map(|(sha256, text)| seal.seal(&content_purpose(sha256), text.as_bytes())).transpose()
+        found
+            .map(|(sha256, text)| seal.seal(&content_purpose(sha256), text.as_bytes()))
+            .transpose()
     };
     let rows = rows!(steps, |step| {
         job_id: step.job,
@@ -62,7 +64,10 @@ pub async fn load(
     for row in rows.select(db, text).await? {
         let job = row.field("job_id")?;
         let number = row.field("number")?;
-        let json = seal.unseal(&step_purpose(job, number), &row.field::<Vec<u8>>("rendered")?)?;
+        let json = seal.unseal(
+            &step_purpose(job, number),
+            &row.field::<Vec<u8>>("rendered")?,
+        )?;
         steps.insert((job, number), serde_json::from_slice(&json)?);
     }
     Ok(steps)
@@ -78,7 +83,13 @@ pub async fn needing_blob(
     let text = "SELECT s.content FROM jobs j JOIN steps s ON s.job_id = j.id
                 WHERE j.node_id = $1 AND j.ended IS NULL AND s.rendered IS NOT NULL AND (s.blob_sha256 = $2
                 OR EXISTS (SELECT 1 FROM listed l WHERE l.listing = s.blob_sha256 AND l.sha256 = $2)) LIMIT 1";
-    let Some(row) = sql!(text, node, sha256).fetch_optional(db).await? else { return Ok(None) };
+    let Some(row) = sql!(text, node, sha256).fetch_optional(db).await? else {
+        return Ok(None);
+    };
     let sealed: Option<Vec<u8>> = row.field("content")?;
-    Ok(Some(sealed.map(|sealed| seal.unseal(&content_purpose(sha256), &sealed)).transpose()?))
+    Ok(Some(
+        sealed
+            .map(|sealed| seal.unseal(&content_purpose(sha256), &sealed))
+            .transpose()?,
+    ))
 }

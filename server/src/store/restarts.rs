@@ -13,11 +13,22 @@ use crate::domain::job::Job;
 pub async fn owed(db: &mut Db, job: &Job, place: u32) -> Result<Vec<Owed>> {
     let text = "SELECT * FROM owed_restarts WHERE node_id = $1 AND (run_id <> $2 OR place = $3)";
     let owed = |row: &Row| {
-        let restart =
-            Restart { service: row.field("service")?, verb: row.json("verb")?, place: row.field("place")? };
-        Ok(Owed { restart, earlier_run: Some(row.field("run_id")?).filter(|run| *run != job.run) })
+        let restart = Restart {
+            service: row.field("service")?,
+            verb: row.json("verb")?,
+            place: row.field("place")?,
+        };
+        Ok(Owed {
+            restart,
+            earlier_run: Some(row.field("run_id")?).filter(|run| *run != job.run),
+        })
     };
-    sql!(text, job.node, job.run, place).fetch_all(db).await?.iter().map(owed).collect()
+    sql!(text, job.node, job.run, place)
+        .fetch_all(db)
+        .await?
+        .iter()
+        .map(owed)
+        .collect()
 }
 
 /// What the ends of steps do to the restarts that their nodes owe, in the order of those ends.
@@ -31,13 +42,17 @@ pub(super) struct Changes {
 
 impl Changes {
     pub fn note_end(&mut self, job: &Job, restarts: &Restarts, outcome: &Outcome) {
-        if let Some((names, verb)) =
-            restarts.settles.as_ref().filter(|_| outcome.verdict.status == Status::Succeeded)
+        if let Some((names, verb)) = restarts
+            .settles
+            .as_ref()
+            .filter(|_| outcome.verdict.status == Status::Succeeded)
         {
             for name in names {
                 for verb in [json(verb), json(&Verb::Reload)] {
                     let key = |place| (job.node.clone(), name.clone(), verb.clone(), place);
-                    self.owed.extract_if(key(0)..=key(u32::MAX), |_, _| true).for_each(drop);
+                    self.owed
+                        .extract_if(key(0)..=key(u32::MAX), |_, _| true)
+                        .for_each(drop);
                     self.settled.insert((job.node.clone(), name.clone(), verb));
                 }
             }
@@ -48,14 +63,21 @@ impl Changes {
     }
 
     pub fn owe(&mut self, job: &Job, restarts: &Restarts) {
-        for Restart { service, verb, place } in &restarts.owes {
-            self.owed.insert((job.node.clone(), service.clone(), json(verb), *place), job.run.clone());
+        for Restart {
+            service,
+            verb,
+            place,
+        } in &restarts.owes
+        {
+            self.owed.insert(
+                (job.node.clone(), service.clone(), json(verb), *place),
+                job.run.clone(),
+            );
         }
     }
 
     pub async fn store(self, db: &mut Db) -> Result<()> {
-        let text =
-            "DELETE FROM owed_restarts {ROWS} WHERE node_id = @node AND service = @service AND verb = @verb";
+        let text = "DELETE FROM owed_restarts {ROWS} WHERE node_id = @node AND service = @service AND verb = @verb";
         rows!(self.settled, |(node, service, verb)| { node: node, service: service, verb: verb })
             .execute(db, text)
             .await?;
@@ -66,5 +88,8 @@ impl Changes {
 }
 
 pub(super) async fn delete(db: &mut Db, node: &str) -> Result<()> {
-    sql!("DELETE FROM owed_restarts WHERE node_id = $1", node).execute(db).await.map(drop)
+    sql!("DELETE FROM owed_restarts WHERE node_id = $1", node)
+        .execute(db)
+        .await
+        .map(drop)
 }

@@ -71,17 +71,26 @@ pub type RowSink<'a> = &'a mut (dyn FnMut(Row) -> Result<()> + Send);
 
 impl Row {
     fn cell(&self, name: &str) -> Option<&Value> {
-        self.values.get(self.names.iter().position(|known| known == name)?)
+        self.values
+            .get(self.names.iter().position(|known| known == name)?)
     }
 
     pub fn field<T: Column>(&self, name: &str) -> Result<T> {
-        let found = self.cell(name).ok_or("there is none".into()).and_then(T::column);
+        let found = self
+            .cell(name)
+            .ok_or("there is none".into())
+            .and_then(T::column);
         found.map_err(|fault| Error::Failed(format!("the column {name}: {fault}")))
     }
 
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        let text = if let Some(Value::Text(Some(text))) = self.cell(name) { text } else { "" };
-        serde_json::from_str(text).map_err(|fault| Error::Failed(format!("the column {name}: {fault}")))
+        let text = if let Some(Value::Text(Some(text))) = self.cell(name) {
+            text
+        } else {
+            ""
+        };
+        serde_json::from_str(text)
+            .map_err(|fault| Error::Failed(format!("the column {name}: {fault}")))
     }
 }
 
@@ -136,7 +145,9 @@ fn word(value: &impl Serialize) -> String {
 }
 
 fn from_word<T: DeserializeOwned>(word: String) -> std::result::Result<T, Fault> {
-    Ok(T::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(&word))?)
+    Ok(T::deserialize(serde::de::value::StrDeserializer::<
+        serde::de::value::Error,
+    >::new(&word))?)
 }
 
 /// PostgreSQL refuses a NUL in text.

@@ -32,11 +32,21 @@ impl Rows {
     /// Each value goes into the column of its name. `on_conflict` may be empty; no two rows may conflict with each other.
     pub async fn insert(self, db: &mut Db, table: &str, on_conflict: &str) -> Result<()> {
         let names = self.names.join(", ");
-        let values = self.names.iter().map(|name| format!("@{name}")).collect::<Vec<_>>().join(", ");
+        let values = self
+            .names
+            .iter()
+            .map(|name| format!("@{name}"))
+            .collect::<Vec<_>>()
+            .join(", ");
         let text = match db {
-            Db::Sqlite(_) => format!("INSERT INTO {table} ({names}) VALUES ({values}) {on_conflict}"),
+            Db::Sqlite(_) => {
+                format!("INSERT INTO {table} ({names}) VALUES ({values}) {on_conflict}")
+            }
             Db::Postgres(_) => {
-                format!("INSERT INTO {table} ({names}) SELECT {values} FROM {} {on_conflict}", self.table())
+                format!(
+                    "INSERT INTO {table} ({names}) SELECT {values} FROM {} {on_conflict}",
+                    self.table()
+                )
             }
         };
         self.run(db, &text, true, &mut |_| Ok(())).await
@@ -48,9 +58,12 @@ impl Rows {
     }
 
     pub fn replacing_but(&self, key: &str, kept: &[&str]) -> String {
-        let is_replaced = |name: &&&str| !kept.contains(name) && !key.split(", ").any(|part| part == **name);
+        let is_replaced =
+            |name: &&&str| !kept.contains(name) && !key.split(", ").any(|part| part == **name);
         let others = self.names.iter().filter(is_replaced);
-        let set: Vec<String> = others.map(|name| format!("{name} = excluded.{name}")).collect();
+        let set: Vec<String> = others
+            .map(|name| format!("{name} = excluded.{name}"))
+            .collect();
         format!("ON CONFLICT ({key}) DO UPDATE SET {}", set.join(", "))
     }
 
@@ -59,7 +72,14 @@ impl Rows {
         let set = |name: &&str| format!("{name} = @{name}");
         let key = self.names.first().map(set).unwrap_or_default();
         let rest: Vec<String> = self.names.iter().skip(1).map(set).collect();
-        self.execute(db, &format!("UPDATE {table} SET {} {{ROWS}} WHERE {key}", rest.join(", "))).await
+        self.execute(
+            db,
+            &format!(
+                "UPDATE {table} SET {} {{ROWS}} WHERE {key}",
+                rest.join(", ")
+            ),
+        )
+        .await
     }
 
     /// `{ROWS}` stands before the `WHERE` of an `UPDATE` or a `DELETE`, or for one more table in an `INSERT`'s `FROM`.
@@ -71,7 +91,8 @@ impl Rows {
             _ => format!(", {}", self.table()),
         };
         // A join that was planned while a table was small would go on reading all of it.
-        self.run(db, &text.replace("{ROWS}", &rows), false, &mut |_| Ok(())).await
+        self.run(db, &text.replace("{ROWS}", &rows), false, &mut |_| Ok(()))
+            .await
     }
 
     /// What the query finds for each row, one row's after another's.
@@ -92,18 +113,27 @@ impl Rows {
         convert: fn(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut found = Vec::new();
-        self.select_into(db, text, &mut |row| convert(&row).map(|item| found.push(item))).await?;
+        self.select_into(db, text, &mut |row| {
+            convert(&row).map(|item| found.push(item))
+        })
+        .await?;
         Ok(found)
     }
 
     async fn select_into(self, db: &mut Db, text: &str, take: RowSink<'_>) -> Result<()> {
         let text = match db {
-            Db::Sqlite(_) => text.replace("{FOR UPDATE}", "").replace("{UNLESS LOCKED}", ""),
+            Db::Sqlite(_) => text
+                .replace("{FOR UPDATE}", "")
+                .replace("{UNLESS LOCKED}", ""),
             // The offset keeps the planner from making a join of it.
             Db::Postgres(_) => {
-                let text =
-                    text.replace("{FOR UPDATE}", "FOR UPDATE").replace("{UNLESS LOCKED}", "SKIP LOCKED");
-                format!("SELECT found.* FROM {}, LATERAL ({text} OFFSET 0) AS found", self.table())
+                let text = text
+                    .replace("{FOR UPDATE}", "FOR UPDATE")
+                    .replace("{UNLESS LOCKED}", "SKIP LOCKED");
+                format!(
+                    "SELECT found.* FROM {}, LATERAL ({text} OFFSET 0) AS found",
+                    self.table()
+                )
             }
         };
         self.run(db, &text, true, take).await
@@ -111,7 +141,10 @@ impl Rows {
 
     fn table(&self) -> String {
         let list = |prefix: &str| {
-            (1..=self.names.len()).map(|number| format!("{prefix}{number}")).collect::<Vec<_>>().join(", ")
+            (1..=self.names.len())
+                .map(|number| format!("{prefix}{number}"))
+                .collect::<Vec<_>>()
+                .join(", ")
         };
         format!("unnest({}) AS given({})", list("$"), list("c"))
     }
@@ -123,7 +156,11 @@ impl Rows {
             let end = part.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
             let (name, rest) = part.split_at(end.unwrap_or(part.len()));
             // The database refuses parameter 0.
-            let number = self.names.iter().position(|known| *known == name).map_or(0, |index| index + 1);
+            let number = self
+                .names
+                .iter()
+                .position(|known| *known == name)
+                .map_or(0, |index| index + 1);
             filled.push_str(&format!("{prefix}{number}{rest}"));
         }
         filled
@@ -139,7 +176,11 @@ impl Rows {
                 let text = self.with_parameters(text, "?");
                 let sqlite = pooled.sqlite.as_mut().ok_or(Error::Closed)?;
                 let mut run = || sqlite.query_each(&text, self.values.chunks(width), take);
-                if self.values.len() > MANY_ROWS * width { tokio::task::block_in_place(run) } else { run() }
+                if self.values.len() > MANY_ROWS * width {
+                    tokio::task::block_in_place(run)
+                } else {
+                    run()
+                }
             }
             Db::Postgres(postgres) => {
                 let text = self.with_parameters(text, "given.c");

@@ -12,9 +12,19 @@ pub async fn store(
     changes: &mut [RunChange],
     is_stored: fn(&Job) -> bool,
 ) -> Result<()> {
-    for RunChange { run, new_jobs, pick, .. } in changes.iter_mut() {
+    for RunChange {
+        run,
+        new_jobs,
+        pick,
+        ..
+    } in changes.iter_mut()
+    {
         let new: Vec<&Job> = new_jobs.iter().filter(|job| !job.is_rescue).collect();
-        let known = if run.nodes == 0 { 0 } else { jobs::count_known_nodes(db, new.iter().copied()).await? };
+        let known = if run.nodes == 0 {
+            0
+        } else {
+            jobs::count_known_nodes(db, new.iter().copied()).await?
+        };
         run.nodes += (new.len() - known) as u32;
         if let Some((stage, pick)) = pick {
             members::save_pick(db, &run.name, stage, pick).await?;
@@ -25,8 +35,13 @@ pub async fn store(
     let mut all_members = Vec::new();
     for change in changes.iter() {
         new_jobs.extend(&change.new_jobs);
-        changed_jobs
-            .extend(change.updates.iter().map(|(_, update)| &update.job).filter(|job| !is_stored(job)));
+        changed_jobs.extend(
+            change
+                .updates
+                .iter()
+                .map(|(_, update)| &update.job)
+                .filter(|job| !is_stored(job)),
+        );
         all_members.extend(change.members.iter().map(|member| (&change.run.id, member)));
     }
     jobs::insert(db, new_jobs.into_iter()).await?;

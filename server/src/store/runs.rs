@@ -21,13 +21,19 @@ pub struct Request {
 
 /// Each with its revision. The stages may be newer than the rest, never older.
 async fn load(db: &mut Db, found: &[Row]) -> Result<Vec<(Run, u64)>> {
-    let ids = found.iter().map(|row| row.field("id")).collect::<Result<Vec<String>>>()?;
+    let ids = found
+        .iter()
+        .map(|row| row.field("id"))
+        .collect::<Result<Vec<String>>>()?;
     let mut stages: BTreeMap<String, Vec<Stage>> = BTreeMap::new();
     for row in rows!(&ids, |id| { id: id })
         .select(db, "SELECT * FROM stages WHERE run_id = @id ORDER BY stage")
         .await?
     {
-        let stage = Stage { plan: row.json("planned")?, progress: row.json("progress")? };
+        let stage = Stage {
+            plan: row.json("planned")?,
+            progress: row.json("progress")?,
+        };
         stages.entry(row.field("run_id")?).or_default().push(stage);
     }
     let run = |(row, id): (&Row, String)| {
@@ -90,7 +96,8 @@ pub(super) async fn update(db: &mut Db, changes: &[RunChange]) -> Result<()> {
                 .map(|(index, (now, _))| (&run.id, index, now)),
         );
     }
-    let text = "UPDATE stages SET progress = @progress {ROWS} WHERE run_id = @run AND stage = @stage";
+    let text =
+        "UPDATE stages SET progress = @progress {ROWS} WHERE run_id = @run AND stage = @stage";
     rows!(stages, |(run, index, stage)| { run: run, stage: index, progress: json(&stage.progress) })
         .execute(db, text)
         .await?;
@@ -119,7 +126,11 @@ pub struct PlanRows {
 
 impl PlanRows {
     pub fn new(run: &str, plan: &Plan) -> Self {
-        let stage_of = |place| plan.stages.iter().find(|stage| place < stage.on_failure.end);
+        let stage_of = |place| {
+            plan.stages
+                .iter()
+                .find(|stage| place < stage.on_failure.end)
+        };
         let steps = rows!((0_u32..).zip(&plan.steps), |(place, step)| {
             run_id: run,
             place: place,
@@ -127,17 +138,28 @@ impl PlanRows {
             name: step.name,
             planned: json(step),
         });
-        Self { run: run.to_owned(), vars: json(&plan.vars), steps }
+        Self {
+            run: run.to_owned(),
+            vars: json(&plan.vars),
+            steps,
+        }
     }
 
     pub async fn insert(self, db: &mut Db) -> Result<()> {
-        sql!("INSERT INTO plan_vars (run_id, vars) VALUES ($1, $2)", self.run, self.vars).execute(db).await?;
+        sql!(
+            "INSERT INTO plan_vars (run_id, vars) VALUES ($1, $2)",
+            self.run,
+            self.vars
+        )
+        .execute(db)
+        .await?;
         self.steps.insert(db, "plan_steps", "").await
     }
 }
 
 pub async fn copy_plan(db: &mut Db, from: &str, to: &str) -> Result<()> {
-    let text = "INSERT INTO plan_vars (run_id, vars) SELECT $2, vars FROM plan_vars WHERE run_id = $1";
+    let text =
+        "INSERT INTO plan_vars (run_id, vars) SELECT $2, vars FROM plan_vars WHERE run_id = $1";
     sql!(text, from, to).execute(db).await?;
     let text = "INSERT INTO plan_steps (run_id, place, stage, name, planned)
                 SELECT $2, place, stage, name, planned FROM plan_steps WHERE run_id = $1";
@@ -145,42 +167,61 @@ pub async fn copy_plan(db: &mut Db, from: &str, to: &str) -> Result<()> {
 }
 
 pub async fn vars(db: &mut Db, run: &str) -> Result<Vars> {
-    sql!("SELECT vars FROM plan_vars WHERE run_id = $1", run).fetch_one(db).await?.json("vars")
+    sql!("SELECT vars FROM plan_vars WHERE run_id = $1", run)
+        .fetch_one(db)
+        .await?
+        .json("vars")
 }
 
 /// With the size of its JSON.
 pub async fn planned_step(db: &mut Db, run: &str, place: u32) -> Result<(PlannedStep, usize)> {
-    let row = sql!("SELECT planned FROM plan_steps WHERE run_id = $1 AND place = $2", run, place)
-        .fetch_one(db)
-        .await?;
+    let row = sql!(
+        "SELECT planned FROM plan_steps WHERE run_id = $1 AND place = $2",
+        run,
+        place
+    )
+    .fetch_one(db)
+    .await?;
     let json: String = row.field("planned")?;
     Ok((serde_json::from_str(&json)?, json.len()))
 }
 
 pub async fn step_names(db: &mut Db, run: &str) -> Result<Vec<String>> {
-    let rows =
-        sql!("SELECT name FROM plan_steps WHERE run_id = $1 ORDER BY place", run).fetch_all(db).await?;
+    let rows = sql!(
+        "SELECT name FROM plan_steps WHERE run_id = $1 ORDER BY place",
+        run
+    )
+    .fetch_all(db)
+    .await?;
     rows.iter().map(|row| row.field("name")).collect()
 }
 
 /// The run and its revision.
 pub async fn get(db: &mut Db, id: &str) -> Result<Option<(Run, u64)>> {
-    let found = sql!("SELECT * FROM runs WHERE id = $1", id).fetch_all(db).await?;
+    let found = sql!("SELECT * FROM runs WHERE id = $1", id)
+        .fetch_all(db)
+        .await?;
     Ok(load(db, &found).await?.pop())
 }
 
 /// Keeps other servers from changing these runs until the commit. All lock in the same order, so none waits for ever.
 pub async fn lock(db: &mut Db, ids: BTreeSet<&str>) -> Result<Vec<(Run, u64)>> {
-    let found =
-        rows!(ids, |id| { id: id }).select(db, "SELECT * FROM runs WHERE id = @id {FOR UPDATE}").await?;
+    let found = rows!(ids, |id| { id: id })
+        .select(db, "SELECT * FROM runs WHERE id = @id {FOR UPDATE}")
+        .await?;
     load(db, &found).await
 }
 
 /// The ID of the run that an idempotency key made, and its request's hash.
 pub async fn with_key(db: &mut Db, key: &str) -> Result<Option<(String, Sha256)>> {
-    let row =
-        sql!("SELECT id, request_hash FROM runs WHERE idempotency_key = $1", key).fetch_optional(db).await?;
-    row.map(|row| Ok((row.field("id")?, row.field("request_hash")?))).transpose()
+    let row = sql!(
+        "SELECT id, request_hash FROM runs WHERE idempotency_key = $1",
+        key
+    )
+    .fetch_optional(db)
+    .await?;
+    row.map(|row| Ok((row.field("id")?, row.field("request_hash")?)))
+        .transpose()
 }
 
 pub async fn retry_of(db: &mut Db, id: &str) -> Result<Option<String>> {
@@ -193,31 +234,45 @@ pub async fn retry_of(db: &mut Db, id: &str) -> Result<Option<String>> {
 
 pub async fn standing_named(db: &mut Db, name: &str) -> Result<Option<String>> {
     let text = "SELECT id FROM runs WHERE standing = 1 AND name = $1 AND kind = 'plan' AND halted = 0 AND finished_at IS NULL";
-    sql!(text, name).fetch_optional(db).await?.map(|row| row.field("id")).transpose()
+    sql!(text, name)
+        .fetch_optional(db)
+        .await?
+        .map(|row| row.field("id"))
+        .transpose()
 }
 
 /// Those that may yet take in a node.
 pub async fn open_plans(db: &mut Db) -> Result<Vec<String>> {
-    let rows = sql!("SELECT id FROM runs WHERE finished_at IS NULL AND kind = 'plan' AND halted = 0")
-        .fetch_all(db)
-        .await?;
+    let rows =
+        sql!("SELECT id FROM runs WHERE finished_at IS NULL AND kind = 'plan' AND halted = 0")
+            .fetch_all(db)
+            .await?;
     rows.iter().map(|row| row.field("id")).collect()
 }
 
 /// Those that have a move to make, oldest first.
 pub async fn due(db: &mut Db) -> Result<Vec<String>> {
-    let rows = sql!("SELECT id FROM runs WHERE is_due = 1 ORDER BY seq").fetch_all(db).await?;
+    let rows = sql!("SELECT id FROM runs WHERE is_due = 1 ORDER BY seq")
+        .fetch_all(db)
+        .await?;
     rows.iter().map(|row| row.field("id")).collect()
 }
 
 /// Those that a change in the fleet may move, oldest first.
 pub async fn watching_fleet(db: &mut Db) -> Result<Vec<(Run, u64)>> {
-    let found = sql!("SELECT * FROM runs WHERE watches_fleet = 1 ORDER BY seq").fetch_all(db).await?;
+    let found = sql!("SELECT * FROM runs WHERE watches_fleet = 1 ORDER BY seq")
+        .fetch_all(db)
+        .await?;
     load(db, &found).await
 }
 
 /// Newest first, each with its paging key.
-pub async fn page(db: &mut Db, before: i64, limit: usize, only_standing: bool) -> Result<Vec<(i64, Run)>> {
+pub async fn page(
+    db: &mut Db,
+    before: i64,
+    limit: usize,
+    only_standing: bool,
+) -> Result<Vec<(i64, Run)>> {
     let text = match only_standing {
         true => {
             "SELECT * FROM runs WHERE standing = 1 AND kind = 'plan' AND halted = 0 AND finished_at IS NULL AND seq < $1 ORDER BY seq DESC LIMIT $2"
@@ -226,9 +281,16 @@ pub async fn page(db: &mut Db, before: i64, limit: usize, only_standing: bool) -
     };
     let found = sql!(text, before, limit).fetch_all(db).await?;
     let runs = load(db, &found).await?;
-    found.iter().zip(runs).map(|(row, (run, _))| Ok((row.field("seq")?, run))).collect()
+    found
+        .iter()
+        .zip(runs)
+        .map(|(row, (run, _))| Ok((row.field("seq")?, run)))
+        .collect()
 }
 
 pub async fn count_open(db: &mut Db) -> Result<u64> {
-    sql!("SELECT COUNT(*) AS found FROM runs WHERE finished_at IS NULL").fetch_one(db).await?.field("found")
+    sql!("SELECT COUNT(*) AS found FROM runs WHERE finished_at IS NULL")
+        .fetch_one(db)
+        .await?
+        .field("found")
 }

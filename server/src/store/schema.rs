@@ -9,7 +9,10 @@ use super::settings::{MOVED, get, set};
 use super::{Db, Result, Store, servers, sql};
 
 /// Once released, a migration is never edited: add another.
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/1.sql"), include_str!("../../migrations/2.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/1.sql"),
+    include_str!("../../migrations/2.sql"),
+];
 
 /// A live server beats once a second.
 const BEAT_PATIENCE: Duration = Duration::from_secs(3);
@@ -20,7 +23,8 @@ pub async fn migrate(store: Store) -> anyhow::Result<Store> {
         refuse_beside_older_servers(&mut store.read().await?).await?;
     }
     let mut db = store.write().await?;
-    db.script("CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)").await?;
+    db.script("CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
+        .await?;
     ensure!(
         get(&mut db, MOVED).await?.is_none(),
         "it has been moved to PostgreSQL, and is out of date; start the server with --database, or with `database` in server.toml"
@@ -30,7 +34,9 @@ pub async fn migrate(store: Store) -> anyhow::Result<Store> {
         Db::Postgres(_) => ("BYTEA", "BIGSERIAL PRIMARY KEY"),
     };
     for (index, migration) in MIGRATIONS.iter().enumerate().skip(version(&mut db).await?) {
-        let text = migration.replace("{BYTES}", bytes).replace("{SERIAL}", serial);
+        let text = migration
+            .replace("{BYTES}", bytes)
+            .replace("{SERIAL}", serial);
         db.script(&text).await?;
         set(&mut db, "schema_version", &(index + 1).to_string()).await?;
     }
@@ -50,7 +56,11 @@ async fn refuse_beside_older_servers(db: &mut Db) -> anyhow::Result<()> {
     }
     tokio::time::sleep(BEAT_PATIENCE).await;
     let mut live = servers::all(db).await?;
-    live.retain(|server| earlier.iter().any(|was| was.id == server.id && was.beat != server.beat));
+    live.retain(|server| {
+        earlier
+            .iter()
+            .any(|was| was.id == server.id && was.beat != server.beat)
+    });
     let urls: Vec<String> = live.into_iter().map(|server| server.url).collect();
     ensure!(
         urls.is_empty(),
@@ -71,12 +81,16 @@ pub async fn exists(db: &mut Db) -> Result<bool> {
 
 /// Whether a newer server has migrated it since this one started.
 pub async fn is_newer(db: &mut Db) -> Result<bool> {
-    let version = get(db, "schema_version").await?.and_then(|text| text.parse::<usize>().ok());
+    let version = get(db, "schema_version")
+        .await?
+        .and_then(|text| text.parse::<usize>().ok());
     Ok(version.is_some_and(|version| version > MIGRATIONS.len()))
 }
 
 pub async fn version(db: &mut Db) -> anyhow::Result<usize> {
-    let version = get(db, "schema_version").await?.map_or(Ok(0), |text| text.parse())?;
+    let version = get(db, "schema_version")
+        .await?
+        .map_or(Ok(0), |text| text.parse())?;
     ensure!(
         version <= MIGRATIONS.len(),
         "it is from a newer dialhome (schema {version}; this one knows {}) and is left untouched; use that version",

@@ -14,21 +14,34 @@ fn info(row: &Row) -> Result<SecretInfo> {
     })
 }
 
-pub async fn save(db: &mut Db, info: &SecretInfo, setter: Option<&Selector>, sealed: &[u8]) -> Result<()> {
+pub async fn save(
+    db: &mut Db,
+    info: &SecretInfo,
+    setter: Option<&Selector>,
+    sealed: &[u8],
+) -> Result<()> {
     let text =
         "INSERT INTO secrets (name, scope, sealed, updated_at, setter_scope) VALUES ($1, $2, $3, $4, $5)
                 ON CONFLICT (name) DO UPDATE SET scope = $2, sealed = $3, updated_at = $4, setter_scope = $5";
-    sql!(text, info.name, info.scope, sealed, info.updated_at, setter).execute(db).await.map(drop)
+    sql!(text, info.name, info.scope, sealed, info.updated_at, setter)
+        .execute(db)
+        .await
+        .map(drop)
 }
 
 pub async fn get(db: &mut Db, name: &str) -> Result<Option<(SecretInfo, Vec<u8>)>> {
-    let row = sql!("SELECT * FROM secrets WHERE name = $1", name).fetch_optional(db).await?;
-    row.map(|row| Ok((info(&row)?, row.field("sealed")?))).transpose()
+    let row = sql!("SELECT * FROM secrets WHERE name = $1", name)
+        .fetch_optional(db)
+        .await?;
+    row.map(|row| Ok((info(&row)?, row.field("sealed")?)))
+        .transpose()
 }
 
 /// The scope of the key that set it, if that was confined.
 pub async fn setter(db: &mut Db, name: &str) -> Result<Option<Selector>> {
-    let row = sql!("SELECT setter_scope FROM secrets WHERE name = $1", name).fetch_optional(db).await?;
+    let row = sql!("SELECT setter_scope FROM secrets WHERE name = $1", name)
+        .fetch_optional(db)
+        .await?;
     row.map_or(Ok(None), |row| row.field("setter_scope"))
 }
 
@@ -38,5 +51,8 @@ pub async fn page(db: &mut Db, after: &str, limit: usize) -> Result<Vec<SecretIn
 }
 
 pub async fn delete(db: &mut Db, name: &str) -> Result<()> {
-    sql!("DELETE FROM secrets WHERE name = $1", name).execute(db).await.map(drop)
+    sql!("DELETE FROM secrets WHERE name = $1", name)
+        .execute(db)
+        .await
+        .map(drop)
 }

@@ -26,12 +26,21 @@ pub async fn beat(db: &mut Db, id: i64, url: &ServerUrl) -> Result<()> {
 pub async fn all(db: &mut Db) -> Result<Vec<Server>> {
     let rows = sql!("SELECT * FROM servers").fetch_all(db).await?;
     rows.iter()
-        .map(|row| Ok(Server { id: row.field("id")?, url: row.field("url")?, beat: row.field("beat")? }))
+        .map(|row| {
+            Ok(Server {
+                id: row.field("id")?,
+                url: row.field("url")?,
+                beat: row.field("beat")?,
+            })
+        })
         .collect()
 }
 
 pub async fn remove(db: &mut Db, id: i64) -> Result<()> {
-    sql!("DELETE FROM servers WHERE id = $1", id).execute(db).await.map(drop)
+    sql!("DELETE FROM servers WHERE id = $1", id)
+        .execute(db)
+        .await
+        .map(drop)
 }
 
 /// Also ends its connections, and with them any lock that it holds.
@@ -46,8 +55,17 @@ pub async fn evict(db: &mut Db, id: i64) -> Result<()> {
 pub async fn add_wakeups(db: &mut Db, server: i64, run: &str, nodes: &[String]) -> Result<()> {
     let text = "INSERT INTO wakeups (number, server, run_id, nodes)
                 SELECT COALESCE(MAX(number), 0) + 1, $1, $2, $3 FROM wakeups RETURNING number";
-    let number: i64 = sql!(text, server, run, nodes.join(" ")).fetch_one(db).await?.field("number")?;
-    sql!("DELETE FROM wakeups WHERE number = $1", number - KEPT_WAKEUPS).execute(db).await.map(drop)
+    let number: i64 = sql!(text, server, run, nodes.join(" "))
+        .fetch_one(db)
+        .await?
+        .field("number")?;
+    sql!(
+        "DELETE FROM wakeups WHERE number = $1",
+        number - KEPT_WAKEUPS
+    )
+    .execute(db)
+    .await
+    .map(drop)
 }
 
 pub struct Wakeup {
@@ -59,7 +77,12 @@ pub struct Wakeup {
 }
 
 pub async fn wakeups_after(db: &mut Db, number: i64) -> Result<Vec<Wakeup>> {
-    let rows = sql!("SELECT * FROM wakeups WHERE number > $1 ORDER BY number", number).fetch_all(db).await?;
+    let rows = sql!(
+        "SELECT * FROM wakeups WHERE number > $1 ORDER BY number",
+        number
+    )
+    .fetch_all(db)
+    .await?;
     let wakeup = |row: &Row| {
         Ok(Wakeup {
             number: row.field("number")?,
@@ -73,7 +96,10 @@ pub async fn wakeups_after(db: &mut Db, number: i64) -> Result<Vec<Wakeup>> {
 
 /// At most 8,000 bytes.
 pub async fn notify(db: &mut Db, notice: &str) -> Result<()> {
-    sql!("SELECT pg_notify($1, $2)", CHANNEL, notice).execute(db).await.map(drop)
+    sql!("SELECT pg_notify($1, $2)", CHANNEL, notice)
+        .execute(db)
+        .await
+        .map(drop)
 }
 
 impl Store {

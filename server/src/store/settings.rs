@@ -13,20 +13,23 @@ const KEPT_REFUSALS: i64 = 1000;
 pub(super) const MOVED: &str = "moved";
 
 pub(super) async fn get(db: &mut Db, name: &str) -> Result<Option<String>> {
-    let row = sql!("SELECT value FROM settings WHERE name = $1", name).fetch_optional(db).await?;
+    let row = sql!("SELECT value FROM settings WHERE name = $1", name)
+        .fetch_optional(db)
+        .await?;
     row.map(|row| row.field("value")).transpose()
 }
 
 pub(super) async fn set(db: &mut Db, name: &str, value: &str) -> Result<()> {
-    let text =
-        "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2";
+    let text = "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2";
     sql!(text, name, value).execute(db).await.map(drop)
 }
 
 impl Store {
     /// The pin of the CA that this database belongs to.
     pub async fn pin(&self) -> Result<Option<Sha256>> {
-        Ok(get(&mut self.read().await?, "pin").await?.and_then(|text| text.parse().ok()))
+        Ok(get(&mut self.read().await?, "pin")
+            .await?
+            .and_then(|text| text.parse().ok()))
     }
 
     /// Ties the database to its keys.
@@ -43,7 +46,9 @@ impl Store {
 
 /// A time that no server's is to be before, and what the wall clock said then.
 pub async fn clock_mark(db: &mut Db) -> Result<Option<(Time, Time)>> {
-    let mark = get(db, "clock").await?.and_then(|text| serde_json::from_str(&text).ok());
+    let mark = get(db, "clock")
+        .await?
+        .and_then(|text| serde_json::from_str(&text).ok());
     Ok(mark.map(|(time, wall)| (Time(time), Time(wall))))
 }
 
@@ -52,34 +57,69 @@ pub async fn set_clock_mark(db: &mut Db, time: Time, wall: Time) -> Result<()> {
 }
 
 /// A repeat replaces its earlier entry, so that one stubborn machine does not push out the rest.
-pub async fn add_refusal(db: &mut Db, refused: &Refused, name: Option<&str>, class: &str) -> Result<()> {
-    let Refused { time, address, code, message } = refused;
-    sql!("DELETE FROM refusals WHERE address = $1 AND message = $2", address, message).execute(db).await?;
+pub async fn add_refusal(
+    db: &mut Db,
+    refused: &Refused,
+    name: Option<&str>,
+    class: &str,
+) -> Result<()> {
+    let Refused {
+        time,
+        address,
+        code,
+        message,
+    } = refused;
+    sql!(
+        "DELETE FROM refusals WHERE address = $1 AND message = $2",
+        address,
+        message
+    )
+    .execute(db)
+    .await?;
     let insert = "INSERT INTO refusals (happened_at, address, code, message, name, refusal_class) VALUES ($1, $2, $3, $4, $5, $6)";
-    sql!(insert, time, address, code, message, name, class).execute(db).await?;
+    sql!(insert, time, address, code, message, name, class)
+        .execute(db)
+        .await?;
     let prune =
         "DELETE FROM refusals WHERE refusal_class = $2
                  AND seq <= (SELECT seq FROM refusals WHERE refusal_class = $2 ORDER BY seq DESC LIMIT 1 OFFSET $1)";
-    sql!(prune, KEPT_REFUSALS, class).execute(db).await.map(drop)
+    sql!(prune, KEPT_REFUSALS, class)
+        .execute(db)
+        .await
+        .map(drop)
 }
 
 pub async fn refusals(db: &mut Db, before: i64, limit: usize) -> Result<Vec<(i64, Refused)>> {
-    let rows = sql!("SELECT * FROM refusals WHERE seq < $1 ORDER BY seq DESC LIMIT $2", before, limit)
-        .fetch_all(db)
-        .await?;
-    rows.iter().map(|row| Ok((row.field("seq")?, refused(row)?))).collect()
+    let rows = sql!(
+        "SELECT * FROM refusals WHERE seq < $1 ORDER BY seq DESC LIMIT $2",
+        before,
+        limit
+    )
+    .fetch_all(db)
+    .await?;
+    rows.iter()
+        .map(|row| Ok((row.field("seq")?, refused(row)?)))
+        .collect()
 }
 
 /// The latest refusal of a token that goes by this name.
 pub async fn refusal_of(db: &mut Db, name: &str) -> Result<Option<Refused>> {
-    let row = sql!("SELECT * FROM refusals WHERE name = $1 ORDER BY seq DESC LIMIT 1", name)
-        .fetch_optional(db)
-        .await?;
+    let row = sql!(
+        "SELECT * FROM refusals WHERE name = $1 ORDER BY seq DESC LIMIT 1",
+        name
+    )
+    .fetch_optional(db)
+    .await?;
     row.as_ref().map(refused).transpose()
 }
 
 fn refused(row: &Row) -> Result<Refused> {
     let time = row.field("happened_at")?;
     let address = row.field("address")?;
-    Ok(Refused { time, address, code: row.field("code")?, message: row.field("message")? })
+    Ok(Refused {
+        time,
+        address,
+        code: row.field("code")?,
+        message: row.field("message")?,
+    })
 }

@@ -30,7 +30,9 @@ impl From<rusqlite::Error> for Error {
             Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_SHMSIZE) => Self::Full,
             Some(code) if code & 0xFF == ffi::SQLITE_READONLY => Self::ReadOnly,
             Some(code) if matches!(code & 0xFF, ffi::SQLITE_CORRUPT | ffi::SQLITE_NOTADB) => {
-                Self::Failed(format!("{error}; put a backup in its place with `dialhome-server restore`"))
+                Self::Failed(format!(
+                    "{error}; put a backup in its place with `dialhome-server restore`"
+                ))
             }
             _ => Self::Failed(error.to_string()),
         }
@@ -45,8 +47,14 @@ impl Sqlite {
         )?;
         connection.set_prepared_statement_cache_capacity(256);
         // Otherwise a statement whose plan might depend on its values is compiled anew each time.
-        connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-        Ok(Self { connection, known: HashMap::new() })
+        connection.set_db_config(
+            rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG,
+            true,
+        )?;
+        Ok(Self {
+            connection,
+            known: HashMap::new(),
+        })
     }
 
     pub fn script(&self, text: &str) -> Result<()> {
@@ -82,7 +90,12 @@ impl Sqlite {
     }
 }
 
-fn run(statement: &mut Statement, names: &Arc<[String]>, values: &[Value], take: RowSink) -> Result<()> {
+fn run(
+    statement: &mut Statement,
+    names: &Arc<[String]>,
+    values: &[Value],
+    take: RowSink,
+) -> Result<()> {
     for (number, value) in (1..).zip(values) {
         match value {
             Value::Integer(Some(integer)) => statement.raw_bind_parameter(number, integer),
@@ -95,19 +108,27 @@ fn run(statement: &mut Statement, names: &Arc<[String]>, values: &[Value], take:
     while let Some(row) = rows.next()? {
         let mut values = Vec::with_capacity(names.len());
         for (index, name) in names.iter().enumerate() {
-            let unknown =
-                |what| Error::Failed(format!("the column {name} holds {what}, which dialhome never stores"));
+            let unknown = |what| {
+                Error::Failed(format!(
+                    "the column {name} holds {what}, which dialhome never stores"
+                ))
+            };
             values.push(match row.get_ref(index)? {
                 ValueRef::Null => Value::Integer(None),
                 ValueRef::Integer(integer) => Value::Integer(Some(integer)),
                 ValueRef::Text(text) => Value::Text(Some(
-                    str::from_utf8(text).map_err(|_| unknown("text that is not UTF-8"))?.to_owned(),
+                    str::from_utf8(text)
+                        .map_err(|_| unknown("text that is not UTF-8"))?
+                        .to_owned(),
                 )),
                 ValueRef::Blob(bytes) => Value::Bytes(Some(bytes.to_vec())),
                 ValueRef::Real(_) => return Err(unknown("a fraction")),
             });
         }
-        take(Row { names: Arc::clone(names), values })?;
+        take(Row {
+            names: Arc::clone(names),
+            values,
+        })?;
     }
     Ok(())
 }
@@ -129,12 +150,22 @@ impl Pool {
     pub fn open(path: &Path, size: u32, set_up: &str) -> Result<Self> {
         let open = |_| Sqlite::open(path).and_then(|sqlite| sqlite.script(set_up).map(|()| sqlite));
         let idle = (0..size).map(open).collect::<Result<_>>()?;
-        Ok(Self { idle: Arc::new(Mutex::new(idle)), free: Arc::new(Semaphore::new(size as usize)), size })
+        Ok(Self {
+            idle: Arc::new(Mutex::new(idle)),
+            free: Arc::new(Semaphore::new(size as usize)),
+            size,
+        })
     }
 
     pub async fn acquire(&self) -> Result<PooledConnection> {
-        let permit = Arc::clone(&self.free).acquire_owned().await.map_err(|_| Error::Closed)?;
-        Ok(PooledConnection { sqlite: lock(&self.idle).pop(), home: Some((Arc::clone(&self.idle), permit)) })
+        let permit = Arc::clone(&self.free)
+            .acquire_owned()
+            .await
+            .map_err(|_| Error::Closed)?;
+        Ok(PooledConnection {
+            sqlite: lock(&self.idle).pop(),
+            home: Some((Arc::clone(&self.idle), permit)),
+        })
     }
 
     pub async fn close(&self) {

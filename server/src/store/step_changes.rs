@@ -56,7 +56,10 @@ struct Writes<'a> {
 }
 
 pub async fn store(db: &mut Db, seal: &Seal, changes: &[RunChange]) -> Result<()> {
-    let mut writes = Writes { notes: load_notes(db, changes).await?, ..Writes::default() };
+    let mut writes = Writes {
+        notes: load_notes(db, changes).await?,
+        ..Writes::default()
+    };
     for change in changes {
         for (first_revision, update) in &change.updates {
             let mut revision = *first_revision;
@@ -69,10 +72,13 @@ pub async fn store(db: &mut Db, seal: &Seal, changes: &[RunChange]) -> Result<()
     carry_over(db, changes).await?;
     save_steps(db, &writes.steps).await?;
     let text = "DELETE FROM steps {ROWS} WHERE job_id = @job AND place >= @place";
-    rows!(writes.dropped, |job| { job: job.id, place: job.next_place() }).execute(db, text).await?;
+    rows!(writes.dropped, |job| { job: job.id, place: job.next_place() })
+        .execute(db, text)
+        .await?;
     output::insert(db, &writes.output).await?;
     output::cut_exactly(db, &writes.ended).await?;
-    let text = "UPDATE steps SET product_from = @offset {ROWS} WHERE job_id = @job AND place = @place";
+    let text =
+        "UPDATE steps SET product_from = @offset {ROWS} WHERE job_id = @job AND place = @place";
     rows!(writes.begun, |(job, place, offset)| { job: job, place: place, offset: offset })
         .execute(db, text)
         .await?;
@@ -91,11 +97,28 @@ impl<'a> Writes<'a> {
                 row.attempts = *attempt;
                 row.started_at.get_or_insert(time);
             }
-            Change::Cancelling { step } => _ = self.step(job, place(step), Status::Cancelling, revision),
-            Change::Output { step, stream: Stream::Product, offset, data } => {
-                self.add_part(NewPart { job: job.id, place: place(step), offset: *offset, data });
+            Change::Cancelling { step } => {
+                _ = self.step(job, place(step), Status::Cancelling, revision)
             }
-            Change::Output { step, stream, offset, data } => {
+            Change::Output {
+                step,
+                stream: Stream::Product,
+                offset,
+                data,
+            } => {
+                self.add_part(NewPart {
+                    job: job.id,
+                    place: place(step),
+                    offset: *offset,
+                    data,
+                });
+            }
+            Change::Output {
+                step,
+                stream,
+                offset,
+                data,
+            } => {
                 self.output.push(NewOutput {
                     job,
                     place: place(step),
@@ -105,7 +128,9 @@ impl<'a> Writes<'a> {
                     revision,
                 });
             }
-            Change::Finished { step, outcome } => self.finish(job, place(step), outcome, revision, time),
+            Change::Finished { step, outcome } => {
+                self.finish(job, place(step), outcome, revision, time)
+            }
             Change::Dropped { from, status } => {
                 self.dropped.push(job);
                 // Any of them may have run.
@@ -119,7 +144,13 @@ impl<'a> Writes<'a> {
         }
     }
 
-    fn step(&mut self, job: &'a Job, place: u32, status: Status, revision: u64) -> &mut StepRow<'a> {
+    fn step(
+        &mut self,
+        job: &'a Job,
+        place: u32,
+        status: Status,
+        revision: u64,
+    ) -> &mut StepRow<'a> {
         let blank = || StepRow {
             job,
             status,
@@ -139,10 +170,19 @@ impl<'a> Writes<'a> {
     /// Drops the part if the step is to send none, and older parts once they cannot be of its product.
     fn add_part(&mut self, part: NewPart<'a>) {
         let key = (part.job, part.place);
-        let Some(Notes { product_limit: Some(limit), product_from, .. }) = self.notes.get_mut(&key) else {
+        let Some(Notes {
+            product_limit: Some(limit),
+            product_from,
+            ..
+        }) = self.notes.get_mut(&key)
+        else {
             return;
         };
-        self.begun.extend(product_from.is_none().then_some((part.job, part.place, part.offset)));
+        self.begun.extend(
+            product_from
+                .is_none()
+                .then_some((part.job, part.place, part.offset)),
+        );
         let start = *product_from.get_or_insert(part.offset);
         let end = part.offset + part.data.len() as u64;
         if end > start.saturating_add(*limit) {
@@ -151,7 +191,14 @@ impl<'a> Writes<'a> {
         self.parts.push(part);
     }
 
-    fn finish(&mut self, job: &'a Job, place: u32, outcome: &'a Outcome, revision: u64, time: Time) {
+    fn finish(
+        &mut self,
+        job: &'a Job,
+        place: u32,
+        outcome: &'a Outcome,
+        revision: u64,
+        time: Time,
+    ) {
         let verdict = &outcome.verdict;
         let notes = self.notes.remove(&(job.id, place)).unwrap_or_default();
         self.restarts.note_end(job, &notes.restarts, outcome);
@@ -159,18 +206,31 @@ impl<'a> Writes<'a> {
             self.useless_parts.insert((job.id, place), u64::MAX);
         }
         if verdict.status.is_failure() && outcome.attempts > 0 {
-            let machine_state =
-                verdict.measurements.as_ref().and_then(|measurements| measurements.machine_state.as_ref());
+            let machine_state = verdict
+                .measurements
+                .as_ref()
+                .and_then(|measurements| measurements.machine_state.as_ref());
             let window = failures::window(
-                machine_state.and_then(|machine_state| machine_state.ended_at).unwrap_or(time),
+                machine_state
+                    .and_then(|machine_state| machine_state.ended_at)
+                    .unwrap_or(time),
                 Span(outcome.duration_ms),
             );
-            self.failures.push(NewFailure { job, place, machine_state, window });
+            self.failures.push(NewFailure {
+                job,
+                place,
+                machine_state,
+                window,
+            });
         }
         let printed = notes.product_from.unwrap_or(outcome.output_end);
         self.ended.push((job, place, printed));
 
-        let message = match notes.restarts.reason.filter(|_| verdict.status == Status::Succeeded) {
+        let message = match notes
+            .restarts
+            .reason
+            .filter(|_| verdict.status == Status::Succeeded)
+        {
             Some(reason) if verdict.message.is_empty() => reason,
             Some(reason) => format!("{}; {reason}", verdict.message),
             None => verdict.message.clone(),
@@ -189,10 +249,16 @@ async fn load_notes(db: &mut Db, changes: &[RunChange]) -> Result<BTreeMap<(JobI
     for (_, update) in changes.iter().flat_map(|change| &change.updates) {
         let job = &update.job;
         let step_of = |(_, change): &(Time, Change)| match change {
-            Change::Finished { step, .. } | Change::Output { step, stream: Stream::Product, .. } => {
-                Some(*step)
-            }
-            Change::Dropped { status: Status::Interrupted, .. } => Some(job.total),
+            Change::Finished { step, .. }
+            | Change::Output {
+                step,
+                stream: Stream::Product,
+                ..
+            } => Some(*step),
+            Change::Dropped {
+                status: Status::Interrupted,
+                ..
+            } => Some(job.total),
             _ => None,
         };
         let steps = update.changes.iter().filter_map(step_of);
@@ -211,7 +277,9 @@ async fn load_notes(db: &mut Db, changes: &[RunChange]) -> Result<BTreeMap<(JobI
     let mut found = BTreeMap::new();
     for row in rows.select(db, text).await? {
         let notes = Notes {
-            restarts: row.json::<Option<Restarts>>("restarts")?.unwrap_or_default(),
+            restarts: row
+                .json::<Option<Restarts>>("restarts")?
+                .unwrap_or_default(),
             product_limit: row.field("product_limit")?,
             product_from: row.field("product_from")?,
         };
@@ -269,9 +337,15 @@ async fn save_steps(db: &mut Db, steps: &BTreeMap<(JobId, u32), StepRow<'_>>) ->
 async fn carry_over(db: &mut Db, changes: &[RunChange]) -> Result<()> {
     let mut all = Vec::new();
     for change in changes {
-        all.extend(change.carried.iter().map(|carried| (&change.run.id, carried)));
+        all.extend(
+            change
+                .carried
+                .iter()
+                .map(|carried| (&change.run.id, carried)),
+        );
     }
-    let text = "INSERT INTO steps (job_id, place, run_id, revision, status, exit_code, changed, message)
+    let text =
+        "INSERT INTO steps (job_id, place, run_id, revision, status, exit_code, changed, message)
                 SELECT @job, place, @run, @revision + place, status, exit_code, changed,
                     CASE status WHEN 'skipped' THEN message ELSE @message END
                 FROM steps {ROWS} WHERE job_id = @earlier AND place < @end";

@@ -45,18 +45,31 @@ fn result(row: &Row) -> Result<StepResult> {
 /// The steps at these places of these jobs, which are all of one run.
 pub async fn at(db: &mut Db, wanted: &[(&Job, u32)]) -> Result<Vec<StepResult>> {
     let is_dropped = |job: &Job, place: u32| job.dropped.is_some() && place >= job.next_place();
-    let may_have_rows = wanted.iter().filter(|(job, place)| !is_dropped(job, *place));
+    let may_have_rows = wanted
+        .iter()
+        .filter(|(job, place)| !is_dropped(job, *place));
     let text = select_results!("WHERE j.id = @job AND s.place = @place");
     let mut stored = BTreeMap::new();
-    for row in rows!(may_have_rows, |(job, place)| { job: job.id, place: place }).select(db, text).await? {
-        stored.insert((row.field::<JobId>("job_id")?, row.field::<u32>("place")?), result(&row)?);
+    for row in rows!(may_have_rows, |(job, place)| { job: job.id, place: place })
+        .select(db, text)
+        .await?
+    {
+        stored.insert(
+            (row.field::<JobId>("job_id")?, row.field::<u32>("place")?),
+            result(&row)?,
+        );
     }
 
-    let lacking = wanted.iter().filter(|(job, place)| !stored.contains_key(&(job.id, *place)));
+    let lacking = wanted
+        .iter()
+        .filter(|(job, place)| !stored.contains_key(&(job.id, *place)));
     let places: BTreeMap<u32, &String> = lacking.map(|(job, place)| (*place, &job.run)).collect();
     let text = "SELECT place, stage, name FROM plan_steps WHERE run_id = @run AND place = @place";
     let mut names = BTreeMap::new();
-    for row in rows!(places, |(place, run)| { run: run, place: place }).select(db, text).await? {
+    for row in rows!(places, |(place, run)| { run: run, place: place })
+        .select(db, text)
+        .await?
+    {
         names.insert(
             row.field::<u32>("place")?,
             (row.field::<String>("stage")?, row.field::<String>("name")?),
@@ -78,9 +91,14 @@ fn without_row(job: &Job, place: u32, stage: String, name: String) -> StepResult
         None => (Status::Pending, String::new()),
         Some(Status::Interrupted) => (
             Status::Interrupted,
-            format!("it may have run: nothing is known of the node's work from step {stopped_at} on"),
+            format!(
+                "it may have run: nothing is known of the node's work from step {stopped_at} on"
+            ),
         ),
-        Some(status) => (status, format!("not run: the node stopped at step {stopped_at}")),
+        Some(status) => (
+            status,
+            format!("not run: the node stopped at step {stopped_at}"),
+        ),
     };
     StepResult {
         stage,
@@ -106,10 +124,25 @@ fn without_row(job: &Job, place: u32, stage: String, name: String) -> StepResult
 pub async fn verdicts(db: &mut Db, job: &Job, places: &[u32]) -> Result<BTreeMap<u32, Verdict>> {
     let is_rescued = |other: &Job| other.stage == job.stage && !other.is_rescue;
     let needs_other = job.is_rescue && places.iter().any(|place| *place < job.first_place);
-    let others = if needs_other { jobs::of_member(db, &job.run, &job.node).await? } else { Vec::new() };
+    let others = if needs_other {
+        jobs::of_member(db, &job.run, &job.node).await?
+    } else {
+        Vec::new()
+    };
     let rescued = others.iter().find(|other| is_rescued(other)).unwrap_or(job);
-    let wanted: Vec<_> =
-        places.iter().map(|place| (if *place < job.first_place { rescued } else { job }, *place)).collect();
+    let wanted: Vec<_> = places
+        .iter()
+        .map(|place| {
+            (
+                if *place < job.first_place {
+                    rescued
+                } else {
+                    job
+                },
+                *place,
+            )
+        })
+        .collect();
     let verdict = |step: StepResult| {
         let verdict = Verdict {
             exit_code: step.exit_code,
@@ -122,7 +155,11 @@ pub async fn verdicts(db: &mut Db, job: &Job, places: &[u32]) -> Result<BTreeMap
 }
 
 /// Those that have failed or are running, first those that stopped their node.
-pub async fn failed_or_running(db: &mut Db, run: &str, limit: usize) -> Result<Vec<(JobId, StepResult)>> {
+pub async fn failed_or_running(
+    db: &mut Db,
+    run: &str,
+    limit: usize,
+) -> Result<Vec<(JobId, StepResult)>> {
     let text = select_results!(
         "WHERE s.run_id = $1 AND s.status IN ('failed', 'timed_out', 'interrupted', 'running')
          AND (s.attempts > 0 OR s.halted = 1) ORDER BY s.halted DESC, s.status = 'running', j.seq, s.place LIMIT $2"
@@ -147,8 +184,12 @@ pub async fn of_node(
          AND EXISTS (SELECT 1 FROM runs r WHERE r.id = j.run_id)
          ORDER BY j.seq DESC, s.place DESC LIMIT $4"
     );
-    let rows = sql!(text, node, before.0, before.1, limit).fetch_all(db).await?;
-    rows.iter().map(|row| Ok((row.field("seq")?, row.field("run_id")?, result(row)?))).collect()
+    let rows = sql!(text, node, before.0, before.1, limit)
+        .fetch_all(db)
+        .await?;
+    rows.iter()
+        .map(|row| Ok((row.field("seq")?, row.field("run_id")?, result(row)?)))
+        .collect()
 }
 
 /// Each with its revision, in that order.
@@ -163,7 +204,9 @@ pub async fn revised(
         "WHERE s.run_id = $1 AND s.revision > 0 AND s.revision > $2 AND s.revision <= $3 ORDER BY s.revision LIMIT $4"
     );
     let revised = |row: &Row| Ok((row.field("revision")?, result(row)?));
-    let mut found = sql!(text, run, after, through, limit).fetch_as(db, revised).await?;
+    let mut found = sql!(text, run, after, through, limit)
+        .fetch_as(db, revised)
+        .await?;
     let through = found.get(limit - 1).map_or(through, |(last, _)| *last);
 
     let dropping = jobs::dropped_after(db, run, after, limit).await?;
@@ -171,7 +214,8 @@ pub async fn revised(
     let mut dropped = Vec::new();
     for job in &dropping {
         let last = job.dropped_through.unwrap_or_default();
-        let revision_of = |place: u32| (last + 1).saturating_sub(u64::from(job.end_place() - place));
+        let revision_of =
+            |place: u32| (last + 1).saturating_sub(u64::from(job.end_place() - place));
         let places = (job.next_place()..job.end_place())
             .filter(|place| (after + 1..=through).contains(&revision_of(*place)));
         for place in places.take(limit - dropped.len()) {

@@ -15,7 +15,9 @@ fn join_token(row: &Row) -> Result<JoinToken> {
         used: row.field("used")?,
         revoked: row.field("revoked")?,
         created_at: row.field("created_at")?,
-        fetched: row.field::<Option<_>>("fetched_at")?.zip(row.field("fetched_from")?),
+        fetched: row
+            .field::<Option<_>>("fetched_at")?
+            .zip(row.field("fetched_from")?),
     })
 }
 
@@ -38,7 +40,17 @@ pub async fn insert(db: &mut Db, join_token: &JoinToken) -> Result<()> {
 pub async fn update(db: &mut Db, join_token: &JoinToken) -> Result<()> {
     let (time, address) = join_token.fetched.clone().unzip();
     let text = "UPDATE tokens SET used = $2, revoked = $3, fetched_at = $4, fetched_from = $5 WHERE id = $1";
-    sql!(text, join_token.id, join_token.used, join_token.revoked, time, address).execute(db).await.map(drop)
+    sql!(
+        text,
+        join_token.id,
+        join_token.used,
+        join_token.revoked,
+        time,
+        address
+    )
+    .execute(db)
+    .await
+    .map(drop)
 }
 
 pub async fn get(db: &mut Db, id: &str) -> Result<Option<JoinToken>> {
@@ -51,29 +63,46 @@ pub async fn get(db: &mut Db, id: &str) -> Result<Option<JoinToken>> {
 }
 
 pub async fn for_name(db: &mut Db, name: &str) -> Result<Vec<JoinToken>> {
-    sql!("SELECT * FROM tokens WHERE reserved_name = $1 ORDER BY seq", name).fetch_as(db, join_token).await
+    sql!(
+        "SELECT * FROM tokens WHERE reserved_name = $1 ORDER BY seq",
+        name
+    )
+    .fetch_as(db, join_token)
+    .await
 }
 
 /// Newest first, each with its paging key.
 pub async fn page(db: &mut Db, before: i64, limit: usize) -> Result<Vec<(i64, JoinToken)>> {
-    let rows = sql!("SELECT * FROM tokens WHERE seq < $1 ORDER BY seq DESC LIMIT $2", before, limit)
-        .fetch_all(db)
-        .await?;
-    rows.iter().map(|row| Ok((row.field("seq")?, join_token(row)?))).collect()
+    let rows = sql!(
+        "SELECT * FROM tokens WHERE seq < $1 ORDER BY seq DESC LIMIT $2",
+        before,
+        limit
+    )
+    .fetch_all(db)
+    .await?;
+    rows.iter()
+        .map(|row| Ok((row.field("seq")?, join_token(row)?)))
+        .collect()
 }
 
 /// Notes when these were first seen to let nobody in.
 pub async fn note_ended(db: &mut Db, ids: &[String], now: Time) -> Result<()> {
-    rows!(ids, |id| { id: id, ended_at: now }).update(db, "tokens").await
+    rows!(ids, |id| { id: id, ended_at: now })
+        .update(db, "tokens")
+        .await
 }
 
 /// Some that are not known to have ended, after this key, each with its own.
 pub async fn not_ended(db: &mut Db, after: i64) -> Result<Vec<(i64, JoinToken)>> {
-    let rows =
-        sql!("SELECT * FROM tokens WHERE seq > $1 AND ended_at IS NULL ORDER BY seq LIMIT 1000", after)
-            .fetch_all(db)
-            .await?;
-    rows.iter().map(|row| Ok((row.field("seq")?, join_token(row)?))).collect()
+    let rows = sql!(
+        "SELECT * FROM tokens WHERE seq > $1 AND ended_at IS NULL ORDER BY seq LIMIT 1000",
+        after
+    )
+    .fetch_all(db)
+    .await?;
+    rows.iter()
+        .map(|row| Ok((row.field("seq")?, join_token(row)?)))
+        .collect()
 }
 
 /// Deletes some that ended before then, and says whether there were any. A token stays for as long as a node

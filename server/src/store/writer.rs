@@ -53,7 +53,12 @@ enum State {
 
 impl Writer {
     pub fn new(pool: Pool, begin: &'static str) -> Self {
-        Self { pool, begin, open: Arc::default(), last_commit: Arc::new(Instant::now().into()) }
+        Self {
+            pool,
+            begin,
+            open: Arc::default(),
+            last_commit: Arc::new(Instant::now().into()),
+        }
     }
 
     pub fn last_commit(&self) -> Instant {
@@ -64,7 +69,10 @@ impl Writer {
         let mut guard = Arc::clone(&self.open).lock_owned().await;
         if let Some(batch) = guard.as_ref() {
             batch.joined.notify_one();
-            let mut savepoint = Savepoint { guard: Some(guard), state: State::Joining };
+            let mut savepoint = Savepoint {
+                guard: Some(guard),
+                state: State::Joining,
+            };
             sql!("SAVEPOINT share").execute(&mut savepoint).await?;
             savepoint.state = State::Joined;
             return Ok(savepoint);
@@ -76,7 +84,10 @@ impl Writer {
             joined: Arc::default(),
             outcome: watch::Sender::new(None),
         });
-        let mut savepoint = Savepoint { guard: Some(guard), state: State::First };
+        let mut savepoint = Savepoint {
+            guard: Some(guard),
+            state: State::First,
+        };
         // As a script, since it may wait for another program's lock, and must not hold up the runtime meanwhile.
         savepoint.script(self.begin).await?;
         Ok(savepoint)
@@ -123,12 +134,22 @@ impl Savepoint {
         outcome
             .wait_for(Option::is_some)
             .await
-            .map_or(Err(Error::Closed), |known| known.clone().unwrap_or(Err(Error::Closed)))
+            .map_or(Err(Error::Closed), |known| {
+                known.clone().unwrap_or(Err(Error::Closed))
+            })
     }
 }
 
 async fn finish(mut guard: Guard, so_far: Result<()>) {
-    let Some(Batch { mut db, outcome, last_commit, .. }) = guard.take() else { return };
+    let Some(Batch {
+        mut db,
+        outcome,
+        last_commit,
+        ..
+    }) = guard.take()
+    else {
+        return;
+    };
     let result = match so_far {
         Ok(()) => db.script("COMMIT").await,
         failed => failed,
@@ -148,8 +169,12 @@ async fn finish(mut guard: Guard, so_far: Result<()>) {
 
 impl Drop for Savepoint {
     fn drop(&mut self) {
-        let Some(mut guard) = self.guard.take() else { return };
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let Some(mut guard) = self.guard.take() else {
+            return;
+        };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+            return;
+        };
         let state = self.state;
         runtime.spawn(async move {
             let undone = match guard.as_mut() {
@@ -177,14 +202,24 @@ impl Deref for Savepoint {
     type Target = Db;
 
     fn deref(&self) -> &Db {
-        &self.guard.as_deref().and_then(Option::as_ref).expect("a live transaction has its batch").db
+        &self
+            .guard
+            .as_deref()
+            .and_then(Option::as_ref)
+            .expect("a live transaction has its batch")
+            .db
     }
 }
 
 #[allow(clippy::expect_used, reason = "as for `Deref`")]
 impl DerefMut for Savepoint {
     fn deref_mut(&mut self) -> &mut Db {
-        &mut self.guard.as_deref_mut().and_then(Option::as_mut).expect("a live transaction has its batch").db
+        &mut self
+            .guard
+            .as_deref_mut()
+            .and_then(Option::as_mut)
+            .expect("a live transaction has its batch")
+            .db
     }
 }
 
@@ -212,7 +247,10 @@ mod tests {
                     drop(db)
                 }
                 (
-                    settings::get(&mut store.read().await.unwrap(), &name).await.unwrap().is_some(),
+                    settings::get(&mut store.read().await.unwrap(), &name)
+                        .await
+                        .unwrap()
+                        .is_some(),
                     name,
                     commits,
                 )
@@ -220,7 +258,10 @@ mod tests {
         });
         for write in futures_util::future::join_all(writes).await {
             let (was_there_at_once, name, commits) = write.unwrap();
-            let is_there = settings::get(&mut store.read().await.unwrap(), &name).await.unwrap().is_some();
+            let is_there = settings::get(&mut store.read().await.unwrap(), &name)
+                .await
+                .unwrap()
+                .is_some();
             assert_eq!((was_there_at_once, is_there), (commits, commits), "{name}");
         }
     }

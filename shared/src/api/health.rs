@@ -48,17 +48,27 @@ pub enum Order {
 impl Order {
     /// A node that is away has no figures.
     pub fn figure(self, summary: &NodeSummary) -> Option<f64> {
-        let sample = &summary.latest.as_ref().filter(|_| summary.node.status == NodeStatus::Online)?.sample;
+        let sample = &summary
+            .latest
+            .as_ref()
+            .filter(|_| summary.node.status == NodeStatus::Online)?
+            .sample;
         match self {
             Self::Cpu | Self::Trouble => sample.cpu_percent,
             Self::Memory => sample.memory_percent(),
-            Self::Disk => sample.filesystems.iter().map(|found| found.fullness()).reduce(f32::max),
-            Self::Pressure => {
-                [sample.pressure_cpu_percent, sample.pressure_memory_percent, sample.pressure_io_percent]
-                    .into_iter()
-                    .flatten()
-                    .reduce(f32::max)
-            }
+            Self::Disk => sample
+                .filesystems
+                .iter()
+                .map(|found| found.fullness())
+                .reduce(f32::max),
+            Self::Pressure => [
+                sample.pressure_cpu_percent,
+                sample.pressure_memory_percent,
+                sample.pressure_io_percent,
+            ]
+            .into_iter()
+            .flatten()
+            .reduce(f32::max),
             Self::Load => sample.load1,
             Self::Network => Some(
                 sample.network_received_bytes_per_second? as f32

@@ -173,7 +173,9 @@ pub struct Stage {
 impl Run {
     /// Its status, but for a plan that still stands its result.
     pub fn outcome(&self) -> Status {
-        self.result.filter(|_| !self.status.is_final()).unwrap_or(self.status)
+        self.result
+            .filter(|_| !self.status.is_final())
+            .unwrap_or(self.status)
     }
 
     /// The stage of the step with this number.

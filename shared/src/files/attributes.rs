@@ -28,16 +28,30 @@ pub struct Rights {
 
 impl Rights {
     pub fn of(found: &Metadata) -> Self {
-        Self { mode: Some(found.mode() & 0o7777), uid: Some(found.uid()), gid: Some(found.gid()) }
+        Self {
+            mode: Some(found.mode() & 0o7777),
+            uid: Some(found.uid()),
+            gid: Some(found.gid()),
+        }
     }
 
     pub fn or(self, other: Self) -> Self {
-        Self { mode: self.mode.or(other.mode), uid: self.uid.or(other.uid), gid: self.gid.or(other.gid) }
+        Self {
+            mode: self.mode.or(other.mode),
+            uid: self.uid.or(other.uid),
+            gid: self.gid.or(other.gid),
+        }
     }
 
     /// For a file that has `old`. As with `chown`, a new owner does not get set-ID bits that the last one chose.
     pub fn over(self, old: Self) -> Self {
-        let mode = old.mode.map(|mode| if self.keeps_owner_of(old) { mode } else { mode & !0o6000 });
+        let mode = old.mode.map(|mode| {
+            if self.keeps_owner_of(old) {
+                mode
+            } else {
+                mode & !0o6000
+            }
+        });
         self.or(Self { mode, ..old })
     }
 
@@ -47,7 +61,10 @@ impl Rights {
     }
 
     pub fn or_new_file(self) -> Self {
-        self.or(Self { mode: Some(NEW_FILE_MODE), ..Self::default() })
+        self.or(Self {
+            mode: Some(NEW_FILE_MODE),
+            ..Self::default()
+        })
     }
 
     pub fn give_to(self, file: &File) -> io::Result<()> {
@@ -59,7 +76,11 @@ impl Rights {
     // Both leave alone what is right, since some filesystems refuse any such call.
     pub(super) fn give_owner(self, file: &File) -> io::Result<()> {
         let own = Self::of(&file.metadata()?);
-        if self.keeps_owner_of(own) { Ok(()) } else { fchown(file, self.uid, self.gid) }
+        if self.keeps_owner_of(own) {
+            Ok(())
+        } else {
+            fchown(file, self.uid, self.gid)
+        }
     }
 
     pub(super) fn give_mode(self, file: &File) -> io::Result<()> {
@@ -75,7 +96,12 @@ impl Rights {
 impl fmt::Display for Rights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mode = self.mode.unwrap_or(NEW_FILE_MODE);
-        write!(f, "mode {mode:04o} and owner {}:{}", self.uid.unwrap_or(0), self.gid.unwrap_or(0))
+        write!(
+            f,
+            "mode {mode:04o} and owner {}:{}",
+            self.uid.unwrap_or(0),
+            self.gid.unwrap_or(0)
+        )
     }
 }
 
@@ -108,7 +134,11 @@ impl Extended {
     pub fn give_with(&self, rights: Rights, file: &File) -> io::Result<()> {
         rights.give_owner(file)?;
         let had_acl = self.0.iter().any(|(name, _)| name == ACL);
-        if !had_acl && file.get_xattr(ACL).is_ok_and(|inherited| inherited.is_some()) {
+        if !had_acl
+            && file
+                .get_xattr(ACL)
+                .is_ok_and(|inherited| inherited.is_some())
+        {
             file.remove_xattr(ACL)?;
         }
         for (name, value) in &self.0 {
@@ -127,14 +157,21 @@ impl Extended {
 
 /// `new` must still be empty, since some flags can be set only then.
 pub(super) fn copy_flags(old: &Handle, new: &File) -> io::Result<()> {
-    let Some(flags) = old.open().ok().and_then(|old| ioctl_getflags(old).ok()) else { return Ok(()) };
+    let Some(flags) = old.open().ok().and_then(|old| ioctl_getflags(old).ok()) else {
+        return Ok(());
+    };
     if flags.intersects(IFlags::IMMUTABLE | IFlags::APPEND) {
         let message = "it is immutable or append-only; lift that with `chattr -i -a` first";
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
     }
     // The others describe how the filesystem has stored the content.
-    let chosen = IFlags::NODUMP | IFlags::NOATIME | IFlags::SYNC | IFlags::NOCOW | IFlags::COMPRESSED;
+    let chosen =
+        IFlags::NODUMP | IFlags::NOATIME | IFlags::SYNC | IFlags::NOCOW | IFlags::COMPRESSED;
     let own = ioctl_getflags(new).unwrap_or(flags);
     let wanted = (own - chosen) | (flags & chosen);
-    if wanted == own { Ok(()) } else { Ok(ioctl_setflags(new, wanted)?) }
+    if wanted == own {
+        Ok(())
+    } else {
+        Ok(ioctl_setflags(new, wanted)?)
+    }
 }

@@ -25,22 +25,34 @@ impl Draft {
         let folder = location.parent()?;
         let mut options = OpenOptions::new();
         options.read(true).write(true).mode(0o600);
-        let (file, name) =
-            match options.clone().custom_flags(OFlag::O_TMPFILE.bits()).open(folder.fixed_path()) {
-                Ok(file) => (file, None),
-                Err(_) => {
-                    let (file, name) =
-                        temporary(folder, |path| options.create_new(true).open(path))?.into_parts();
-                    (file, Some(name))
-                }
-            };
-        let draft = Self { file, name, location };
-        draft.old().map_or(Ok(()), |old| attributes::copy_flags(old, &draft.file))?;
+        let (file, name) = match options
+            .clone()
+            .custom_flags(OFlag::O_TMPFILE.bits())
+            .open(folder.fixed_path())
+        {
+            Ok(file) => (file, None),
+            Err(_) => {
+                let (file, name) =
+                    temporary(folder, |path| options.create_new(true).open(path))?.into_parts();
+                (file, Some(name))
+            }
+        };
+        let draft = Self {
+            file,
+            name,
+            location,
+        };
+        draft
+            .old()
+            .map_or(Ok(()), |old| attributes::copy_flags(old, &draft.file))?;
         Ok(draft)
     }
 
     fn old(&self) -> Option<&Handle> {
-        self.location.found.as_ref().filter(|old| old.metadata.is_file())
+        self.location
+            .found
+            .as_ref()
+            .filter(|old| old.metadata.is_file())
     }
 
     /// After the content: gives it the rights and the old file's extended attributes, and syncs it.
@@ -58,7 +70,13 @@ impl Draft {
             let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
             let follow = AtFlags::AT_SYMLINK_FOLLOW;
             return replace_with(&self.location, |path| {
-                Ok(nix::unistd::linkat(AT_FDCWD, own.as_str(), AT_FDCWD, path, follow)?)
+                Ok(nix::unistd::linkat(
+                    AT_FDCWD,
+                    own.as_str(),
+                    AT_FDCWD,
+                    path,
+                    follow,
+                )?)
             });
         };
         rename(name, &self.location)
@@ -69,12 +87,20 @@ impl Draft {
     }
 }
 
-fn temporary<T>(folder: &Handle, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<NamedTempFile<T>> {
-    tempfile::Builder::new().prefix(".dialhome-").make_in(folder.fixed_path(), make)
+fn temporary<T>(
+    folder: &Handle,
+    make: impl FnMut(&Path) -> io::Result<T>,
+) -> io::Result<NamedTempFile<T>> {
+    tempfile::Builder::new()
+        .prefix(".dialhome-")
+        .make_in(folder.fixed_path(), make)
 }
 
 fn replace_with(location: &Location, make: impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
-    rename(temporary(location.parent()?, make)?.into_temp_path(), location)
+    rename(
+        temporary(location.parent()?, make)?.into_temp_path(),
+        location,
+    )
 }
 
 fn rename(mut draft: TempPath, location: &Location) -> io::Result<()> {

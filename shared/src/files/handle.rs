@@ -27,8 +27,15 @@ impl Handle {
     }
 
     fn new(path: &Path, shown: PathBuf, flags: OFlag) -> io::Result<Self> {
-        let file = OpenOptions::new().read(true).custom_flags((flags | OFlag::O_PATH).bits()).open(path)?;
-        Ok(Self { metadata: file.metadata()?, descriptor: Arc::new(file), path: shown })
+        let file = OpenOptions::new()
+            .read(true)
+            .custom_flags((flags | OFlag::O_PATH).bits())
+            .open(path)?;
+        Ok(Self {
+            metadata: file.metadata()?,
+            descriptor: Arc::new(file),
+            path: shown,
+        })
     }
 
     /// A path to this very file, whatever has been renamed since. It lasts as long as the handle.
@@ -74,7 +81,10 @@ impl Handle {
 
     /// A bind mount has the device number of its source, so only this tells the two apart.
     pub(super) fn mount_id(&self) -> Option<String> {
-        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", self.descriptor.as_raw_fd())).ok()?;
-        info.lines().find_map(|line| line.strip_prefix("mnt_id:")).map(str::to_owned)
+        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", self.descriptor.as_raw_fd()))
+            .ok()?;
+        info.lines()
+            .find_map(|line| line.strip_prefix("mnt_id:"))
+            .map(str::to_owned)
     }
 }

@@ -40,16 +40,25 @@ impl InPlace {
         let is_kernels = KERNEL_FILESYSTEMS.contains(&nearest.filesystem()?);
         Ok(match location.found.clone() {
             None if is_kernels => {
-                let message = "the kernel has no such setting; check the name, and that its module is loaded";
+                let message =
+                    "the kernel has no such setting; check the name, and that its module is loaded";
                 return Err(io::Error::new(io::ErrorKind::NotFound, message));
             }
             Some(found) if is_kernels => Some(Self::Setting(found)),
-            Some(found) if found.mount_id() != location.folder.mount_id() => Some(Self::Mounted(found)),
+            Some(found) if found.mount_id() != location.folder.mount_id() => {
+                Some(Self::Mounted(found))
+            }
             _ => None,
         })
     }
 
-    pub fn write(&self, content: impl Read, size: u64, rights: Rights, is_trusted: bool) -> io::Result<()> {
+    pub fn write(
+        &self,
+        content: impl Read,
+        size: u64,
+        rights: Rights,
+        is_trusted: bool,
+    ) -> io::Result<()> {
         match self {
             Self::Mounted(file) => overwrite(file, content, size, rights, is_trusted),
             Self::Setting(file) => set(file, &Self::read_setting(content, size)?, rights),
@@ -58,7 +67,9 @@ impl InPlace {
 
     pub fn read_setting(mut content: impl Read, size: u64) -> io::Result<Vec<u8>> {
         if size > MAX_SETTING_BYTES {
-            return Err(io::Error::other("it is a setting of the kernel, which takes 1 MiB at most"));
+            return Err(io::Error::other(
+                "it is a setting of the kernel, which takes 1 MiB at most",
+            ));
         }
         let mut value = vec![0; size as usize];
         content.read_exact(&mut value).map(|()| value)
@@ -74,14 +85,21 @@ impl InPlace {
     pub fn is_same_setting(shown: &str, wanted: &[u8]) -> bool {
         let wanted = String::from_utf8_lossy(wanted);
         let values = |text: &str| text.split_whitespace().map(plain_value).collect::<Vec<_>>();
-        let choice = shown.split_whitespace().find_map(|word| word.strip_prefix('[')?.strip_suffix(']'));
-        let is_flag = matches!((shown.trim(), wanted.trim()), ("Y", "1" | "y") | ("N", "0" | "n"));
+        let choice = shown
+            .split_whitespace()
+            .find_map(|word| word.strip_prefix('[')?.strip_suffix(']'));
+        let is_flag = matches!(
+            (shown.trim(), wanted.trim()),
+            ("Y", "1" | "y") | ("N", "0" | "n")
+        );
         values(shown) == values(&wanted) || choice == Some(wanted.trim()) || is_flag
     }
 }
 
 fn plain_value(word: &str) -> String {
-    let number = word.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    let number = word
+        .strip_prefix("0x")
+        .and_then(|digits| u64::from_str_radix(digits, 16).ok());
     number.map_or_else(|| word.to_owned(), |number| number.to_string())
 }
 
@@ -111,11 +129,19 @@ fn overwrite(
 fn set(setting: &Handle, value: &[u8], rights: Rights) -> io::Result<()> {
     let mut file = OpenOptions::new().write(true).open(setting.fixed_path())?;
     rights.give_to(&file).map_err(|error| {
-        io::Error::new(error.kind(), format!("the kernel does not let its mode or owner change: {error}"))
+        io::Error::new(
+            error.kind(),
+            format!("the kernel does not let its mode or owner change: {error}"),
+        )
     })?;
     // An empty write would not reach the setting.
     file.write_all(if value.is_empty() { b"\n" } else { value })
-        .map_err(|error| io::Error::new(error.kind(), format!("the kernel refused the value: {error}")))?;
+        .map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("the kernel refused the value: {error}"),
+            )
+        })?;
     match InPlace::current_setting(setting) {
         Some(now) if !InPlace::is_same_setting(&now, value) => Err(io::Error::other(format!(
             "the kernel took the value, but now shows `{}`; give the value as the kernel shows it, or use `run`",
@@ -141,7 +167,10 @@ mod tests {
             ("\n", "", "0"),
         ] {
             assert!(InPlace::is_same_setting(shown, same.as_bytes()), "{shown}");
-            assert!(!InPlace::is_same_setting(shown, other.as_bytes()), "{shown}");
+            assert!(
+                !InPlace::is_same_setting(shown, other.as_bytes()),
+                "{shown}"
+            );
         }
     }
 }

@@ -27,12 +27,17 @@ impl OpenFolder {
     pub fn of(folder: &Handle) -> Option<Self> {
         let mode = folder.metadata.mode();
         let has_acl = || xattr::get_deref(folder.fixed_path(), ACL).is_ok_and(|acl| acl.is_some());
-        let is_for_a_group = mode & 0o020 != 0 && (folder.metadata.gid() >= FIRST_USERS_GROUP || has_acl());
+        let is_for_a_group =
+            mode & 0o020 != 0 && (folder.metadata.gid() >= FIRST_USERS_GROUP || has_acl());
         // Many users' own folders are open to a group that has only them.
-        let is_shared =
-            folder.metadata.uid() == 0 && mode & 0o1000 == 0 && (mode & 0o002 != 0 || is_for_a_group);
+        let is_shared = folder.metadata.uid() == 0
+            && mode & 0o1000 == 0
+            && (mode & 0o002 != 0 || is_for_a_group);
         let owner = other_user(folder);
-        (is_shared || owner.is_some()).then(|| Self { path: folder.path.clone(), owner })
+        (is_shared || owner.is_some()).then(|| Self {
+            path: folder.path.clone(),
+            owner,
+        })
     }
 }
 
@@ -54,10 +59,16 @@ impl UsersLink {
         if !owners.is_empty() {
             return owners
                 .into_iter()
-                .map(|uid| Self { path: path.clone(), user: Some(uid), within: None })
+                .map(|uid| Self {
+                    path: path.clone(),
+                    user: Some(uid),
+                    within: None,
+                })
                 .collect();
         }
-        let above = on_the_way.iter().rfind(|open| folder.path.starts_with(&open.path));
+        let above = on_the_way
+            .iter()
+            .rfind(|open| folder.path.starts_with(&open.path));
         Vec::from_iter(above.map(|open| Self {
             path: path.clone(),
             user: open.owner,
@@ -67,10 +78,17 @@ impl UsersLink {
 
     /// Whether it may lead to `end`, which belongs to `owner`.
     pub fn check(&self, end: &Path, owner: u32) -> io::Result<()> {
-        if self.user == Some(owner) || self.within.as_ref().is_some_and(|within| end.starts_with(within)) {
+        if self.user == Some(owner)
+            || self
+                .within
+                .as_ref()
+                .is_some_and(|within| end.starts_with(within))
+        {
             return Ok(());
         }
-        let who = self.user.map_or("other users control".to_owned(), |uid| format!("user {uid} controls"));
+        let who = self.user.map_or("other users control".to_owned(), |uid| {
+            format!("user {uid} controls")
+        });
         let message = format!(
             "{} is a link that {who}, and it leads to {}, which is not theirs; remove the link, or name that path itself",
             self.path.display(),

@@ -34,7 +34,10 @@ impl Location {
             true => root()?,
             false => Handle::following(Path::new("."), std::env::current_dir()?)?,
         };
-        let mut walk = Walk { links_left: MAX_LINKS, open_folders: Vec::new() };
+        let mut walk = Walk {
+            links_left: MAX_LINKS,
+            open_folders: Vec::new(),
+        };
         Ok(walk.along(start, path)?.0)
     }
 
@@ -51,7 +54,11 @@ impl Location {
     pub fn path(&self) -> PathBuf {
         match &self.found {
             Some(found) => found.path.clone(),
-            None => self.folder.path.join(PathBuf::from_iter(&self.missing)).join(&self.name),
+            None => self
+                .folder
+                .path
+                .join(PathBuf::from_iter(&self.missing))
+                .join(&self.name),
         }
     }
 
@@ -61,13 +68,21 @@ impl Location {
 
     /// The folder that `name` is in.
     pub fn parent(&self) -> io::Result<&Handle> {
-        if self.missing.is_empty() { Ok(&self.folder) } else { Err(Errno::ENOENT.into()) }
+        if self.missing.is_empty() {
+            Ok(&self.folder)
+        } else {
+            Err(Errno::ENOENT.into())
+        }
     }
 
     /// Makes the missing folders, and shows each new one to `made`.
-    pub fn make_parents(&mut self, mut made: impl FnMut(&Handle) -> io::Result<()>) -> io::Result<()> {
+    pub fn make_parents(
+        &mut self,
+        mut made: impl FnMut(&Handle) -> io::Result<()>,
+    ) -> io::Result<()> {
         for name in std::mem::take(&mut self.missing) {
-            let (folder, is_new) = Self::inside(&self.folder, &name)?.make_folder(Self::NEW_FOLDER_MODE)?;
+            let (folder, is_new) =
+                Self::inside(&self.folder, &name)?.make_folder(Self::NEW_FOLDER_MODE)?;
             if is_new {
                 made(&folder)?;
                 self.folder.sync()?;
@@ -81,15 +96,24 @@ impl Location {
     pub fn make_folder(&self, mode: u32) -> io::Result<(Handle, bool)> {
         let not_a_folder = || io::Error::other("it exists and is not a folder");
         if let Some(found) = &self.found {
-            return if found.metadata.is_dir() { Ok((found.clone(), false)) } else { Err(not_a_folder()) };
+            return if found.metadata.is_dir() {
+                Ok((found.clone(), false))
+            } else {
+                Err(not_a_folder())
+            };
         }
         let parent = self.parent()?;
-        let is_made = match DirBuilder::new().mode(mode).create(parent.fixed_path().join(&self.name)) {
+        let is_made = match DirBuilder::new()
+            .mode(mode)
+            .create(parent.fixed_path().join(&self.name))
+        {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => false,
             made => made.map(|()| true)?,
         };
-        let folder =
-            parent.child(&self.name)?.filter(|found| found.metadata.is_dir()).ok_or_else(not_a_folder)?;
+        let folder = parent
+            .child(&self.name)?
+            .filter(|found| found.metadata.is_dir())
+            .ok_or_else(not_a_folder)?;
         // The parent's owner may have put another folder in its place, to be given that one.
         let is_new = is_made && folder.names()?.next().is_none();
         Ok((folder, is_new))
@@ -98,11 +122,18 @@ impl Location {
     /// What does not exist yet counts as belonging to the owner of the folder that it would be made in.
     fn check_links(&self, links: &[UsersLink]) -> io::Result<()> {
         let owner = self.found.as_ref().unwrap_or(&self.folder).metadata.uid();
-        links.iter().try_for_each(|link| link.check(&self.path(), owner))
+        links
+            .iter()
+            .try_for_each(|link| link.check(&self.path(), owner))
     }
 
     fn at(folder: Handle) -> Self {
-        Self { found: Some(folder.clone()), folder, missing: Vec::new(), name: ".".into() }
+        Self {
+            found: Some(folder.clone()),
+            folder,
+            missing: Vec::new(),
+            name: ".".into(),
+        }
     }
 }
 
@@ -126,7 +157,8 @@ impl Walk {
                 (Component::RootDir, _) => Location::at(root()?),
                 (Component::CurDir, _) => at,
                 (Component::Normal(name), None) => {
-                    at.missing.push(std::mem::replace(&mut at.name, name.to_owned()));
+                    at.missing
+                        .push(std::mem::replace(&mut at.name, name.to_owned()));
                     at
                 }
                 (_, None) => return Err(Errno::ENOENT.into()),
@@ -154,8 +186,15 @@ impl Walk {
         self.links_left = self.links_left.checked_sub(1).ok_or(Errno::ELOOP)?;
         // The text of `/proc/PID/root` and its like does not say where they lead.
         if link.filesystem()? == PROC_SUPER_MAGIC {
-            let found = Handle::following(&at.folder.fixed_path().join(&at.name), link.path.clone())?;
-            return Ok((Location { found: Some(found), ..at }, Vec::new()));
+            let found =
+                Handle::following(&at.folder.fixed_path().join(&at.name), link.path.clone())?;
+            return Ok((
+                Location {
+                    found: Some(found),
+                    ..at
+                },
+                Vec::new(),
+            ));
         }
         self.along(at.folder, &link.link_target()?)
     }
@@ -174,11 +213,19 @@ mod tests {
         for _ in 0..100 {
             let temporary = tempfile::tempdir().unwrap();
             let root = temporary.path().canonicalize().unwrap().join("1/2/3");
-            fs::create_dir_all(root.join("a/b")).and(fs::write(root.join("a/f"), "")).unwrap();
+            fs::create_dir_all(root.join("a/b"))
+                .and(fs::write(root.join("a/f"), ""))
+                .unwrap();
             let mut path = || {
                 let names = ["a", "a", "b", "f", "x", "y", "..", "."];
-                let start = if random.bool() { root.clone() } else { PathBuf::new() };
-                (0..random.usize(1..4)).fold(start, |path, _| path.join(names[random.usize(..names.len())]))
+                let start = if random.bool() {
+                    root.clone()
+                } else {
+                    PathBuf::new()
+                };
+                (0..random.usize(1..4)).fold(start, |path, _| {
+                    path.join(names[random.usize(..names.len())])
+                })
             };
             for link in ["x", "y", "a/x", "a/b/y"] {
                 std::os::unix::fs::symlink(path(), root.join(link)).unwrap();
@@ -187,12 +234,19 @@ mod tests {
                 let path = root.join(path());
                 if let Ok(expected) = path.canonicalize() {
                     let found = Location::find(&path).unwrap().existing().unwrap();
-                    assert_eq!(found.metadata.ino(), expected.metadata().unwrap().ino(), "{path:?}");
+                    assert_eq!(
+                        found.metadata.ino(),
+                        expected.metadata().unwrap().ino(),
+                        "{path:?}"
+                    );
                     assert_eq!(found.path, expected);
                     reached += 1;
                 } else if !path.to_str().unwrap().ends_with("/.") {
                     let found = Location::find(&path).and_then(Location::existing);
-                    assert!(!found.is_ok_and(|found| found.metadata.is_dir()), "{path:?}");
+                    assert!(
+                        !found.is_ok_and(|found| found.metadata.is_dir()),
+                        "{path:?}"
+                    );
                 }
             }
         }

@@ -16,12 +16,18 @@ pub fn decide(expression: &str, context: &Value, engine: &mut Engine) -> Result<
         ValueKind::Undefined => {
             // Only using an undefined value makes the engine name it.
             engine.evaluate(&format!("not ({expression})"), context)?;
-            return Err(Problem::new(0, "`if` gives no value; it must give true or false"));
+            return Err(Problem::new(
+                0,
+                "`if` gives no value; it must give true or false",
+            ));
         }
         kind @ (ValueKind::String | ValueKind::Number) => {
             format!("the {kind} `{}`", text::shorten(&value.to_string(), 80))
         }
         kind => format!("a {kind}"),
     };
-    Err(Problem::new(0, format!("`if` must give true or false, not {given}; compare it with `==`")))
+    Err(Problem::new(
+        0,
+        format!("`if` must give true or false, not {given}; compare it with `==`"),
+    ))
 }

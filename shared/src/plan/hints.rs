@@ -9,8 +9,13 @@ pub const CURLY_QUOTES: [char; 4] = ['“', '”', '‘', '’'];
 /// The line that holds `offset`, and where it starts.
 fn line_at(source: &str, offset: usize) -> (usize, &str) {
     let offset = source.floor_char_boundary(offset);
-    let start = source[..offset].rfind('\n').map_or(0, |newline| newline + 1);
-    (start, source[start..].split('\n').next().unwrap_or_default())
+    let start = source[..offset]
+        .rfind('\n')
+        .map_or(0, |newline| newline + 1);
+    (
+        start,
+        source[start..].split('\n').next().unwrap_or_default(),
+    )
 }
 
 /// The parser's complaint, or a likelier cause where the line shows one.
@@ -22,15 +27,24 @@ pub fn syntax_error(source: &str, offset: usize, complaint: &str) -> Problem {
         return Problem::new(colon + 1, "a key's colon must be followed by a plain space");
     }
     if source.trim_start().starts_with("//") {
-        return Problem::new(0, "a plan cannot have `//` comments; start a comment with `#`");
+        return Problem::new(
+            0,
+            "a plan cannot have `//` comments; start a comment with `#`",
+        );
     }
     if line.starts_with("```") {
-        return Problem::new(start, "this is a Markdown fence, not part of the plan; delete the line");
+        return Problem::new(
+            start,
+            "this is a Markdown fence, not part of the plan; delete the line",
+        );
     }
     let indent = &line[..line.len() - line.trim_start().len()];
     let is_json = source.trim_start().starts_with('{');
     if let Some(tab) = indent.find('\t').filter(|_| !is_json) {
-        return Problem::new(start + tab, "YAML does not allow a tab as indentation; use spaces");
+        return Problem::new(
+            start + tab,
+            "YAML does not allow a tab as indentation; use spaces",
+        );
     }
     if let Some(template) = bare_template_in_flow(line) {
         let message = "inside `{ }` or `[ ]`, a value with a template needs quotes: \"${{ … }}\"";

@@ -77,7 +77,8 @@ impl<T: Clone> Views<T> {
     fn get_or_make(&self, outputs: &BTreeSet<String>, make: impl FnOnce() -> T) -> T {
         let mut views = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let found = views.iter().position(|(known, _)| known == outputs);
-        let (outputs, view) = found.map_or_else(|| (outputs.clone(), make()), |index| views.remove(index));
+        let (outputs, view) =
+            found.map_or_else(|| (outputs.clone(), make()), |index| views.remove(index));
         views.insert(0, (outputs, view.clone()));
         views.truncate(MAX_CACHED_VIEWS);
         view
@@ -86,11 +87,16 @@ impl<T: Clone> Views<T> {
 
 impl Vars {
     pub fn new(json: Map<String, Json>) -> Self {
-        Self { json, converted: OnceLock::new() }
+        Self {
+            json,
+            converted: OnceLock::new(),
+        }
     }
 
     fn value(&self) -> Value {
-        self.converted.get_or_init(|| Serde(&self.json).into()).clone()
+        self.converted
+            .get_or_init(|| Serde(&self.json).into())
+            .clone()
     }
 }
 
@@ -102,7 +108,12 @@ impl StageNodes {
                 secret_holders.entry(name.clone()).or_default().push(index);
             }
         }
-        Self { peers, secret_holders, converted: Views::new(), with_stand_ins: Views::new() }
+        Self {
+            peers,
+            secret_holders,
+            converted: Views::new(),
+            with_stand_ins: Views::new(),
+        }
     }
 
     pub fn peers(&self) -> &[Peer] {
@@ -110,7 +121,9 @@ impl StageNodes {
     }
 
     fn value(&self, shown_secrets: &BTreeSet<String>) -> Value {
-        let held = shown_secrets.iter().filter(|name| self.secret_holders.contains_key(*name));
+        let held = shown_secrets
+            .iter()
+            .filter(|name| self.secret_holders.contains_key(*name));
         let shown = held.cloned().collect();
         self.converted.get_or_make(&shown, || {
             let nodes: Value = self.peers.iter().map(|peer| peer.value(&shown)).collect();
@@ -127,25 +140,43 @@ impl StageNodes {
 
     fn with_stand_ins(&self, outputs: &BTreeSet<String>) -> Arc<Self> {
         self.with_stand_ins.get_or_make(outputs, || {
-            Arc::new(Self::new(self.peers.iter().map(|peer| peer.with_stand_ins(outputs)).collect()))
+            Arc::new(Self::new(
+                self.peers
+                    .iter()
+                    .map(|peer| peer.with_stand_ins(outputs))
+                    .collect(),
+            ))
         })
     }
 }
 
 impl Peer {
     fn value(&self, shown_secrets: &BTreeSet<String>) -> Value {
-        let seen =
-            self.outputs.iter().filter(|(name, output)| !output.is_secret || shown_secrets.contains(*name));
-        let outputs: Map<_, _> = seen.map(|(name, output)| (name.clone(), output.value.clone())).collect();
+        let seen = self
+            .outputs
+            .iter()
+            .filter(|(name, output)| !output.is_secret || shown_secrets.contains(*name));
+        let outputs: Map<_, _> = seen
+            .map(|(name, output)| (name.clone(), output.value.clone()))
+            .collect();
         Serde(json!({ "name": self.name, "labels": self.labels, "facts": self.facts, "outputs": outputs }))
             .into()
     }
 
     fn with_stand_ins(&self, outputs: &BTreeSet<String>) -> Self {
         let stand_in = |name: &String| {
-            (name.clone(), Output { value: json!(format!("<{name} of {}>", self.name)), is_secret: false })
+            (
+                name.clone(),
+                Output {
+                    value: json!(format!("<{name} of {}>", self.name)),
+                    is_secret: false,
+                },
+            )
         };
-        Self { outputs: outputs.iter().map(stand_in).collect(), ..self.clone() }
+        Self {
+            outputs: outputs.iter().map(stand_in).collect(),
+            ..self.clone()
+        }
     }
 }
 
@@ -154,10 +185,14 @@ impl RenderInputs {
     pub(super) fn values(&self, reads: &Reads, with_secrets: bool) -> [(&'static str, Value); 4] {
         let none = BTreeSet::new();
         let shown_secrets = if with_secrets { &reads.outputs } else { &none };
-        let stages = self.stages.iter().map(|(name, stage)| (name.clone(), stage.value(shown_secrets)));
+        let stages = self
+            .stages
+            .iter()
+            .map(|(name, stage)| (name.clone(), stage.value(shown_secrets)));
         let secrets = self.secrets.iter().filter(|_| with_secrets);
-        let secrets: Map<_, _> =
-            secrets.filter_map(|(name, value)| Some((name.clone(), json!(value.as_ref().ok()?)))).collect();
+        let secrets: Map<_, _> = secrets
+            .filter_map(|(name, value)| Some((name.clone(), json!(value.as_ref().ok()?))))
+            .collect();
         [
             ("vars", self.vars.value()),
             ("node", self.node.value(shown_secrets)),
@@ -172,7 +207,8 @@ impl RenderInputs {
         let telling = (verdicts().find(|verdict| !verdict.status.is_good()))
             .or_else(|| verdicts().rfind(|verdict| verdict.status == Status::Succeeded));
         let status = telling.map_or(Status::Skipped, |verdict| verdict.status);
-        let mut fields = json!({ "status": status, "changed": verdicts().any(|verdict| verdict.changed) });
+        let mut fields =
+            json!({ "status": status, "changed": verdicts().any(|verdict| verdict.changed) });
         if let Some(code) = telling.and_then(|verdict| verdict.exit_code) {
             fields["exit_code"] = json!(code);
         }
@@ -183,23 +219,40 @@ impl RenderInputs {
     pub(super) fn with_stand_ins(&self, reads: &Reads) -> Self {
         let mut inputs = self.clone();
         for (name, value) in &mut inputs.secrets {
-            value.iter_mut().for_each(|value| *value = format!("<secret {name}>"));
+            value
+                .iter_mut()
+                .for_each(|value| *value = format!("<secret {name}>"));
         }
         for stage in inputs.stages.values_mut() {
             *stage = stage.with_stand_ins(&reads.outputs);
         }
-        Self { node: self.node.with_stand_ins(&reads.outputs), ..inputs }
+        Self {
+            node: self.node.with_stand_ins(&reads.outputs),
+            ..inputs
+        }
     }
 
     /// The secret outputs that a step can see.
     pub(super) fn secret_values<'a>(&'a self, reads: &'a Reads) -> impl Iterator<Item = &'a Json> {
-        let own = reads.outputs.iter().filter_map(|name| self.node.outputs.get(name));
-        let own = own.filter(|output| output.is_secret).map(|output| &output.value);
-        self.stages.values().flat_map(|stage| stage.secret_values(&reads.outputs)).chain(own)
+        let own = reads
+            .outputs
+            .iter()
+            .filter_map(|name| self.node.outputs.get(name));
+        let own = own
+            .filter(|output| output.is_secret)
+            .map(|output| &output.value);
+        self.stages
+            .values()
+            .flat_map(|stage| stage.secret_values(&reads.outputs))
+            .chain(own)
     }
 
     /// The same as texts.
     pub(super) fn secret_outputs<'a>(&'a self, reads: &'a Reads) -> impl Iterator<Item = String> {
-        self.secret_values(reads).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+        self.secret_values(reads).map(|value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        })
     }
 }

@@ -44,11 +44,21 @@ pub struct Table {
 }
 
 const fn optional(name: &'static str, shape: Shape, help: &'static str) -> Key {
-    Key { name, shape, required: false, help }
+    Key {
+        name,
+        shape,
+        required: false,
+        help,
+    }
 }
 
 const fn required(name: &'static str, shape: Shape, help: &'static str) -> Key {
-    Key { name, shape, required: true, help }
+    Key {
+        name,
+        shape,
+        required: true,
+        help,
+    }
 }
 
 const LINE: Shape = Shape::Text(Rule::Line);
@@ -77,10 +87,26 @@ pub const PLAN: Table = Table {
     what: "a plan",
     keys: with_stage_keys![
         optional,
-        optional("name", LINE, "The plan's name. Picks, generated secrets and standing plans go by it."),
-        optional("vars", Shape::Vars, "Values for templates. One left empty must come from --var."),
-        optional("secrets", Shape::Named(&SECRET), "Secrets that are generated once, and kept."),
-        optional("stages", Shape::Stages, "Stages, which run in order. In place of `target` and `steps`."),
+        optional(
+            "name",
+            LINE,
+            "The plan's name. Picks, generated secrets and standing plans go by it."
+        ),
+        optional(
+            "vars",
+            Shape::Vars,
+            "Values for templates. One left empty must come from --var."
+        ),
+        optional(
+            "secrets",
+            Shape::Named(&SECRET),
+            "Secrets that are generated once, and kept."
+        ),
+        optional(
+            "stages",
+            Shape::Stages,
+            "Stages, which run in order. In place of `target` and `steps`."
+        ),
     ],
     one_of: &["steps", "stages"],
 };
@@ -89,8 +115,16 @@ pub const STAGE: Table = Table {
     what: "a stage",
     keys: with_stage_keys![
         required,
-        required("name", LINE, "The stage's name in results and in stages.NAME."),
-        optional("except", Shape::Names, "Leaves out the nodes of these earlier stages."),
+        required(
+            "name",
+            LINE,
+            "The stage's name in results and in stages.NAME."
+        ),
+        optional(
+            "except",
+            Shape::Names,
+            "Leaves out the nodes of these earlier stages."
+        ),
     ],
     one_of: &[],
 };
@@ -106,7 +140,11 @@ pub const REQUIRE: Table = Table {
             "Free space: a size for /, or a map of paths to sizes.",
         ),
         optional("arch", Shape::Names, "One of these, such as x86_64."),
-        optional("os", Shape::Names, "One of these, such as debian or `ubuntu 24.04`."),
+        optional(
+            "os",
+            Shape::Names,
+            "One of these, such as debian or `ubuntu 24.04`.",
+        ),
     ],
     one_of: &[],
 };
@@ -115,7 +153,11 @@ pub const HEADROOM: Table = Table {
     what: "`headroom`",
     keys: &[
         optional("cpu", Shape::Share, "The most CPU pressure to accept."),
-        optional("memory", Shape::Share, "The most memory pressure to accept."),
+        optional(
+            "memory",
+            Shape::Share,
+            "The most memory pressure to accept.",
+        ),
         optional("io", Shape::Share, "The most I/O pressure to accept."),
     ],
     one_of: &[],
@@ -124,7 +166,11 @@ pub const HEADROOM: Table = Table {
 pub const STEP_FILE: Table = Table {
     what: "a step file",
     keys: &[
-        optional("params", Shape::Vars, "Values that `with` can set. One left empty must be set."),
+        optional(
+            "params",
+            Shape::Vars,
+            "Values that `with` can set. One left empty must be set.",
+        ),
         required("steps", Shape::Steps, "The steps."),
     ],
     one_of: &[],
@@ -134,7 +180,11 @@ pub const SECRET: Table = Table {
     what: "a generated secret",
     keys: &[
         required("generate", Shape::Choice(ALPHABETS), "Its form."),
-        optional("length", Shape::Count, "Characters if alphanumeric, else random bytes. Default: 32."),
+        optional(
+            "length",
+            Shape::Count,
+            "Characters if alphanumeric, else random bytes. Default: 32.",
+        ),
     ],
     one_of: &[],
 };
@@ -153,7 +203,11 @@ pub const FETCH: Table = Table {
     what: "`fetch`",
     keys: &[
         required("path", PATH, "The file on the node."),
-        required("to", PATH, "Where the operator gets it. It may use vars and node.name."),
+        required(
+            "to",
+            PATH,
+            "Where the operator gets it. It may use vars and node.name.",
+        ),
     ],
     one_of: &[],
 };
@@ -161,7 +215,11 @@ pub const FETCH: Table = Table {
 pub const STEP: Table = Table {
     what: "a step",
     keys: &[
-        optional("run", Shape::Command, "Shell text, which is never templated, or a list of arguments."),
+        optional(
+            "run",
+            Shape::Command,
+            "Shell text, which is never templated, or a list of arguments.",
+        ),
         optional("script", PATH, "A script beside the plan, to send and run."),
         optional("file", Shape::Map(&FILE), "Writes a file atomically."),
         optional(
@@ -180,36 +238,94 @@ pub const STEP: Table = Table {
             Shape::Either(&[Shape::Bare, Shape::Map(&REBOOT)]),
             "Reboots the node, then goes on.",
         ),
-        optional("fetch", Shape::Map(&FETCH), "Brings a file back to the operator."),
+        optional(
+            "fetch",
+            Shape::Map(&FETCH),
+            "Brings a file back to the operator.",
+        ),
         optional("include", PATH, "A file of steps beside the plan."),
-        optional("with", Shape::Vars, "Values for the included file's params."),
-        optional("for_each", Shape::List, "Repeats the step for each `item` of a list."),
+        optional(
+            "with",
+            Shape::Vars,
+            "Values for the included file's params.",
+        ),
+        optional(
+            "for_each",
+            Shape::List,
+            "Repeats the step for each `item` of a list.",
+        ),
         optional(
             "capture",
             Shape::Either(&[LINE, Shape::Map(&CAPTURE)]),
             "Keeps stdout for later steps and stages.",
         ),
-        optional("name", LINE, "The step's name in results and in steps.NAME."),
-        optional("if", Shape::Text(Rule::Any), "A bare expression. The step is skipped when it is false."),
-        optional("env", Shape::Env, "Environment variables: the way for values to reach shell text."),
+        optional(
+            "name",
+            LINE,
+            "The step's name in results and in steps.NAME.",
+        ),
+        optional(
+            "if",
+            Shape::Text(Rule::Any),
+            "A bare expression. The step is skipped when it is false.",
+        ),
+        optional(
+            "env",
+            Shape::Env,
+            "Environment variables: the way for values to reach shell text.",
+        ),
         optional("user", NAME, "The user that commands run as."),
         optional("cwd", PATH, "The working folder. Default: the user's home."),
-        optional("shell", LINE, "The shell for shell text. Default: bash, else sh."),
+        optional(
+            "shell",
+            LINE,
+            "The shell for shell text. Default: bash, else sh.",
+        ),
         optional("creates", PATH, "Skips the step if this path exists."),
-        optional("unless", Shape::Command, "Skips the step if this command succeeds."),
-        optional("timeout", Shape::Duration, "The longest that one attempt may take. Default: 1h."),
-        optional("idle_timeout", Shape::Duration, "Ends an attempt that prints nothing for this long."),
-        optional("retries", Shape::Count, "Further attempts after a failure or a time-out. Default: 0."),
-        optional("retry_delay", Shape::Duration, "The pause between attempts. Default: 5s."),
+        optional(
+            "unless",
+            Shape::Command,
+            "Skips the step if this command succeeds.",
+        ),
+        optional(
+            "timeout",
+            Shape::Duration,
+            "The longest that one attempt may take. Default: 1h.",
+        ),
+        optional(
+            "idle_timeout",
+            Shape::Duration,
+            "Ends an attempt that prints nothing for this long.",
+        ),
+        optional(
+            "retries",
+            Shape::Count,
+            "Further attempts after a failure or a time-out. Default: 0.",
+        ),
+        optional(
+            "retry_delay",
+            Shape::Duration,
+            "The pause between attempts. Default: 5s.",
+        ),
         optional(
             "read_only",
             Shape::Flag,
             "The command changes nothing: it reports unchanged, and is safe to repeat.",
         ),
-        optional("continue_on_error", Shape::Flag, "Goes on to the next step if this one fails."),
-        optional("on_interrupt", Shape::Choice(ON_INTERRUPT), "What to do when the step's fate is unknown."),
+        optional(
+            "continue_on_error",
+            Shape::Flag,
+            "Goes on to the next step if this one fails.",
+        ),
+        optional(
+            "on_interrupt",
+            Shape::Choice(ON_INTERRUPT),
+            "What to do when the step's fate is unknown.",
+        ),
     ],
-    one_of: &["run", "script", "file", "package", "service", "wait", "reboot", "fetch", "include"],
+    one_of: &[
+        "run", "script", "file", "package", "service", "wait", "reboot", "fetch", "include",
+    ],
 };
 
 pub const ALPHABETS: &[&str] = &["alphanumeric", "hex", "base64"];
@@ -223,9 +339,21 @@ pub const FILE: Table = Table {
     keys: &[
         required("path", PATH, "Where to write, on the node."),
         optional("content", Shape::Text(Rule::Any), "The text to write."),
-        optional("source", PATH, "A file or a folder beside the plan, sent byte for byte."),
-        optional("template", PATH, "A file beside the plan, rendered for each node."),
-        optional("mode", Shape::Text(Rule::Mode), "Octal permissions. Default: the file's own, or 0644."),
+        optional(
+            "source",
+            PATH,
+            "A file or a folder beside the plan, sent byte for byte.",
+        ),
+        optional(
+            "template",
+            PATH,
+            "A file beside the plan, rendered for each node.",
+        ),
+        optional(
+            "mode",
+            Shape::Text(Rule::Mode),
+            "Octal permissions. Default: the file's own, or 0644.",
+        ),
         optional("owner", NAME, "A user's name or number."),
         optional("group", NAME, "A group's name or number."),
     ],
@@ -245,10 +373,22 @@ pub const SERVICE: Table = Table {
     what: "`service`",
     keys: &[
         required("name", Shape::Text(Rule::Service), "The service."),
-        optional("state", Shape::Choice(SERVICE_STATES), "Default: started, unless `enabled` is given."),
+        optional(
+            "state",
+            Shape::Choice(SERVICE_STATES),
+            "Default: started, unless `enabled` is given.",
+        ),
         optional("enabled", Shape::Flag, "Whether it starts at boot."),
-        optional("restart_on", Shape::Names, "Restarts it if one of these earlier steps changed something."),
-        optional("reload_on", Shape::Names, "Reloads it if one of these earlier steps changed something."),
+        optional(
+            "restart_on",
+            Shape::Names,
+            "Restarts it if one of these earlier steps changed something.",
+        ),
+        optional(
+            "reload_on",
+            Shape::Names,
+            "Reloads it if one of these earlier steps changed something.",
+        ),
     ],
     one_of: &[],
 };
@@ -256,18 +396,38 @@ pub const SERVICE: Table = Table {
 pub const WAIT: Table = Table {
     what: "`wait`",
     keys: &[
-        optional("tcp", Shape::Text(Rule::Tcp), "HOST:PORT that must accept a connection."),
-        optional("http", Shape::Text(Rule::Http), "An http:// URL that must answer with success."),
+        optional(
+            "tcp",
+            Shape::Text(Rule::Tcp),
+            "HOST:PORT that must accept a connection.",
+        ),
+        optional(
+            "http",
+            Shape::Text(Rule::Http),
+            "An http:// URL that must answer with success.",
+        ),
         optional("path", PATH, "A path that must exist."),
         optional("command", Shape::Command, "A command that must succeed."),
-        optional("cloud_init", Shape::Bare, "cloud-init must finish. The step fails if cloud-init does."),
-        optional("headroom", Shape::Either(&[Shape::Bare, Shape::Map(&HEADROOM)]), "Pressure must fall."),
+        optional(
+            "cloud_init",
+            Shape::Bare,
+            "cloud-init must finish. The step fails if cloud-init does.",
+        ),
+        optional(
+            "headroom",
+            Shape::Either(&[Shape::Bare, Shape::Map(&HEADROOM)]),
+            "Pressure must fall.",
+        ),
     ],
     one_of: &["tcp", "http", "path", "command", "cloud_init", "headroom"],
 };
 
 pub const REBOOT: Table = Table {
     what: "`reboot`",
-    keys: &[optional("command", Shape::Command, "The command that reboots, in place of the usual one.")],
+    keys: &[optional(
+        "command",
+        Shape::Command,
+        "The command that reboots, in place of the usual one.",
+    )],
     one_of: &[],
 };

@@ -176,11 +176,19 @@ enum Body {
 impl PlannedStep {
     /// A step in which nothing is a template.
     pub fn literal(name: String, step: Step) -> Self {
-        Self { name, reads: Reads::default(), body: Body::Literal(Box::new(step)) }
+        Self {
+            name,
+            reads: Reads::default(),
+            body: Body::Literal(Box::new(step)),
+        }
     }
 
     pub fn by_arch(name: String, steps: BTreeMap<String, Step>) -> Self {
-        Self { name, reads: Reads::default(), body: Body::ByArch(steps) }
+        Self {
+            name,
+            reads: Reads::default(),
+            body: Body::ByArch(steps),
+        }
     }
 
     /// Whether rendering it may take a while.
@@ -207,15 +215,29 @@ impl PlannedStep {
     pub fn render(&self, inputs: &RenderInputs, limits: &Limits) -> Rendered {
         match &self.body {
             Body::Literal(step) => Step::clone(step).into(),
-            Body::StepTemplate(step_template) => render::step(step_template, &self.reads, inputs, limits),
+            Body::StepTemplate(step_template) => {
+                render::step(step_template, &self.reads, inputs, limits)
+            }
             Body::ByArch(steps) => {
-                let arch = inputs.node.facts.arch.as_deref().unwrap_or("an unknown architecture");
-                let message =
-                    format!("there is no agent for {}; give one with --agent", text::shorten(arch, 40));
+                let arch = inputs
+                    .node
+                    .facts
+                    .arch
+                    .as_deref()
+                    .unwrap_or("an unknown architecture");
+                let message = format!(
+                    "there is no agent for {}; give one with --agent",
+                    text::shorten(arch, 40)
+                );
                 steps
                     .get(arch)
                     .cloned()
-                    .unwrap_or_else(|| Step::new(Action::Decided { status: Status::Failed, message }))
+                    .unwrap_or_else(|| {
+                        Step::new(Action::Decided {
+                            status: Status::Failed,
+                            message,
+                        })
+                    })
                     .into()
             }
         }
@@ -227,9 +249,14 @@ impl PlannedStep {
             Body::StepTemplate(step_template) => {
                 preview::step(step_template, &self.reads, inputs, is_online, limits)
             }
-            Body::Literal(step) if matches!(step.action, Action::Require { .. }) => Step::clone(step).into(),
-            _ => Step::new(Action::Decided { status: Status::Skipped, message: "nothing to do".to_owned() })
-                .into(),
+            Body::Literal(step) if matches!(step.action, Action::Require { .. }) => {
+                Step::clone(step).into()
+            }
+            _ => Step::new(Action::Decided {
+                status: Status::Skipped,
+                message: "nothing to do".to_owned(),
+            })
+            .into(),
         }
     }
 }
@@ -255,7 +282,8 @@ pub fn check(
     // Only now, because a later `service` step adds to the steps that it watches.
     for PlannedStep { reads, body, .. } in &mut plan.steps {
         if let Body::StepTemplate(step_template) = body {
-            reads.is_same_for_all_nodes = !reads.is_secret && sameness::is_same_for_all_nodes(step_template);
+            reads.is_same_for_all_nodes =
+                !reads.is_secret && sameness::is_same_for_all_nodes(step_template);
         }
     }
     Ok(plan)

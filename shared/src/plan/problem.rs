@@ -8,6 +8,9 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(offset: usize, message: impl Into<String>) -> Self {
-        Self { offset, message: message.into() }
+        Self {
+            offset,
+            message: message.into(),
+        }
     }
 }

@@ -10,11 +10,15 @@ use serde_json::{Map, Value as Json};
 use super::engine::{self, Engine};
 use super::problem::Problem;
 use super::restarts::{self, Owed, Restart, Restarts, Verb};
-use super::step_template::{Binding, Bound, Locals, Payload, StepTemplate, Task, Text, Until, Words};
+use super::step_template::{
+    Binding, Bound, Locals, Payload, StepTemplate, Task, Text, Until, Words,
+};
 use super::{Reads, RenderInputs, condition, rules, scan};
 use crate::limits::Limits;
 use crate::mask::{self, Mask, Masker};
-use crate::step::{Action, Capture, Command, Content, Probe, Process, ServiceState, Status, Step, Verdict};
+use crate::step::{
+    Action, Capture, Command, Content, Probe, Process, ServiceState, Status, Step, Verdict,
+};
 use crate::{text, wire};
 
 #[derive(Clone)]
@@ -30,17 +34,33 @@ pub struct Rendered {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Product {
-    Value { name: String, secret: bool, json: bool },
-    File { to: String },
+    Value {
+        name: String,
+        secret: bool,
+        json: bool,
+    },
+    File {
+        to: String,
+    },
 }
 
 impl From<Step> for Rendered {
     fn from(step: Step) -> Self {
-        Self { step, secret_parts: BTreeSet::new(), product: None, restarts: Restarts::default() }
+        Self {
+            step,
+            secret_parts: BTreeSet::new(),
+            product: None,
+            restarts: Restarts::default(),
+        }
     }
 }
 
-pub fn step(step_template: &StepTemplate, reads: &Reads, inputs: &RenderInputs, limits: &Limits) -> Rendered {
+pub fn step(
+    step_template: &StepTemplate,
+    reads: &Reads,
+    inputs: &RenderInputs,
+    limits: &Limits,
+) -> Rendered {
     let mut renderer = Renderer::new(step_template, reads, inputs, limits);
     let mut render = || {
         for condition in &step_template.conditions {
@@ -51,7 +71,11 @@ pub fn step(step_template: &StepTemplate, reads: &Reads, inputs: &RenderInputs, 
         renderer.step()
     };
     render().unwrap_or_else(|cause: String| {
-        decided(step_template, Status::Failed, &renderer.hide_secrets(&cause))
+        decided(
+            step_template,
+            Status::Failed,
+            &renderer.hide_secrets(&cause),
+        )
     })
 }
 
@@ -62,27 +86,39 @@ pub fn skipped(step_template: &StepTemplate, condition: &Bound) -> Rendered {
 /// Later steps read an include's decision from this.
 fn why_skipped(condition: &Bound) -> String {
     match condition.decided_at {
-        Some(_) => text::harmless(&format!("`if` is false on the include at {}", condition.origin())),
+        Some(_) => text::harmless(&format!(
+            "`if` is false on the include at {}",
+            condition.origin()
+        )),
         None => "`if` is false".to_owned(),
     }
 }
 
 pub fn decided(step_template: &StepTemplate, status: Status, message: &str) -> Rendered {
     let message = text::shorten(&text::harmless(message), Verdict::MAX_MESSAGE);
-    Step { policy: step_template.policy, ..Step::new(Action::Decided { status, message }) }.into()
+    Step {
+        policy: step_template.policy,
+        ..Step::new(Action::Decided { status, message })
+    }
+    .into()
 }
 
 /// A text's value: a single `${{ }}` keeps its type.
 pub fn typed(source: &str, engine: &mut Engine, context: &Value) -> Result<Json, Problem> {
     let rendered = engine.render(source, context)?;
     let is_secret = engine.printed_a_secret();
-    let value =
-        scan::sole_expression(source).and_then(|expression| engine.evaluate(expression, context).ok());
+    let value = scan::sole_expression(source)
+        .and_then(|expression| engine.evaluate(expression, context).ok());
     let is_text = value.is_none_or(|value| value.kind() == ValueKind::String);
     if is_text && is_secret {
         engine.add_made_from_secret(&rendered)?;
     }
-    Ok(if is_text { None } else { serde_json::from_str(&rendered).ok() }.unwrap_or(Json::String(rendered)))
+    Ok(if is_text {
+        None
+    } else {
+        serde_json::from_str(&rendered).ok()
+    }
+    .unwrap_or(Json::String(rendered)))
 }
 
 /// Renders one item of a list of names. An item that is a single list-valued `${{ }}` gives many.
@@ -112,7 +148,11 @@ pub struct Renderer<'a> {
 }
 
 fn placed(file: &str, text: &Text, problem: Problem) -> String {
-    format!("{file}:{}: {}", text.line_of(problem.offset), problem.message)
+    format!(
+        "{file}:{}: {}",
+        text.line_of(problem.offset),
+        problem.message
+    )
 }
 
 impl<'a> Renderer<'a> {
@@ -135,10 +175,18 @@ impl<'a> Renderer<'a> {
     }
 
     pub fn holds(&mut self, condition: &Bound) -> Result<bool, String> {
-        let Bound { file, text, locals, decided_at, .. } = condition;
+        let Bound {
+            file,
+            text,
+            locals,
+            decided_at,
+            ..
+        } = condition;
         // Where the `if` itself failed on the first step, it is tried again.
         let first = decided_at.and_then(|place| self.inputs.steps.get(&place));
-        if let Some(first) = first.filter(|first| !first.message.starts_with(&(condition.origin() + ":"))) {
+        if let Some(first) =
+            first.filter(|first| !first.message.starts_with(&(condition.origin() + ":")))
+        {
             return Ok(first.message != why_skipped(condition));
         }
         let context = self.values(locals)?;
@@ -149,28 +197,42 @@ impl<'a> Renderer<'a> {
     /// Whatever its conditions say.
     pub fn step(&mut self) -> Result<Rendered, String> {
         let step_template = self.step_template;
-        let secrets = self.reads.secrets.iter().filter_map(|name| self.inputs.secrets.get(name));
-        let secrets: Vec<&String> =
-            secrets.map(Result::as_ref).collect::<Result<_, _>>().map_err(|cause| self.at_step(cause))?;
-        secrets.iter().for_each(|secret| self.engine.add_secret(&secret.as_str().into()));
-        self.inputs.secret_values(self.reads).for_each(|value| self.engine.add_secret(value));
+        let secrets = self
+            .reads
+            .secrets
+            .iter()
+            .filter_map(|name| self.inputs.secrets.get(name));
+        let secrets: Vec<&String> = secrets
+            .map(Result::as_ref)
+            .collect::<Result<_, _>>()
+            .map_err(|cause| self.at_step(cause))?;
+        secrets
+            .iter()
+            .for_each(|secret| self.engine.add_secret(&secret.as_str().into()));
+        self.inputs
+            .secret_values(self.reads)
+            .for_each(|value| self.engine.add_secret(value));
         let mut action = self.action()?;
         let restarts = self.restarts(&mut action);
-        let env = step_template
-            .env
-            .iter()
-            .map(|(name, value)| Ok((name.clone(), self.private_text(&step_template.file, value)?)));
+        let env = step_template.env.iter().map(|(name, value)| {
+            Ok((name.clone(), self.private_text(&step_template.file, value)?))
+        });
         let process = Process {
             env: env.collect::<Result<_, String>>()?,
             user: self.optional(&step_template.user)?,
             cwd: self.optional(&step_template.cwd)?,
             shell: self.optional(&step_template.shell)?,
             creates: self.optional(&step_template.creates)?,
-            unless: step_template.unless.as_ref().map(|words| self.command(words)).transpose()?,
+            unless: step_template
+                .unless
+                .as_ref()
+                .map(|words| self.command(words))
+                .transpose()?,
         };
         // A file's content can travel apart from its step.
         let inline = Some(&action).filter(|action| !matches!(action, Action::File { .. }));
-        rules::fits_a_message(&(inline, &process), self.limits).map_err(|cause| self.at_step(&cause))?;
+        rules::fits_a_message(&(inline, &process), self.limits)
+            .map_err(|cause| self.at_step(&cause))?;
 
         let limit = self.limits.captured_value;
         let capture = step_template.capture.as_ref().map(|named| Capture {
@@ -187,9 +249,11 @@ impl<'a> Renderer<'a> {
         };
         let product = match (&step_template.task, step_template.capture.clone()) {
             (Task::Fetch { to, .. }, _) => Some(Product::File { to: self.text(to)? }),
-            (_, named) => {
-                named.map(|named| Product::Value { name: named.name, secret: named.secret, json: named.json })
-            }
+            (_, named) => named.map(|named| Product::Value {
+                name: named.name,
+                secret: named.secret,
+                json: named.json,
+            }),
         };
         let secret_parts = secrets
             .into_iter()
@@ -197,13 +261,21 @@ impl<'a> Renderer<'a> {
             .chain(self.outputs_in(&step))
             .chain(self.engine.made_from_secrets())
             .collect();
-        Ok(Rendered { step, secret_parts, product, restarts })
+        Ok(Rendered {
+            step,
+            secret_parts,
+            product,
+            restarts,
+        })
     }
 
     /// Of the secret outputs that the step could see, the parts that it holds; other nodes' stay unknown to it.
     fn outputs_in(&self, step: &Step) -> Vec<String> {
-        let mut parts: Vec<String> =
-            self.inputs.secret_outputs(self.reads).flat_map(|secret| mask::parts(&secret)).collect();
+        let mut parts: Vec<String> = self
+            .inputs
+            .secret_outputs(self.reads)
+            .flat_map(|secret| mask::parts(&secret))
+            .collect();
         if !parts.is_empty() {
             let sent = wire::to_json(step);
             parts.retain(|part| sent.contains(wire::to_json(part).trim_matches('"')));
@@ -213,38 +285,85 @@ impl<'a> Renderer<'a> {
 
     /// A template's error may quote a value.
     pub fn hide_secrets(&self, message: &str) -> String {
-        let named = self.reads.secrets.iter().filter_map(|name| self.inputs.secrets.get(name));
-        let secrets = named.flatten().cloned().chain(self.inputs.secret_outputs(self.reads));
-        let parts = secrets.flat_map(|secret| mask::parts(&secret)).chain(self.engine.made_from_secrets());
+        let named = self
+            .reads
+            .secrets
+            .iter()
+            .filter_map(|name| self.inputs.secrets.get(name));
+        let secrets = named
+            .flatten()
+            .cloned()
+            .chain(self.inputs.secret_outputs(self.reads));
+        let parts = secrets
+            .flat_map(|secret| mask::parts(&secret))
+            .chain(self.engine.made_from_secrets());
         Masker::new(parts.map(|part| Mask::of(&part, 0)).collect()).apply(message)
     }
 
     fn action(&mut self) -> Result<Action, String> {
         Ok(match &self.step_template.task {
-            Task::Run(words) => Action::Run { command: self.command(words)? },
-            Task::Script(blob) => Action::Script { content: Content::Blob(*blob) },
-            Task::File { path, payload, mode, owner, group } => {
+            Task::Run(words) => Action::Run {
+                command: self.command(words)?,
+            },
+            Task::Script(blob) => Action::Script {
+                content: Content::Blob(*blob),
+            },
+            Task::File {
+                path,
+                payload,
+                mode,
+                owner,
+                group,
+            } => {
                 let path = self.text(path)?;
                 let owner = self.optional(owner)?;
                 let group = self.optional(group)?;
-                let mode = self.optional(mode)?.as_deref().map(rules::mode).transpose()?;
+                let mode = self
+                    .optional(mode)?
+                    .as_deref()
+                    .map(rules::mode)
+                    .transpose()?;
                 let content = match payload {
                     Payload::Content(text) => {
                         Content::Text(self.private_text(&self.step_template.file, text)?)
                     }
-                    Payload::Template { file, text } => Content::Text(self.private_text(file, text)?),
+                    Payload::Template { file, text } => {
+                        Content::Text(self.private_text(file, text)?)
+                    }
                     Payload::Source(blob) => Content::Blob(*blob),
                     Payload::Folder(listing) => {
-                        return Ok(Action::Folder { path, listing: *listing, mode, owner, group });
+                        return Ok(Action::Folder {
+                            path,
+                            listing: *listing,
+                            mode,
+                            owner,
+                            group,
+                        });
                     }
                 };
-                Action::File { path, content, mode, owner, group }
+                Action::File {
+                    path,
+                    content,
+                    mode,
+                    owner,
+                    group,
+                }
             }
-            Task::Fetch { path, .. } => Action::Fetch { path: self.text(path)?, limit: self.limits.file },
-            Task::Package { names, present } => {
-                Action::Package { names: self.names(names)?, present: *present }
-            }
-            Task::Service { name, state, enabled, restart_on, reload_on } => {
+            Task::Fetch { path, .. } => Action::Fetch {
+                path: self.text(path)?,
+                limit: self.limits.file,
+            },
+            Task::Package { names, present } => Action::Package {
+                names: self.names(names)?,
+                present: *present,
+            },
+            Task::Service {
+                name,
+                state,
+                enabled,
+                restart_on,
+                reload_on,
+            } => {
                 let state = match [restart_on, reload_on]
                     .map(|places| self.inputs.result(places)["changed"] == true)
                 {
@@ -252,7 +371,11 @@ impl<'a> Renderer<'a> {
                     [_, true] => Some(ServiceState::Reloaded),
                     _ => *state,
                 };
-                Action::Service { name: self.text(name)?, state, enabled: *enabled }
+                Action::Service {
+                    name: self.text(name)?,
+                    state,
+                    enabled: *enabled,
+                }
             }
             Task::Wait(until) => Action::Wait {
                 until: match until {
@@ -264,18 +387,23 @@ impl<'a> Renderer<'a> {
                     Until::Headroom(headroom) => Probe::Headroom(*headroom),
                 },
             },
-            Task::Reboot(words) => {
-                Action::Reboot { command: words.as_ref().map(|words| self.command(words)).transpose()? }
-            }
+            Task::Reboot(words) => Action::Reboot {
+                command: words
+                    .as_ref()
+                    .map(|words| self.command(words))
+                    .transpose()?,
+            },
         })
     }
 
     fn command(&mut self, words: &Words) -> Result<Command, String> {
         match words {
             Words::Shell(text) => Ok(Command::Shell(text.clone())),
-            Words::Argv(items) => {
-                items.iter().map(|item| self.text(item)).collect::<Result<_, _>>().map(Command::Argv)
-            }
+            Words::Argv(items) => items
+                .iter()
+                .map(|item| self.text(item))
+                .collect::<Result<_, _>>()
+                .map(Command::Argv),
         }
     }
 
@@ -284,7 +412,9 @@ impl<'a> Renderer<'a> {
         let context = self.context()?;
         let mut all = Vec::new();
         for item in items {
-            for name in names(item, &mut self.engine, &context).map_err(|it| placed(file, item, it))? {
+            for name in
+                names(item, &mut self.engine, &context).map_err(|it| placed(file, item, it))?
+            {
                 all.push(self.checked(file, item, name)?);
             }
         }
@@ -308,11 +438,17 @@ impl<'a> Renderer<'a> {
         }
         let context = self.context()?;
         let rendered = self.engine.render(&text.source, &context);
-        self.checked(file, text, rendered.map_err(|problem| placed(file, text, problem))?)
+        self.checked(
+            file,
+            text,
+            rendered.map_err(|problem| placed(file, text, problem))?,
+        )
     }
 
     fn checked(&self, file: &str, text: &Text, value: String) -> Result<String, String> {
-        text.rule.check(&value, self.limits).map_err(|cause| placed(file, text, Problem::new(0, cause)))?;
+        text.rule
+            .check(&value, self.limits)
+            .map_err(|cause| placed(file, text, Problem::new(0, cause)))?;
         Ok(value)
     }
 
@@ -342,7 +478,10 @@ impl<'a> Renderer<'a> {
             };
             params.insert(name.clone(), value);
         }
-        let steps = locals.steps.iter().map(|(name, places)| (name.clone(), self.inputs.result(places)));
+        let steps = locals
+            .steps
+            .iter()
+            .map(|(name, places)| (name.clone(), self.inputs.result(places)));
         let own = [
             ("params", Some(params.into())),
             ("steps", Some(steps.collect())),
@@ -351,18 +490,28 @@ impl<'a> Renderer<'a> {
 
         let shared = self.shared[usize::from(self.sees_secrets)].get_or_insert_with(|| {
             let roots = self.inputs.values(self.reads, self.sees_secrets);
-            roots.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+            roots
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), value))
+                .collect()
         });
         let mut roots = shared.clone();
         roots.extend(
-            own.into_iter().filter_map(|(name, value)| Some((name.to_owned(), Serde(value?).into()))),
+            own.into_iter()
+                .filter_map(|(name, value)| Some((name.to_owned(), Serde(value?).into()))),
         );
         Ok(roots.into())
     }
 
-    fn late_value(&mut self, Bound { file, text, locals, .. }: &Bound) -> Result<Json, String> {
+    fn late_value(
+        &mut self,
+        Bound {
+            file, text, locals, ..
+        }: &Bound,
+    ) -> Result<Json, String> {
         let context = self.values(locals)?;
-        typed(&text.source, &mut self.engine, &context).map_err(|problem| placed(file, text, problem))
+        typed(&text.source, &mut self.engine, &context)
+            .map_err(|problem| placed(file, text, problem))
     }
 
     /// Makes a `service` step do what its node owes, and says what the step's end will mean.
@@ -371,32 +520,61 @@ impl<'a> Renderer<'a> {
         let owes = step_template.watchers.iter().map(|watcher| {
             // A name that cannot be rendered yet is matched by its template.
             let name = self.late_value(&watcher.service).ok();
-            let name = name.as_ref().and_then(Json::as_str).unwrap_or(&watcher.service.text.source);
-            Restart { service: restarts::service_name(name), verb: watcher.verb, place: watcher.place }
+            let name = name
+                .as_ref()
+                .and_then(Json::as_str)
+                .unwrap_or(&watcher.service.text.source);
+            Restart {
+                service: restarts::service_name(name),
+                verb: watcher.verb,
+                place: watcher.place,
+            }
         });
         let is_atomic = matches!(action, Action::File { .. });
-        let mut restarts = Restarts { owes: owes.collect(), is_atomic, ..Restarts::default() };
+        let mut restarts = Restarts {
+            owes: owes.collect(),
+            is_atomic,
+            ..Restarts::default()
+        };
 
         let (Task::Service { name: typed, .. }, Action::Service { name, state, .. }) =
             (&step_template.task, action)
         else {
             return restarts;
         };
-        let names = vec![restarts::service_name(name), restarts::service_name(&typed.source)];
-        let owed = self.inputs.owed.iter().filter(|_| step_template.task.watches_steps());
+        let names = vec![
+            restarts::service_name(name),
+            restarts::service_name(&typed.source),
+        ];
+        let owed = self
+            .inputs
+            .owed
+            .iter()
+            .filter(|_| step_template.task.watches_steps());
         let owed = owed.filter(|owed| names.contains(&owed.restart.service));
-        if let Some(Owed { restart, earlier_run }) = owed.max_by_key(|owed| owed.restart.verb)
+        if let Some(Owed {
+            restart,
+            earlier_run,
+        }) = owed.max_by_key(|owed| owed.restart.verb)
             && state.and_then(Verb::done_by) < Some(restart.verb)
         {
             *state = Some(restart.verb.state());
-            let cause = earlier_run.as_deref().unwrap_or("a step that may have changed something");
-            restarts.reason = Some(format!("the {} was owed since {cause}", restart.verb.as_str()));
+            let cause = earlier_run
+                .as_deref()
+                .unwrap_or("a step that may have changed something");
+            restarts.reason = Some(format!(
+                "the {} was owed since {cause}",
+                restart.verb.as_str()
+            ));
         }
         restarts.settles = state.and_then(Verb::done_by).map(|verb| (names, verb));
         restarts
     }
 
     fn at_step(&self, cause: &str) -> String {
-        format!("{}:{}: {cause}", self.step_template.file, self.step_template.line)
+        format!(
+            "{}:{}: {cause}",
+            self.step_template.file, self.step_template.line
+        )
     }
 }

@@ -41,16 +41,19 @@ impl Rule {
             _ if value.len() > MAX_LINE_BYTES => {
                 Err(format!("the value may be at most {MAX_LINE_BYTES} bytes"))
             }
-            _ if value.contains(text::is_hazard) => {
-                Err(format!("`{}` must be one line with no control characters", shown()))
-            }
+            _ if value.contains(text::is_hazard) => Err(format!(
+                "`{}` must be one line with no control characters",
+                shown()
+            )),
             Self::Path if value == "~" || value.starts_with("~/") => {
                 Err("`~` is not expanded; write an absolute path or a relative one".to_owned())
             }
-            Self::Name if value.starts_with('-') || value.contains(char::is_whitespace) => Err(format!(
-                "`{}` is not one name: a name has no spaces and does not start with `-`",
-                shown()
-            )),
+            Self::Name if value.starts_with('-') || value.contains(char::is_whitespace) => {
+                Err(format!(
+                    "`{}` is not one name: a name has no spaces and does not start with `-`",
+                    shown()
+                ))
+            }
             Self::Line | Self::Path | Self::Name => Ok(()),
             Self::Package => PackageSpec::parse(value).map(drop),
             Self::Service => check_service_name(value),
@@ -93,34 +96,49 @@ fn is_port(text: &str) -> bool {
 
 fn tcp(value: &str) -> Result<(), String> {
     let is_host = |host: &str| match host.strip_prefix('[') {
-        Some(rest) => rest.strip_suffix(']').is_some_and(|ip| ip.parse::<std::net::Ipv6Addr>().is_ok()),
+        Some(rest) => rest
+            .strip_suffix(']')
+            .is_some_and(|ip| ip.parse::<std::net::Ipv6Addr>().is_ok()),
         None => !host.is_empty() && host.chars().all(crate::name::is_name_character),
     };
     match value.rsplit_once(':') {
         Some((host, port)) if is_host(host) && is_port(port) => Ok(()),
-        _ => Err(format!("`{}` is not HOST:PORT, such as 127.0.0.1:5432", text::shorten(value, 80))),
+        _ => Err(format!(
+            "`{}` is not HOST:PORT, such as 127.0.0.1:5432",
+            text::shorten(value, 80)
+        )),
     }
 }
 
 fn http(value: &str) -> Result<(), String> {
     if value.starts_with("https://") {
-        return Err("`http` takes plain http:// only; for https write `command: curl -fsS URL`".to_owned());
+        return Err(
+            "`http` takes plain http:// only; for https write `command: curl -fsS URL`".to_owned(),
+        );
     }
     // This also refuses a user and password before the host, which the probe would not send.
     let is_host_and_port = |uri: http::Uri| {
-        let rest = uri.authority()?.as_str().strip_prefix(uri.host().filter(|host| !host.is_empty())?)?;
+        let rest = uri
+            .authority()?
+            .as_str()
+            .strip_prefix(uri.host().filter(|host| !host.is_empty())?)?;
         Some(rest.is_empty() || is_port(rest.strip_prefix(':')?))
     };
     if value.starts_with("http://") && value.parse().ok().and_then(is_host_and_port) == Some(true) {
         return Ok(());
     }
-    Err(format!("`{}` is not a URL like http://127.0.0.1:8080/health", text::shorten(value, 80)))
+    Err(format!(
+        "`{}` is not a URL like http://127.0.0.1:8080/health",
+        text::shorten(value, 80)
+    ))
 }
 
 pub fn env_name(name: &str) -> Result<(), String> {
     let well_formed = name.len() <= 255
         && name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_');
+        && name
+            .chars()
+            .all(|character| character.is_ascii_alphanumeric() || character == '_');
     if well_formed {
         return Ok(());
     }
@@ -150,11 +168,15 @@ pub fn check_process(command: &Command, process: &Process, limits: &Limits) -> R
             Command::Argv(words) => words,
         };
         Rule::Program.check(words.first().map_or("", String::as_str), limits)?;
-        words.iter().try_for_each(|word| Rule::Argument.check(word, limits))?;
+        words
+            .iter()
+            .try_for_each(|word| Rule::Argument.check(word, limits))?;
     }
     for (name, value) in &process.env {
         env_name(name)?;
-        Rule::Argument.check(value, limits).map_err(|cause| format!("`{name}`: {cause}"))?;
+        Rule::Argument
+            .check(value, limits)
+            .map_err(|cause| format!("`{name}`: {cause}"))?;
     }
     for (key, value, rule) in [
         ("user", &process.user, Rule::Name),
@@ -163,7 +185,8 @@ pub fn check_process(command: &Command, process: &Process, limits: &Limits) -> R
         ("creates", &process.creates, Rule::Path),
     ] {
         if let Some(value) = value {
-            rule.check(value, limits).map_err(|cause| format!("`{key}`: {cause}"))?;
+            rule.check(value, limits)
+                .map_err(|cause| format!("`{key}`: {cause}"))?;
         }
     }
     fits_a_message(&(command, process), limits)

@@ -7,7 +7,9 @@ use minijinja::machinery::Token;
 
 use super::engine::{self, Form};
 use super::scan;
-use super::step_template::{Binding, Bound, Locals, Payload, StepTemplate, Task, Text, Until, Words};
+use super::step_template::{
+    Binding, Bound, Locals, Payload, StepTemplate, Task, Text, Until, Words,
+};
 
 /// The root names whose values differ from node to node.
 const PER_NODE: &[&str] = &["node", "secrets", "steps"];
@@ -33,26 +35,46 @@ pub fn is_same_for_all_nodes(step_template: &StepTemplate) -> bool {
         && are_same_locals(locals)
         && is_same_task(task)
         && env.values().all(is_same_text)
-        && [user, cwd, shell, creates].into_iter().flatten().all(is_same_text)
+        && [user, cwd, shell, creates]
+            .into_iter()
+            .flatten()
+            .all(is_same_text)
         && unless.iter().all(are_same_words)
-        && watchers.iter().all(|watcher| is_same_value(&watcher.service))
+        && watchers
+            .iter()
+            .all(|watcher| is_same_value(&watcher.service))
 }
 
 fn is_same_task(task: &Task) -> bool {
     match task {
         Task::Run(words) | Task::Wait(Until::Command(words)) => are_same_words(words),
         Task::Script(_) | Task::Wait(Until::CloudInit | Until::Headroom(_)) => true,
-        Task::File { path, payload, mode, owner, group } => {
+        Task::File {
+            path,
+            payload,
+            mode,
+            owner,
+            group,
+        } => {
             let content = match payload {
                 Payload::Content(text) | Payload::Template { file: _, text } => Some(text),
                 Payload::Source(_) | Payload::Folder(_) => None,
             };
-            [mode, owner, group].into_iter().flatten().chain(content).chain([path]).all(is_same_text)
+            [mode, owner, group]
+                .into_iter()
+                .flatten()
+                .chain(content)
+                .chain([path])
+                .all(is_same_text)
         }
         Task::Package { names, present: _ } => names.iter().all(is_same_text),
-        Task::Service { name, state: _, enabled: _, restart_on, reload_on } => {
-            restart_on.is_empty() && reload_on.is_empty() && is_same_text(name)
-        }
+        Task::Service {
+            name,
+            state: _,
+            enabled: _,
+            restart_on,
+            reload_on,
+        } => restart_on.is_empty() && reload_on.is_empty() && is_same_text(name),
         Task::Fetch { path, to } => is_same_text(path) && is_same_text(to),
         Task::Wait(Until::Tcp(text) | Until::Http(text) | Until::Path(text)) => is_same_text(text),
         Task::Reboot(words) => words.iter().all(are_same_words),
@@ -67,8 +89,18 @@ fn are_same_words(words: &Words) -> bool {
 }
 
 /// One that is decided at an earlier step reads that step's result.
-fn is_same_condition(Bound { file: _, text, locals, is_secret: _, decided_at }: &Bound) -> bool {
-    decided_at.is_none() && are_same_locals(locals) && is_same_template(&text.source, Form::Expression)
+fn is_same_condition(
+    Bound {
+        file: _,
+        text,
+        locals,
+        is_secret: _,
+        decided_at,
+    }: &Bound,
+) -> bool {
+    decided_at.is_none()
+        && are_same_locals(locals)
+        && is_same_template(&text.source, Form::Expression)
 }
 
 fn is_same_value(bound: &Bound) -> bool {
@@ -76,7 +108,13 @@ fn is_same_value(bound: &Bound) -> bool {
 }
 
 /// Every param is rendered, and can fail, whether or not a given text names it.
-fn are_same_locals(Locals { item: _, params, steps: _ }: &Locals) -> bool {
+fn are_same_locals(
+    Locals {
+        item: _,
+        params,
+        steps: _,
+    }: &Locals,
+) -> bool {
     params.values().all(|binding| match binding {
         Binding::Known(_) => true,
         Binding::Late(bound) => is_same_value(bound),
@@ -88,14 +126,19 @@ fn is_same_text(text: &Text) -> bool {
 }
 
 fn is_same_template(source: &str, form: Form) -> bool {
-    let Ok(tokens) = scan::tokens(source, form) else { return false };
+    let Ok(tokens) = scan::tokens(source, form) else {
+        return false;
+    };
     let has_word = |words: &[&str]| {
-        tokens.iter().any(|(token, _)| matches!(token, Token::Ident(word) if words.contains(word)))
+        tokens
+            .iter()
+            .any(|(token, _)| matches!(token, Token::Ident(word) if words.contains(word)))
     };
     if !has_word(PER_NODE) {
         return true;
     }
     // A loop's own `node` hides the real one. A `set` hides it only if its branch is taken.
     !has_word(&["set"])
-        && engine::free_names(source, form).is_ok_and(|free| !PER_NODE.iter().any(|name| free.contains(name)))
+        && engine::free_names(source, form)
+            .is_ok_and(|free| !PER_NODE.iter().any(|name| free.contains(name)))
 }

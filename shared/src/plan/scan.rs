@@ -22,9 +22,13 @@ pub const INDEX: &str = "[0]";
 pub type Tokens<'a> = Vec<(Token<'a>, Span)>;
 
 pub fn tokens(source: &str, form: Form) -> Result<Tokens<'_>, Problem> {
-    tokenize(source, form == Form::Expression, ENVIRONMENT.syntax().clone())
-        .collect::<Result<_, _>>()
-        .map_err(|error| engine::problem(&error))
+    tokenize(
+        source,
+        form == Form::Expression,
+        ENVIRONMENT.syntax().clone(),
+    )
+    .collect::<Result<_, _>>()
+    .map_err(|error| engine::problem(&error))
 }
 
 pub fn quoted<'a>(token: &'a Token) -> Option<&'a str> {
@@ -58,11 +62,14 @@ pub fn references(source: &str, form: Form) -> Result<Vec<Reference>, Problem> {
                 check_filter(name, offset)?;
             }
             [.., (Token::Ident("is"), _)] if *name == "not" => {}
-            [.., (Token::Ident("is"), _)] | [.., (Token::Ident("is"), _), (Token::Ident("not"), _)] => {
+            [.., (Token::Ident("is"), _)]
+            | [.., (Token::Ident("is"), _), (Token::Ident("not"), _)] => {
                 check_test(name, offset)?;
             }
             _ if matches!(after, [(Token::Assign, _), ..]) || engine::FUNCTIONS.contains(name) => {}
-            _ if free.contains(name) => found.push(follow(vec![((*name).to_owned(), offset)], after)),
+            _ if free.contains(name) => {
+                found.push(follow(vec![((*name).to_owned(), offset)], after))
+            }
             _ => {}
         }
     }
@@ -83,24 +90,41 @@ pub fn outputs(source: &str, form: Form) -> Vec<(String, usize)> {
         }
     }
     let is_a_nodes = |before: &[(&str, usize)]| {
-        !matches!(before, [.., ("vars" | "params" | "item" | "labels" | "steps" | "secrets", _)])
+        !matches!(
+            before,
+            [
+                ..,
+                (
+                    "vars" | "params" | "item" | "labels" | "steps" | "secrets",
+                    _
+                )
+            ]
+        )
     };
     let named = (1..words.len()).filter(|at| {
         words[at - 1].0 == "outputs" && !words[*at].0.is_empty() && is_a_nodes(&words[..at - 1])
     });
-    named.map(|at| (words[at].0.to_owned(), words[at].1)).collect()
+    named
+        .map(|at| (words[at].0.to_owned(), words[at].1))
+        .collect()
 }
 
 fn follow(mut path: Reference, mut rest: &[(Token, Span)]) -> Reference {
     loop {
         let (name, span, tail) = match rest {
             [(Token::Dot, _), (Token::Ident(name), span), tail @ ..] => (Some(*name), span, tail),
-            [(Token::BracketOpen, _), (Token::Int(_), span), (Token::BracketClose, _), tail @ ..] => {
-                (Some(INDEX), span, tail)
-            }
-            [(Token::BracketOpen, _), (key, span), (Token::BracketClose, _), tail @ ..] => {
-                (quoted(key), span, tail)
-            }
+            [
+                (Token::BracketOpen, _),
+                (Token::Int(_), span),
+                (Token::BracketClose, _),
+                tail @ ..,
+            ] => (Some(INDEX), span, tail),
+            [
+                (Token::BracketOpen, _),
+                (key, span),
+                (Token::BracketClose, _),
+                tail @ ..,
+            ] => (quoted(key), span, tail),
             _ => return path,
         };
         let Some(name) = name else { return path };
@@ -114,17 +138,24 @@ fn check_filter(name: &str, offset: usize) -> Result<(), Problem> {
     match ENVIRONMENT.empty_state().apply_filter(name, &[]) {
         Err(error) if error.kind() == ErrorKind::UnknownFilter => Err(Problem::new(
             offset,
-            format!("unknown filter `{name}`; common ones are default, join, lower, replace, int and tojson"),
+            format!(
+                "unknown filter `{name}`; common ones are default, join, lower, replace, int and tojson"
+            ),
         )),
         _ => Ok(()),
     }
 }
 
 fn check_test(name: &str, offset: usize) -> Result<(), Problem> {
-    match ENVIRONMENT.empty_state().perform_test(name, &[Value::from(0)]) {
+    match ENVIRONMENT
+        .empty_state()
+        .perform_test(name, &[Value::from(0)])
+    {
         Err(error) if error.kind() == ErrorKind::UnknownTest => Err(Problem::new(
             offset,
-            format!("unknown test `{name}`; common ones are defined, number, string and startingwith"),
+            format!(
+                "unknown test `{name}`; common ones are defined, number, string and startingwith"
+            ),
         )),
         _ => Ok(()),
     }
@@ -155,7 +186,9 @@ fn check_size(tokens: &[(Token, Span)], form: Form) -> Result<(), Problem> {
                 brackets = brackets.saturating_sub(1)
             }
             Token::Ident("set" | "with") if in_tag == 1 => assigning = true,
-            Token::Ident("if" | "for") if in_tag == 1 => blocks.push(blocks.last().copied().unwrap_or(0)),
+            Token::Ident("if" | "for") if in_tag == 1 => {
+                blocks.push(blocks.last().copied().unwrap_or(0))
+            }
             Token::Ident("endif" | "endfor") if in_tag == 1 => drop(blocks.pop()),
             Token::Ident("elif") if in_tag == 1 => {
                 blocks.last_mut().into_iter().for_each(|elifs| *elifs += 1)
@@ -164,13 +197,21 @@ fn check_size(tokens: &[(Token, Span)], form: Form) -> Result<(), Problem> {
         }
         assigned += usize::from(assigning);
         if in_tag > MAX_TAG_TOKENS {
-            return refuse(&format!("an expression may have at most {MAX_TAG_TOKENS} words and signs"));
+            return refuse(&format!(
+                "an expression may have at most {MAX_TAG_TOKENS} words and signs"
+            ));
         }
-        if brackets + blocks.len() > MAX_DEPTH || blocks.last().is_some_and(|elifs| *elifs > MAX_ELIFS) {
-            return refuse(&format!("a template may nest {MAX_DEPTH} deep, and chain {MAX_ELIFS} `elif`s"));
+        if brackets + blocks.len() > MAX_DEPTH
+            || blocks.last().is_some_and(|elifs| *elifs > MAX_ELIFS)
+        {
+            return refuse(&format!(
+                "a template may nest {MAX_DEPTH} deep, and chain {MAX_ELIFS} `elif`s"
+            ));
         }
         if assigned > MAX_ASSIGNMENT_TOKENS {
-            return refuse("this template has too many `set` and `with` tags; move values into `vars`");
+            return refuse(
+                "this template has too many `set` and `with` tags; move values into `vars`",
+            );
         }
     }
     Ok(())
@@ -179,8 +220,13 @@ fn check_size(tokens: &[(Token, Span)], form: Form) -> Result<(), Problem> {
 /// The expression, if `source` is one `${{ }}` and nothing else.
 pub fn sole_expression(source: &str) -> Option<&str> {
     match tokens(source, Form::Inline).ok()?.as_slice() {
-        [(Token::VariableStart, open), inside @ .., (Token::VariableEnd, close)]
-            if !inside.iter().any(|(token, _)| matches!(token, Token::VariableEnd)) =>
+        [
+            (Token::VariableStart, open),
+            inside @ ..,
+            (Token::VariableEnd, close),
+        ] if !inside
+            .iter()
+            .any(|(token, _)| matches!(token, Token::VariableEnd)) =>
         {
             source.get(open.end_offset as usize..close.start_offset as usize)
         }

@@ -23,15 +23,30 @@ fn table(table: &Table) -> Value {
     let properties: Map<String, Value> = table
         .keys
         .iter()
-        .map(|key| (key.name.to_owned(), json!({ "description": key.help, "anyOf": forms(&key.shape) })))
+        .map(|key| {
+            (
+                key.name.to_owned(),
+                json!({ "description": key.help, "anyOf": forms(&key.shape) }),
+            )
+        })
         .collect();
-    let mut schema = json!({ "type": "object", "additionalProperties": false, "properties": properties });
-    let required: Vec<&str> = table.keys.iter().filter(|key| key.required).map(|key| key.name).collect();
+    let mut schema =
+        json!({ "type": "object", "additionalProperties": false, "properties": properties });
+    let required: Vec<&str> = table
+        .keys
+        .iter()
+        .filter(|key| key.required)
+        .map(|key| key.name)
+        .collect();
     if !required.is_empty() {
         schema["required"] = json!(required);
     }
     if !table.one_of.is_empty() {
-        schema["oneOf"] = table.one_of.iter().map(|name| json!({ "required": [name] })).collect();
+        schema["oneOf"] = table
+            .one_of
+            .iter()
+            .map(|name| json!({ "required": [name] }))
+            .collect();
     }
     schema
 }
@@ -42,15 +57,26 @@ fn forms(shape: &Shape) -> Vec<Value> {
     let template = json!({ "$ref": "#/definitions/template" });
     match shape {
         Shape::Text(Rule::Mode) => {
-            vec![json!({ "type": ["string", "integer"], "pattern": "^(0o|0)?[0-7]{1,4}$" }), template]
+            vec![
+                json!({ "type": ["string", "integer"], "pattern": "^(0o|0)?[0-7]{1,4}$" }),
+                template,
+            ]
         }
-        Shape::Text(Rule::Http) => vec![json!({ "type": "string", "pattern": "^http://" }), template],
+        Shape::Text(Rule::Http) => {
+            vec![json!({ "type": "string", "pattern": "^http://" }), template]
+        }
         Shape::Text(_) => vec![text],
         Shape::Flag => vec![json!({ "enum": [true, false, "true", "false"] }), template],
         Shape::Count => vec![json!({ "type": "integer", "minimum": 0 }), template],
-        Shape::Duration => vec![json!({ "type": "string", "pattern": "^([0-9.]+ *[a-z]+ *)+$" }), template],
+        Shape::Duration => vec![
+            json!({ "type": "string", "pattern": "^([0-9.]+ *[a-z]+ *)+$" }),
+            template,
+        ],
         Shape::Choice(choices) => vec![json!({ "enum": choices }), template],
-        Shape::Command | Shape::Names => vec![json!({ "type": "array", "minItems": 1, "items": text }), text],
+        Shape::Command | Shape::Names => vec![
+            json!({ "type": "array", "minItems": 1, "items": text }),
+            text,
+        ],
         Shape::Env => vec![json!({
             "type": "object",
             "propertyNames": { "pattern": "^[A-Za-z_][A-Za-z0-9_]*$" },
@@ -58,14 +84,23 @@ fn forms(shape: &Shape) -> Vec<Value> {
         })],
         Shape::Vars => vec![json!({ "type": ["object", "null"] })],
         Shape::Steps => {
-            vec![json!({ "type": "array", "minItems": 1, "items": { "$ref": "#/definitions/step" } })]
+            vec![
+                json!({ "type": "array", "minItems": 1, "items": { "$ref": "#/definitions/step" } }),
+            ]
         }
-        Shape::Stages => vec![json!({ "type": "array", "minItems": 1, "items": table(&keys::STAGE) })],
+        Shape::Stages => {
+            vec![json!({ "type": "array", "minItems": 1, "items": table(&keys::STAGE) })]
+        }
         Shape::Share => {
-            vec![json!({ "type": ["integer", "string"], "minimum": 0, "pattern": "^[0-9]+%?$" }), template]
+            vec![
+                json!({ "type": ["integer", "string"], "minimum": 0, "pattern": "^[0-9]+%?$" }),
+                template,
+            ]
         }
         Shape::List => vec![json!({ "type": "array" }), template],
-        Shape::Named(keys) => vec![json!({ "type": "object", "additionalProperties": table(keys) })],
+        Shape::Named(keys) => {
+            vec![json!({ "type": "object", "additionalProperties": table(keys) })]
+        }
         Shape::Bare => vec![json!({ "enum": [true, null] })],
         Shape::Map(keys) => vec![table(keys)],
         Shape::Either(shapes) => shapes.iter().flat_map(forms).collect(),

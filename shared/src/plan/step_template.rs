@@ -72,7 +72,13 @@ pub struct Bound {
 
 impl Bound {
     pub fn new(file: String, text: Text, locals: Locals, is_secret: bool) -> Self {
-        Self { file, text, locals, is_secret, decided_at: None }
+        Self {
+            file,
+            text,
+            locals,
+            is_secret,
+            decided_at: None,
+        }
     }
 
     /// `FILE:LINE`.
@@ -101,7 +107,10 @@ pub struct Text {
 impl Text {
     /// The line in the file of the byte `offset` of `source`.
     pub fn line_of(&self, offset: usize) -> usize {
-        let before = self.source.bytes().take(if self.keeps_lines { offset } else { 0 });
+        let before = self
+            .source
+            .bytes()
+            .take(if self.keeps_lines { offset } else { 0 });
         self.line + before.filter(|byte| *byte == b'\n').count()
     }
 }
@@ -181,7 +190,9 @@ impl Task {
     /// The command, if the plan's author wrote one.
     pub fn words(&self) -> Option<&Words> {
         match self {
-            Self::Run(words) | Self::Wait(Until::Command(words)) | Self::Reboot(Some(words)) => Some(words),
+            Self::Run(words) | Self::Wait(Until::Command(words)) | Self::Reboot(Some(words)) => {
+                Some(words)
+            }
             _ => None,
         }
     }

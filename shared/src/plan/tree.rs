@@ -53,16 +53,23 @@ impl Node {
 
     /// The text, if it was typed without quotes.
     pub fn plain(&self) -> Option<&str> {
-        self.text().filter(|_| matches!(&self.data, Data::Scalar(_, style) if style.is_plain()))
+        self.text()
+            .filter(|_| matches!(&self.data, Data::Scalar(_, style) if style.is_plain()))
     }
 
     pub fn is_null(&self) -> bool {
-        matches!(self.data, Data::Empty) || matches!(self.plain(), Some("~" | "null" | "Null" | "NULL"))
+        matches!(self.data, Data::Empty)
+            || matches!(self.plain(), Some("~" | "null" | "Null" | "NULL"))
     }
 
     pub fn get(&self, key: &str) -> Option<&Node> {
-        let Data::Map(entries) = &self.data else { return None };
-        entries.iter().find(|entry| &*entry.key == key).map(|entry| &entry.value)
+        let Data::Map(entries) = &self.data else {
+            return None;
+        };
+        entries
+            .iter()
+            .find(|entry| &*entry.key == key)
+            .map(|entry| &entry.value)
     }
 
     pub fn one_or_many(&self) -> &[Node] {
@@ -97,14 +104,16 @@ pub fn parse(source: &str, limits: &Limits) -> Result<(Node, Vec<Problem>), Prob
         match reader.next()? {
             (Event::StreamEnd { .. }, _) => break,
             (Event::DocumentStart { .. }, span) if root.is_some() => {
-                let message = "a plan is one YAML document; remove this second one, or give it its own file";
+                let message =
+                    "a plan is one YAML document; remove this second one, or give it its own file";
                 return Err(Problem::new(start(&span), message));
             }
             (event, span) if event.is_node() => root = Some(reader.node(event, &span, 0)?),
             _ => {}
         }
     }
-    let root = root.ok_or_else(|| Problem::new(0, "the file is empty; a plan needs `target` and `steps`"))?;
+    let root = root
+        .ok_or_else(|| Problem::new(0, "the file is empty; a plan needs `target` and `steps`"))?;
     Ok((root, reader.duplicates))
 }
 
@@ -142,7 +151,9 @@ impl<'a> Reader<'a> {
         let offset = start(span);
         if event.tag().is_some() {
             return Err(Problem::new(
-                span.tag_start().and_then(|mark| mark.byte_offset()).unwrap_or(offset),
+                span.tag_start()
+                    .and_then(|mark| mark.byte_offset())
+                    .unwrap_or(offset),
                 "YAML tags are not supported; if the `!` is part of the value, put the value in quotes",
             ));
         }
@@ -159,7 +170,13 @@ impl<'a> Reader<'a> {
             _ => return Err(Problem::new(offset, "expected a value here")),
         };
         let (weight, height) = measure(&data);
-        let node = Node { offset, end: span.end.byte_offset().unwrap_or(offset), data, weight, height };
+        let node = Node {
+            offset,
+            end: span.end.byte_offset().unwrap_or(offset),
+            data,
+            weight,
+            height,
+        };
         if let Some(anchor) = anchor {
             self.anchors.insert(anchor, node.clone());
         }
@@ -180,7 +197,8 @@ impl<'a> Reader<'a> {
     fn allow_depth(&self, offset: usize, depth: usize) -> Result<(), Problem> {
         let most = self.limits.plan_nesting;
         if depth > most {
-            let message = format!("lists and maps may nest at most {most} deep (limits.plan_nesting)");
+            let message =
+                format!("lists and maps may nest at most {most} deep (limits.plan_nesting)");
             return Err(Problem::new(offset, message));
         }
         Ok(())
@@ -188,13 +206,17 @@ impl<'a> Reader<'a> {
 
     fn alias(&mut self, anchor: usize, offset: usize, depth: usize) -> Result<Node, Problem> {
         let Some(node) = self.anchors.get(&anchor).cloned() else {
-            return Err(Problem::new(offset, "this alias is inside the value that it stands for"));
+            return Err(Problem::new(
+                offset,
+                "this alias is inside the value that it stands for",
+            ));
         };
         self.allow_depth(offset, depth + node.height)?;
         self.expanded = self.expanded.saturating_add(node.weight);
         let budget = Size(self.limits.plan_text.0.saturating_mul(ALIAS_FACTOR));
         if self.expanded > budget.0 {
-            let message = format!("aliases expand to more than {budget}; use fewer or smaller ones");
+            let message =
+                format!("aliases expand to more than {budget}; use fewer or smaller ones");
             return Err(Problem::new(offset, message));
         }
         Ok(node)
@@ -207,12 +229,17 @@ impl<'a> Reader<'a> {
         let mut seen = BTreeSet::new();
         for [key, value] in children.as_chunks::<2>().0 {
             let Data::Scalar(name, _) = &key.data else {
-                return Err(hints::syntax_error(self.source, key.offset, "a key must be text"));
+                return Err(hints::syntax_error(
+                    self.source,
+                    key.offset,
+                    "a key must be text",
+                ));
             };
             if !seen.insert(name.clone()) {
                 if self.duplicates.len() < MAX_ERRORS {
-                    let message =
-                        format!("duplicate key `{name}`; remove one, or start a new item with `- `");
+                    let message = format!(
+                        "duplicate key `{name}`; remove one, or start a new item with `- `"
+                    );
                     self.duplicates.push(Problem::new(key.offset, message));
                 }
             } else if key.plain() == Some("<<") {
@@ -222,10 +249,18 @@ impl<'a> Reader<'a> {
                 if matches!(value.data, Data::Empty) {
                     value.offset = key.offset;
                 }
-                entries.push(Entry { key: name.clone(), offset: key.offset, value });
+                entries.push(Entry {
+                    key: name.clone(),
+                    offset: key.offset,
+                    value,
+                });
             }
         }
-        entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone())));
+        entries.extend(
+            merged
+                .into_iter()
+                .filter(|entry| seen.insert(entry.key.clone())),
+        );
         Ok(entries)
     }
 }
@@ -238,7 +273,10 @@ fn merge_sources(value: &Node) -> Result<Vec<Entry>, Problem> {
     let mut merged = Vec::new();
     for source in sources {
         let Data::Map(entries) = &source.data else {
-            return Err(Problem::new(source.offset, "`<<` merges a map or a list of maps"));
+            return Err(Problem::new(
+                source.offset,
+                "`<<` merges a map or a list of maps",
+            ));
         };
         merged.extend(entries.iter().cloned());
     }
@@ -248,12 +286,19 @@ fn merge_sources(value: &Node) -> Result<Vec<Entry>, Problem> {
 /// The weight and height of a node.
 fn measure(data: &Data) -> (u64, usize) {
     let add = |(weight, height): (u64, usize), child: &Node, key: &str| {
-        (weight.saturating_add(child.weight + key.len() as u64), height.max(child.height + 1))
+        (
+            weight.saturating_add(child.weight + key.len() as u64),
+            height.max(child.height + 1),
+        )
     };
     match data {
         Data::Empty => (NODE_BYTES, 0),
         Data::Scalar(text, _) => (NODE_BYTES + text.len() as u64, 0),
-        Data::List(items) => items.iter().fold((NODE_BYTES, 1), |sum, item| add(sum, item, "")),
-        Data::Map(entries) => entries.iter().fold((NODE_BYTES, 1), |sum, e| add(sum, &e.value, &e.key)),
+        Data::List(items) => items
+            .iter()
+            .fold((NODE_BYTES, 1), |sum, item| add(sum, item, "")),
+        Data::Map(entries) => entries
+            .iter()
+            .fold((NODE_BYTES, 1), |sum, e| add(sum, &e.value, &e.key)),
     }
 }

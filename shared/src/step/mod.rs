@@ -50,7 +50,10 @@ pub struct Capture {
 
 /// An action with a part that only a newer agent knows fails its step, and not the whole link.
 fn known_action<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Action, D::Error> {
-    Ok(Action::deserialize(serde_json::Value::deserialize(deserializer)?).unwrap_or(Action::Unknown))
+    Ok(
+        Action::deserialize(serde_json::Value::deserialize(deserializer)?)
+            .unwrap_or(Action::Unknown),
+    )
 }
 
 impl Step {
@@ -68,7 +71,9 @@ impl Step {
     /// The file that the node must hold before this step can start.
     pub fn blob(&self) -> Option<Blob> {
         let may_be_right = matches!(self.action.real(), Action::File { .. });
-        self.action.blob().filter(|blob| !may_be_right || blob.size <= FETCHED_AHEAD_BYTES)
+        self.action
+            .blob()
+            .filter(|blob| !may_be_right || blob.size <= FETCHED_AHEAD_BYTES)
     }
 
     /// The most that the step may send back beside its output: a captured value or a fetched file.
@@ -84,8 +89,13 @@ impl Action {
     /// The file that it names.
     pub fn blob(&self) -> Option<Blob> {
         match self.real() {
-            Self::Script { content: Content::Blob(blob) }
-            | Self::File { content: Content::Blob(blob), .. }
+            Self::Script {
+                content: Content::Blob(blob),
+            }
+            | Self::File {
+                content: Content::Blob(blob),
+                ..
+            }
             | Self::Folder { listing: blob, .. }
             | Self::Upgrade { agent: blob, .. } => Some(*blob),
             _ => None,
@@ -94,7 +104,10 @@ impl Action {
 
     fn real(&self) -> &Self {
         match self {
-            Self::Preview { action: Some(action), .. } => action,
+            Self::Preview {
+                action: Some(action),
+                ..
+            } => action,
             other => other,
         }
     }

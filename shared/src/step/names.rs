@@ -26,7 +26,11 @@ impl PackageSpec {
                 text::shorten(typed, 80)
             ));
         }
-        Ok(Self { name: name.to_owned(), arch: arch.map(str::to_owned), version: version.map(str::to_owned) })
+        Ok(Self {
+            name: name.to_owned(),
+            arch: arch.map(str::to_owned),
+            version: version.map(str::to_owned),
+        })
     }
 }
 
@@ -44,14 +48,17 @@ impl fmt::Display for PackageSpec {
 }
 
 fn split(text: &str, separator: char) -> (&str, Option<&str>) {
-    text.split_once(separator).map_or((text, None), |(before, after)| (before, Some(after)))
+    text.split_once(separator)
+        .map_or((text, None), |(before, after)| (before, Some(after)))
 }
 
 /// apt reads a `-` at the end as an order to remove.
 fn is_word(word: &str, signs: &str) -> bool {
     word.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
         && !word.ends_with('-')
-        && word.chars().all(|character| character.is_ascii_alphanumeric() || signs.contains(character))
+        && word
+            .chars()
+            .all(|character| character.is_ascii_alphanumeric() || signs.contains(character))
 }
 
 /// systemd would expand a pattern to any number of units, and both init systems give a path a meaning.

@@ -94,7 +94,14 @@ impl Verdict {
 
     pub fn new(status: Status, message: impl AsRef<str>) -> Self {
         let message = crate::text::shorten(message.as_ref(), Self::MAX_MESSAGE);
-        Self { status, exit_code: None, changed: false, message, product: None, measurements: None }
+        Self {
+            status,
+            exit_code: None,
+            changed: false,
+            message,
+            product: None,
+            measurements: None,
+        }
     }
 }
 
@@ -130,7 +137,10 @@ impl Outcome {
 
     /// The end of a job at a step that may have run, as may those after it.
     pub fn unknown_from_here(message: impl AsRef<str>) -> Self {
-        Self { later_may_have_run: true, ..Self::halt(Status::Interrupted, message) }
+        Self {
+            later_may_have_run: true,
+            ..Self::halt(Status::Interrupted, message)
+        }
     }
 }
 
@@ -147,6 +157,8 @@ pub enum Stream {
 
 impl Stream {
     pub fn from_number(number: u8) -> Option<Self> {
-        [Self::Stdout, Self::Stderr, Self::Product].into_iter().find(|stream| *stream as u8 == number)
+        [Self::Stdout, Self::Stderr, Self::Product]
+            .into_iter()
+            .find(|stream| *stream as u8 == number)
     }
 }

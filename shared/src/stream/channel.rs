@@ -44,7 +44,9 @@ struct Flow {
 
 impl Flow {
     fn taken(&mut self, now: Instant) {
-        let Some((bytes, sent)) = self.marks.pop_front() else { return };
+        let Some((bytes, sent)) = self.marks.pop_front() else {
+            return;
+        };
         let took = now.duration_since(sent);
         self.in_flight -= bytes;
         self.quickest = self.quickest.min(took);
@@ -100,7 +102,11 @@ pub fn channel(
     (
         ConnectionEnd(shared.clone(), queue),
         Sender(shared.clone()),
-        Receiver { shared, packets, unread: io::Cursor::default() },
+        Receiver {
+            shared,
+            packets,
+            unread: io::Cursor::default(),
+        },
     )
 }
 
@@ -118,7 +124,11 @@ impl ConnectionEnd {
                 let cost = cost(bytes.len());
                 let has_room = self.0.queued.fetch_add(cost, Ordering::Relaxed) <= MAX_IN_FLIGHT;
                 let _ = self.1.send((
-                    if has_room { packet } else { Packet::failure("the other end sent too much at once") },
+                    if has_room {
+                        packet
+                    } else {
+                        Packet::failure("the other end sent too much at once")
+                    },
                     cost,
                 ));
                 has_room && !is_last
@@ -142,10 +152,14 @@ impl Sender {
     /// Waits for room.
     pub fn send(&self, packet: &Packet) -> io::Result<()> {
         let bytes = packet.encode();
-        let is_full =
-            |flow: &mut Flow| !flow.is_closed && flow.in_flight >= flow.window && !flow.marks.is_empty();
-        let mut flow =
-            self.0.changed.wait_while(self.0.flow(), is_full).unwrap_or_else(PoisonError::into_inner);
+        let is_full = |flow: &mut Flow| {
+            !flow.is_closed && flow.in_flight >= flow.window && !flow.marks.is_empty()
+        };
+        let mut flow = self
+            .0
+            .changed
+            .wait_while(self.0.flow(), is_full)
+            .unwrap_or_else(PoisonError::into_inner);
         if flow.is_closed {
             return Err(closed());
         }
@@ -168,7 +182,10 @@ impl Sender {
 
     /// Needs no room.
     pub fn end(&self, result: Result<u8, String>) {
-        self.0.control(Control::End { code: result.clone().ok(), message: result.err().unwrap_or_default() });
+        self.0.control(Control::End {
+            code: result.clone().ok(),
+            message: result.err().unwrap_or_default(),
+        });
     }
 
     pub fn is_closed(&self) -> bool {
@@ -177,7 +194,10 @@ impl Sender {
 
     /// Sends all that `source` gives, as it comes, and then the end of data.
     pub fn send_all(&self, mut source: impl Read) -> io::Result<()> {
-        io::copy(&mut io::BufReader::with_capacity(MAX_DATA, &mut source), &mut self.clone())?;
+        io::copy(
+            &mut io::BufReader::with_capacity(MAX_DATA, &mut source),
+            &mut self.clone(),
+        )?;
         self.control(Control::Eof)
     }
 }
@@ -185,7 +205,8 @@ impl Sender {
 impl Write for Sender {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let length = bytes.len().min(self.0.flow().window / 4).min(MAX_DATA);
-        self.send(&Packet::Data(bytes[..length].to_vec())).map(|()| length)
+        self.send(&Packet::Data(bytes[..length].to_vec()))
+            .map(|()| length)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -215,7 +236,9 @@ impl Read for Receiver {
             match self.next().ok_or_else(closed)? {
                 Packet::Data(data) => self.unread = io::Cursor::new(data),
                 Packet::Control(Control::Eof) => return Ok(0),
-                Packet::Control(Control::End { message, .. }) => return Err(io::Error::other(message)),
+                Packet::Control(Control::End { message, .. }) => {
+                    return Err(io::Error::other(message));
+                }
                 _ => {}
             }
         }
@@ -237,7 +260,8 @@ mod tests {
         for _ in 0..500 {
             while flow.in_flight < flow.window {
                 let bytes = flow.window / 4;
-                link_free = link_free.max(now) + Duration::from_micros((bytes * 1000 / bytes_per_ms) as u64);
+                link_free = link_free.max(now)
+                    + Duration::from_micros((bytes * 1000 / bytes_per_ms) as u64);
                 answers.push_back(link_free + Duration::from_millis(20));
                 flow.in_flight += bytes;
                 flow.marks.push_back((bytes, now));
@@ -251,17 +275,26 @@ mod tests {
     #[test]
     fn the_window_fills_a_fast_link_and_queues_little_on_a_slow_one() {
         assert_eq!(settled_window(100_000), WINDOW.1);
-        assert!((25_000..250_000).contains(&settled_window(1250)), "{}", settled_window(1250));
+        assert!(
+            (25_000..250_000).contains(&settled_window(1250)),
+            "{}",
+            settled_window(1250)
+        );
     }
 
     #[test]
     fn a_peer_that_ignores_its_window_is_cut_off() {
         let (connection_end, _, receiver) = channel(|_| true);
-        let taken = (0..).take_while(|_| connection_end.deliver(&Packet::Data(Vec::new()).encode())).count();
+        let taken = (0..)
+            .take_while(|_| connection_end.deliver(&Packet::Data(Vec::new()).encode()))
+            .count();
         drop(connection_end);
         assert!(
             taken <= MAX_IN_FLIGHT / 64
-                && matches!(receiver.last(), Some(Packet::Control(Control::End { code: None, .. })))
+                && matches!(
+                    receiver.last(),
+                    Some(Packet::Control(Control::End { code: None, .. }))
+                )
         );
     }
 }

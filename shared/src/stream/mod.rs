@@ -57,12 +57,21 @@ pub struct Size {
 impl Request {
     /// Its action and its subject, for the audit log.
     pub fn describe(&self) -> (&'static str, String) {
-        let whom = |user: &Option<String>| user.as_ref().map(|user| format!("as {user}")).unwrap_or_default();
+        let whom = |user: &Option<String>| {
+            user.as_ref()
+                .map(|user| format!("as {user}"))
+                .unwrap_or_default()
+        };
         match self {
             Self::Shell { user, .. } => ("session.shell", whom(user)),
-            Self::Exec { command, user, .. } => {
-                ("session.exec", format!("{} {}", text::shorten(&command.to_string(), 300), whom(user)))
-            }
+            Self::Exec { command, user, .. } => (
+                "session.exec",
+                format!(
+                    "{} {}",
+                    text::shorten(&command.to_string(), 300),
+                    whom(user)
+                ),
+            ),
             Self::Put { path, name } => ("copy.to", format!("{name} to {path}")),
             Self::Get { path } => ("copy.from", path.clone()),
             Self::Connect { host, port } => ("session.forward", format!("{host}:{port}")),
@@ -104,16 +113,21 @@ const CONTROL: u8 = 3;
 
 impl Packet {
     pub fn failure(message: impl Into<String>) -> Self {
-        Self::Control(Control::End { code: None, message: message.into() })
+        Self::Control(Control::End {
+            code: None,
+            message: message.into(),
+        })
     }
 
     pub fn encode(&self) -> Vec<u8> {
         match self {
             Self::Data(data) => [&[DATA], &data[..]].concat(),
             Self::Stderr(data) => [&[STDERR], &data[..]].concat(),
-            Self::Control(control) => {
-                [vec![CONTROL], serde_json::to_vec(control).unwrap_or_default()].concat()
-            }
+            Self::Control(control) => [
+                vec![CONTROL],
+                serde_json::to_vec(control).unwrap_or_default(),
+            ]
+            .concat(),
         }
     }
 

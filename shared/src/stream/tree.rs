@@ -61,15 +61,25 @@ impl Entry {
     fn read(from: &mut impl Read) -> io::Result<Self> {
         let mut length = [0; 4];
         from.read_exact(&mut length)?;
-        Ok(serde_json::from_reader(from.take(u32::from_be_bytes(length).min(MAX_ENTRY_BYTES).into()))?)
+        Ok(serde_json::from_reader(from.take(
+            u32::from_be_bytes(length).min(MAX_ENTRY_BYTES).into(),
+        ))?)
     }
 }
 
 /// Links are followed only up to `path` itself.
-pub fn pack(path: &Path, to: &mut impl Write, progress: &mut dyn FnMut(Progress)) -> io::Result<()> {
-    let found = Location::find(path).and_then(Location::existing).map_err(at(path))?;
+pub fn pack(
+    path: &Path,
+    to: &mut impl Write,
+    progress: &mut dyn FnMut(Progress),
+) -> io::Result<()> {
+    let found = Location::find(path)
+        .and_then(Location::existing)
+        .map_err(at(path))?;
     if !found.metadata.is_file() && !found.metadata.is_dir() {
-        return Err(at(path)(io::Error::other("it is neither a file nor a folder")));
+        return Err(at(path)(io::Error::other(
+            "it is neither a file nor a folder",
+        )));
     }
     let total = size_of(&found, 0);
     progress(Progress::Total(total));
@@ -80,10 +90,16 @@ pub fn pack(path: &Path, to: &mut impl Write, progress: &mut dyn FnMut(Progress)
 
 fn size_of(found: &Handle, depth: usize) -> u64 {
     if !found.metadata.is_dir() || depth >= MAX_DEPTH {
-        return if found.metadata.is_file() { found.metadata.len() } else { 0 };
+        return if found.metadata.is_file() {
+            found.metadata.len()
+        } else {
+            0
+        };
     }
     let names = found.names().into_iter().flatten().flatten();
-    names.filter_map(|name| Some(size_of(&found.child(&name).ok()??, depth + 1))).sum()
+    names
+        .filter_map(|name| Some(size_of(&found.child(&name).ok()??, depth + 1)))
+        .sum()
 }
 
 fn pack_entry(
@@ -93,7 +109,11 @@ fn pack_entry(
     progress: &mut dyn FnMut(Progress),
 ) -> io::Result<()> {
     let Handle { path, metadata, .. } = found;
-    let name = if depth == 0 { Some("") } else { path.file_name().and_then(OsStr::to_str) };
+    let name = if depth == 0 {
+        Some("")
+    } else {
+        path.file_name().and_then(OsStr::to_str)
+    };
     let mode = metadata.mode() & 0o7777;
     match name.map(str::to_owned) {
         Some(name) if metadata.is_dir() && depth < MAX_DEPTH => {
@@ -101,7 +121,12 @@ fn pack_entry(
             for name in found.names().map_err(at(path))? {
                 let name = name.map_err(at(path))?;
                 let inner = Location::inside(found, &name).and_then(Location::existing);
-                pack_entry(&inner.map_err(at(&path.join(name)))?, depth + 1, to, progress)?;
+                pack_entry(
+                    &inner.map_err(at(&path.join(name)))?,
+                    depth + 1,
+                    to,
+                    progress,
+                )?;
             }
             Entry::Up.write(to)
         }
@@ -111,7 +136,10 @@ fn pack_entry(
             let mut start = Vec::new();
             // Those of /proc and /sys do not know their sizes.
             if size <= 4096 {
-                size = (&mut file).take(16 << 20).read_to_end(&mut start).map_err(at(path))? as u64;
+                size = (&mut file)
+                    .take(16 << 20)
+                    .read_to_end(&mut start)
+                    .map_err(at(path))? as u64;
             }
             Entry::File { name, mode, size }.write(to)?;
             let hash = pass(&mut start.chain(file), to, size, progress).map_err(at(path))?;
@@ -121,11 +149,17 @@ fn pack_entry(
             if metadata.is_symlink()
                 && let Some(target) = found.link_target().map_err(at(path))?.to_str() =>
         {
-            Entry::Link { name, target: target.to_owned() }.write(to)
+            Entry::Link {
+                name,
+                target: target.to_owned(),
+            }
+            .write(to)
         }
         _ => {
-            let why =
-                format!("{}: a special file, too deep, or with a name that is not UTF-8", path.display());
+            let why = format!(
+                "{}: a special file, too deep, or with a name that is not UTF-8",
+                path.display()
+            );
             progress(Progress::Skipped(&why));
             Entry::Skipped(why).write(to)
         }
@@ -198,14 +232,25 @@ pub fn unpack(
             Entry::Skipped(why) => progress(Progress::Skipped(&why)),
             Entry::File { name, mode, size } => {
                 let place = place(&name)?;
-                write_file(&place, from, size, mode & allowed_bits, is_trusted, progress)
-                    .map_err(at(&place.path()))?;
+                write_file(
+                    &place,
+                    from,
+                    size,
+                    mode & allowed_bits,
+                    is_trusted,
+                    progress,
+                )
+                .map_err(at(&place.path()))?;
             }
             Entry::Folder { name, mode } => {
                 let place = place(&name)?;
                 let (folder, is_new) = place.make_folder(0o700).map_err(at(&place.path()))?;
                 // A folder that is there, such as /tmp, keeps its mode.
-                let mode = if is_new { mode & allowed_bits } else { folder.metadata.mode() };
+                let mode = if is_new {
+                    mode & allowed_bits
+                } else {
+                    folder.metadata.mode()
+                };
                 // That mode may forbid writing, so it comes last.
                 if mode & 0o700 != 0o700 {
                     set_mode(&folder, mode | 0o700).map_err(at(&folder.path))?;
@@ -215,7 +260,9 @@ pub fn unpack(
             Entry::Up => {
                 let (folder, mode) = open.pop().ok_or(io::ErrorKind::InvalidData)?;
                 let opened = folder.open().map_err(at(&folder.path))?;
-                set_mode(&folder, mode).and_then(|()| opened.sync_all()).map_err(at(&folder.path))?;
+                set_mode(&folder, mode)
+                    .and_then(|()| opened.sync_all())
+                    .map_err(at(&folder.path))?;
             }
             Entry::Link { name, target } => {
                 let place = place(&name)?;
@@ -239,15 +286,27 @@ pub fn unpack(
 fn set_mode(folder: &Handle, mode: u32) -> io::Result<()> {
     let path = folder.fixed_path();
     let is_right = (path.metadata()?.mode() ^ mode) & 0o7777 == 0;
-    if is_right { Ok(()) } else { fs::set_permissions(path, Permissions::from_mode(mode & 0o7777)) }
+    if is_right {
+        Ok(())
+    } else {
+        fs::set_permissions(path, Permissions::from_mode(mode & 0o7777))
+    }
 }
 
 /// A `..` after a name could go up from wherever another link leads.
 fn stays_inside(target: &str, depth: usize) -> bool {
-    let parts: Vec<Component> =
-        Path::new(target).components().filter(|part| *part != Component::CurDir).collect();
-    let ups = parts.iter().take_while(|part| **part == Component::ParentDir).count();
-    ups <= depth && parts[ups..].iter().all(|part| matches!(part, Component::Normal(_)))
+    let parts: Vec<Component> = Path::new(target)
+        .components()
+        .filter(|part| *part != Component::CurDir)
+        .collect();
+    let ups = parts
+        .iter()
+        .take_while(|part| **part == Component::ParentDir)
+        .count();
+    ups <= depth
+        && parts[ups..]
+            .iter()
+            .all(|part| matches!(part, Component::Normal(_)))
 }
 
 /// Has the kernel write a large file as it comes, so that the sync at its end has little left to do.
@@ -287,28 +346,52 @@ fn write_file(
     is_trusted: bool,
     progress: &mut dyn FnMut(Progress),
 ) -> io::Result<()> {
-    let old = place.found.as_ref().map(|old| &old.metadata).filter(|old| !old.is_symlink());
+    let old = place
+        .found
+        .as_ref()
+        .map(|old| &old.metadata)
+        .filter(|old| !old.is_symlink());
     if old.is_some_and(|old| !old.is_file()) {
         return Err(io::Error::other("it exists and is not a file"));
     }
     let mut receive = |file: &File| {
-        let hash = pass(from, &mut EarlyWriteback { file, written: 0 }, size, progress)?;
+        let hash = pass(
+            from,
+            &mut EarlyWriteback { file, written: 0 },
+            size,
+            progress,
+        )?;
         let mut announced = [0; 32];
         from.read_exact(&mut announced)?;
-        if hash == announced { Ok(()) } else { Err(io::Error::other("it arrived damaged; copy it again")) }
+        if hash == announced {
+            Ok(())
+        } else {
+            Err(io::Error::other("it arrived damaged; copy it again"))
+        }
     };
-    let rights = Rights { mode: Some(mode), ..Rights::default() };
+    let rights = Rights {
+        mode: Some(mode),
+        ..Rights::default()
+    };
     if let Some(target) = InPlace::find(place)? {
         let mut received = tempfile::tempfile()?;
         receive(&received)?;
         received.rewind()?;
-        let rights = if matches!(target, InPlace::Setting(_)) { Rights::default() } else { rights };
+        let rights = if matches!(target, InPlace::Setting(_)) {
+            Rights::default()
+        } else {
+            rights
+        };
         return target.write(received, size, rights, is_trusted);
     }
     let draft = Draft::beside(place.clone())?;
     receive(&draft.file)?;
     // Only root can keep the owner.
-    let _ = std::os::unix::fs::fchown(&draft.file, old.map(MetadataExt::uid), old.map(MetadataExt::gid));
+    let _ = std::os::unix::fs::fchown(
+        &draft.file,
+        old.map(MetadataExt::uid),
+        old.map(MetadataExt::gid),
+    );
     draft.finish(rights, is_trusted)?;
     draft.replace()
 }
@@ -329,28 +412,51 @@ mod tests {
             let mut bytes = Vec::new();
             fs::create_dir(&root).unwrap();
             std::os::unix::fs::symlink("..", root.join("theirs")).unwrap();
-            Entry::Folder { name: "/".into(), mode: 0o755 }.write(&mut bytes).unwrap();
+            Entry::Folder {
+                name: "/".into(),
+                mode: 0o755,
+            }
+            .write(&mut bytes)
+            .unwrap();
             for _ in 0..8 {
                 let choices = if random.u8(..4) == 0 { names.len() } else { 3 };
                 let name = names[random.usize(..choices)].to_owned();
                 let entry = match random.u8(..7) {
                     0..2 => Entry::Folder { name, mode: 0o755 },
-                    2..4 => Entry::Link { name, target: targets[random.usize(..targets.len())].into() },
+                    2..4 => Entry::Link {
+                        name,
+                        target: targets[random.usize(..targets.len())].into(),
+                    },
                     4 => Entry::Up,
-                    _ => Entry::File { name, mode: 0o4755, size: 0 },
+                    _ => Entry::File {
+                        name,
+                        mode: 0o4755,
+                        size: 0,
+                    },
                 };
                 entry.write(&mut bytes).unwrap();
                 bytes.extend(
-                    matches!(entry, Entry::File { .. }).then_some(Sha256::of(b"").0).into_iter().flatten(),
+                    matches!(entry, Entry::File { .. })
+                        .then_some(Sha256::of(b"").0)
+                        .into_iter()
+                        .flatten(),
                 );
             }
-            let _ = unpack(&Location::find(&root).unwrap(), &mut &bytes[..], false, &mut |_| {});
+            let _ = unpack(
+                &Location::find(&root).unwrap(),
+                &mut &bytes[..],
+                false,
+                &mut |_| {},
+            );
             assert_eq!(outside.path().read_dir().unwrap().count(), 1);
             for path in ["a", "b", "a/a", "a/b", "b/a", "a/a/b"]
                 .iter()
                 .filter_map(|name| root.join(name).canonicalize().ok())
             {
-                assert!(path.starts_with(&root) && path.metadata().unwrap().mode() & 0o6000 == 0, "{path:?}");
+                assert!(
+                    path.starts_with(&root) && path.metadata().unwrap().mode() & 0o6000 == 0,
+                    "{path:?}"
+                );
             }
         }
     }
@@ -366,9 +472,18 @@ mod tests {
         let mut damaged = bytes.clone();
         damaged[bytes.len() - 33] ^= 1;
         for mut wrong in [&damaged[..], &bytes[..bytes.len() - 33]] {
-            unpack(&Location::find(&old).unwrap(), &mut wrong, true, &mut |_| {}).unwrap_err();
+            unpack(
+                &Location::find(&old).unwrap(),
+                &mut wrong,
+                true,
+                &mut |_| {},
+            )
+            .unwrap_err();
             assert_eq!(
-                (fs::read(&old).unwrap(), folder.path().read_dir().unwrap().count()),
+                (
+                    fs::read(&old).unwrap(),
+                    folder.path().read_dir().unwrap().count()
+                ),
                 (b"old".to_vec(), 2)
             );
         }

@@ -24,7 +24,11 @@ pub fn certificate_fault(error: &std::io::Error) -> Option<&CertificateError> {
 }
 
 pub fn date(time: UnixTime) -> Time {
-    Time(i64::try_from(time.as_secs()).unwrap_or(i64::MAX).saturating_mul(1000))
+    Time(
+        i64::try_from(time.as_secs())
+            .unwrap_or(i64::MAX)
+            .saturating_mul(1000),
+    )
 }
 
 impl Trust {
@@ -32,7 +36,8 @@ impl Trust {
         const SET_THE_CLOCK: &str = "set this machine's clock";
         let Some(roots) = &self.roots else {
             return CertificateFault {
-                saw: "wrong pin: its certificate is not from the CA that the token names".to_owned(),
+                saw: "wrong pin: its certificate is not from the CA that the token names"
+                    .to_owned(),
                 advice: "the token is for another server, or something in between ends TLS; \
                          if that is your proxy, start the server with --proxy-ca and use a new token",
             };
@@ -48,12 +53,20 @@ impl Trust {
                     "install ca-certificates, or set `ca`",
                 ),
                 None => (
-                    "unknown issuer: its certificate is not from a CA that this machine trusts".to_owned(),
+                    "unknown issuer: its certificate is not from a CA that this machine trusts"
+                        .to_owned(),
                     "set `ca` to the proxy's CA, and check that the proxy sends its whole chain",
                 ),
             },
-            CertificateError::NotValidForNameContext { expected, presented } => (
-                format!("wrong name: its certificate is for {}, not {}", names(presented), expected.to_str()),
+            CertificateError::NotValidForNameContext {
+                expected,
+                presented,
+            } => (
+                format!(
+                    "wrong name: its certificate is for {}, not {}",
+                    names(presented),
+                    expected.to_str()
+                ),
                 "dial a name that it has, or add this one to its subjectAltName",
             ),
             CertificateError::NotValidYetContext { time, not_before } => (
@@ -65,8 +78,11 @@ impl Trust {
                 SET_THE_CLOCK,
             ),
             CertificateError::ExpiredContext { time, not_after } => {
-                let dates =
-                    format!("it is {} here, and its certificate ended at {}", day(*time), date(*not_after));
+                let dates = format!(
+                    "it is {} here, and its certificate ended at {}",
+                    day(*time),
+                    date(*not_after)
+                );
                 match time.as_secs().saturating_sub(not_after.as_secs()) > LONG_AGO_SECONDS {
                     true => (
                         format!("wrong clock: {dates}"),
@@ -83,7 +99,10 @@ impl Trust {
                 "its certificate is a CA's, not a server's".to_owned(),
                 "make it with basicConstraints=CA:FALSE, or have the CA sign one for the proxy",
             ),
-            other => (format!("bad certificate: {other}"), "check the proxy's certificate"),
+            other => (
+                format!("bad certificate: {other}"),
+                "check the proxy's certificate",
+            ),
         };
         CertificateFault { saw, advice }
     }
@@ -96,9 +115,10 @@ fn day(time: UnixTime) -> String {
 
 /// rustls gives each name like `DnsName("a.example")` or `IpAddress(::1)`.
 pub fn names(presented: &[String]) -> String {
-    let bare = presented
-        .iter()
-        .map(|name| name.split_once('(').map_or(&**name, |(_, rest)| rest.trim_matches(['"', ')'])));
+    let bare = presented.iter().map(|name| {
+        name.split_once('(')
+            .map_or(&**name, |(_, rest)| rest.trim_matches(['"', ')']))
+    });
     match bare.collect::<Vec<_>>().join(", ") {
         list if list.is_empty() => "no name".to_owned(),
         list => text::harmless(&text::shorten(&list, 200)),

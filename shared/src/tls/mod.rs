@@ -10,7 +10,9 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
 
 use crate::id::Sha256;
 pub use certificate_fault::{CertificateFault, certificate_fault, date, names};
@@ -24,7 +26,10 @@ pub const KNOWS_THE_PIN: &[u8] = b"dialhome";
 const CHECK_AT: Duration = Duration::from_secs(1_900_000_000);
 
 /// The cryptography of every dialhome connection.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it keeps the agent small")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it keeps the agent small"
+)]
 pub fn provider() -> Arc<crypto::CryptoProvider> {
     use crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
     // The default puts P-384 first, which costs each end several milliseconds a connection.
@@ -58,10 +63,12 @@ impl Trust {
 
     /// Whether a handshake with `host` that showed this chain would pass.
     pub fn accepts(&self, chain: &[CertificateDer<'_>], host: &str) -> bool {
-        let (Some((leaf, rest)), Ok(name)) = (chain.split_first(), ServerName::try_from(host)) else {
+        let (Some((leaf, rest)), Ok(name)) = (chain.split_first(), ServerName::try_from(host))
+        else {
             return false;
         };
-        self.verify_server_cert(leaf, rest, &name, &[], UnixTime::now()).is_ok()
+        self.verify_server_cert(leaf, rest, &name, &[], UnixTime::now())
+            .is_ok()
     }
 }
 
@@ -96,7 +103,10 @@ impl ServerCertVerifier for Trust {
                 algorithms().all,
             )
         };
-        match (chain.iter().find(|der| Sha256::of(der) == self.pin), &self.roots) {
+        match (
+            chain.iter().find(|der| Sha256::of(der) == self.pin),
+            &self.roots,
+        ) {
             // The name is not checked: this CA signs one server only, and NAT may give that any address.
             (Some(ca), _) => {
                 let mut roots = RootCertStore::empty();

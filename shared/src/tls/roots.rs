@@ -26,10 +26,15 @@ impl Roots {
     pub fn load(setting: &str, folder: &Path) -> Result<Self, String> {
         let setting = setting.trim();
         if setting == SYSTEM || setting.contains(BEGIN) {
-            return setting.to_owned().try_into().map_err(|cause| format!("the PEM text {cause}"));
+            return setting
+                .to_owned()
+                .try_into()
+                .map_err(|cause| format!("the PEM text {cause}"));
         }
         let path = folder.join(setting);
-        read_pem_file(&path)?.try_into().map_err(|cause| format!("{} {cause}", path.display()))
+        read_pem_file(&path)?
+            .try_into()
+            .map_err(|cause| format!("{} {cause}", path.display()))
     }
 
     /// `None` for the system's.
@@ -39,7 +44,8 @@ impl Roots {
 
     /// Both sets. The system's count only if neither names a CA.
     pub fn and(mut self, more: Option<&Self>) -> Self {
-        self.0.extend(more.iter().flat_map(|more| more.0.iter().cloned()));
+        self.0
+            .extend(more.iter().flat_map(|more| more.0.iter().cloned()));
         self
     }
 
@@ -63,7 +69,9 @@ impl TryFrom<String> for Roots {
         }
         let found = certificates(&text)?;
         for der in &found {
-            RootCertStore::empty().add(der.clone()).map_err(|_| DAMAGED)?;
+            RootCertStore::empty()
+                .add(der.clone())
+                .map_err(|_| DAMAGED)?;
         }
         Ok(Self(found))
     }
@@ -78,7 +86,10 @@ impl From<Roots> for String {
 const DAMAGED: &str = "is cut short or damaged; copy it again, from BEGIN to END";
 
 pub fn pem(certificate: &[u8]) -> String {
-    let lines: String = certificate.chunks(48).map(|line| STANDARD.encode(line) + "\n").collect();
+    let lines: String = certificate
+        .chunks(48)
+        .map(|line| STANDARD.encode(line) + "\n")
+        .collect();
     format!("{BEGIN} CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }
 
@@ -97,9 +108,15 @@ pub fn read_pem_file(path: &Path) -> Result<String, String> {
 
 /// An error is to follow the name of the text's source.
 pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    let found = pem_blocks(pem)?.into_iter().filter(|(label, _)| label == "CERTIFICATE");
+    let found = pem_blocks(pem)?
+        .into_iter()
+        .filter(|(label, _)| label == "CERTIFICATE");
     let found: Vec<_> = found.map(|(_, der)| der.into()).collect();
-    if found.is_empty() { Err("holds no `BEGIN CERTIFICATE` block".to_owned()) } else { Ok(found) }
+    if found.is_empty() {
+        Err("holds no `BEGIN CERTIFICATE` block".to_owned())
+    } else {
+        Ok(found)
+    }
 }
 
 /// Each block's label, without its spaces, and its bytes. Unlike rustls's reader, this takes any
@@ -108,9 +125,16 @@ pub fn pem_blocks(pem: &str) -> Result<Vec<(String, Vec<u8>)>, String> {
     let dense: String = pem.split_whitespace().collect();
     let block = |rest: &str| {
         let (label, rest) = rest.split_once("-----")?;
-        Some((label.to_owned(), STANDARD.decode(rest.split_once("-----END")?.0).ok()?))
+        Some((
+            label.to_owned(),
+            STANDARD.decode(rest.split_once("-----END")?.0).ok()?,
+        ))
     };
-    dense.split(BEGIN).skip(1).map(|rest| block(rest).ok_or_else(|| DAMAGED.to_owned())).collect()
+    dense
+        .split(BEGIN)
+        .skip(1)
+        .map(|rest| block(rest).ok_or_else(|| DAMAGED.to_owned()))
+        .collect()
 }
 
 #[cfg(test)]

@@ -22,8 +22,14 @@ pub struct Address {
 }
 
 fn with_prefix(text: &str) -> Result<IpNet, &'static str> {
-    match text.trim().parse().map_err(|_| "write an address with its prefix length, such as 192.0.2.10/24")? {
-        IpNet::V4(ip) if ip.prefix_len() < 31 && [ip.network(), ip.broadcast()].contains(&ip.addr()) => {
+    match text
+        .trim()
+        .parse()
+        .map_err(|_| "write an address with its prefix length, such as 192.0.2.10/24")?
+    {
+        IpNet::V4(ip)
+            if ip.prefix_len() < 31 && [ip.network(), ip.broadcast()].contains(&ip.addr()) =>
+        {
             Err("this is the network's own or broadcast address; give the machine's")
         }
         ip => Ok(ip),
@@ -35,16 +41,21 @@ fn name_server(text: &str) -> Result<IpAddr, std::net::AddrParseError> {
 }
 
 fn interface(text: &str) -> Result<String, &'static str> {
-    let is_name =
-        (1..16).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    is_name.then(|| text.to_owned()).ok_or("write an interface's name, such as ens192")
+    let is_name = (1..16).contains(&text.len())
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    is_name
+        .then(|| text.to_owned())
+        .ok_or("write an interface's name, such as ens192")
 }
 
 impl Address {
     pub fn check(&self) -> Result<(), String> {
-        let (Some(ip), Some(gateway)) = (self.ip, self.gateway) else { return Ok(()) };
-        let on_link =
-            matches!((ip, gateway), (IpNet::V6(_), IpAddr::V6(gateway)) if gateway.is_unicast_link_local());
+        let (Some(ip), Some(gateway)) = (self.ip, self.gateway) else {
+            return Ok(());
+        };
+        let on_link = matches!((ip, gateway), (IpNet::V6(_), IpAddr::V6(gateway)) if gateway.is_unicast_link_local());
         if gateway == ip.addr() {
             Err(format!("--gateway {gateway} is the machine's own address"))
         } else if ip.contains(&gateway) || on_link {
@@ -61,10 +72,13 @@ impl Address {
     pub fn obstacle(&self, host: &str) -> Option<String> {
         let ip = self.ip?;
         match host.parse::<IpAddr>() {
-            Err(_) if self.dns.is_empty() => Some(format!("the machine cannot look up {host} without --dns")),
-            Ok(host) if self.gateway.is_none() && !ip.contains(&host) => {
-                Some(format!("the machine cannot reach {host} from {} without --gateway", ip.trunc()))
+            Err(_) if self.dns.is_empty() => {
+                Some(format!("the machine cannot look up {host} without --dns"))
             }
+            Ok(host) if self.gateway.is_none() && !ip.contains(&host) => Some(format!(
+                "the machine cannot reach {host} from {} without --gateway",
+                ip.trunc()
+            )),
             _ => None,
         }
     }
@@ -91,11 +105,17 @@ impl Address {
         }
         if let Some(gateway) = self.gateway {
             // Netplan prefers `routes`, but ifupdown's renderer turns those into a command that images may lack.
-            device[if gateway.is_ipv4() { "gateway4" } else { "gateway6" }] = json!(gateway);
+            device[if gateway.is_ipv4() {
+                "gateway4"
+            } else {
+                "gateway6"
+            }] = json!(gateway);
         }
         if !self.dns.is_empty() {
             device["nameservers"] = json!({ "addresses": self.dns });
         }
-        Some(json!({ "version": 2, "ethernets": { self.interface.as_deref().unwrap_or("eth0"): device } }))
+        Some(
+            json!({ "version": 2, "ethernets": { self.interface.as_deref().unwrap_or("eth0"): device } }),
+        )
     }
 }

@@ -26,7 +26,10 @@ pub fn document_for_vmware(
     place: &str,
     own: &[Part],
 ) -> String {
-    around(&script::for_vmware(join_settings, address, place, !own.is_empty()), own)
+    around(
+        &script::for_vmware(join_settings, address, place, !own.is_empty()),
+        own,
+    )
 }
 
 fn around(script: &str, own: &[Part]) -> String {
@@ -36,15 +39,23 @@ fn around(script: &str, own: &[Part]) -> String {
         return format!("#cloud-config\nbootcmd:\n- |\n{lines}");
     }
     // A boothook takes no part in the merging of cloud-configs, so it neither displaces nor is displaced.
-    let mut ours = Part::new("text/cloud-boothook", format!("#cloud-boothook\n#!/bin/sh\n{script}").into());
-    ours.headers.push(("Content-Disposition".into(), "attachment; filename=\"dialhome-bootstrap\"".into()));
+    let mut ours = Part::new(
+        "text/cloud-boothook",
+        format!("#cloud-boothook\n#!/bin/sh\n{script}").into(),
+    );
+    ours.headers.push((
+        "Content-Disposition".into(),
+        "attachment; filename=\"dialhome-bootstrap\"".into(),
+    ));
     mime::write(&[&[ours], own].concat())
 }
 
 pub fn size_warning(document: &str) -> Option<String> {
     let size = document.len();
     let passed = LIMITS.iter().filter(|(_, limit)| size > *limit);
-    let passed: Vec<String> = passed.map(|(provider, limit)| format!("{provider} ({limit})")).collect();
+    let passed: Vec<String> = passed
+        .map(|(provider, limit)| format!("{provider} ({limit})"))
+        .collect();
     (!passed.is_empty()).then(|| {
         format!(
             "the user-data has {size} bytes, over the limit of {}; compress it with gzip where the provider \
@@ -64,7 +75,8 @@ mod tests {
 
     #[test]
     fn the_document_is_small_even_with_a_proxy_and_a_4096_bit_ca() {
-        let urls = ["https://a.example:8443", "https://[2001:db8::1]:8443"].map(|url| url.parse().unwrap());
+        let urls = ["https://a.example:8443", "https://[2001:db8::1]:8443"]
+            .map(|url| url.parse().unwrap());
         let agents = ["x86_64", "aarch64", "a'; reboot '"].map(|arch| AgentBinary {
             arch: arch.into(),
             sha256: Sha256::of(arch.as_bytes()),
@@ -77,20 +89,47 @@ mod tests {
             ca: Some(format!(
                 "Főtanúsítvány\n-----BEGIN CERTIFICATE-----\n{body}-----END CERTIFICATE-----\n"
             )),
-            token: format!("dh1-{}-{}-{}", "01".repeat(6), "02".repeat(16), "03".repeat(32)).parse().unwrap(),
-            route: Route::new(Some("http://ann:hunter2@proxy.example:3128"), Some("a.example")).unwrap(),
+            token: format!(
+                "dh1-{}-{}-{}",
+                "01".repeat(6),
+                "02".repeat(16),
+                "03".repeat(32)
+            )
+            .parse()
+            .unwrap(),
+            route: Route::new(
+                Some("http://ann:hunter2@proxy.example:3128"),
+                Some("a.example"),
+            )
+            .unwrap(),
         };
         let document = document(&join_settings, false, &[]);
-        assert!(document.is_ascii() && document.len() <= 8 << 10, "{}", document.len());
+        assert!(
+            document.is_ascii() && document.len() <= 8 << 10,
+            "{}",
+            document.len()
+        );
         assert!(document.contains(&format!("aarch64={}", join_settings.agents[1].sha256)));
-        assert!(document.contains(&format!("ca = \"-----BEGIN CERTIFICATE----- {} ", "A".repeat(1920))));
-        assert!(document.contains("direct='https://a.example:8443'") && !document.contains("reboot"));
-        assert_eq!(document.matches(&join_settings.token.to_string()).count(), 1);
+        assert!(document.contains(&format!(
+            "ca = \"-----BEGIN CERTIFICATE----- {} ",
+            "A".repeat(1920)
+        )));
+        assert!(
+            document.contains("direct='https://a.example:8443'") && !document.contains("reboot")
+        );
+        assert_eq!(
+            document.matches(&join_settings.token.to_string()).count(),
+            1
+        );
     }
 
     #[test]
     fn only_the_limits_that_are_passed_are_named() {
         assert_eq!(size_warning(&"x".repeat(16_384)), None);
-        assert!(size_warning(&"x".repeat(32_769)).unwrap().contains("of EC2 (16384), Hetzner (32768);"));
+        assert!(
+            size_warning(&"x".repeat(32_769))
+                .unwrap()
+                .contains("of EC2 (16384), Hetzner (32768);")
+        );
     }
 }

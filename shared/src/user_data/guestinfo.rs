@@ -45,14 +45,23 @@ impl Keys {
         let mut values = BTreeMap::new();
         let mut metadata = json!({});
         let user_data = if baked {
-            let settings = join_settings.settings().into_iter().chain(address.settings());
-            values.extend(settings.map(|(key, value)| (format!("guestinfo.dialhome.{key}"), value)));
+            let settings = join_settings
+                .settings()
+                .into_iter()
+                .chain(address.settings());
+            values
+                .extend(settings.map(|(key, value)| (format!("guestinfo.dialhome.{key}"), value)));
             (!own.is_empty()).then(|| mime::write(own))
         } else {
             // The job blanks the user-data, not cloud-init. With no metadata left either, cloud-init
             // would find no datasource at the next boot, and take the machine for a new one.
             metadata["redact"] = json!([]);
-            Some(cloud_init::document_for_vmware(join_settings, address, USER_DATA, own))
+            Some(cloud_init::document_for_vmware(
+                join_settings,
+                address,
+                USER_DATA,
+                own,
+            ))
         };
         if let Some(user_data) = user_data {
             if let Some(network) = address.network_config() {
@@ -60,18 +69,32 @@ impl Keys {
             }
             for (key, encoding, value) in [
                 (USER_DATA, "gzip+base64", pack(&user_data)?),
-                ("guestinfo.metadata", "base64", STANDARD.encode(metadata.to_string())),
+                (
+                    "guestinfo.metadata",
+                    "base64",
+                    STANDARD.encode(metadata.to_string()),
+                ),
             ] {
                 values.insert(key.to_owned(), value);
                 values.insert(format!("{key}.encoding"), encoding.to_owned());
             }
         }
-        let private = if baked { "guestinfo.dialhome.proxy" } else { USER_DATA };
-        Ok(Self { values, private: join_settings.route.has_login().then_some(private) })
+        let private = if baked {
+            "guestinfo.dialhome.proxy"
+        } else {
+            USER_DATA
+        };
+        Ok(Self {
+            values,
+            private: join_settings.route.has_login().then_some(private),
+        })
     }
 
     pub fn size_warning(&self) -> Option<String> {
-        let (key, value) = self.values.iter().find(|(_, value)| value.len() > MAX_VALUE_BYTES)?;
+        let (key, value) = self
+            .values
+            .iter()
+            .find(|(_, value)| value.len() > MAX_VALUE_BYTES)?;
         Some(too_large(key, value))
     }
 
@@ -80,11 +103,14 @@ impl Keys {
         match format {
             Format::Govc => self.govc(),
             Format::Terraform => {
-                let lines: String =
-                    pairs.map(|(key, value)| format!("  \"{key}\" = {}\n", hcl(value))).collect();
+                let lines: String = pairs
+                    .map(|(key, value)| format!("  \"{key}\" = {}\n", hcl(value)))
+                    .collect();
                 format!("extra_config = {{\n{lines}}}\n")
             }
-            Format::Vmx => pairs.map(|(key, value)| format!("{key} = \"{}\"\n", vmx(value))).collect(),
+            Format::Vmx => pairs
+                .map(|(key, value)| format!("{key} = \"{}\"\n", vmx(value)))
+                .collect(),
             Format::Json => format!("{:#}\n", json!(self.values)),
         }
     }
@@ -120,11 +146,17 @@ pub(super) fn too_large(key: &str, value: &str) -> String {
 }
 
 fn hcl(value: &str) -> String {
-    json!(value).to_string().replace("${", "$${").replace("%{", "%%{")
+    json!(value)
+        .to_string()
+        .replace("${", "$${")
+        .replace("%{", "%%{")
 }
 
 pub(super) fn vmx(value: &str) -> String {
-    value.replace('|', "|7C").replace('"', "|22").replace('#', "|23")
+    value
+        .replace('|', "|7C")
+        .replace('"', "|22")
+        .replace('#', "|23")
 }
 
 #[cfg(test)]
@@ -133,9 +165,21 @@ mod tests {
 
     #[test]
     fn each_format_escapes_what_it_would_read_as_syntax() {
-        let keys = Keys { values: [("k".into(), r#"'"|#${a}%{b}\"#.into())].into(), private: None };
-        assert!(keys.write(Format::Govc).contains(r#"-e 'k='\''"|#${a}%{b}\'"#));
-        assert!(keys.write(Format::Terraform).contains(r#""k" = "'\"|#$${a}%%{b}\\""#));
-        assert!(keys.write(Format::Vmx).contains(r#"k = "'|22|7C|23${a}%{b}\""#));
+        let keys = Keys {
+            values: [("k".into(), r#"'"|#${a}%{b}\"#.into())].into(),
+            private: None,
+        };
+        assert!(
+            keys.write(Format::Govc)
+                .contains(r#"-e 'k='\''"|#${a}%{b}\'"#)
+        );
+        assert!(
+            keys.write(Format::Terraform)
+                .contains(r#""k" = "'\"|#$${a}%%{b}\\""#)
+        );
+        assert!(
+            keys.write(Format::Vmx)
+                .contains(r#"k = "'|22|7C|23${a}%{b}\""#)
+        );
     }
 }

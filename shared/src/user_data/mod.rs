@@ -58,17 +58,29 @@ impl JoinSettings {
     }
 }
 
-fn given<const N: usize>(settings: [(&'static str, Option<String>); N]) -> Vec<(&'static str, String)> {
-    settings.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+fn given<const N: usize>(
+    settings: [(&'static str, Option<String>); N],
+) -> Vec<(&'static str, String)> {
+    settings
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)))
+        .collect()
 }
 
 /// Leaves out the remarks that PEM files may have between certificates.
 fn certificates_on_one_line(pem: &str) -> String {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";
-    let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| rest.split_once(END));
-    let blocks = bodies
-        .map(|(body, _)| format!("{BEGIN} {} {END}", body.replace(|c: char| !c.is_ascii_graphic(), "")));
+    let bodies = pem
+        .split(BEGIN)
+        .skip(1)
+        .filter_map(|rest| rest.split_once(END));
+    let blocks = bodies.map(|(body, _)| {
+        format!(
+            "{BEGIN} {} {END}",
+            body.replace(|c: char| !c.is_ascii_graphic(), "")
+        )
+    });
     blocks.collect::<Vec<_>>().join(" ")
 }
 

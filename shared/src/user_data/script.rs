@@ -36,7 +36,11 @@ pub fn for_vmware(
     place: &str,
     has_own_parts: bool,
 ) -> String {
-    let patience = if has_own_parts { OWN_PARTS_SECONDS } else { "0" };
+    let patience = if has_own_parts {
+        OWN_PARTS_SECONDS
+    } else {
+        "0"
+    };
     let parts = [
         installer(join_settings, CONSOLE),
         static_address(address),
@@ -48,7 +52,10 @@ pub fn for_vmware(
 }
 
 fn detached(job: &str) -> String {
-    format!("(\n{})\n", compact(include_str!("sh/detach.sh")).replace("@JOB@\n", job))
+    format!(
+        "(\n{})\n",
+        compact(include_str!("sh/detach.sh")).replace("@JOB@\n", job)
+    )
 }
 
 fn static_address(address: &Address) -> String {
@@ -56,9 +63,16 @@ fn static_address(address: &Address) -> String {
     if settings.is_empty() {
         return String::new();
     }
-    let value = |key| settings.iter().find(|(name, _)| *name == key).map_or("", |(_, value)| value);
+    let value = |key| {
+        settings
+            .iter()
+            .find(|(name, _)| *name == key)
+            .map_or("", |(_, value)| value)
+    };
     let values = assign(&["ip", "gateway", "dns", "interface"].map(|key| (key, value(key))));
-    values + &assign(&[("address_settings", &as_toml(&settings))]) + &compact(include_str!("sh/address.sh"))
+    values
+        + &assign(&[("address_settings", &as_toml(&settings))])
+        + &compact(include_str!("sh/address.sh"))
 }
 
 /// A shell reads up to the closing bracket before it runs anything, so a script that is cut short does nothing.
@@ -71,23 +85,43 @@ fn settings(join_settings: &JoinSettings, console: &str) -> String {
     let settings = join_settings.settings();
     let keys: Vec<&str> = settings.iter().map(|(key, _)| *key).collect();
     let toml = as_toml(&settings);
-    let stamp: String = Sha256::of(toml.as_bytes()).to_string().chars().take(16).collect();
-    assign(&[("settings", &toml), ("keys", &keys.join("|")), ("stamp", &stamp), ("console", console)])
-        + &compact(SETTINGS)
+    let stamp: String = Sha256::of(toml.as_bytes())
+        .to_string()
+        .chars()
+        .take(16)
+        .collect();
+    assign(&[
+        ("settings", &toml),
+        ("keys", &keys.join("|")),
+        ("stamp", &stamp),
+        ("console", console),
+    ]) + &compact(SETTINGS)
 }
 
 fn as_toml(settings: &[(&str, String)]) -> String {
     // A line of ASCII is quoted alike in JSON and TOML.
-    let lines = settings.iter().map(|(key, value)| format!("{key} = {}", serde_json::json!(value)));
+    let lines = settings
+        .iter()
+        .map(|(key, value)| format!("{key} = {}", serde_json::json!(value)));
     lines.collect::<Vec<_>>().join("\n")
 }
 
 fn installer(join_settings: &JoinSettings, console: &str) -> String {
-    let JoinSettings { urls, agents, route, .. } = join_settings;
+    let JoinSettings {
+        urls,
+        agents,
+        route,
+        ..
+    } = join_settings;
     let direct = urls.iter().filter(|url| route.is_direct(url));
     let hashes = agents
         .iter()
-        .filter(|agent| agent.arch.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
+        .filter(|agent| {
+            agent
+                .arch
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '_')
+        })
         .map(|agent| format!("{}={}", agent.arch, agent.sha256));
     let values = assign(&[
         ("id", &join_settings.token.id()),
@@ -101,15 +135,24 @@ fn installer(join_settings: &JoinSettings, console: &str) -> String {
 }
 
 fn words(items: impl Iterator<Item = impl ToString>) -> String {
-    items.map(|item| item.to_string()).collect::<Vec<_>>().join(" ")
+    items
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn assign(variables: &[(&str, &str)]) -> String {
-    variables.iter().map(|(name, value)| format!("{name}={}\n", quote(value))).collect()
+    variables
+        .iter()
+        .map(|(name, value)| format!("{name}={}\n", quote(value)))
+        .collect()
 }
 
 /// Without comments, empty lines and indentation: user-data is short of room.
 fn compact(fragment: &str) -> String {
     let lines = fragment.lines().map(str::trim_start);
-    lines.filter(|line| !line.is_empty() && !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect()
+    lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .flat_map(|line| [line, "\n"])
+        .collect()
 }

@@ -22,8 +22,11 @@ pub struct Property {
 
 impl Property {
     pub fn new(join_settings: &JoinSettings, address: &Address, own: &[Part]) -> io::Result<Self> {
-        let user_data = cloud_init::document_for_vmware(join_settings, address, ENVIRONMENT_KEY, own);
-        Ok(Self { value: guestinfo::pack(&user_data)? })
+        let user_data =
+            cloud_init::document_for_vmware(join_settings, address, ENVIRONMENT_KEY, own);
+        Ok(Self {
+            value: guestinfo::pack(&user_data)?,
+        })
     }
 
     pub fn size_warning(&self) -> Option<String> {
@@ -36,8 +39,7 @@ impl Property {
         match format {
             Format::Govc => {
                 // A host without vCenter makes no OVF environment, so govc is asked to.
-                let options =
-                    json!({ "InjectOvfEnv": true, "PropertyMapping": [{ "Key": PROPERTY, "Value": value }] });
+                let options = json!({ "InjectOvfEnv": true, "PropertyMapping": [{ "Key": PROPERTY, "Value": value }] });
                 format!(
                     "printf %s {} |\ngovc import.ova -options - -name \"${{VM:?set it to the name of the machine}}\" \
                      \"${{OVA:?set it to the path or URL of the OVA}}\"\n",

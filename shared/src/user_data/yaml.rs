@@ -15,7 +15,9 @@ pub fn check_cloud_config(text: &str) -> Result<(), String> {
         let line = span.start.line();
         match &event {
             Event::DocumentStart { .. } if documents > 0 => {
-                return Err(format!("line {line} starts a second YAML document; a cloud-config is one"));
+                return Err(format!(
+                    "line {line} starts a second YAML document; a cloud-config is one"
+                ));
             }
             Event::DocumentStart { .. } => documents += 1,
             Event::MappingStart { .. } if depth == 0 => {}

@@ -61,9 +61,13 @@ impl Frame {
                 &chunk.data,
             ]
             .concat(),
-            Self::File(piece) => {
-                [&[FILE][..], &piece.sha256.0, &piece.offset.to_be_bytes(), &piece.data].concat()
-            }
+            Self::File(piece) => [
+                &[FILE][..],
+                &piece.sha256.0,
+                &piece.offset.to_be_bytes(),
+                &piece.data,
+            ]
+            .concat(),
             Self::Stream(id, packet) => Self::stream(*id, packet),
             Self::Unknown => vec![0],
         }

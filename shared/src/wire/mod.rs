@@ -134,7 +134,8 @@ mod tests {
         );
         let ping = serde_json::from_str::<ToAgent>(r#"{"type":"ping","nonce":1,"new":[]}"#);
         assert_eq!(ping.unwrap(), ToAgent::Ping { nonce: 1 });
-        let step: Step = serde_json::from_str(r#"{"action":{"do":"levitate","height":3},"new":1}"#).unwrap();
+        let step: Step =
+            serde_json::from_str(r#"{"action":{"do":"levitate","height":3},"new":1}"#).unwrap();
         assert_eq!(step.action, Action::Unknown);
         let step: Step =
             serde_json::from_str(r#"{"action":{"do":"wait","until":{"sunrise":true}}}"#).unwrap();

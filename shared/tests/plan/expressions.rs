@@ -4,8 +4,18 @@ use minijinja::{Environment, UndefinedBehavior};
 
 use crate::fixture;
 
-const ATOMS: [&str; 10] =
-    ["2", "7", "-3", "2.5", "'ab,c'", "''", "[3, 2, 3]", "['b', 'A']", "[{'k': 2}, {'k': 4}]", "{'k': [5]}"];
+const ATOMS: [&str; 10] = [
+    "2",
+    "7",
+    "-3",
+    "2.5",
+    "'ab,c'",
+    "''",
+    "[3, 2, 3]",
+    "['b', 'A']",
+    "[{'k': 2}, {'k': 4}]",
+    "{'k': [5]}",
+];
 const SHAPES: [&str; 40] = [
     "A + B",
     "A - B",
@@ -73,14 +83,19 @@ fn results_are_those_of_the_engine_alone() {
         let depth = random.u32(1..=2);
         let expression = expression(&mut random, depth);
         let value = plain.compile_expression(&expression).unwrap().eval(());
-        let Some(expected) = value.ok().and_then(|value| serde_json::to_string(&[value]).ok()) else {
+        let Some(expected) = value
+            .ok()
+            .and_then(|value| serde_json::to_string(&[value]).ok())
+        else {
             continue;
         };
         let found = fixture::template(&format!("${{{{ [{expression}] }}}}"));
         // Lists are made at once here, so a wrong one fails even if nothing reads it.
         let is_lazy = expected.to_lowercase().contains("<iterator>")
             || expression.contains("chain")
-                && found.as_ref().is_err_and(|error| error.contains("not iterable"));
+                && found
+                    .as_ref()
+                    .is_err_and(|error| error.contains("not iterable"));
         // An undefined value is an error here, where JSON has null.
         if !expected.contains("null") && !is_lazy {
             assert_eq!(found, Ok(expected), "{expression}");
@@ -94,9 +109,18 @@ fn results_are_those_of_the_engine_alone() {
 fn every_name_is_found_wherever_it_stands() {
     for (template, expected) in [
         ("${{ secrets.pw[:4] }}", "open"),
-        ("${% filter replace('a', secrets.pw) %}a${% endfilter %}", "open sesame"),
-        ("${% if vars.flag %}${% set a = 1 %}${% else %}${% set a = 2 %}${% endif %}${{ a }}", "2"),
-        ("${% for a in [1, 1, 2] %}${{ loop.changed(a) }} ${% endfor %}", "true false true "),
+        (
+            "${% filter replace('a', secrets.pw) %}a${% endfilter %}",
+            "open sesame",
+        ),
+        (
+            "${% if vars.flag %}${% set a = 1 %}${% else %}${% set a = 2 %}${% endif %}${{ a }}",
+            "2",
+        ),
+        (
+            "${% for a in [1, 1, 2] %}${{ loop.changed(a) }} ${% endfor %}",
+            "true false true ",
+        ),
     ] {
         assert_eq!(fixture::template(template).as_deref(), Ok(expected));
     }
@@ -104,6 +128,14 @@ fn every_name_is_found_wherever_it_stands() {
         let error = fixture::template(&format!("${{{{ {path} }}}}")).unwrap_err();
         assert!(error.contains("addresses[9]"), "{error}");
     }
-    assert!(fixture::template("${{ vars.lost[1:] }}").unwrap_err().contains("`lost` is not declared"));
-    assert!(fixture::template("${{ node.labels[node.name] | upper }}").unwrap_err().contains("web-1"));
+    assert!(
+        fixture::template("${{ vars.lost[1:] }}")
+            .unwrap_err()
+            .contains("`lost` is not declared")
+    );
+    assert!(
+        fixture::template("${{ node.labels[node.name] | upper }}")
+            .unwrap_err()
+            .contains("web-1")
+    );
 }

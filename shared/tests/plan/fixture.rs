@@ -8,7 +8,8 @@ use dialhome_shared::facts::Facts;
 use dialhome_shared::id::Blob;
 use dialhome_shared::limits::Limits;
 use dialhome_shared::plan::{
-    self, Files, Given, Output, Peer, Plan, PlannedStep, Reads, RenderInputs, Source, StageNodes, Vars,
+    self, Files, Given, Output, Peer, Plan, PlannedStep, Reads, RenderInputs, Source, StageNodes,
+    Vars,
 };
 use dialhome_shared::step::{Action, Content, Status, Step, Verdict};
 
@@ -29,12 +30,17 @@ impl Files for Setup<'_> {
 
     fn bytes(&mut self, path: &str) -> Result<Vec<u8>, String> {
         let found = self.files.iter().find(|(name, _)| *name == path);
-        found.map(|(_, bytes)| bytes.to_vec()).ok_or_else(|| "no such file".to_owned())
+        found
+            .map(|(_, bytes)| bytes.to_vec())
+            .ok_or_else(|| "no such file".to_owned())
     }
 }
 
 fn owned(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
-    pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+    pairs
+        .iter()
+        .map(|(key, value)| (key.to_string(), value.to_string()))
+        .collect()
 }
 
 impl Setup<'_> {
@@ -44,15 +50,29 @@ impl Setup<'_> {
             .iter()
             .filter(|(name, _)| name.ends_with(".vars"))
             .map(|(file, bytes)| Source { file, bytes });
-        let vars = self.vars.map(|vars| Given { vars: owned(vars), files: files.collect() });
+        let vars = self.vars.map(|vars| Given {
+            vars: owned(vars),
+            files: files.collect(),
+        });
         let limits = self.limits.clone();
-        plan::check(Source { file: "plan.yaml", bytes: text.as_ref() }, vars.as_ref(), &mut self, &limits)
+        plan::check(
+            Source {
+                file: "plan.yaml",
+                bytes: text.as_ref(),
+            },
+            vars.as_ref(),
+            &mut self,
+            &limits,
+        )
     }
 
     /// Each error as `FILE:LINE:COLUMN: MESSAGE`.
     pub fn errors(self, text: impl AsRef<[u8]>) -> Vec<String> {
         let errors = self.check(text).err().unwrap_or_default();
-        errors.iter().map(|error| error.to_string().lines().next().unwrap().to_owned()).collect()
+        errors
+            .iter()
+            .map(|error| error.to_string().lines().next().unwrap().to_owned())
+            .collect()
     }
 
     pub fn render(self, text: impl AsRef<[u8]>) -> Vec<Step> {
@@ -71,7 +91,12 @@ pub fn with_steps(steps: &str) -> String {
 pub fn inputs(plan: &Plan, reads: &Reads) -> RenderInputs {
     let peer = |number: u8| Peer {
         name: format!("web-{number}"),
-        labels: owned(&[("role", "web"), ("on", "true"), ("off", "false"), ("odd", "${{ 1 + 1 }} it's")]),
+        labels: owned(&[
+            ("role", "web"),
+            ("on", "true"),
+            ("off", "false"),
+            ("odd", "${{ 1 + 1 }} it's"),
+        ]),
         facts: Facts {
             os: Some("debian".into()),
             cpus: Some(4),
@@ -80,7 +105,13 @@ pub fn inputs(plan: &Plan, reads: &Reads) -> RenderInputs {
         },
         outputs: [("open", false), ("token", true)]
             .map(|(name, is_secret)| {
-                (name.to_owned(), Output { value: format!("{name} of web-{number}").into(), is_secret })
+                (
+                    name.to_owned(),
+                    Output {
+                        value: format!("{name} of web-{number}").into(),
+                        is_secret,
+                    },
+                )
             })
             .into(),
     };
@@ -92,13 +123,26 @@ pub fn inputs(plan: &Plan, reads: &Reads) -> RenderInputs {
     RenderInputs {
         vars: Arc::new(Vars::new(plan.vars.clone())),
         node: peer(1),
-        steps: reads.places.iter().map(|place| (*place, verdict(*place))).collect(),
+        steps: reads
+            .places
+            .iter()
+            .map(|place| (*place, verdict(*place)))
+            .collect(),
         stages: reads
             .stages
             .iter()
-            .map(|name| (name.clone(), Arc::new(StageNodes::new(vec![peer(1), peer(2)]))))
+            .map(|name| {
+                (
+                    name.clone(),
+                    Arc::new(StageNodes::new(vec![peer(1), peer(2)])),
+                )
+            })
             .collect(),
-        secrets: reads.secrets.iter().map(|name| (name.clone(), Ok(SECRET.to_owned()))).collect(),
+        secrets: reads
+            .secrets
+            .iter()
+            .map(|name| (name.clone(), Ok(SECRET.to_owned())))
+            .collect(),
         owed: Vec::new(),
     }
 }
@@ -106,19 +150,34 @@ pub fn inputs(plan: &Plan, reads: &Reads) -> RenderInputs {
 /// From the stored form.
 pub fn render(plan: &Plan) -> Vec<Step> {
     let render = |step: &PlannedStep| {
-        let stored: PlannedStep = serde_json::from_str(&serde_json::to_string(step).unwrap()).unwrap();
-        stored.render(&inputs(plan, &stored.reads), &Limits::default()).step
+        let stored: PlannedStep =
+            serde_json::from_str(&serde_json::to_string(step).unwrap()).unwrap();
+        stored
+            .render(&inputs(plan, &stored.reads), &Limits::default())
+            .step
     };
     plan.steps.iter().map(render).collect()
 }
 
 /// What a `template` file gives for the node, or its error from the check or else from rendering.
 pub fn template(text: &str) -> Result<String, String> {
-    let setup = Setup { files: &[("t", text.as_bytes())], ..Setup::default() };
+    let setup = Setup {
+        files: &[("t", text.as_bytes())],
+        ..Setup::default()
+    };
     let plan = setup.check(with_steps("- file: { path: a, template: t }"));
-    match render(&plan.map_err(|errors| errors[0].message.clone())?).remove(0).action {
-        Action::File { content: Content::Text(text), .. } => Ok(text),
-        Action::Decided { status: Status::Failed, message } => Err(message),
+    match render(&plan.map_err(|errors| errors[0].message.clone())?)
+        .remove(0)
+        .action
+    {
+        Action::File {
+            content: Content::Text(text),
+            ..
+        } => Ok(text),
+        Action::Decided {
+            status: Status::Failed,
+            message,
+        } => Err(message),
         other => panic!("{other:?}"),
     }
 }

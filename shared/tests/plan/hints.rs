@@ -4,14 +4,24 @@ use crate::fixture::{Setup, with_steps};
 
 fn warnings(setup: Setup, steps: &str) -> Vec<String> {
     let warnings = setup.check(with_steps(steps)).unwrap().warnings;
-    warnings.iter().map(|warning| warning.to_string().lines().next().unwrap().to_owned()).collect()
+    warnings
+        .iter()
+        .map(|warning| warning.to_string().lines().next().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
 fn a_file_of_vars_that_sets_none_gets_a_warning() {
     for text in ["", "\u{FEFF}\r\n", "# port: 1\n---\n", "{}"] {
-        let setup = Setup { files: &[("a.vars", text.as_bytes())], vars: Some(&[]), ..Setup::default() };
-        assert_eq!(warnings(setup, "- run: a"), ["a.vars:1:1: this file sets no var; is it the right one?"]);
+        let setup = Setup {
+            files: &[("a.vars", text.as_bytes())],
+            vars: Some(&[]),
+            ..Setup::default()
+        };
+        assert_eq!(
+            warnings(setup, "- run: a"),
+            ["a.vars:1:1: this file sets no var; is it the right one?"]
+        );
     }
 }
 
@@ -34,8 +44,17 @@ fn a_template_without_its_dollar_gets_a_hint() {
             "t:2:1: this stays as it is typed; a template is written `${% … %}`",
         ),
     ] {
-        let found = warnings(Setup { files: &files, ..Setup::default() }, &format!("- {step}"));
-        assert!(matches!(&found[..], [only] if only.contains(expected)), "{step}: {found:?}");
+        let found = warnings(
+            Setup {
+                files: &files,
+                ..Setup::default()
+            },
+            &format!("- {step}"),
+        );
+        assert!(
+            matches!(&found[..], [only] if only.contains(expected)),
+            "{step}: {found:?}"
+        );
     }
     let others = "- run: docker ps --format '{{.Names}} {{ json . }} {{ include \"node.name\" . }}' ${port} ${list[0]} ${steps[1]}\n\
                   - run: [a, '${{ node.name }} ${{ {\"a\": {\"b\": vars.port} } }}']";
@@ -53,8 +72,14 @@ fn another_tools_action_names_ours() {
         ("include_tasks", "include"),
     ] {
         let errors = Setup::default().errors(with_steps(&format!("- {theirs}: nginx")));
-        assert!(errors[0].ends_with(&format!("did you mean `{ours}`?")), "{errors:?}");
+        assert!(
+            errors[0].ends_with(&format!("did you mean `{ours}`?")),
+            "{errors:?}"
+        );
     }
     let errors = Setup::default().errors(with_steps("- shell: echo hi"));
-    assert!(errors[0].contains("for a command, write `run`"), "{errors:?}");
+    assert!(
+        errors[0].contains("for a command, write `run`"),
+        "{errors:?}"
+    );
 }

@@ -11,22 +11,42 @@ const AWKWARD: &str = "it's \"Open\\Sesame\" <42>";
 
 /// The file's content or the step's error, and what the node would show of that.
 fn printed(step: &str, files: &[(&str, &[u8])]) -> (String, String) {
-    let plan = with_steps(&format!("- {{ run: a, capture: {{ name: token, secret: true }} }}\n- {step}"));
-    let plan = Setup { files, ..Setup::default() }.check(plan).unwrap();
+    let plan = with_steps(&format!(
+        "- {{ run: a, capture: {{ name: token, secret: true }} }}\n- {step}"
+    ));
+    let plan = Setup {
+        files,
+        ..Setup::default()
+    }
+    .check(plan)
+    .unwrap();
     let mut inputs = fixture::inputs(&plan, &plan.steps[1].reads);
-    inputs.secrets.values_mut().for_each(|secret| *secret = Ok(AWKWARD.to_owned()));
+    inputs
+        .secrets
+        .values_mut()
+        .for_each(|secret| *secret = Ok(AWKWARD.to_owned()));
     let rendered = plan.steps[1].render(&inputs, &Limits::default());
     let text = match rendered.step.action {
         Action::Decided { message, .. } => message,
         action => text_of(action),
     };
-    let masker = Masker::new(rendered.secret_parts.iter().map(|part| Mask::of(part, 1)).collect());
+    let masker = Masker::new(
+        rendered
+            .secret_parts
+            .iter()
+            .map(|part| Mask::of(part, 1))
+            .collect(),
+    );
     let shown = masker.apply(&text);
     (text, shown)
 }
 
 fn shown(template: &str) -> String {
-    printed("file: { path: a, template: t }", &[("t", template.as_bytes())]).1
+    printed(
+        "file: { path: a, template: t }",
+        &[("t", template.as_bytes())],
+    )
+    .1
 }
 
 #[test]
@@ -59,7 +79,11 @@ fn whatever_is_made_from_a_secret_is_masked() {
         "${% for letter in S %}${{ letter | upper }}.${% endfor %}",
     ] {
         for secret in ["secrets.pw", "node.outputs.token"] {
-            assert_eq!(shown(&template.replace('S', secret)), "***", "{template} of {secret}");
+            assert_eq!(
+                shown(&template.replace('S', secret)),
+                "***",
+                "{template} of {secret}"
+            );
         }
     }
 }
@@ -80,10 +104,17 @@ fn what_stands_beside_a_secret_is_not_masked() {
 
 #[test]
 fn an_error_quotes_nothing_that_was_made_from_a_secret() {
-    for template in
-        ["${{ node | address_in(secrets.pw | upper) }}", "${{ vars[secrets.pw | upper] | lower }}"]
-    {
-        let (error, _) = printed("file: { path: a, template: t }", &[("t", template.as_bytes())]);
-        assert!(error.starts_with("t:1: ") && !error.contains("SESAME"), "{error}");
+    for template in [
+        "${{ node | address_in(secrets.pw | upper) }}",
+        "${{ vars[secrets.pw | upper] | lower }}",
+    ] {
+        let (error, _) = printed(
+            "file: { path: a, template: t }",
+            &[("t", template.as_bytes())],
+        );
+        assert!(
+            error.starts_with("t:1: ") && !error.contains("SESAME"),
+            "{error}"
+        );
     }
 }

@@ -9,8 +9,8 @@ use crate::fixture::{Setup, render, with_steps};
 
 const PLAN: &str = include_str!("../../../examples/web.yaml");
 const YAML: &[&str] = &[
-    "\n", "  ", "\t", "- ", ": ", "{", "}", "[", "]", ",", "\"", "'", "&a ", "*a", "<<: ", "|", ">", "!",
-    "#", "? ", "---\n", "${{", "}}", "${%", "é", "\u{A0}", "\\", "\r", "if: ", "name: ",
+    "\n", "  ", "\t", "- ", ": ", "{", "}", "[", "]", ",", "\"", "'", "&a ", "*a", "<<: ", "|",
+    ">", "!", "#", "? ", "---\n", "${{", "}}", "${%", "é", "\u{A0}", "\\", "\r", "if: ", "name: ",
 ];
 const EXPRESSION: &[&str] = &[
     "vars",
@@ -52,7 +52,12 @@ fn assert_renders_or_explains(text: &[u8]) {
         Ok(plan) => assert!(!render(&plan).is_empty()),
         Err(errors) => {
             assert!((1..=20).contains(&errors.len()));
-            assert!(errors.iter().all(|error| error.to_string().lines().count() == 3), "{errors:?}");
+            assert!(
+                errors
+                    .iter()
+                    .all(|error| error.to_string().lines().count() == 3),
+                "{errors:?}"
+            );
         }
     }
 }

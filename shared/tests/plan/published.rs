@@ -9,7 +9,9 @@ use dialhome_shared::step::{Action, Content, Probe};
 use crate::fixture::Setup;
 
 fn path(relative: &str) -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(relative)
+    PathBuf::from(env!("CARGO_MANIFEST_DIR"))
+        .join("..")
+        .join(relative)
 }
 
 fn read(relative: &str) -> String {
@@ -22,35 +24,66 @@ fn the_committed_schema_is_current() {
     if std::env::var_os("UPDATE").is_some() {
         fs::write(path("docs/plan.schema.json"), &schema).unwrap();
     }
-    assert!(read("docs/plan.schema.json") == schema, "the schema has drifted; run this test with UPDATE=1");
+    assert!(
+        read("docs/plan.schema.json") == schema,
+        "the schema has drifted; run this test with UPDATE=1"
+    );
 }
 
 #[test]
 fn the_web_example_waits_for_its_page() {
     let steps = Setup::default().render(read("examples/web.yaml"));
-    assert_eq!(steps[3].action, Action::Wait { until: Probe::Http("http://127.0.0.1/".into()) });
+    assert_eq!(
+        steps[3].action,
+        Action::Wait {
+            until: Probe::Http("http://127.0.0.1/".into())
+        }
+    );
 }
 
 #[test]
 fn the_base_example_writes_a_line_for_each_setting() {
-    let text =
-        crate::rendering::text_of(Setup::default().render(read("examples/base.yaml")).remove(3).action);
-    assert!(text.lines().count() == 8 && text.contains("\nkernel.kptr_restrict = 2\n"), "{text}");
+    let text = crate::rendering::text_of(
+        Setup::default()
+            .render(read("examples/base.yaml"))
+            .remove(3)
+            .action,
+    );
+    assert!(
+        text.lines().count() == 8 && text.contains("\nkernel.kptr_restrict = 2\n"),
+        "{text}"
+    );
 }
 
 #[test]
 fn the_demo_stays_inside_its_folder() {
     let template = read("examples/demo/app.conf.tmpl");
     let script = read("examples/demo/setup.sh");
-    let files = [("app.conf.tmpl", template.as_bytes()), ("setup.sh", script.as_bytes())];
-    let setup = Setup { files: &files, vars: Some(&[("dir", "/demo")]), ..Setup::default() };
+    let files = [
+        ("app.conf.tmpl", template.as_bytes()),
+        ("setup.sh", script.as_bytes()),
+    ];
+    let setup = Setup {
+        files: &files,
+        vars: Some(&[("dir", "/demo")]),
+        ..Setup::default()
+    };
     for step in setup.render(read("examples/demo/plan.yaml")) {
         let place = match step.action {
-            Action::File { path, content: Content::Text(text), .. } => {
-                assert!(text.starts_with("node = web-1\n") && text.ends_with("label.role = web\n"), "{text}");
+            Action::File {
+                path,
+                content: Content::Text(text),
+                ..
+            } => {
+                assert!(
+                    text.starts_with("node = web-1\n") && text.ends_with("label.role = web\n"),
+                    "{text}"
+                );
                 path
             }
-            Action::Wait { until: Probe::Path(path) } => path,
+            Action::Wait {
+                until: Probe::Path(path),
+            } => path,
             Action::Run { .. } | Action::Script { .. } => step.process.cwd.unwrap(),
             other => panic!("{other:?}"),
         };
@@ -62,7 +95,13 @@ fn the_demo_stays_inside_its_folder() {
 fn the_reference_names_every_step_key() {
     let page = read("docs/plans.md");
     let schema = json_schema();
-    for key in schema.pointer("/definitions/step/properties").unwrap().as_object().unwrap().keys() {
+    for key in schema
+        .pointer("/definitions/step/properties")
+        .unwrap()
+        .as_object()
+        .unwrap()
+        .keys()
+    {
         assert!(page.contains(&format!("`{key}`")), "{key}");
     }
 }
@@ -80,13 +119,26 @@ fn the_plans_in_the_docs_pass() {
     ]
     .map(read)
     {
-        let blocks = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
+        let blocks = page
+            .split("```yaml\n")
+            .skip(1)
+            .filter_map(|rest| rest.split("```").next());
         let (files, plans): (Vec<_>, Vec<_>) = blocks.partition(|block| block.starts_with("# "));
-        let files: Vec<_> =
-            files.iter().map(|file| (&file[2..file.find('\n').unwrap()], file.as_bytes())).collect();
+        let files: Vec<_> = files
+            .iter()
+            .map(|file| (&file[2..file.find('\n').unwrap()], file.as_bytes()))
+            .collect();
         assert!(!plans.is_empty());
         for plan in plans {
-            assert_eq!(Setup { files: &files, ..Setup::default() }.errors(plan), [""; 0], "{plan}");
+            assert_eq!(
+                Setup {
+                    files: &files,
+                    ..Setup::default()
+                }
+                .errors(plan),
+                [""; 0],
+                "{plan}"
+            );
         }
     }
 }

@@ -74,13 +74,21 @@ steps:
 - { run: a, if: "params.p == 'web-1'" }
 - { service: { name: "${{ params.p }}", restart_on: quiet } }
 "#;
-const OUTER: &str = r#"{ params: { q: }, steps: [{ include: inner, with: { p: "${{ params.q }}" } }] }"#;
+const OUTER: &str =
+    r#"{ params: { q: }, steps: [{ include: inner, with: { p: "${{ params.q }}" } }] }"#;
 
 /// The steps come second in the second stage, and `printed` goes into the template files.
 fn check(steps: &[String], printed: &str) -> Option<Plan> {
-    let plain = format!("${{% for node in [1] %}}${{{{ node }}}}${{% endfor %}}${{{{ {printed} }}}}");
-    let hidden = format!("${{% if false %}}${{% set node = 1 %}}${{% endif %}}${{{{ {printed} }}}}");
-    let files = [("t", plain.as_str()), ("hidden", &hidden), ("inner", INNER), ("outer", OUTER)];
+    let plain =
+        format!("${{% for node in [1] %}}${{{{ node }}}}${{% endfor %}}${{{{ {printed} }}}}");
+    let hidden =
+        format!("${{% if false %}}${{% set node = 1 %}}${{% endif %}}${{{{ {printed} }}}}");
+    let files = [
+        ("t", plain.as_str()),
+        ("hidden", &hidden),
+        ("inner", INNER),
+        ("outer", OUTER),
+    ];
     let text = format!(
         "name: p\nvars: {{ word: a }}\nstages:\n\
          - {{ name: one, target: all, steps: [{{ run: a, capture: open }}, \
@@ -88,34 +96,71 @@ fn check(steps: &[String], printed: &str) -> Option<Plan> {
          - {{ name: two, target: all, steps: [{{ name: first, run: a }}, {}] }}\n",
         steps.join(", ")
     );
-    Setup { files: &files.map(|(name, text)| (name, text.as_bytes())), ..Setup::default() }.check(text).ok()
+    Setup {
+        files: &files.map(|(name, text)| (name, text.as_bytes())),
+        ..Setup::default()
+    }
+    .check(text)
+    .ok()
 }
 
 /// Unlike the fixture's in all but vars and stages.
 fn another_node(plan: &Plan, first: &RenderInputs) -> RenderInputs {
-    let output = |is_secret| Output { value: "another value".into(), is_secret };
-    let restart = Restart { service: "a".to_owned(), verb: Verb::Restart, place: 0 };
-    let skipped = Verdict::new(Status::Skipped, "`if` is false on the include at plan.yaml:5");
+    let output = |is_secret| Output {
+        value: "another value".into(),
+        is_secret,
+    };
+    let restart = Restart {
+        service: "a".to_owned(),
+        verb: Verb::Restart,
+        place: 0,
+    };
+    let skipped = Verdict::new(
+        Status::Skipped,
+        "`if` is false on the include at plan.yaml:5",
+    );
     RenderInputs {
         node: Peer {
             name: "db-1".to_owned(),
             labels: [("role".to_owned(), "db".to_owned())].into(),
-            facts: Facts { os: Some("alpine".into()), arch: Some("aarch64".into()), ..Facts::default() },
-            outputs: [("open".to_owned(), output(false)), ("token".to_owned(), output(true))].into(),
+            facts: Facts {
+                os: Some("alpine".into()),
+                arch: Some("aarch64".into()),
+                ..Facts::default()
+            },
+            outputs: [
+                ("open".to_owned(), output(false)),
+                ("token".to_owned(), output(true)),
+            ]
+            .into(),
         },
-        steps: (0..plan.steps.len() as u32).map(|place| (place, skipped.clone())).collect(),
+        steps: (0..plan.steps.len() as u32)
+            .map(|place| (place, skipped.clone()))
+            .collect(),
         secrets: [("word".to_owned(), Ok("undefined".to_owned()))].into(),
-        owed: vec![Owed { restart, earlier_run: None }],
+        owed: vec![Owed {
+            restart,
+            earlier_run: None,
+        }],
         ..first.clone()
     }
 }
 
 fn all_forms(step: &PlannedStep, inputs: &RenderInputs) -> [Value; 3] {
     let limits = Limits::default();
-    [step.render(inputs, &limits), step.preview(inputs, true, &limits), step.preview(inputs, false, &limits)]
-        .map(|Rendered { step, secret_parts, product, restarts }| {
-            json!([step, secret_parts, product, restarts])
-        })
+    [
+        step.render(inputs, &limits),
+        step.preview(inputs, true, &limits),
+        step.preview(inputs, false, &limits),
+    ]
+    .map(
+        |Rendered {
+             step,
+             secret_parts,
+             product,
+             restarts,
+         }| { json!([step, secret_parts, product, restarts]) },
+    )
 }
 
 #[test]
@@ -127,9 +172,12 @@ fn a_step_that_is_said_to_be_the_same_renders_the_same_for_any_node() {
     let mut differing = 0;
     for _ in 0..1500 {
         let kinds = [random.usize(..STEPS.len()), random.usize(..STEPS.len())];
-        let steps = kinds.map(|kind| STEPS[kind].replace('X', random.choice(&expressions).unwrap()));
+        let steps =
+            kinds.map(|kind| STEPS[kind].replace('X', random.choice(&expressions).unwrap()));
         let printed = random.choice(&expressions).unwrap();
-        let Some(plan) = check(&steps, printed) else { continue };
+        let Some(plan) = check(&steps, printed) else {
+            continue;
+        };
         kinds.iter().for_each(|kind| checked[*kind] += 1);
         for step in &plan.steps[2..] {
             let one = inputs(&plan, &step.reads);
@@ -139,8 +187,14 @@ fn a_step_that_is_said_to_be_the_same_renders_the_same_for_any_node() {
                 ..RenderInputs::default()
             };
             let expected = all_forms(step, &one);
-            let is_same = [another_node(&plan, &one), bare].iter().all(|it| all_forms(step, it) == expected);
-            assert!(is_same || !step.is_same_for_all_nodes(), "{} in {steps:?} with {printed}", step.name);
+            let is_same = [another_node(&plan, &one), bare]
+                .iter()
+                .all(|it| all_forms(step, it) == expected);
+            assert!(
+                is_same || !step.is_same_for_all_nodes(),
+                "{} in {steps:?} with {printed}",
+                step.name
+            );
             same += usize::from(step.is_same_for_all_nodes());
             differing += usize::from(!is_same);
         }
@@ -157,7 +211,11 @@ fn vars_stages_and_waiting_leave_a_step_the_same() {
         "{ file: { path: /a, template: t } }",
         "{ service: a }",
     ];
-    let plan = check(&steps.map(str::to_owned), "stages.one.nodes[0].outputs.open").unwrap();
+    let plan = check(
+        &steps.map(str::to_owned),
+        "stages.one.nodes[0].outputs.open",
+    )
+    .unwrap();
     assert!(plan.steps.iter().all(PlannedStep::is_same_for_all_nodes));
     assert!(!plan.steps.last().unwrap().reads.places.is_empty());
 }
@@ -166,8 +224,16 @@ fn vars_stages_and_waiting_leave_a_step_the_same() {
 fn a_step_that_was_stored_without_the_decision_is_not_the_same() {
     let plan = check(&["{ run: a }".to_owned()], "1").unwrap();
     let mut stored = json!(plan.steps[3]);
-    stored["reads"].as_object_mut().unwrap().remove("is_same_for_all_nodes").unwrap();
-    assert!(!serde_json::from_value::<PlannedStep>(stored).unwrap().is_same_for_all_nodes());
+    stored["reads"]
+        .as_object_mut()
+        .unwrap()
+        .remove("is_same_for_all_nodes")
+        .unwrap();
+    assert!(
+        !serde_json::from_value::<PlannedStep>(stored)
+            .unwrap()
+            .is_same_for_all_nodes()
+    );
     assert!(!PlannedStep::by_arch(String::new(), [].into()).is_same_for_all_nodes());
 }
 
@@ -179,15 +245,25 @@ fn a_shared_stage_shows_each_step_what_a_fresh_one_would() {
         "${{ stages.one.nodes[0].outputs.open }} ${{ stages.one.nodes }}",
         "${{ secrets.word }} ${{ stages.one.nodes }}",
     ];
-    let steps = contents.map(|content| json!({ "file": { "path": "/a", "content": content } }).to_string());
+    let steps =
+        contents.map(|content| json!({ "file": { "path": "/a", "content": content } }).to_string());
     let plan = check(&steps, "1").unwrap();
-    let peers = inputs(&plan, &plan.steps[3].reads).stages["one"].peers().to_vec();
+    let peers = inputs(&plan, &plan.steps[3].reads).stages["one"]
+        .peers()
+        .to_vec();
     let shared = Arc::new(StageNodes::new(peers));
     for (index, step) in plan.steps[3..].iter().enumerate().cycle().take(8) {
         let fresh = inputs(&plan, &step.reads);
-        let sharing = RenderInputs { stages: [("one".to_owned(), shared.clone())].into(), ..fresh.clone() };
-        let forms = std::thread::inputs(|it| it.spawn(|| all_forms(step, &sharing)).join().unwrap());
+        let sharing = RenderInputs {
+            stages: [("one".to_owned(), shared.clone())].into(),
+            ..fresh.clone()
+        };
+        let forms =
+            std::thread::inputs(|it| it.spawn(|| all_forms(step, &sharing)).join().unwrap());
         assert_eq!(forms, all_forms(step, &fresh));
-        assert_eq!(json!(forms).to_string().contains("token of web-2\\"), index == 0);
+        assert_eq!(
+            json!(forms).to_string().contains("token of web-2\\"),
+            index == 0
+        );
     }
 }

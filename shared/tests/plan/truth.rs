@@ -5,7 +5,19 @@ use dialhome_shared::step::Action;
 use crate::fixture::{self, Setup};
 use crate::rendering::text_of;
 
-const NO: [&str; 11] = ["false", "False", "FALSE", "no", "No", "n", "off", "OFF", "0", "'0'", "' false '"];
+const NO: [&str; 11] = [
+    "false",
+    "False",
+    "FALSE",
+    "no",
+    "No",
+    "n",
+    "off",
+    "OFF",
+    "0",
+    "'0'",
+    "' false '",
+];
 const YES: [&str; 8] = ["true", "True", "TRUE", "yes", "Y", "on", "1", "'1'"];
 
 /// Each holds if and only if `X` does.
@@ -33,25 +45,51 @@ const CONDITIONS: [&str; 18] = [
 fn steps(value: &str, steps: &str, template: &str) -> Vec<Action> {
     let vars = format!("wipe: {value}");
     let files = [("a.vars", vars.as_bytes()), ("t", template.as_bytes())];
-    let setup = Setup { files: &files, vars: Some(&[]), ..Setup::default() };
+    let setup = Setup {
+        files: &files,
+        vars: Some(&[]),
+        ..Setup::default()
+    };
     let plan = format!("target: all\nvars: {{ wipe: false }}\nsteps:\n{steps}");
-    setup.render(plan).into_iter().map(|step| step.action).collect()
+    setup
+        .render(plan)
+        .into_iter()
+        .map(|step| step.action)
+        .collect()
 }
 
 #[test]
 fn a_flag_means_the_same_everywhere() {
-    for (value, holds) in NO.map(|word| (word, false)).into_iter().chain(YES.map(|word| (word, true))) {
+    for (value, holds) in NO
+        .map(|word| (word, false))
+        .into_iter()
+        .chain(YES.map(|word| (word, true)))
+    {
         for condition in CONDITIONS.map(|condition| condition.replace('X', "vars.wipe")) {
-            let plan =
-                format!("- {{ reboot: true, if: \"{condition}\" }}\n- file: {{ path: a, template: t }}");
+            let plan = format!(
+                "- {{ reboot: true, if: \"{condition}\" }}\n- file: {{ path: a, template: t }}"
+            );
             let template = format!(
                 "${{% if {condition} %}}a${{% endif %}}${{% for _ in [1] if {condition} %}}b${{% endfor %}}"
             );
             let mut actions = steps(value, &plan, &template);
-            assert_eq!(text_of(actions.remove(1)), if holds { "ab" } else { "" }, "{value}: {condition}");
-            assert_eq!(matches!(actions[0], Action::Reboot { .. }), holds, "{value}: {condition}");
+            assert_eq!(
+                text_of(actions.remove(1)),
+                if holds { "ab" } else { "" },
+                "{value}: {condition}"
+            );
+            assert_eq!(
+                matches!(actions[0], Action::Reboot { .. }),
+                holds,
+                "{value}: {condition}"
+            );
         }
-        let action = steps(value, "- service: { name: a, enabled: '${{ vars.wipe }}' }", "").remove(0);
+        let action = steps(
+            value,
+            "- service: { name: a, enabled: '${{ vars.wipe }}' }",
+            "",
+        )
+        .remove(0);
         assert!(
             matches!(action, Action::Service { enabled: Some(enabled), .. } if enabled == holds),
             "{value}"

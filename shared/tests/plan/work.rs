@@ -11,27 +11,40 @@ const HUGE: &str = "([[[N] * 9999] * 9999] * 9999)";
 
 fn assert_too_much(template: &str) {
     let error = fixture::template(template).err().unwrap_or_default();
-    assert!(error.contains("too much work") || error.contains("too deeply"), "{template}: {error}");
+    assert!(
+        error.contains("too much work") || error.contains("too deeply"),
+        "{template}: {error}"
+    );
 }
 
 #[test]
 fn the_check_refuses_a_huge_comparison_also_when_it_reads_a_fact() {
     for one in ["1", "node.facts.cpus"] {
         let huge = format!("[[[{one}]*99999]*99999]*99999");
-        let errors =
-            Setup::default().errors(with_steps(&format!("- run: [echo, '${{{{ {huge} == {huge} }}}}']")));
-        assert!(matches!(&errors[..], [error] if error.contains("too much work")), "{errors:?}");
+        let errors = Setup::default().errors(with_steps(&format!(
+            "- run: [echo, '${{{{ {huge} == {huge} }}}}']"
+        )));
+        assert!(
+            matches!(&errors[..], [error] if error.contains("too much work")),
+            "{errors:?}"
+        );
     }
 }
 
 #[test]
 fn one_that_is_stored_fails_its_step() {
-    let plan = Setup::default().check(with_steps("- run: [echo, '${{ node.name }}']")).unwrap();
+    let plan = Setup::default()
+        .check(with_steps("- run: [echo, '${{ node.name }}']"))
+        .unwrap();
     let huge = HUGE.replace('N', "1");
     let stored = serde_json::to_string(&plan.steps[0]).unwrap();
     let stored: PlannedStep =
-        serde_json::from_str(&stored.replace("${{ node.name", &format!("${{{{ {huge} == {huge}"))).unwrap();
-    let action = stored.render(&RenderInputs::default(), &Limits::default()).step.action;
+        serde_json::from_str(&stored.replace("${{ node.name", &format!("${{{{ {huge} == {huge}")))
+            .unwrap();
+    let action = stored
+        .render(&RenderInputs::default(), &Limits::default())
+        .step
+        .action;
     assert!(
         matches!(action, Action::Decided { status: Status::Failed, message } if message.contains("too much work"))
     );
@@ -65,7 +78,10 @@ fn nothing_looks_inside_a_huge_value() {
         "'a' is startingwith H",
         "H in 'a'",
     ] {
-        assert_too_much(&format!("${{{{ {} }}}}", expression.replace('H', &HUGE.replace('N', "1"))));
+        assert_too_much(&format!(
+            "${{{{ {} }}}}",
+            expression.replace('H', &HUGE.replace('N', "1"))
+        ));
     }
 }
 
@@ -121,11 +137,26 @@ fn a_stage_of_ten_thousand_nodes_fits() {
     let template = "${% set all = stages.main.nodes %}\
         ${% for peer in all | sort(attribute='name') %}${{ all[loop.index0].name }} ${{ peer.facts.os }}\n${% endfor %}\
         ${{ all | rejectattr('name', 'eq', node.name) | map(attribute='name') | join(',') }} ${{ all[1:] | length }}";
-    let setup = Setup { files: &[("t", template.as_bytes())], ..Setup::default() };
-    let plan = setup.check(with_steps("- file: { path: a, template: t }")).unwrap();
+    let setup = Setup {
+        files: &[("t", template.as_bytes())],
+        ..Setup::default()
+    };
+    let plan = setup
+        .check(with_steps("- file: { path: a, template: t }"))
+        .unwrap();
     let mut inputs = fixture::inputs(&plan, &plan.steps[0].reads);
-    let peers = (0..10_000).map(|number| Peer { name: format!("web-{number}"), ..inputs.node.clone() });
-    inputs.stages.insert("main".into(), StageNodes::new(peers.collect()).into());
-    let text = crate::rendering::text_of(plan.steps[0].render(&inputs, &Limits::default()).step.action);
+    let peers = (0..10_000).map(|number| Peer {
+        name: format!("web-{number}"),
+        ..inputs.node.clone()
+    });
+    inputs
+        .stages
+        .insert("main".into(), StageNodes::new(peers.collect()).into());
+    let text = crate::rendering::text_of(
+        plan.steps[0]
+            .render(&inputs, &Limits::default())
+            .step
+            .action,
+    );
     assert!(text.ends_with("web-9999 9999"));
 }

@@ -29,16 +29,26 @@ struct Options {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let (seed, faults, steps) =
-        if options.short { (1, 80, 1500) } else { (fastrand::u64(..1_000_000), 1000, 20_000) };
+    let (seed, faults, steps) = if options.short {
+        (1, 80, 1500)
+    } else {
+        (fastrand::u64(..1_000_000), 1000, 20_000)
+    };
     let goal = Goal {
         seed: options.seed.unwrap_or(seed),
         faults: options.faults.unwrap_or(faults),
         steps: options.steps.unwrap_or(steps),
         two_servers: options.two_servers,
     };
-    eprintln!("Running at least {} faults and {} steps with seed {}", goal.faults, goal.steps, goal.seed);
+    eprintln!(
+        "Running at least {} faults and {} steps with seed {}",
+        goal.faults, goal.steps, goal.seed
+    );
     let summary = chaos::run(goal);
     print!("{summary}");
-    if summary.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if summary.passed() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

@@ -22,15 +22,26 @@ const WAITING: &str = "target: web-1
 steps: [{ run: 'test $WORD = swordfish && echo resumed', env: { WORD: '${{ secrets.word }}' } }]";
 
 fn main() {
-    let out = repository().join("tests/fixtures").join(env!("CARGO_PKG_VERSION"));
-    assert!(!out.exists(), "{} exists; a release's fixtures never change", out.display());
+    let out = repository()
+        .join("tests/fixtures")
+        .join(env!("CARGO_PKG_VERSION"));
+    assert!(
+        !out.exists(),
+        "{} exists; a release's fixtures never change",
+        out.display()
+    );
     let mut server = Server::new();
     // With no agent beside it, it stores none.
     let alone = server.folder.join("dialhome-server");
     fs::copy(&server.program, &alone).unwrap();
     server.program = alone;
-    let kept = ["metrics_detail", "metrics_retention", "run_retention", "audit_retention"]
-        .map(|key| format!("{key} = \"{LONGEST}\"\n"));
+    let kept = [
+        "metrics_detail",
+        "metrics_retention",
+        "run_retention",
+        "audit_retention",
+    ]
+    .map(|key| format!("{key} = \"{LONGEST}\"\n"));
     server.folder.write("data/server.toml", kept.concat());
     server.restart();
 
@@ -41,12 +52,21 @@ fn main() {
     let mut agent = server.admit(agent);
 
     let token = server.token(&["--ttl", "never"]);
-    let key = server.operator("ana", &["--role", "viewer", "--scope", "role=web"]).key;
-    server.api().call("PUT", "/v1/secrets/word", &[], br#"{"value": "swordfish"}"#).expect(200);
+    let key = server
+        .operator("ana", &["--role", "viewer", "--scope", "role=web"])
+        .key;
+    server
+        .api()
+        .call("PUT", "/v1/secrets/word", &[], br#"{"value": "swordfish"}"#)
+        .expect(200);
     let done = server.submit(&PLAN.replace("copied", &agent.folder.path("copied")), &[]);
     assert_eq!(server.finish(&done)["steps"][5]["exit_code"], 3);
-    server.cli(&["run", "-i", "web-1", "--", "echo streamed"]).ok();
-    wait_until("samples come", || server.api().list("/v1/nodes/web-1/metrics").len() > 2);
+    server
+        .cli(&["run", "-i", "web-1", "--", "echo streamed"])
+        .ok();
+    wait_until("samples come", || {
+        server.api().list("/v1/nodes/web-1/metrics").len() > 2
+    });
     agent.stop();
     server.wait_for_node("web-1", "offline");
     let waiting = server.submit(WAITING, &["--start-within", LONGEST]);
@@ -65,8 +85,14 @@ fn main() {
 
     fs::create_dir_all(&out).unwrap();
     let handles = vec![json!({"token": token, "key": key, "done": done, "waiting": waiting})];
-    for (name, lines) in [("cli", answers), ("wire", recorder.finish()), ("handles", handles)] {
-        let lines: Vec<String> = Vec::into_iter(lines).map(|line: Value| format!("{line}\n")).collect();
+    for (name, lines) in [
+        ("cli", answers),
+        ("wire", recorder.finish()),
+        ("handles", handles),
+    ] {
+        let lines: Vec<String> = Vec::into_iter(lines)
+            .map(|line: Value| format!("{line}\n"))
+            .collect();
         fs::write(out.join(format!("{name}.jsonl")), lines.concat()).unwrap();
     }
     for (name, folder) in [("server", &server.data_dir), ("agent", &agent.state_dir)] {

@@ -41,12 +41,22 @@ impl Fleet {
             due: None,
         };
         let members = (0..NODES).map(node_name).map(member).collect();
-        Self { members, servers, proxy, kills: BTreeMap::new(), steps_begun: 0 }
+        Self {
+            members,
+            servers,
+            proxy,
+            kills: BTreeMap::new(),
+            steps_begun: 0,
+        }
     }
 
     /// Does nothing if its victim is down already.
     pub fn strike(&mut self, rng: &mut Rng) {
-        let side = if rng.bool() { Side::Client } else { Side::Server };
+        let side = if rng.bool() {
+            Side::Client
+        } else {
+            Side::Server
+        };
         let due = Some(Instant::now() + Duration::from_millis(rng.u64(..1500)));
         let fault = match rng.u32(..100) {
             0..3 => return self.strike_servers(rng),
@@ -99,13 +109,21 @@ impl Fleet {
             if due.take_if(is_due).is_some() {
                 agent.restart();
             }
-            assert!(due.is_some() || agent.is_running(), "{} died by itself", agent.name);
+            assert!(
+                due.is_some() || agent.is_running(),
+                "{} died by itself",
+                agent.name
+            );
         }
     }
 
     /// Only those that hit a live process or connection.
     pub fn faults(&self) -> BTreeMap<&'static str, u64> {
-        self.proxy.hits().into_iter().chain(self.kills.clone()).collect()
+        self.proxy
+            .hits()
+            .into_iter()
+            .chain(self.kills.clone())
+            .collect()
     }
 
     pub fn steps_begun(&mut self) -> u64 {
@@ -118,15 +136,27 @@ impl Fleet {
 
     /// Copies the logs and ledgers to a folder that outlives the run.
     pub fn keep_logs(&self, ledger: &Folder) -> PathBuf {
-        let kept = tempfile::Builder::new().prefix("dialhome-chaos-").tempdir().unwrap().keep();
+        let kept = tempfile::Builder::new()
+            .prefix("dialhome-chaos-")
+            .tempdir()
+            .unwrap()
+            .keep();
         fs::write(
             kept.join("server.log"),
-            self.servers.all.iter().map(|server| server.log()).collect::<String>(),
+            self.servers
+                .all
+                .iter()
+                .map(|server| server.log())
+                .collect::<String>(),
         )
         .unwrap();
         for Member { agent, .. } in &self.members {
             fs::write(kept.join(format!("{}.log", agent.name)), agent.log()).unwrap();
-            fs::write(kept.join(format!("{}.ledger", agent.name)), ledger.read(&agent.name)).unwrap();
+            fs::write(
+                kept.join(format!("{}.ledger", agent.name)),
+                ledger.read(&agent.name),
+            )
+            .unwrap();
         }
         kept
     }

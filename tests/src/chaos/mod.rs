@@ -63,8 +63,10 @@ pub fn run(goal: Goal) -> Summary {
     let start = Instant::now();
     let ledger = Folder::new();
     let mut fleet = Fleet::start(&ledger, goal.two_servers);
-    let mut operator =
-        Operator::new(crate::Api { address: fleet.servers.address(), ..fleet.servers.all[0].api() });
+    let mut operator = Operator::new(crate::Api {
+        address: fleet.servers.address(),
+        ..fleet.servers.all[0].api()
+    });
     let mut rng = Rng::with_seed(goal.seed);
     let work_rng = rng.fork();
     let progress = Progress::default();
@@ -91,7 +93,9 @@ pub fn run(goal: Goal) -> Summary {
     fleet.revive_all();
     // The balancer may not have noticed yet.
     operator.api = fleet.servers.all[0].api();
-    crate::wait_until("the server is well", || operator.api.get("/health").status == 200);
+    crate::wait_until("the server is well", || {
+        operator.api.get("/health").status == 200
+    });
     operator.wait_for_runs();
 
     let mut violations = Violations::default();
@@ -105,14 +109,33 @@ pub fn run(goal: Goal) -> Summary {
             &reports.remove(&name).unwrap_or_default(),
         );
     }
-    violations.misreported.extend(reports.keys().map(|name| format!("{name} is no node of this fleet")));
+    violations.misreported.extend(
+        reports
+            .keys()
+            .map(|name| format!("{name} is no node of this fleet")),
+    );
     if !violations.is_clean() {
-        eprintln!("Logs and ledgers are in {}", fleet.keep_logs(&ledger).display());
+        eprintln!(
+            "Logs and ledgers are in {}",
+            fleet.keep_logs(&ledger).display()
+        );
     }
-    Summary { goal, faults: fleet.faults(), runs: operator.jobs.len(), violations, time: start.elapsed() }
+    Summary {
+        goal,
+        faults: fleet.faults(),
+        runs: operator.jobs.len(),
+        violations,
+        time: start.elapsed(),
+    }
 }
 
-fn issue_work(goal: Goal, operator: &mut Operator, ledger: &Folder, progress: &Progress, mut rng: Rng) {
+fn issue_work(
+    goal: Goal,
+    operator: &mut Operator,
+    ledger: &Folder,
+    progress: &Progress,
+    mut rng: Rng,
+) {
     let mut issued = 0;
     while !progress.abandoned.load(Relaxed) {
         let begun = progress.steps_begun.load(Relaxed);
@@ -135,26 +158,53 @@ impl Summary {
     }
 
     fn met_goal(&self) -> bool {
-        self.faults.values().sum::<u64>() >= self.goal.faults && self.violations.steps >= self.goal.steps
+        self.faults.values().sum::<u64>() >= self.goal.faults
+            && self.violations.steps >= self.goal.steps
     }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { goal, faults, runs, violations, time } = self;
-        writeln!(f, "seed {}, {NODES} agents, {runs} runs, {} s", goal.seed, time.as_secs())?;
+        let Self {
+            goal,
+            faults,
+            runs,
+            violations,
+            time,
+        } = self;
+        writeln!(
+            f,
+            "seed {}, {NODES} agents, {runs} runs, {} s",
+            goal.seed,
+            time.as_secs()
+        )?;
         writeln!(f, "{:<24}{:>7}", "faults", faults.values().sum::<u64>())?;
         for (kind, count) in faults {
             writeln!(f, "  {kind:<22}{count:>7}")?;
         }
         writeln!(f, "{:<24}{:>7}", "steps", violations.steps)?;
-        let Violations { lost, run_twice, misreported, .. } = violations;
-        for (kind, list) in [("lost", lost), ("run twice", run_twice), ("misreported", misreported)] {
+        let Violations {
+            lost,
+            run_twice,
+            misreported,
+            ..
+        } = violations;
+        for (kind, list) in [
+            ("lost", lost),
+            ("run twice", run_twice),
+            ("misreported", misreported),
+        ] {
             writeln!(f, "{kind:<24}{:>7}", list.len())?;
-            list.iter().take(FINDINGS_SHOWN).try_for_each(|finding| writeln!(f, "  {finding}"))?;
+            list.iter()
+                .take(FINDINGS_SHOWN)
+                .try_for_each(|finding| writeln!(f, "  {finding}"))?;
         }
         if !self.met_goal() {
-            writeln!(f, "The work stalled short of {} faults and {} steps.", goal.faults, goal.steps)?;
+            writeln!(
+                f,
+                "The work stalled short of {} faults and {} steps.",
+                goal.faults, goal.steps
+            )?;
         }
         Ok(())
     }

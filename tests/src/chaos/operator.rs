@@ -21,7 +21,11 @@ pub struct Operator {
 
 impl Operator {
     pub fn new(api: Api) -> Self {
-        Self { api, jobs: Vec::new(), runs: Vec::new() }
+        Self {
+            api,
+            jobs: Vec::new(),
+            runs: Vec::new(),
+        }
     }
 
     /// Repeats the call under one idempotency key until a server answers it.
@@ -29,16 +33,26 @@ impl Operator {
         let key = format!("job-{}", job.number);
         let body = job.request(ledger).to_string();
         let reply = wait_for("the server takes a run", || {
-            let reply = self.api.try_call("POST", "/v1/runs", &[(IDEMPOTENCY_HEADER, &key)], body.as_bytes());
-            reply.ok().filter(|reply| reply.status != 503 && !reply.json().is_null())
+            let reply = self.api.try_call(
+                "POST",
+                "/v1/runs",
+                &[(IDEMPOTENCY_HEADER, &key)],
+                body.as_bytes(),
+            );
+            reply
+                .ok()
+                .filter(|reply| reply.status != 503 && !reply.json().is_null())
         });
-        self.runs.push(reply.expect(200)["id"].as_str().unwrap().to_owned());
+        self.runs
+            .push(reply.expect(200)["id"].as_str().unwrap().to_owned());
         self.jobs.push(job);
     }
 
     fn all_runs(&self) -> BTreeMap<String, Status> {
         let runs = self.api.list("/v1/runs?limit=1000").into_iter();
-        runs.map(|run| serde_json::from_value::<Run>(run).unwrap()).map(|run| (run.id, run.status)).collect()
+        runs.map(|run| serde_json::from_value::<Run>(run).unwrap())
+            .map(|run| (run.id, run.status))
+            .collect()
     }
 
     /// Returns when every run has ended, or none has for a long time.
@@ -47,11 +61,19 @@ impl Operator {
         let mut before = 0;
         let mut waited = Duration::ZERO;
         while waited < STALL {
-            let open = self.all_runs().values().filter(|status| !status.is_final()).count();
+            let open = self
+                .all_runs()
+                .values()
+                .filter(|status| !status.is_final())
+                .count();
             if open == 0 {
                 return;
             }
-            waited = if open == before { waited + PAUSE } else { Duration::ZERO };
+            waited = if open == before {
+                waited + PAUSE
+            } else {
+                Duration::ZERO
+            };
             before = open;
             std::thread::sleep(PAUSE);
         }
@@ -62,15 +84,28 @@ impl Operator {
         let mut reports = BTreeMap::<_, Reports>::new();
         let mut stored = self.all_runs();
         for (job, run) in self.jobs.iter().zip(&self.runs) {
-            let Some(status) = stored.remove(run) else { continue };
+            let Some(status) = stored.remove(run) else {
+                continue;
+            };
             if status != job.status() {
-                violations.misreported.push(format!("job {} is {status}, not {}", job.number, job.status()));
+                violations.misreported.push(format!(
+                    "job {} is {status}, not {}",
+                    job.number,
+                    job.status()
+                ));
             }
             for (node, step, ending) in self.endings(run, violations) {
-                reports.entry(node).or_default().insert((job.number, step), ending);
+                reports
+                    .entry(node)
+                    .or_default()
+                    .insert((job.number, step), ending);
             }
         }
-        violations.run_twice.extend(stored.keys().map(|run| format!("{run} is a second run of some job")));
+        violations.run_twice.extend(
+            stored
+                .keys()
+                .map(|run| format!("{run} is a second run of some job")),
+        );
         reports
     }
 
@@ -78,31 +113,72 @@ impl Operator {
         let mut printed = self.printed(run, violations);
         let steps = self.api.list(&format!("/v1/runs/{run}/steps?limit=1000"));
         let ending = |step| {
-            let StepResult { node, number, status, exit_code, attempts, output_bytes, .. } =
-                serde_json::from_value(step).unwrap();
+            let StepResult {
+                node,
+                number,
+                status,
+                exit_code,
+                attempts,
+                output_bytes,
+                ..
+            } = serde_json::from_value(step).unwrap();
             let [stdout, stderr] = printed.remove(&(node.clone(), number)).unwrap_or_default();
             if status.is_final() && output_bytes != (stdout.len() + stderr.len()) as u64 {
-                violations.misreported.push(format!("{run}, {node}, step {number}: wrong count of bytes"));
+                violations.misreported.push(format!(
+                    "{run}, {node}, step {number}: wrong count of bytes"
+                ));
             }
-            (node, number as usize - 1, Ending { status, exit_code, attempts, stdout, stderr })
+            (
+                node,
+                number as usize - 1,
+                Ending {
+                    status,
+                    exit_code,
+                    attempts,
+                    stdout,
+                    stderr,
+                },
+            )
         };
         steps.into_iter().map(ending).collect()
     }
 
     /// Stdout and stderr, by node and step number.
-    fn printed(&self, run: &str, violations: &mut Violations) -> BTreeMap<(String, u32), [Vec<u8>; 2]> {
+    fn printed(
+        &self,
+        run: &str,
+        violations: &mut Violations,
+    ) -> BTreeMap<(String, u32), [Vec<u8>; 2]> {
         let mut printed = BTreeMap::<_, [Vec<u8>; 2]>::new();
         let mut cursor = 0;
         loop {
-            let answer = self.api.get(&format!("/v1/runs/{run}/feed?after={cursor}&wait=0s")).expect(200);
+            let answer = self
+                .api
+                .get(&format!("/v1/runs/{run}/feed?after={cursor}&wait=0s"))
+                .expect(200);
             let feed: Feed = serde_json::from_value(answer).unwrap();
             for event in feed.events {
-                let Event::Output { node, number, output, .. } = event else { continue };
+                let Event::Output {
+                    node,
+                    number,
+                    output,
+                    ..
+                } = event
+                else {
+                    continue;
+                };
                 let [stdout, stderr] = printed.entry((node.clone(), number)).or_default();
                 if output.offset != (stdout.len() + stderr.len()) as u64 {
-                    violations.misreported.push(format!("{run}, {node}, step {number}: output out of place"));
+                    violations
+                        .misreported
+                        .push(format!("{run}, {node}, step {number}: output out of place"));
                 }
-                if output.stream == Stream::Stdout { stdout } else { stderr }.extend(output.data);
+                if output.stream == Stream::Stdout {
+                    stdout
+                } else {
+                    stderr
+                }
+                .extend(output.data);
             }
             if feed.caught_up {
                 return printed;

@@ -28,7 +28,12 @@ enum ServerFault {
 
 impl Servers {
     pub fn start(url: &str, is_pair: bool) -> Self {
-        let set_up = |server: Server| server.config("heartbeat = \"1s\"").args(&["--url", url]).launch();
+        let set_up = |server: Server| {
+            server
+                .config("heartbeat = \"1s\"")
+                .args(&["--url", url])
+                .launch()
+        };
         if !is_pair {
             return Self {
                 all: vec![set_up(Server::new())],
@@ -63,7 +68,11 @@ impl Servers {
 
     /// Where agents and the operator go.
     pub fn address(&self) -> SocketAddr {
-        self.balancer.as_ref().map_or(self.all[0].address, |balancer| ([127, 0, 0, 1], balancer.port).into())
+        self.balancer
+            .as_ref()
+            .map_or(self.all[0].address, |balancer| {
+                ([127, 0, 0, 1], balancer.port).into()
+            })
     }
 
     /// Names the fault. The kinds take turns, so that a short run has each.
@@ -82,7 +91,10 @@ impl Servers {
             ServerFault::Freeze(victim) => self.all[victim].signal(Signal::SIGSTOP),
             ServerFault::Database => self.postgres.as_mut()?.kill(),
         }
-        self.down = Some((fault, Instant::now() + Duration::from_millis(rng.u64(..longest_ms))));
+        self.down = Some((
+            fault,
+            Instant::now() + Duration::from_millis(rng.u64(..longest_ms)),
+        ));
         self.faults += 1;
         Some(name)
     }
@@ -91,7 +103,9 @@ impl Servers {
         match self.down.take_if(|(_, due)| is_due(due)) {
             Some((ServerFault::Kill(victim), _)) => self.all[victim].restart(),
             Some((ServerFault::Freeze(victim), _)) => self.all[victim].signal(Signal::SIGCONT),
-            Some((ServerFault::Database, _)) => self.postgres.iter_mut().for_each(Postgres::restart),
+            Some((ServerFault::Database, _)) => {
+                self.postgres.iter_mut().for_each(Postgres::restart)
+            }
             None => {}
         }
         assert!(

@@ -48,7 +48,10 @@ pub struct Ending {
 
 impl Step {
     fn random(rng: &mut Rng, in_plan: bool) -> Self {
-        let mut step = Self { code: rng.i32(1..100), ..Self::default() };
+        let mut step = Self {
+            code: rng.i32(1..100),
+            ..Self::default()
+        };
         match rng.u32(..100) {
             0..3 => step.failures = 1,
             3..7 if in_plan => {
@@ -65,8 +68,16 @@ impl Step {
             }
             _ => {}
         }
-        step.pause_ms = if rng.u32(..10) == 0 { rng.u32(50..900) } else { 0 };
-        step.lines = if rng.u32(..25) == 0 { rng.u32(1000..20_000) } else { rng.u32(..4) };
+        step.pause_ms = if rng.u32(..10) == 0 {
+            rng.u32(50..900)
+        } else {
+            0
+        };
+        step.lines = if rng.u32(..25) == 0 {
+            rng.u32(1000..20_000)
+        } else {
+            rng.u32(..4)
+        };
         step
     }
 }
@@ -83,13 +94,23 @@ impl Job {
         };
         let length = if is_plan { rng.usize(2..20) } else { 1 };
         let steps = (0..length).map(|_| Step::random(rng, is_plan)).collect();
-        Self { number, is_plan, target, nodes, steps }
+        Self {
+            number,
+            is_plan,
+            target,
+            nodes,
+            steps,
+        }
     }
 
     /// The body that asks the API for this job.
     pub fn request(&self, ledger: &Path) -> Value {
         let env = json!({ "LEDGER": ledger });
-        let mut steps = self.steps.iter().enumerate().map(|(index, step)| (step, self.script(index, step)));
+        let mut steps = self
+            .steps
+            .iter()
+            .enumerate()
+            .map(|(index, step)| (step, self.script(index, step)));
         if !self.is_plan {
             let run = steps.next().map(|(_, script)| script);
             return json!({ "command": { "target": self.target, "run": run, "env": env } });
@@ -110,8 +131,18 @@ impl Job {
     }
 
     fn script(&self, index: usize, step: &Step) -> String {
-        let Step { failures, code, pause_ms, lines, .. } = step;
-        let pause = if *pause_ms > 0 { format!("sleep 0.{pause_ms:03}") } else { String::new() };
+        let Step {
+            failures,
+            code,
+            pause_ms,
+            lines,
+            ..
+        } = step;
+        let pause = if *pause_ms > 0 {
+            format!("sleep 0.{pause_ms:03}")
+        } else {
+            String::new()
+        };
         format!(
             r#"me="{number} {index} $DIALHOME_ATTEMPT"
 echo "$me begin" >> "$LEDGER/$DIALHOME_NODE"
@@ -129,7 +160,11 @@ echo "$me end" >> "$LEDGER/$DIALHOME_NODE"
     pub fn endings(&self, node: usize) -> Vec<Ending> {
         let mut halted = false;
         let end = |(index, step): (usize, &Step)| {
-            let attempts = if halted { 0 } else { step.failures.min(step.retries) + 1 };
+            let attempts = if halted {
+                0
+            } else {
+                step.failures.min(step.retries) + 1
+            };
             let (status, exit_code) = match attempts {
                 0 => (Status::Skipped, None),
                 _ if attempts > step.failures => (Status::Succeeded, Some(0)),
@@ -144,7 +179,13 @@ echo "$me end" >> "$LEDGER/$DIALHOME_NODE"
                 stdout.extend((1..=step.lines).map(|line| format!("{line}\n")));
                 stderr += &me;
             }
-            Ending { status, exit_code, attempts, stdout: stdout.into(), stderr: stderr.into() }
+            Ending {
+                status,
+                exit_code,
+                attempts,
+                stdout: stdout.into(),
+                stderr: stderr.into(),
+            }
         };
         self.steps.iter().enumerate().map(end).collect()
     }
@@ -152,12 +193,20 @@ echo "$me end" >> "$LEDGER/$DIALHOME_NODE"
     /// How the run as a whole must end.
     pub fn status(&self) -> Status {
         let halts = |step: &Step| step.failures > step.retries && !step.continue_on_error;
-        if self.steps.iter().any(halts) { Status::Failed } else { Status::Succeeded }
+        if self.steps.iter().any(halts) {
+            Status::Failed
+        } else {
+            Status::Succeeded
+        }
     }
 
     /// Over all its nodes, without the steps that follow a failure.
     pub fn steps_that_run(&self) -> u64 {
-        let each = self.endings(self.nodes.start).iter().filter(|ending| ending.attempts > 0).count();
+        let each = self
+            .endings(self.nodes.start)
+            .iter()
+            .filter(|ending| ending.attempts > 0)
+            .count();
         (each * self.nodes.len()) as u64
     }
 }

@@ -42,7 +42,12 @@ pub enum Order {
 impl Environment {
     pub fn new(facts: Facts, samples: Vec<Sample>) -> Self {
         let orders = watch::Sender::new(Order::DropLink(0.0));
-        Self { facts, samples, orders, connected: AtomicUsize::new(0) }
+        Self {
+            facts,
+            samples,
+            orders,
+            connected: AtomicUsize::new(0),
+        }
     }
 
     pub fn connected(&self) -> usize {
@@ -52,7 +57,12 @@ impl Environment {
 
 /// Never ends. Each dial tries the servers in order, until one takes the connection.
 pub async fn keep_connected(node: &Simulated, servers: &[SocketAddr], environment: &Environment) {
-    let mut state = State { node, environment, jobs: Jobs::default(), sampler: Sampler::new(Instant::now()) };
+    let mut state = State {
+        node,
+        environment,
+        jobs: Jobs::default(),
+        sampler: Sampler::new(Instant::now()),
+    };
     let mut backoff = Backoff::default();
     loop {
         // Boxed, or each node would keep the room of a handshake for good.
@@ -72,7 +82,10 @@ pub async fn keep_connected(node: &Simulated, servers: &[SocketAddr], environmen
 async fn connect_to_any(node: &Simulated, servers: &[SocketAddr]) -> Option<(Link, Span)> {
     for server in servers {
         if let Ok(mut link) = node.open(*server).await {
-            let welcome = timeout(HANDSHAKE_TIME, node.introduce(&mut link)).await.ok()?.ok()?;
+            let welcome = timeout(HANDSHAKE_TIME, node.introduce(&mut link))
+                .await
+                .ok()?
+                .ok()?;
             return Some((link, welcome.heartbeat));
         }
     }
@@ -91,7 +104,8 @@ impl State<'_> {
     async fn serve(&mut self, mut link: Link, heartbeat: Span) -> Result<()> {
         // An agent pings at once, while another thread still gathers the facts.
         link.send([ToServer::Ping]).await?;
-        link.announce(&self.environment.facts, self.jobs.reconnect()).await?;
+        link.announce(&self.environment.facts, self.jobs.reconnect())
+            .await?;
         self.sampler.reconnect();
         let mut orders = self.environment.orders.subscribe();
         let mut order = Box::pin(next_order(&mut orders));
@@ -127,7 +141,12 @@ impl State<'_> {
             if !messages.is_empty() {
                 link.send_raw(messages).await?;
             }
-            let due = self.jobs.next_due().unwrap_or(ping_at).min(ping_at).min(self.sampler.look_at);
+            let due = self
+                .jobs
+                .next_due()
+                .unwrap_or(ping_at)
+                .min(ping_at)
+                .min(self.sampler.look_at);
             if due != timer.deadline() {
                 timer.as_mut().reset(due);
             }
@@ -152,8 +171,17 @@ impl State<'_> {
             Order::DropLink(_) => Ok(Vec::new()),
             Order::SendLargeMessage => {
                 let usual = self.environment.facts.clone();
-                let large = Facts { hostname: Some("x".repeat(60_000)), ..usual.clone() };
-                Ok([large, usual].map(|facts| text(&ToServer::Facts { facts: Box::new(facts) })).into())
+                let large = Facts {
+                    hostname: Some("x".repeat(60_000)),
+                    ..usual.clone()
+                };
+                Ok([large, usual]
+                    .map(|facts| {
+                        text(&ToServer::Facts {
+                            facts: Box::new(facts),
+                        })
+                    })
+                    .into())
             }
         }
     }

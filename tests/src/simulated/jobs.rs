@@ -13,7 +13,12 @@ use tokio_tungstenite::tungstenite::Message;
 /// What a real agent takes on a fast disk. The timer rounds each up to a millisecond.
 const JOURNAL_TIME: Duration = Duration::from_micros(500);
 const RUN_TIME: Duration = Duration::from_millis(3);
-const USAGE: Usage = Usage { cpu_ms: 3, peak_memory_bytes: 4_194_304, read_bytes: 0, written_bytes: 8192 };
+const USAGE: Usage = Usage {
+    cpu_ms: 3,
+    peak_memory_bytes: 4_194_304,
+    read_bytes: 0,
+    written_bytes: 8192,
+};
 
 #[derive(Default)]
 pub struct Jobs(BTreeMap<JobId, Job>);
@@ -49,9 +54,14 @@ impl From<Step> for SimulatedStep {
         match step.action {
             Action::Decided { status, message } => {
                 let halts = !status.is_good() && !step.policy.continue_on_error;
-                Self::Decided(Box::new(Outcome { halts, ..Outcome::halt(status, message) }))
+                Self::Decided(Box::new(Outcome {
+                    halts,
+                    ..Outcome::halt(status, message)
+                }))
             }
-            Action::Preview { shown, .. } => Self::Runs { output: Some(shown.into()) },
+            Action::Preview { shown, .. } => Self::Runs {
+                output: Some(shown.into()),
+            },
             _ => Self::Runs { output: None },
         }
     }
@@ -66,11 +76,23 @@ impl Jobs {
 
     /// Gives what the server has missed.
     pub fn assign(&mut self, assignment: Assignment, now: Instant) -> Vec<Message> {
-        let Assignment { job: id, total, first, steps, accepted, stored, stop, .. } = assignment;
+        let Assignment {
+            job: id,
+            total,
+            first,
+            steps,
+            accepted,
+            stored,
+            stop,
+            ..
+        } = assignment;
         let job = self.0.entry(id).or_default();
         job.total = total;
         job.is_stopped |= stop.is_some();
-        for step in steps.into_iter().skip(job.received.saturating_sub(first) as usize) {
+        for step in steps
+            .into_iter()
+            .skip(job.received.saturating_sub(first) as usize)
+        {
             job.steps.push_back(step.into());
             job.received += 1;
         }
@@ -79,13 +101,24 @@ impl Jobs {
             return Vec::new();
         }
         job.forget_before(stored);
-        let acceptance =
-            (job.accepted > accepted).then(|| text(id, Report::Accepted { steps: job.accepted }));
-        acceptance.into_iter().chain(job.unstored.iter().map(|(_, message)| message.clone())).collect()
+        let acceptance = (job.accepted > accepted).then(|| {
+            text(
+                id,
+                Report::Accepted {
+                    steps: job.accepted,
+                },
+            )
+        });
+        acceptance
+            .into_iter()
+            .chain(job.unstored.iter().map(|(_, message)| message.clone()))
+            .collect()
     }
 
     pub fn stored(&mut self, id: JobId, position: Position) {
-        self.0.entry(id).and_modify(|job| job.forget_before(position));
+        self.0
+            .entry(id)
+            .and_modify(|job| job.forget_before(position));
     }
 
     pub fn close(&mut self, id: JobId) {
@@ -98,13 +131,18 @@ impl Jobs {
 
     pub fn next_due(&self) -> Option<Instant> {
         let assigned = self.0.values().filter(|job| job.is_assigned);
-        assigned.flat_map(|job| [job.accept_at, job.step_at]).flatten().min()
+        assigned
+            .flat_map(|job| [job.accept_at, job.step_at])
+            .flatten()
+            .min()
     }
 
     /// Moves each job on by one event at most, so that a late timer merges no reports.
     pub fn advance(&mut self, now: Instant) -> Vec<Message> {
         let assigned = self.0.iter_mut().filter(|(_, job)| job.is_assigned);
-        assigned.flat_map(|(id, job)| job.advance(*id, now)).collect()
+        assigned
+            .flat_map(|(id, job)| job.advance(*id, now))
+            .collect()
     }
 }
 
@@ -117,7 +155,14 @@ impl Job {
         if self.accept_at.take_if(|due| *due <= now).is_some() {
             self.step_at.get_or_insert(now + JOURNAL_TIME);
             let is_news = std::mem::replace(&mut self.accepted, self.received) < self.received;
-            return Vec::from_iter(is_news.then(|| text(id, Report::Accepted { steps: self.accepted })));
+            return Vec::from_iter(is_news.then(|| {
+                text(
+                    id,
+                    Report::Accepted {
+                        steps: self.accepted,
+                    },
+                )
+            }));
         }
         if self.step_at.take_if(|due| *due <= now).is_none() {
             return Vec::new();
@@ -129,11 +174,20 @@ impl Job {
             self.print(id, output.as_bytes());
             self.step_at = Some(now + JOURNAL_TIME);
         } else {
-            self.finish(id, Outcome { output_end: self.printed, ..success() });
+            self.finish(
+                id,
+                Outcome {
+                    output_end: self.printed,
+                    ..success()
+                },
+            );
             // One step's end and the next one's start leave a real agent together.
             self.begin(id, now);
         }
-        self.unstored.range(known..).map(|(_, message)| message.clone()).collect()
+        self.unstored
+            .range(known..)
+            .map(|(_, message)| message.clone())
+            .collect()
     }
 
     fn begin(&mut self, id: JobId, now: Instant) {
@@ -141,7 +195,10 @@ impl Job {
             return;
         }
         if self.is_stopped {
-            return self.finish(id, Outcome::halt(Status::Cancelled, "cancelled before it started"));
+            return self.finish(
+                id,
+                Outcome::halt(Status::Cancelled, "cancelled before it started"),
+            );
         }
         match self.steps.front().filter(|_| self.position < self.accepted) {
             None => {}
@@ -150,7 +207,10 @@ impl Job {
                 self.step_at = Some(now + JOURNAL_TIME);
             }
             Some(SimulatedStep::Runs { .. }) => {
-                let started = Report::Started { step: self.position, attempt: 1 };
+                let started = Report::Started {
+                    step: self.position,
+                    attempt: 1,
+                };
                 self.unstored.push_back((self.position, text(id, started)));
                 self.is_running = true;
                 self.step_at = Some(now + RUN_TIME);
@@ -167,9 +227,17 @@ impl Job {
 
     fn print(&mut self, job: JobId, data: &[u8]) {
         let step = self.position;
-        let chunk = Chunk { job, step, stream: Stream::Stdout, follows: 0, offset: 0, data: data.to_vec() };
+        let chunk = Chunk {
+            job,
+            step,
+            stream: Stream::Stdout,
+            follows: 0,
+            offset: 0,
+            data: data.to_vec(),
+        };
         self.printed = chunk.end();
-        self.unstored.push_back((step, Message::binary(Frame::Output(chunk).encode())));
+        self.unstored
+            .push_back((step, Message::binary(Frame::Output(chunk).encode())));
     }
 
     fn finish(&mut self, id: JobId, outcome: Outcome) {
@@ -179,7 +247,17 @@ impl Job {
         self.position += 1;
         self.steps.pop_front();
         let after = std::mem::take(&mut self.printed);
-        self.unstored.push_back((step, text(id, Report::Finished { step, after, outcome })));
+        self.unstored.push_back((
+            step,
+            text(
+                id,
+                Report::Finished {
+                    step,
+                    after,
+                    outcome,
+                },
+            ),
+        ));
     }
 }
 
@@ -188,7 +266,10 @@ fn text(job: JobId, report: Report) -> Message {
 }
 
 fn success() -> Outcome {
-    let measurements = Some(Box::new(Measurements { usage: Some(USAGE), ..Measurements::default() }));
+    let measurements = Some(Box::new(Measurements {
+        usage: Some(USAGE),
+        ..Measurements::default()
+    }));
     Outcome {
         verdict: Verdict {
             exit_code: Some(0),
@@ -205,11 +286,24 @@ fn success() -> Outcome {
 }
 
 /// What an agent would report if every step succeeded at once.
-pub fn succeed(Assignment { job, first, steps, .. }: &Assignment) -> Vec<ToServer> {
+pub fn succeed(
+    Assignment {
+        job, first, steps, ..
+    }: &Assignment,
+) -> Vec<ToServer> {
     let end = first + steps.len() as u32;
     let each = (*first..end).flat_map(|step| {
-        [Report::Started { step, attempt: 1 }, Report::Finished { step, after: 0, outcome: success() }]
+        [
+            Report::Started { step, attempt: 1 },
+            Report::Finished {
+                step,
+                after: 0,
+                outcome: success(),
+            },
+        ]
     });
     let reports = [Report::Accepted { steps: end }].into_iter().chain(each);
-    reports.map(|report| ToServer::Report { job: *job, report }).collect()
+    reports
+        .map(|report| ToServer::Report { job: *job, report })
+        .collect()
 }

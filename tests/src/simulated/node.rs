@@ -40,11 +40,17 @@ pub struct Link(pub WebSocketStream<tokio_rustls::client::TlsStream<TcpStream>>)
 
 impl Simulated {
     pub fn new(name: &str, token: &str) -> Self {
-        let key =
-            Ed25519KeyPair::from_seed_unchecked(&std::array::from_fn::<u8, 32, _>(|_| fastrand::u8(..)))
-                .unwrap();
+        let key = Ed25519KeyPair::from_seed_unchecked(&std::array::from_fn::<u8, 32, _>(|_| {
+            fastrand::u8(..)
+        }))
+        .unwrap();
         let token: Token = token.parse().unwrap();
-        let tls = Trust { pin: token.pin, roots: None }.client().unwrap();
+        let tls = Trust {
+            pin: token.pin,
+            roots: None,
+        }
+        .client()
+        .unwrap();
         Self {
             name: name.to_owned(),
             own_address: Ipv4Addr::LOCALHOST.into(),
@@ -85,11 +91,16 @@ impl Simulated {
     }
 
     pub(super) async fn introduce(&self, link: &mut Link) -> Result<Welcome> {
-        let ToAgent::Challenge { nonce, .. } = link.next().await? else { return Err("no challenge".into()) };
+        let ToAgent::Challenge { nonce, .. } = link.next().await? else {
+            return Err("no challenge".into());
+        };
         let hello = Hello {
             protocol: wire::PROTOCOL,
             key: hex::encode(self.key.public_key()),
-            signature: hex::encode(self.key.sign(wire::challenge_text(self.token.pin, &nonce).as_bytes())),
+            signature: hex::encode(
+                self.key
+                    .sign(wire::challenge_text(self.token.pin, &nonce).as_bytes()),
+            ),
             token: Some(self.token.clone()),
             name: self.name.clone(),
             labels: Default::default(),
@@ -118,7 +129,12 @@ impl Simulated {
             disks,
             networks,
         };
-        ToServer::Metrics { uptime_ms: count, samples, clock_ms: clock_ms(), totals: Some(Box::new(totals)) }
+        ToServer::Metrics {
+            uptime_ms: count,
+            samples,
+            clock_ms: clock_ms(),
+            totals: Some(Box::new(totals)),
+        }
     }
 }
 
@@ -140,7 +156,8 @@ impl Link {
 
     /// In one write.
     pub async fn send(&mut self, messages: impl IntoIterator<Item = ToServer>) -> Result<()> {
-        self.send_raw(messages.into_iter().map(|message| text(&message)).collect()).await
+        self.send_raw(messages.into_iter().map(|message| text(&message)).collect())
+            .await
     }
 
     pub(super) async fn send_raw(&mut self, messages: Vec<Message>) -> Result<()> {

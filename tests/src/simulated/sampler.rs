@@ -24,19 +24,29 @@ pub struct Sampler {
 impl Sampler {
     pub fn new(now: Instant) -> Self {
         let unstored = VecDeque::new();
-        Self { last: None, look_at: now + FIRST_SAMPLE, was_working: false, unstored, in_flight: 0 }
+        Self {
+            last: None,
+            look_at: now + FIRST_SAMPLE,
+            was_working: false,
+            unstored,
+            in_flight: 0,
+        }
     }
 
     /// An agent looks once a second whether a step runs. Here only a node with work does, to save timers.
     pub fn advance(&mut self, now: Instant, is_working: bool) {
         while self.look_at <= now {
             let at = self.look_at;
-            if is_working || self.was_working || self.last.is_none_or(|last| at >= last + INTERVAL) {
+            if is_working || self.was_working || self.last.is_none_or(|last| at >= last + INTERVAL)
+            {
                 self.unstored.push_back(at);
                 self.was_working = is_working;
                 // The machines of a real fleet did not all start in the same second.
-                let shift =
-                    if self.last.is_none() { INTERVAL.mul_f64(fastrand::f64()) } else { Duration::ZERO };
+                let shift = if self.last.is_none() {
+                    INTERVAL.mul_f64(fastrand::f64())
+                } else {
+                    Duration::ZERO
+                };
                 self.last = Some(at - shift);
             }
             self.look_at = match self.last {

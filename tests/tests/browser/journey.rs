@@ -34,9 +34,10 @@ fn a_machine_is_added_approved_and_given_a_command_whose_output_is_live() {
         browser.sees(".finding", "never_dialled");
         browser.inspect("document");
 
-        let token = browser.wait_for(r"document.querySelector('pre').innerText.match(/dh1[\w.-]+/)?.[0]");
-        let mut agent =
-            Agent::new(&server.url(), token.as_str().unwrap(), "web-1").args(&["--label", "rack=7"]);
+        let token =
+            browser.wait_for(r"document.querySelector('pre').innerText.match(/dh1[\w.-]+/)?.[0]");
+        let mut agent = Agent::new(&server.url(), token.as_str().unwrap(), "web-1")
+            .args(&["--label", "rack=7"]);
         agent.restart();
         browser.sees("main", "has dialled home, and waits for approval");
         browser.click("web-1");
@@ -48,7 +49,10 @@ fn a_machine_is_added_approved_and_given_a_command_whose_output_is_live() {
         browser.fill("text", "role=web, tier=front");
         browser.press("\r");
         browser.sees(".label", "tier=front");
-        assert_eq!(server.node("web-1")["labels"], json!({"role": "web", "tier": "front", "self.rack": "7"}));
+        assert_eq!(
+            server.node("web-1")["labels"],
+            json!({"role": "web", "tier": "front", "self.rack": "7"})
+        );
 
         let work = Folder::new();
         browser.click("Run a command");
@@ -69,7 +73,13 @@ fn a_machine_is_added_approved_and_given_a_command_whose_output_is_live() {
         browser.click("Revoke");
         browser.sees(".status", "revoked");
         browser.press("gl");
-        for action in ["token.create", "node.approve", "run.create", "run.cancel", "node.revoke"] {
+        for action in [
+            "token.create",
+            "node.approve",
+            "run.create",
+            "run.cancel",
+            "node.revoke",
+        ] {
             browser.sees("td", action);
         }
         browser.inspect("audit");
@@ -82,8 +92,8 @@ fn a_machine_is_added_approved_and_given_a_command_whose_output_is_live() {
 #[test]
 fn a_starved_step_shows_its_cause_beside_its_output_and_is_retried() {
     signed_in(|server, browser| {
-        let _agents =
-            ["web-1", "web-2", "web-3"].map(|name| server.join_with(name, &["--label", "role=web"]));
+        let _agents = ["web-1", "web-2", "web-3"]
+            .map(|name| server.join_with(name, &["--label", "role=web"]));
         let work = Folder::new();
         server.cli(&["run", "all", "--", "sleep 3"]).ok();
         let hogs = busy_loops(&work);
@@ -123,9 +133,15 @@ fn the_fleet_puts_trouble_first_filters_and_outlasts_a_restart() {
         browser.sees(".summary", "3 nodes · 2 online");
         browser.sees("td", "never dialled");
         // On a busy machine the others are in trouble too.
-        let is_troubled =
-            browser.eval("[...document.querySelector('tbody').rows].map(row => !!row.cells[2].innerText)");
-        assert!(is_troubled.as_array().unwrap().is_sorted_by_key(|row| row == false), "{is_troubled}");
+        let is_troubled = browser
+            .eval("[...document.querySelector('tbody').rows].map(row => !!row.cells[2].innerText)");
+        assert!(
+            is_troubled
+                .as_array()
+                .unwrap()
+                .is_sorted_by_key(|row| row == false),
+            "{is_troubled}"
+        );
         browser.wait_for("document.querySelectorAll('progress').length == 6");
         browser.inspect("fleet");
         browser.press("/role=db\r");

@@ -13,13 +13,20 @@ fn markup_in_a_hostname_a_label_a_fact_and_output_is_shown_as_it_is() {
         return;
     }
     signed_in(|server, browser| {
-        let release = server.folder.write("os-release", format!("ID=\"os{MARKUP}\"\n"));
+        let release = server
+            .folder
+            .write("os-release", format!("ID=\"os{MARKUP}\"\n"));
         let disguise = format!(
             "echo 'host{MARKUP}' >/proc/sys/kernel/hostname; mount --bind {release} /etc/os-release; exec \"$@\""
         );
-        let _agent = server
-            .admit(server.agent("n1").under(&["unshare", "--mount", "--uts", "sh", "-ec", &disguise, "sh"]));
-        server.cli(&["node", "label", "n1", &format!("note=label{MARKUP}")]).ok();
+        let _agent = server.admit(
+            server
+                .agent("n1")
+                .under(&["unshare", "--mount", "--uts", "sh", "-ec", &disguise, "sh"]),
+        );
+        server
+            .cli(&["node", "label", "n1", &format!("note=label{MARKUP}")])
+            .ok();
         let step = json!({"name": format!("step{MARKUP}"), "run": format!("printf '\\033[31mout%s\\033[0m' '{MARKUP}'; exit 1")});
         let run = server.submit(
             &json!({"name": format!("plan{MARKUP}"), "target": "n1", "steps": [step]}).to_string(),
@@ -36,8 +43,14 @@ fn markup_in_a_hostname_a_label_a_fact_and_output_is_shown_as_it_is() {
         ];
         for (page, places) in pages {
             browser.open(&format!("{}/#/{page}", server.url()));
-            places.split(' ').for_each(|place| browser.sees("main", &format!("{place}{MARKUP}")));
-            assert_eq!(browser.eval("document.querySelectorAll('main img, main b').length"), 0, "{page}");
+            places
+                .split(' ')
+                .for_each(|place| browser.sees("main", &format!("{place}{MARKUP}")));
+            assert_eq!(
+                browser.eval("document.querySelectorAll('main img, main b').length"),
+                0,
+                "{page}"
+            );
         }
         browser.open(&format!("{}/#/nodes/{MARKUP}", server.url()));
         browser.sees(".problem", MARKUP);
@@ -47,6 +60,10 @@ fn markup_in_a_hostname_a_label_a_fact_and_output_is_shown_as_it_is() {
             "TypeError"
         );
         browser.eval("fetch('https://127.0.0.1:1/').catch(() => 0)");
-        assert!(std::mem::take(&mut browser.complaints).concat().contains("connect-src"));
+        assert!(
+            std::mem::take(&mut browser.complaints)
+                .concat()
+                .contains("connect-src")
+        );
     });
 }

@@ -13,12 +13,27 @@ const OPEN: &str = "";
 
 /// Every route, under the roles that may use it.
 const CASES: &[(&str, &[&str])] = &[
-    (OPEN, &["GET /health", "GET /agent/{sha256}", "POST /v1/console/sign-in"]),
+    (
+        OPEN,
+        &[
+            "GET /health",
+            "GET /agent/{sha256}",
+            "POST /v1/console/sign-in",
+        ],
+    ),
     (
         "viewer provisioner operator admin",
-        &["GET /v1/info", "GET /v1/whoami", "POST /v1/console/links", "POST /v1/console/sign-out"],
+        &[
+            "GET /v1/info",
+            "GET /v1/whoami",
+            "POST /v1/console/links",
+            "POST /v1/console/sign-out",
+        ],
     ),
-    ("provisioner operator admin", &["POST /v1/tokens", "POST /v1/boot-documents"]),
+    (
+        "provisioner operator admin",
+        &["POST /v1/tokens", "POST /v1/boot-documents"],
+    ),
     (
         "viewer operator admin",
         &[
@@ -69,7 +84,12 @@ const CASES: &[(&str, &[&str])] = &[
     ),
     (
         "admin",
-        &["GET /v1/operators", "POST /v1/operators", "POST /v1/operators/{name}/revoke", "GET /v1/audit"],
+        &[
+            "GET /v1/operators",
+            "POST /v1/operators",
+            "POST /v1/operators/{name}/revoke",
+            "GET /v1/audit",
+        ],
     ),
 ];
 
@@ -79,7 +99,11 @@ pub fn routes(server: &Server) -> BTreeSet<String> {
     let paths = document["paths"].as_object().unwrap().iter();
     paths
         .flat_map(|(path, methods)| {
-            methods.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))
+            methods
+                .as_object()
+                .unwrap()
+                .keys()
+                .map(move |method| format!("{} {path}", method.to_uppercase()))
         })
         .collect()
 }
@@ -87,7 +111,9 @@ pub fn routes(server: &Server) -> BTreeSet<String> {
 #[test]
 fn every_role_and_every_wrong_key_is_tried_against_every_route() {
     let server = Server::start();
-    let cases = CASES.iter().flat_map(|(roles, routes)| routes.iter().map(move |route| (*roles, *route)));
+    let cases = CASES
+        .iter()
+        .flat_map(|(roles, routes)| routes.iter().map(move |route| (*roles, *route)));
     assert_eq!(
         routes(&server),
         cases.clone().map(|(_, route)| route.to_owned()).collect(),
@@ -102,13 +128,27 @@ fn every_role_and_every_wrong_key_is_tried_against_every_route() {
     ];
     for (roles, route) in cases {
         let (method, path) = route.split_once(' ').unwrap();
-        let status = |api: &Api| api.call(method, &path.replace(['{', '}'], ""), &[], b"{}").status;
+        let status = |api: &Api| {
+            api.call(method, &path.replace(['{', '}'], ""), &[], b"{}")
+                .status
+        };
         for (role, api) in ROLES.iter().zip(&keys) {
             let refusal = Some(status(api)).filter(|status| matches!(status, 401 | 403));
-            assert_eq!(refusal, (roles != OPEN && !roles.contains(role)).then_some(403), "{role}: {route}");
+            assert_eq!(
+                refusal,
+                (roles != OPEN && !roles.contains(role)).then_some(403),
+                "{role}: {route}"
+            );
         }
         for key in wrong_keys.clone() {
-            assert_eq!(status(&Api { key, ..server.api() }) == 401, roles != OPEN, "{route}");
+            assert_eq!(
+                status(&Api {
+                    key,
+                    ..server.api()
+                }) == 401,
+                roles != OPEN,
+                "{route}"
+            );
         }
     }
 }
@@ -116,9 +156,16 @@ fn every_role_and_every_wrong_key_is_tried_against_every_route() {
 #[test]
 fn a_revoked_key_loses_its_open_sessions_and_an_expired_one_says_so() {
     let rig = Rig::start();
-    let key = rig.server.operator("ada", &["--role", "operator"]).key.unwrap();
+    let key = rig
+        .server
+        .operator("ada", &["--role", "operator"])
+        .key
+        .unwrap();
     assert_eq!(rig.server.folder.mode("ada.toml"), 0o600);
-    let as_ada = |args: &[&str]| rig.server.cli_in_background(&[&["--config", "ada.toml"], args].concat());
+    let as_ada = |args: &[&str]| {
+        rig.server
+            .cli_in_background(&[&["--config", "ada.toml"], args].concat())
+    };
     let session = as_ada(&["run", "-i", "web-1", "--", "echo in; exec sleep 600"]);
     let watcher = as_ada(&["watch", &rig.submit(&["run: echo begun; sleep 600"])]);
     session.wait_for_text("in");
@@ -134,8 +181,17 @@ fn a_revoked_key_loses_its_open_sessions_and_an_expired_one_says_so() {
             .all(|file| file.ends_with("ada.toml") || file.ends_with("/key"))
     );
 
-    let key = rig.server.cli(&["operator", "add", "brief", "--role", "viewer", "--ttl", "1s"]).ok().line();
-    let brief = Api { key: Some(key), ..rig.server.api() };
+    let key = rig
+        .server
+        .cli(&[
+            "operator", "add", "brief", "--role", "viewer", "--ttl", "1s",
+        ])
+        .ok()
+        .line();
+    let brief = Api {
+        key: Some(key),
+        ..rig.server.api()
+    };
     wait_until("the key expires", || brief.get("/v1/nodes").status == 401);
     assert_contains(text(&brief.get("/v1/nodes").json()["message"]), "expired");
 }
@@ -146,14 +202,23 @@ fn login_keeps_an_existing_config_and_writes_none_for_a_bad_key() {
     let key = server.operator("ada", &["--role", "viewer"]).key.unwrap();
     let login = |key: &str, config: &str| {
         let stdin = std::fs::File::open(server.folder.write("key", key)).unwrap();
-        run(server.cli_command(&["login", &server.url(), "--config", config]).stdin(stdin))
+        run(server
+            .cli_command(&["login", &server.url(), "--config", config])
+            .stdin(stdin))
     };
     login(&key, "ada.toml").exits(2).says("--force");
-    login(&key[..50], "new.toml").exits(2).says("not a whole API key");
+    login(&key[..50], "new.toml")
+        .exits(2)
+        .says("not a whole API key");
     login(&key.replacen('-', "-0", 1), "new.toml").exits(3);
     assert!(!server.folder.has("new.toml"));
-    login(&format!("\u{FEFF} {key}\r\n"), "new.toml").ok().says("ada, with the role viewer");
-    server.cli(&["--config", "new.toml", "token", "create"]).exits(3).says("this needs provisioner");
+    login(&format!("\u{FEFF} {key}\r\n"), "new.toml")
+        .ok()
+        .says("ada, with the role viewer");
+    server
+        .cli(&["--config", "new.toml", "token", "create"])
+        .exits(3)
+        .says("this needs provisioner");
 }
 
 #[test]
@@ -164,28 +229,61 @@ fn the_audit_log_has_who_did_what_where() {
 pub fn check_audit(rig: &Rig) {
     let ada = rig.server.operator("ada", &["--role", "operator"]);
     let cli = |args: &[&str]| rig.server.cli(&[&["--config", "ada.toml"], args].concat());
-    ada.call("PUT", "/v1/secrets/pass", &[], br#"{"value":"correct horse"}"#).expect(200);
+    ada.call(
+        "PUT",
+        "/v1/secrets/pass",
+        &[],
+        br#"{"value":"correct horse"}"#,
+    )
+    .expect(200);
     cli(&["secret", "get", "pass"]).ok();
     cli(&["node", "label", "web-1", "zone=a"]).ok();
     cli(&["run", "web-1", "--", "true"]).ok();
     cli(&["run", "-i", "web-1", "--", "true"]).ok();
-    cli(&["cp", "ada.toml", &format!("web-1:{}", rig.work.path("copy"))]).ok();
+    cli(&[
+        "cp",
+        "ada.toml",
+        &format!("web-1:{}", rig.work.path("copy")),
+    ])
+    .ok();
     cli(&["audit"]).exits(3);
     let actions = |flags: &[&str]| {
-        let entries =
-            rig.server.cli(&[&["audit", "--json", "--operator", "ada"], flags].concat()).ok().json();
-        assert!(!entries.to_string().contains("horse") && entries[0]["address"] == "127.0.0.1", "{entries}");
-        let actions = entries.as_array().unwrap().iter().rev().map(|entry| text(&entry["action"]).to_owned());
-        actions.filter(|action| !action.ends_with(".end")).collect::<Vec<_>>().join(" ")
+        let entries = rig
+            .server
+            .cli(&[&["audit", "--json", "--operator", "ada"], flags].concat())
+            .ok()
+            .json();
+        assert!(
+            !entries.to_string().contains("horse") && entries[0]["address"] == "127.0.0.1",
+            "{entries}"
+        );
+        let actions = entries
+            .as_array()
+            .unwrap()
+            .iter()
+            .rev()
+            .map(|entry| text(&entry["action"]).to_owned());
+        actions
+            .filter(|action| !action.ends_with(".end"))
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     assert_eq!(
         actions(&["--since", "1h"]),
         "secret.set secret.read node.change run.create session.exec copy.to refused"
     );
-    assert_eq!(actions(&["--node", "web-1"]), "node.change run.create session.exec copy.to");
+    assert_eq!(
+        actions(&["--node", "web-1"]),
+        "node.change run.create session.exec copy.to"
+    );
     assert_eq!(actions(&["--action", "secret"]), "secret.set secret.read");
-    Api { key: None, ..ada }.post("/v1/runs", &json!({})).expect(401);
-    rig.server.cli(&["audit", "--action", "refused"]).ok().prints("POST /v1/runs");
+    Api { key: None, ..ada }
+        .post("/v1/runs", &json!({}))
+        .expect(401);
+    rig.server
+        .cli(&["audit", "--action", "refused"])
+        .ok()
+        .prints("POST /v1/runs");
 }
 
 #[test]
@@ -195,8 +293,16 @@ fn the_api_can_have_a_port_of_its_own() {
     let _agent = server.agent("n1").launch();
     server.cli(&["wait", "n1"]).ok();
     server.cli(&["run", "-i", "n1", "--", "true"]).ok();
-    assert_contains(text(&server.api().get("/v1/nodes").expect(404)["message"]), "api_listen");
-    Api { address: address.parse().unwrap(), ..server.api() }.get("/link").expect(404);
+    assert_contains(
+        text(&server.api().get("/v1/nodes").expect(404)["message"]),
+        "api_listen",
+    );
+    Api {
+        address: address.parse().unwrap(),
+        ..server.api()
+    }
+    .get("/link")
+    .expect(404);
 }
 
 #[test]

@@ -21,15 +21,20 @@ fn a_playbook_runs_with_and_without_pipelining() {
         return;
     }
     let mut rig = Rig::start();
-    rig.server.cli(&["node", "label", "web-1", "note={{ 6 * 7 }}"]).ok();
     rig.server
-        .folder
-        .write("page.j2", "{{ inventory_hostname }} {{ ansible_facts.system }} {{ dialhome_labels.note }}");
+        .cli(&["node", "label", "web-1", "note={{ 6 * 7 }}"])
+        .ok();
+    rig.server.folder.write(
+        "page.j2",
+        "{{ inventory_hostname }} {{ ansible_facts.system }} {{ dialhome_labels.note }}",
+    );
     rig.server.folder.write("site.yml", rig.fill(PLAYBOOK));
     for (pipelining, changed) in [("0", "changed=4"), ("1", "changed=1")] {
-        run(ansible(&rig.server, "ansible-playbook").arg("site.yml").env("ANSIBLE_PIPELINING", pipelining))
-            .ok()
-            .prints(changed);
+        run(ansible(&rig.server, "ansible-playbook")
+            .arg("site.yml")
+            .env("ANSIBLE_PIPELINING", pipelining))
+        .ok()
+        .prints(changed);
         assert_eq!(
             (&*rig.server.folder.read("fetched"), &*rig.work.read("who")),
             ("web-1 Linux {{ 6 * 7 }}", "nobody")
@@ -37,5 +42,7 @@ fn a_playbook_runs_with_and_without_pipelining() {
     }
     rig.agent.stop();
     rig.server.wait_for_node("web-1", "offline");
-    run(ansible(&rig.server, "ansible-playbook").arg("site.yml")).exits(4).prints("dialhome why web-1");
+    run(ansible(&rig.server, "ansible-playbook").arg("site.yml"))
+        .exits(4)
+        .prints("dialhome why web-1");
 }

@@ -11,7 +11,9 @@ pub struct Ca {
 impl Ca {
     pub fn new() -> Self {
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "An operator's CA");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "An operator's CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let folder = Folder::new();
@@ -29,7 +31,10 @@ impl Ca {
         let key = KeyPair::generate().unwrap();
         params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
         let certificate = params.signed_by(&key, &self.issuer).unwrap();
-        self.folder.write(&format!("{name}-{last_year}.pem"), certificate.pem() + &key.serialize_pem())
+        self.folder.write(
+            &format!("{name}-{last_year}.pem"),
+            certificate.pem() + &key.serialize_pem(),
+        )
     }
 }
 
@@ -38,5 +43,8 @@ fn a_handshake_needs_no_second_try_at_its_key_exchange() {
     let server = dialhome_tests::Server::start();
     let mut stream = server.api().connect().unwrap();
     stream.conn.complete_io(&mut stream.sock).unwrap();
-    assert_eq!(stream.conn.handshake_kind(), Some(rustls::HandshakeKind::Full));
+    assert_eq!(
+        stream.conn.handshake_kind(),
+        Some(rustls::HandshakeKind::Full)
+    );
 }

@@ -14,7 +14,9 @@ fn node_with(files: &[(&str, Value)]) -> Rig {
     work.write("run/cloud-init/.keep", "");
     work.write(
         "log/cloud-init-output.log",
-        (1..=500).map(|line| format!("line {line}\n")).collect::<String>(),
+        (1..=500)
+            .map(|line| format!("line {line}\n"))
+            .collect::<String>(),
     );
     for (name, content) in files {
         work.write(&format!("run/cloud-init/{name}"), content.to_string());
@@ -24,8 +26,16 @@ fn node_with(files: &[(&str, Value)]) -> Rig {
         work.path("run"),
         work.path("log")
     );
-    let agent = server.admit(server.agent("web-1").under(&["unshare", "--mount", "sh", "-c", &set_up, "sh"]));
-    Rig { agent, server, work }
+    let agent = server.admit(
+        server
+            .agent("web-1")
+            .under(&["unshare", "--mount", "sh", "-c", &set_up, "sh"]),
+    );
+    Rig {
+        agent,
+        server,
+        work,
+    }
 }
 
 #[test]
@@ -35,7 +45,10 @@ fn a_wait_names_the_stage_and_then_fails_with_the_errors_and_the_log() {
     }
     let rig = node_with(&[("status.json", json!({"v1": {"stage": "modules-final"}}))]);
     let fact = || rig.server.node("web-1")["facts"]["cloud_init"].take();
-    assert_eq!((&fact()["status"], &fact()["stage"]), (&json!("running"), &json!("modules-final")));
+    assert_eq!(
+        (&fact()["status"], &fact()["stage"]),
+        (&json!("running"), &json!("modules-final"))
+    );
     let hung = rig
         .apply(&[&format!("{{ {WAIT}, timeout: 1s }}")])
         .has("status", ["timed_out"])
@@ -47,10 +60,16 @@ fn a_wait_names_the_stage_and_then_fails_with_the_errors_and_the_log() {
         "run/cloud-init/result.json",
         json!({"v1": {"errors": ["('scripts-user', failed)"]}}).to_string(),
     );
-    let ended = rig.finish(&run).has("status", ["failed", "skipped"]).says(1, "scripts-user");
+    let ended = rig
+        .finish(&run)
+        .has("status", ["failed", "skipped"])
+        .says(1, "scripts-user");
     assert!(rig.output(&ended, 1).starts_with("line 461\n"));
     wait_until("the fact follows", || fact()["status"] == "error");
-    rig.server.cli(&["node", "show", "web-1"]).ok().prints("error; ('scripts-user', failed)");
+    rig.server
+        .cli(&["node", "show", "web-1"])
+        .ok()
+        .prints("error; ('scripts-user', failed)");
 }
 
 #[test]
@@ -58,11 +77,18 @@ fn a_wait_passes_and_says_why_when_nothing_failed() {
     if !require("root", is_root()) {
         return;
     }
-    let warned = json!({"v1": {"init": {"recoverable_errors": {"WARNING": ["unknown key runcdm"]}}}});
+    let warned =
+        json!({"v1": {"init": {"recoverable_errors": {"WARNING": ["unknown key runcdm"]}}}});
     for (files, says) in [
         (vec![], "no part in this boot"),
         (vec![("disabled", Value::Null)], "disabled"),
-        (vec![("status.json", warned), ("result.json", json!({"v1": {"errors": []}}))], "unknown key runcdm"),
+        (
+            vec![
+                ("status.json", warned),
+                ("result.json", json!({"v1": {"errors": []}})),
+            ],
+            "unknown key runcdm",
+        ),
     ] {
         node_with(&files).apply(&[WAIT]).succeeded().says(1, says);
     }
@@ -82,10 +108,13 @@ impl Booting {
         }
         let server = Server::start();
         let machine = Machine::start();
-        machine.folder.write("answering", "#!/bin/sh\ncat /run/systemd/$1\n");
         machine
             .folder
-            .write_executable("cloud-init", "#!/bin/sh\necho $$ >pid\necho up\nwhile sleep 1; do :; done\n");
+            .write("answering", "#!/bin/sh\ncat /run/systemd/$1\n");
+        machine.folder.write_executable(
+            "cloud-init",
+            "#!/bin/sh\necho $$ >pid\necho up\nwhile sleep 1; do :; done\n",
+        );
         machine
             .shell(
                 "install answering /usr/bin/systemctl; mkdir /run/cloud-init; touch /run/cloud-init/enabled",
@@ -93,16 +122,26 @@ impl Booting {
             .ok();
         let mut agent = server.agent("n1");
         agent.prefix = machine.prefix();
-        Some(Self { _agent: server.admit(agent), server, machine })
+        Some(Self {
+            _agent: server.admit(agent),
+            server,
+            machine,
+        })
     }
 
     fn write(&self, path: &str, content: impl ToString) {
         self.machine.folder.write("next", content.to_string());
-        self.machine.shell(&format!("cp next /run/next; mv /run/next /run/{path}")).ok();
+        self.machine
+            .shell(&format!("cp next /run/next; mv /run/next /run/{path}"))
+            .ok();
     }
 
     fn cloud_init(&self, arguments: &str) -> Background {
-        let process = Background::start(&mut self.machine.command(&format!("exec ./cloud-init {arguments}")));
+        let process = Background::start(
+            &mut self
+                .machine
+                .command(&format!("exec ./cloud-init {arguments}")),
+        );
         process.wait_for_text("up");
         process
     }
@@ -132,15 +171,24 @@ fn a_wait_fails_when_the_process_of_a_stage_has_gone_unless_the_machine_is_reboo
     assert!(node.wait("1s").starts_with("timed_out"));
 
     node.write("systemd/is-system-running", "degraded\n");
-    assert_eq!(node.wait("30s"), "failed: cloud-init died in the stage modules-final");
+    assert_eq!(
+        node.wait("30s"),
+        "failed: cloud-init died in the stage modules-final"
+    );
 }
 
 #[test]
 fn a_wait_fails_when_the_last_stage_will_never_start() {
     let Some(node) = Booting::start() else { return };
-    node.write("systemd/show", "Job=71\nLoadState=loaded\nActiveState=inactive\n");
+    node.write(
+        "systemd/show",
+        "Job=71\nLoadState=loaded\nActiveState=inactive\n",
+    );
     assert_contains(&node.wait("1s"), "it is between stages");
-    node.write("systemd/show", "Job=\nLoadState=masked\nActiveState=inactive\n");
+    node.write(
+        "systemd/show",
+        "Job=\nLoadState=masked\nActiveState=inactive\n",
+    );
     assert_contains(
         &node.wait("30s"),
         "failed: cloud-init died or was stopped before its last stage: cloud-final.service is masked",
@@ -150,17 +198,21 @@ fn a_wait_fails_when_the_last_stage_will_never_start() {
 #[test]
 fn a_clean_result_does_not_hide_a_stage_that_was_killed() {
     let Some(node) = Booting::start() else { return };
-    let stages =
-        json!({"v1": {"init": {"start": 1, "finished": null}, "modules-final": {"start": 2, "finished": 3}}});
+    let stages = json!({"v1": {"init": {"start": 1, "finished": null}, "modules-final": {"start": 2, "finished": 3}}});
     node.write("cloud-init/status.json", stages);
     node.write("cloud-init/result.json", json!({"v1": {"errors": []}}));
-    assert_eq!(node.wait("30s"), "failed: cloud-init died in the stage init");
+    assert_eq!(
+        node.wait("30s"),
+        "failed: cloud-init died in the stage init"
+    );
 }
 
 #[test]
 fn a_wait_ends_after_cloud_init_clean() {
     let Some(node) = Booting::start() else { return };
-    node.machine.shell("ln -s /run/gone/status.json /run/gone/result.json /run/cloud-init").ok();
+    node.machine
+        .shell("ln -s /run/gone/status.json /run/gone/result.json /run/cloud-init")
+        .ok();
     assert_contains(
         &node.wait("30s"),
         "succeeded: cloud-init warned: it has finished, but its result was removed",

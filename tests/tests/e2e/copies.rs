@@ -17,16 +17,33 @@ fn a_folder_goes_there_and_back_with_its_modes_and_links() {
     here.write_executable("site/start", "#!/bin/sh\n");
     std::os::unix::fs::symlink("../start", here.join("site/deep/link")).unwrap();
     run(Command::new("chmod").args(["700", &here.path("site/deep")])).ok();
-    rig.server.cli(&["cp", "site", &rig.fill("web-1:WORK")]).ok();
-    rig.server.cli(&["cp", &rig.fill("web-1:WORK/site"), "back"]).ok();
-    run(Command::new("diff").args(["-r", "--no-dereference", &here.path("site"), &here.path("back")])).ok();
+    rig.server
+        .cli(&["cp", "site", &rig.fill("web-1:WORK")])
+        .ok();
+    rig.server
+        .cli(&["cp", &rig.fill("web-1:WORK/site"), "back"])
+        .ok();
+    run(Command::new("diff").args([
+        "-r",
+        "--no-dereference",
+        &here.path("site"),
+        &here.path("back"),
+    ]))
+    .ok();
     assert_eq!(
-        (here.mode("back/start"), here.mode("back/deep"), rig.work.mode("site/start")),
+        (
+            here.mode("back/start"),
+            here.mode("back/deep"),
+            rig.work.mode("site/start")
+        ),
         (0o755, 0o700, 0o755)
     );
 
     std::os::unix::fs::symlink("/etc", rig.work.join("site/out")).unwrap();
-    rig.server.cli(&["cp", &rig.fill("web-1:WORK/site"), "again"]).exits(1).says("outside the copy");
+    rig.server
+        .cli(&["cp", &rig.fill("web-1:WORK/site"), "again"])
+        .exits(1)
+        .says("outside the copy");
     assert!(here.has("again/start") && !here.has("again/out"));
 }
 
@@ -34,28 +51,52 @@ fn a_folder_goes_there_and_back_with_its_modes_and_links() {
 fn mistakes_are_named() {
     let rig = Rig::start();
     rig.server.cli(&["cp", "a", "b"]).exits(2).says("NODE:PATH");
-    rig.server.cli(&["cp", "missing", &rig.fill("web-1:WORK")]).exits(2).says("missing");
-    rig.server.cli(&["cp", &rig.fill("web-1:WORK/missing"), "."]).exits(1).says("missing");
-    rig.server.cli(&["cp", "stdout", "web-2:a"]).exits(2).says("web-1");
+    rig.server
+        .cli(&["cp", "missing", &rig.fill("web-1:WORK")])
+        .exits(2)
+        .says("missing");
+    rig.server
+        .cli(&["cp", &rig.fill("web-1:WORK/missing"), "."])
+        .exits(1)
+        .says("missing");
+    rig.server
+        .cli(&["cp", "stdout", "web-2:a"])
+        .exits(2)
+        .says("web-1");
     rig.server.folder.write("large", vec![0; 20 << 20]);
-    rig.server.cli(&["cp", "large", &rig.fill("web-1:WORK/no/folder")]).exits(1).says("no/folder");
+    rig.server
+        .cli(&["cp", "large", &rig.fill("web-1:WORK/no/folder")])
+        .exits(1)
+        .says("no/folder");
 }
 
 #[test]
 fn a_copy_that_breaks_off_leaves_the_old_file_and_nothing_else() {
     let rig = Rig::start();
-    fs::File::create(rig.server.folder.join("huge")).unwrap().set_len(50 << 30).unwrap();
+    fs::File::create(rig.server.folder.join("huge"))
+        .unwrap()
+        .set_len(50 << 30)
+        .unwrap();
     rig.work.write("huge", "old");
     let is_writing = || {
-        let files = fs::read_dir(format!("/proc/{}/fd", rig.agent.pid())).unwrap().flatten();
-        files.filter_map(|file| fs::read_link(file.path()).ok()).any(|file| file.starts_with(rig.work.root()))
+        let files = fs::read_dir(format!("/proc/{}/fd", rig.agent.pid()))
+            .unwrap()
+            .flatten();
+        files
+            .filter_map(|file| fs::read_link(file.path()).ok())
+            .any(|file| file.starts_with(rig.work.root()))
     };
-    let copy = rig.server.cli_in_background(&["cp", "huge", &rig.fill("web-1:WORK")]);
+    let copy = rig
+        .server
+        .cli_in_background(&["cp", "huge", &rig.fill("web-1:WORK")]);
     wait_until("the copy is under way", is_writing);
     process::signal(copy.pid(), Signal::SIGKILL);
     wait_until("the node gives it up", || !is_writing());
     assert_eq!(
-        (rig.work.read("huge"), fs::read_dir(rig.work.root()).unwrap().count()),
+        (
+            rig.work.read("huge"),
+            fs::read_dir(rig.work.root()).unwrap().count()
+        ),
         ("old".to_owned(), 1)
     );
 }
@@ -71,5 +112,11 @@ fn a_folder_that_is_there_keeps_its_mode() {
         .cli_command(&["cp", ".", &rig.fill("web-1:WORK")])
         .current_dir(rig.server.folder.join("site")))
     .ok();
-    assert_eq!((rig.work.mode("") & 0o777, rig.work.read("new/file").as_str()), (0o777, "text"));
+    assert_eq!(
+        (
+            rig.work.mode("") & 0o777,
+            rig.work.read("new/file").as_str()
+        ),
+        (0o777, "text")
+    );
 }

@@ -10,14 +10,23 @@ use crate::rig::assert_contains;
 pub fn doctor(agent: &Agent, prefix: &[&str]) -> Finished {
     let prefix: Vec<String> = prefix.iter().map(|&word| word.to_owned()).collect();
     let mut command = command_under(&prefix, &binary("dialhome-agent"));
-    run(command.arg("doctor").args(&agent.usual_args()[1..]).args(&agent.extra_args))
+    run(command
+        .arg("doctor")
+        .args(&agent.usual_args()[1..])
+        .args(&agent.extra_args))
 }
 
 #[track_caller]
 pub fn assert_fails_at(finished: Finished, hop: &str, saw: &str) {
     let report = finished.exits(1).says(&format!("{hop} failed")).text();
-    let failed: Vec<&str> = report.lines().filter(|line| line.contains("FAILED")).collect();
-    assert!(matches!(failed[..], [line] if line.trim().starts_with(hop) && line.contains(saw)), "{report}");
+    let failed: Vec<&str> = report
+        .lines()
+        .filter(|line| line.contains("FAILED"))
+        .collect();
+    assert!(
+        matches!(failed[..], [line] if line.trim().starts_with(hop) && line.contains(saw)),
+        "{report}"
+    );
 }
 
 #[test]
@@ -29,9 +38,15 @@ fn it_spends_no_token_and_leaves_a_running_agent_alone() {
     assert_eq!(server.api().list("/v1/tokens")[0]["used"], 0);
 
     let agent = server.admit(agent);
-    assert_contains(&doctor(&agent, &[]).ok().text(), "knows it as web-1, which is online");
+    assert_contains(
+        &doctor(&agent, &[]).ok().text(),
+        "knows it as web-1, which is online",
+    );
     server.cli(&["run", "web-1", "--", "true"]).ok();
-    assert_eq!(server.node("web-1")["warnings"].as_array().unwrap().len(), 0);
+    assert_eq!(
+        server.node("web-1")["warnings"].as_array().unwrap().len(),
+        0
+    );
     assert_eq!(agent.log().matches("connected to").count(), 1);
 }
 
@@ -57,7 +72,10 @@ fn it_tells_a_fault_of_the_machines_own_network_from_its_symptoms() {
     // Each case has a network namespace of its own, with no way out.
     let check = |set_up: &str, url: &str| {
         let script = format!("set -e; {set_up}; exec \"$@\"");
-        doctor(&Agent::new(url, &token, "n"), &["unshare", "--net", "sh", "-c", &script, "sh"])
+        doctor(
+            &Agent::new(url, &token, "n"),
+            &["unshare", "--net", "sh", "-c", &script, "sh"],
+        )
     };
     let plugged = "ip link add eth7 type veth peer name eth8";
     let up = format!(
@@ -67,7 +85,11 @@ fn it_tells_a_fault_of_the_machines_own_network_from_its_symptoms() {
     let addressed = format!("{up}; ip address add 192.0.2.2/24 dev eth7");
     assert_fails_at(check(plugged, "https://198.51.100.1"), "link", "eth7");
     assert_fails_at(check(&up, "https://home.test"), "address", "eth7");
-    assert_fails_at(check(&addressed, "https://198.51.100.1"), "route", "unreachable");
+    assert_fails_at(
+        check(&addressed, "https://198.51.100.1"),
+        "route",
+        "unreachable",
+    );
     assert_fails_at(check(&addressed, "https://home.test"), "DNS", "home.test");
 }
 
@@ -80,10 +102,15 @@ fn the_console_hears_of_a_fault_once_and_of_the_recovery() {
     let agent = agent.args(&["--console", &console]).launch();
     wait_until("the agent has dialled several times", || way.dials() >= 4);
     way.forward_to(server.address);
-    wait_until("the console shows the recovery", || agent.folder.read("console").contains("connected to"));
+    wait_until("the console shows the recovery", || {
+        agent.folder.read("console").contains("connected to")
+    });
 
     let shown = agent.folder.read("console");
     let lines: Vec<&str> = shown.lines().collect();
-    assert_contains(lines[0], &format!("dialhome-agent: cannot reach {}: TLS failed", way.url()));
+    assert_contains(
+        lines[0],
+        &format!("dialhome-agent: cannot reach {}: TLS failed", way.url()),
+    );
     assert!(lines.windows(2).all(|pair| pair[0] != pair[1]), "{shown}");
 }

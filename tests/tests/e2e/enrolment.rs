@@ -11,7 +11,11 @@ use crate::rig::{assert_contains, names, text};
 #[track_caller]
 fn assert_refused(server: &Server, agent: &Agent, code: &str, words: &str) {
     let refusal = wait_for(&format!("the server lists a {code} refusal"), || {
-        server.api().list("/v1/refusals").into_iter().find(|refusal| refusal["code"] == code)
+        server
+            .api()
+            .list("/v1/refusals")
+            .into_iter()
+            .find(|refusal| refusal["code"] == code)
     });
     assert_contains(text(&refusal["message"]), words);
     assert_contains(text(&refusal["address"]), "127.0.0.1");
@@ -27,14 +31,32 @@ fn try_token(server: &Server, token: &str) -> Agent {
 fn token_status(server: &Server, token: &str) -> String {
     let id = token.parse::<Token>().unwrap().id();
     let listed = server.cli(&["token", "list", "--json"]).json();
-    text(&listed.as_array().unwrap().iter().find(|item| item["id"] == id).unwrap()["status"]).to_owned()
+    text(
+        &listed
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|item| item["id"] == id)
+            .unwrap()["status"],
+    )
+    .to_owned()
 }
 
 #[test]
 fn a_token_is_one_safe_word_and_its_terms_are_told() {
     let server = Server::start();
-    let created = server.cli(&["token", "create"]).ok().says("use").says("expires");
-    assert!(created.line().chars().all(|c| c.is_ascii_alphanumeric() || c == '-'), "{created}");
+    let created = server
+        .cli(&["token", "create"])
+        .ok()
+        .says("use")
+        .says("expires");
+    assert!(
+        created
+            .line()
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '-'),
+        "{created}"
+    );
     assert_eq!(token_status(&server, &created.line()), "active");
     for bad in [
         ["--uses", "0"],
@@ -52,29 +74,52 @@ fn once_enrolled_the_state_folder_is_enough() {
     let server = Server::start();
     let mut agent = server.join("web-1");
     let id = server.node("web-1")["id"].clone();
-    assert_eq!(agent.folder.mode("state") & 0o077, 0, "only its owner may enter the state folder");
+    assert_eq!(
+        agent.folder.mode("state") & 0o077,
+        0,
+        "only its owner may enter the state folder"
+    );
     assert_eq!(agent.stop().code(), Some(0));
     server.wait_for_node("web-1", "offline");
     (agent.url, agent.token, agent.name) = Default::default();
     agent.restart();
     server.wait_for_node("web-1", "online");
     assert_eq!(server.node("web-1")["id"], id);
-    run(command("dialhome-agent").args(["status", "--state-dir"]).arg(&agent.state_dir)).ok().prints("web-1");
+    run(command("dialhome-agent")
+        .args(["status", "--state-dir"])
+        .arg(&agent.state_dir))
+    .ok()
+    .prints("web-1");
 }
 
 #[test]
 fn a_wrong_token_is_refused() {
     let server = Server::start();
-    let token = Token { secret: [7; 16], ..server.token(&[]).parse().unwrap() };
-    assert_refused(&server, &try_token(&server, &token.to_string()), "token_unknown", "is wrong");
+    let token = Token {
+        secret: [7; 16],
+        ..server.token(&[]).parse().unwrap()
+    };
+    assert_refused(
+        &server,
+        &try_token(&server, &token.to_string()),
+        "token_unknown",
+        "is wrong",
+    );
 }
 
 #[test]
 fn an_expired_token_is_refused() {
     let server = Server::start();
     let token = server.token(&["--ttl", "1s"]);
-    wait_until("the token expires", || token_status(&server, &token) == "expired");
-    assert_refused(&server, &try_token(&server, &token), "token_expired", "expired");
+    wait_until("the token expires", || {
+        token_status(&server, &token) == "expired"
+    });
+    assert_refused(
+        &server,
+        &try_token(&server, &token),
+        "token_expired",
+        "expired",
+    );
 }
 
 #[test]
@@ -91,8 +136,19 @@ fn a_token_is_spent_after_its_last_use() {
 fn a_revoked_token_is_refused_and_its_nodes_stay() {
     let server = Server::start();
     let early = server.join_with("early", &["--uses", "unlimited", "--ttl", "never"]);
-    server.cli(&["token", "revoke", &early.token.parse::<Token>().unwrap().id()]).ok();
-    assert_refused(&server, &try_token(&server, &early.token), "token_revoked", "revoked");
+    server
+        .cli(&[
+            "token",
+            "revoke",
+            &early.token.parse::<Token>().unwrap().id(),
+        ])
+        .ok();
+    assert_refused(
+        &server,
+        &try_token(&server, &early.token),
+        "token_revoked",
+        "revoked",
+    );
     server.cli(&["run", "early", "--", "true"]).ok();
 }
 
@@ -101,7 +157,12 @@ fn a_token_can_be_tied_to_a_network() {
     let server = Server::start();
     let _inside = server.join_with("inside", &["--from", "127.0.0.0/8"]);
     let token = server.token(&["--from", "192.0.2.0/24"]);
-    assert_refused(&server, &try_token(&server, &token), "token_address", "may not be used from");
+    assert_refused(
+        &server,
+        &try_token(&server, &token),
+        "token_address",
+        "may not be used from",
+    );
     assert_eq!(token_status(&server, &token), "active");
 }
 
@@ -109,8 +170,16 @@ fn a_token_can_be_tied_to_a_network() {
 fn an_agent_with_the_wrong_pin_sends_nothing() {
     let server = Server::start();
     let token = server.token(&[]);
-    let pinned_elsewhere = Token { pin: Sha256::of(b"another server"), ..token.parse().unwrap() };
-    assert_refused(&server, &try_token(&server, &pinned_elsewhere.to_string()), "wrong_pin", "pin");
+    let pinned_elsewhere = Token {
+        pin: Sha256::of(b"another server"),
+        ..token.parse().unwrap()
+    };
+    assert_refused(
+        &server,
+        &try_token(&server, &pinned_elsewhere.to_string()),
+        "wrong_pin",
+        "pin",
+    );
     assert_eq!(token_status(&server, &token), "active");
 }
 
@@ -121,7 +190,10 @@ fn a_token_that_was_cut_short_is_an_error_at_once() {
     let mut agent = try_token(&server, &token[..token.len() - 3]);
     assert_eq!(agent.wait_for_exit().code(), Some(2));
     assert_contains(&agent.log(), "cut short");
-    assert!(!agent.log().contains(token.split('-').nth(2).unwrap()), "the secret is in the log");
+    assert!(
+        !agent.log().contains(token.split('-').nth(2).unwrap()),
+        "the secret is in the log"
+    );
 }
 
 #[test]
@@ -132,7 +204,10 @@ fn a_revoked_node_is_cut_off_and_gets_no_work() {
     assert_refused(&server, &agent, "node_revoked", "revoked");
     server.cli(&["run", "all", "--", "true"]).exits(2);
     let nodes = server.cli(&["nodes", "--json"]).json();
-    assert_eq!((names(&nodes), &nodes[0]["status"]), (vec!["web-1"], &json!("revoked")));
+    assert_eq!(
+        (names(&nodes), &nodes[0]["status"]),
+        (vec!["web-1"], &json!("revoked"))
+    );
 }
 
 #[test]
@@ -140,7 +215,10 @@ fn a_node_that_needs_approval_gets_no_work_until_then() {
     let server = Server::start();
     let _agent = Agent::new(&server.url(), &server.token(&["--approval"]), "web-1").launch();
     server.wait_for_node("web-1", "unapproved");
-    server.cli(&["run", "web-1", "--", "true"]).exits(255).says("approve");
+    server
+        .cli(&["run", "web-1", "--", "true"])
+        .exits(255)
+        .says("approve");
     server.cli(&["node", "approve", "web-1"]).ok();
     server.cli(&["run", "web-1", "--", "true"]).ok();
 }
@@ -163,7 +241,11 @@ fn an_expected_node_gets_work_by_its_exact_name_only() {
     let token = server.token(&["--name", "db-1", "--label", "role=db"]);
     assert_eq!(server.node("db-1")["status"], "expected");
     server.cli(&["run", "role=db", "--", "true"]).exits(2);
-    server.cli(&["wait", "db-1", "--timeout", "1s"]).exits(1).says("db-1").says("expected");
+    server
+        .cli(&["wait", "db-1", "--timeout", "1s"])
+        .exits(1)
+        .says("db-1")
+        .says("expected");
 
     let waiting = server.cli_in_background(&["run", "db-1", "--", "echo $DIALHOME_NODE"]);
     waiting.wait_for_text("db-1");

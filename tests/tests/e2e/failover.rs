@@ -23,9 +23,14 @@ fn catch_up(standby: &Postgres, primary: &Postgres) {
 
 #[test]
 fn of_several_hosts_the_primary_is_found_and_followed_when_it_falls_silent() {
-    let Some(primary) = Postgres::start() else { return };
+    let Some(primary) = Postgres::start() else {
+        return;
+    };
     let standby = primary.standby();
-    let said = refusal(&mut Server::new().database(&primary.url_at(&[1, standby.port])), 1);
+    let said = refusal(
+        &mut Server::new().database(&primary.url_at(&[1, standby.port])),
+        1,
+    );
     assert_contains(&said, "127.0.0.1:1: ");
     assert_contains(&said, "it is a read-only standby");
 
@@ -33,13 +38,18 @@ fn of_several_hosts_the_primary_is_found_and_followed_when_it_falls_silent() {
     let url = primary.url_at(&[1, standby.port, network.address().port()]);
     let url = format!("{url}&target_session_attrs=read-write&connect_timeout=3");
     let rig = Rig::on(Server::new().database(&url).launch());
-    let run =
-        rig.submit(&[&format!("run: echo one >>WORK/ledger; {UNTIL_GO}"), "run: echo two >>WORK/ledger"]);
+    let run = rig.submit(&[
+        &format!("run: echo one >>WORK/ledger; {UNTIL_GO}"),
+        "run: echo two >>WORK/ledger",
+    ]);
     wait_until("the step starts", || rig.work.has("ledger"));
     catch_up(&standby, &primary);
 
     network.set_fault_for_new_links(Some(Fault::BlackHole));
-    network.links().iter().for_each(|link| _ = link.inject(Fault::BlackHole));
+    network
+        .links()
+        .iter()
+        .for_each(|link| _ = link.inject(Fault::BlackHole));
     rig.work.write("go", "");
     standby.sql("SELECT pg_promote()");
     rig.server.wait_for_log("has failed over");
@@ -50,12 +60,20 @@ fn of_several_hosts_the_primary_is_found_and_followed_when_it_falls_silent() {
 
 #[test]
 fn a_failover_to_a_lagging_standby_behind_one_address_repeats_no_step() {
-    let Some(mut primary) = Postgres::start() else { return };
+    let Some(mut primary) = Postgres::start() else {
+        return;
+    };
     let standby = primary.standby();
     let address = before(&primary);
-    let rig = Rig::on(Server::new().database(&primary.url_at(&[address.address().port()])).launch());
-    let run =
-        rig.submit(&[&format!("run: echo one >>WORK/ledger; {UNTIL_GO}"), "run: echo two >>WORK/ledger"]);
+    let rig = Rig::on(
+        Server::new()
+            .database(&primary.url_at(&[address.address().port()]))
+            .launch(),
+    );
+    let run = rig.submit(&[
+        &format!("run: echo one >>WORK/ledger; {UNTIL_GO}"),
+        "run: echo two >>WORK/ledger",
+    ]);
     wait_until("the step starts", || rig.work.has("ledger"));
     catch_up(&standby, &primary);
     standby.sql("ALTER SYSTEM SET primary_conninfo = ''");
@@ -70,11 +88,17 @@ fn a_failover_to_a_lagging_standby_behind_one_address_repeats_no_step() {
     primary.kill();
     address.forward_to(([127, 0, 0, 1], standby.port).into());
     wait_for_health(&rig.server, 503, "read-only");
-    rig.server.cli(&["token", "create"]).exits(3).says("read-only");
+    rig.server
+        .cli(&["token", "create"])
+        .exits(3)
+        .says("read-only");
     standby.sql("SELECT pg_promote()");
     wait_for_health(&rig.server, 200, "ok");
     rig.server.wait_for_log("has failed over");
     rig.finish(&run).succeeded();
-    rig.server.api().get(&format!("/v1/runs/{}", forgotten.id())).expect(404);
+    rig.server
+        .api()
+        .get(&format!("/v1/runs/{}", forgotten.id()))
+        .expect(404);
     assert_eq!(rig.work.read("ledger"), "one\ntwo\nthree\n");
 }

@@ -18,7 +18,11 @@ impl Fleet {
     }
 
     pub fn on(server: Server, names: &[&str]) -> Self {
-        let mut fleet = Self { agents: BTreeMap::new(), server, work: Folder::new() };
+        let mut fleet = Self {
+            agents: BTreeMap::new(),
+            server,
+            work: Folder::new(),
+        };
         names.iter().for_each(|name| fleet.join(name));
         fleet
     }
@@ -26,7 +30,9 @@ impl Fleet {
     /// An agent for an expected node. `db1` has the label `role=db`.
     pub fn expect(&self, name: &str, flags: &[&str]) -> Agent {
         let role = format!("role={}", name.trim_end_matches(char::is_numeric));
-        let token = self.server.token(&[&["--name", name, "--label", &role], flags].concat());
+        let token = self
+            .server
+            .token(&[&["--name", name, "--label", &role], flags].concat());
         Agent::new(&self.server.url(), &token, name)
     }
 
@@ -35,13 +41,17 @@ impl Fleet {
     }
 
     pub fn admit(&mut self, agent: Agent) {
-        self.agents.insert(agent.name.clone(), self.server.admit(agent));
+        self.agents
+            .insert(agent.name.clone(), self.server.admit(agent));
     }
 
     /// `WORK` stands for the path of `work`, and `MARK x` adds `x:NODE` to the ledger.
     pub fn plan(&self, text: &str) -> String {
         let text = text.replace("MARK ", "printf >>WORK/ledger '%s:'$DIALHOME_NODE'\\n' ");
-        self.server.folder.write("plan.yaml", text.replace("WORK", self.work.root().to_str().unwrap()))
+        self.server.folder.write(
+            "plan.yaml",
+            text.replace("WORK", self.work.root().to_str().unwrap()),
+        )
     }
 
     #[track_caller]
@@ -50,11 +60,15 @@ impl Fleet {
     }
 
     pub fn begin(&self, plan: &str, flags: &[&str]) -> Background {
-        self.server.cli_in_background(&[&["apply", &self.plan(plan)], flags].concat())
+        self.server
+            .cli_in_background(&[&["apply", &self.plan(plan)], flags].concat())
     }
 
     pub fn last_run(&self) -> String {
-        self.server.cli(&["runs", "--json"]).ok().json()[0]["id"].as_str().unwrap().to_owned()
+        self.server.cli(&["runs", "--json"]).ok().json()[0]["id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     pub fn last_shown(&self) -> Ended {
@@ -62,7 +76,11 @@ impl Fleet {
     }
 
     pub fn ledger(&self) -> String {
-        self.work.read("ledger").split_whitespace().collect::<Vec<_>>().join(" ")
+        self.work
+            .read("ledger")
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// For nodes that work side by side.
@@ -76,7 +94,9 @@ impl Fleet {
 
     #[track_caller]
     pub fn wait_for_mark(&self, mark: &str) {
-        wait_until(&format!("the ledger has {mark}"), || self.ledger().split(' ').any(|made| made == mark));
+        wait_until(&format!("the ledger has {mark}"), || {
+            self.ledger().split(' ').any(|made| made == mark)
+        });
     }
 
     /// Searches the folders and logs of the server and the agents.
@@ -84,7 +104,9 @@ impl Fleet {
     pub fn assert_no_trace_of(&self, secret: &str) {
         assert_eq!(self.server.folder.files_holding(secret), [""; 0]);
         for agent in self.agents.values() {
-            wait_until("the agent forgets the secret", || agent.folder.files_holding(secret).is_empty());
+            wait_until("the agent forgets the secret", || {
+                agent.folder.files_holding(secret).is_empty()
+            });
         }
     }
 }

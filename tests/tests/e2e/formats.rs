@@ -8,7 +8,11 @@ use dialhome_tests::{Agent, Api};
 use serde_json::{Value, json};
 
 fn lines(release: &Release, name: &str) -> Vec<Value> {
-    fs::read_to_string(release.fixture(name)).unwrap().lines().map(|line| line.parse().unwrap()).collect()
+    fs::read_to_string(release.fixture(name))
+        .unwrap()
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect()
 }
 
 /// A release may add fields and reword its prose, and nothing else.
@@ -17,14 +21,16 @@ fn assert_keeps(new: &Value, old: &Value, place: &str) {
     match (new, old) {
         (_, Value::Object(old)) => old.iter().for_each(|(key, old)| {
             assert_keeps(
-                new.get(key).unwrap_or_else(|| panic!("{place} has lost {key}")),
+                new.get(key)
+                    .unwrap_or_else(|| panic!("{place} has lost {key}")),
                 old,
                 &format!("{place}.{key}"),
             );
         }),
-        (Value::Array(new), Value::Array(old)) if new.len() == old.len() => {
-            new.iter().zip(old).for_each(|(new, old)| assert_keeps(new, old, place))
-        }
+        (Value::Array(new), Value::Array(old)) if new.len() == old.len() => new
+            .iter()
+            .zip(old)
+            .for_each(|(new, old)| assert_keeps(new, old, place)),
         (Value::String(_), Value::String(_))
             if [".summary", ".evidence", ".advice", ".machine"]
                 .iter()
@@ -54,16 +60,27 @@ fn old_keys_tokens_secrets_files_and_waiting_work_go_on() {
         let [token, key, done, waiting] =
             ["token", "key", "done", "waiting"].map(|name| handles[name].as_str().unwrap());
         assert_eq!(
-            Api { key: Some(key.to_owned()), ..server.api() }.get("/v1/whoami").expect(200)["scope"],
+            Api {
+                key: Some(key.to_owned()),
+                ..server.api()
+            }
+            .get("/v1/whoami")
+            .expect(200)["scope"],
             "role=web"
         );
-        assert_eq!(server.cli(&["secret", "get", "word"]).ok().text().trim(), "swordfish");
+        assert_eq!(
+            server.cli(&["secret", "get", "word"]).ok().text().trim(),
+            "swordfish"
+        );
         server.cli(&["fetch", done]).ok();
         assert_eq!(server.folder.read("fetched"), key);
 
         let agent = Agent::new(&server.url(), "", "web-1");
         release.unpack("agent.tar.gz", &agent.state_dir);
-        let _agents = (server.admit(agent), server.admit(Agent::new(&server.url(), token, "web-2")));
+        let _agents = (
+            server.admit(agent),
+            server.admit(Agent::new(&server.url(), token, "web-2")),
+        );
         assert_eq!(server.finish(waiting)["status"], "succeeded");
         server.cli(&["logs", waiting]).ok().prints("resumed");
     }
@@ -71,7 +88,10 @@ fn old_keys_tokens_secrets_files_and_waiting_work_go_on() {
 
 #[test]
 fn an_old_exchange_is_understood_and_said_the_same_way() {
-    for old in releases::all().iter().flat_map(|release| lines(release, "wire.jsonl")) {
+    for old in releases::all()
+        .iter()
+        .flat_map(|release| lines(release, "wire.jsonl"))
+    {
         if let Some(frame) = old["frame"].as_str() {
             let bytes = hex::decode(frame).unwrap();
             assert_eq!(Frame::decode(&bytes).unwrap().encode(), bytes);

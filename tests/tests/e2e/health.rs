@@ -7,7 +7,10 @@ use dialhome_tests::{Api, Server, wait_until};
 
 #[track_caller]
 pub fn wait_for_health(server: &Server, status: u16, words: &str) {
-    let anyone = Api { key: None, ..server.api() };
+    let anyone = Api {
+        key: None,
+        ..server.api()
+    };
     wait_until(&format!("/health says {status} and {words:?}"), || {
         let reply = anyone.get("/health");
         reply.status == status && reply.json().to_string().contains(words)
@@ -16,7 +19,9 @@ pub fn wait_for_health(server: &Server, status: u16, words: &str) {
 
 fn open_database(server: &Server) -> rusqlite::Connection {
     let database = rusqlite::Connection::open(server.data_dir.join("dialhome.db")).unwrap();
-    database.execute_batch("PRAGMA busy_timeout = 60000").unwrap();
+    database
+        .execute_batch("PRAGMA busy_timeout = 60000")
+        .unwrap();
     database
 }
 
@@ -27,7 +32,10 @@ fn it_fails_while_sqlite_is_locked_and_once_its_file_is_gone() {
     let intruder = open_database(&server);
     intruder.execute_batch("BEGIN IMMEDIATE").unwrap();
     wait_for_health(&server, 503, "locked");
-    assert!(!server.log().contains("database is locked"), "the answer waited for SQLite to give up");
+    assert!(
+        !server.log().contains("database is locked"),
+        "the answer waited for SQLite to give up"
+    );
     drop(intruder);
     wait_for_health(&server, 200, "ok");
 
@@ -37,10 +45,14 @@ fn it_fails_while_sqlite_is_locked_and_once_its_file_is_gone() {
 
 #[test]
 fn it_fails_while_postgresql_is_read_only_locked_or_down() {
-    let Some(mut postgres) = Postgres::start() else { return };
+    let Some(mut postgres) = Postgres::start() else {
+        return;
+    };
     let server = Server::new().database(&postgres.url()).launch();
     for (setting, status, words) in [("on", 503, "read-only"), ("off", 200, "ok")] {
-        postgres.sql(&format!("ALTER SYSTEM SET default_transaction_read_only = {setting}"));
+        postgres.sql(&format!(
+            "ALTER SYSTEM SET default_transaction_read_only = {setting}"
+        ));
         postgres.sql("SELECT pg_reload_conf()");
         wait_for_health(&server, status, words);
     }
@@ -65,6 +77,11 @@ fn a_flood_of_checks_causes_one_write_a_second_at_most() {
         }
     });
     let count = "SELECT CAST(value AS INTEGER) FROM settings WHERE name = 'health_checks'";
-    let writes: u32 = open_database(&server).query_row(count, [], |row| row.get(0)).unwrap();
-    assert!(u64::from(writes) <= began.elapsed().as_secs() + 1, "{writes} writes");
+    let writes: u32 = open_database(&server)
+        .query_row(count, [], |row| row.get(0))
+        .unwrap();
+    assert!(
+        u64::from(writes) <= began.elapsed().as_secs() + 1,
+        "{writes} writes"
+    );
 }

@@ -7,13 +7,17 @@ use dialhome_tests::{Agent, Finished, Folder, Server, command, run};
 use crate::rig::assert_contains;
 
 fn seal(image: &Folder, flags: &[&str]) -> Finished {
-    run(command("dialhome-agent").args(["seal", "--root", &image.path("")]).args(flags))
+    run(command("dialhome-agent")
+        .args(["seal", "--root", &image.path("")])
+        .args(flags))
 }
 
 /// The agent of a machine that was booted from `image`.
 fn agent_of(image: &Folder) -> Agent {
     let mut agent = Agent::new("", "", "");
-    agent.folder.write("agent.toml", image.read("etc/dialhome/agent.toml"));
+    agent
+        .folder
+        .write("agent.toml", image.read("etc/dialhome/agent.toml"));
     agent.state_dir = image.join("var/lib/dialhome");
     agent
 }
@@ -25,11 +29,20 @@ fn a_sealed_image_has_no_identity_and_its_next_boot_is_a_new_node() {
     let token = server.token(&["--uses", "2"]);
     image.write(
         "etc/dialhome/agent.toml",
-        format!("server = '{}'\ntoken = '{token}'\nname = 'template'", server.url()),
+        format!(
+            "server = '{}'\ntoken = '{token}'\nname = 'template'",
+            server.url()
+        ),
     );
-    let personal =
-        ["var/lib/dbus/machine-id", "var/lib/cloud/data/instance-id", "var/lib/systemd/random-seed"];
-    for file in personal.into_iter().chain(["etc/machine-id", "var/lib/cloud/scripts/per-boot/keep"]) {
+    let personal = [
+        "var/lib/dbus/machine-id",
+        "var/lib/cloud/data/instance-id",
+        "var/lib/systemd/random-seed",
+    ];
+    for file in personal
+        .into_iter()
+        .chain(["etc/machine-id", "var/lib/cloud/scripts/per-boot/keep"])
+    {
         image.write(file, "one machine's own");
     }
     let mut agent = agent_of(&image).launch();
@@ -38,8 +51,13 @@ fn a_sealed_image_has_no_identity_and_its_next_boot_is_a_new_node() {
     assert!(image.has("var/lib/dialhome/identity.json"));
 
     agent.stop();
-    seal(&image, &["--keep-token"]).ok().prints("Removed the name template");
-    assert!(!personal.iter().any(|file| image.has(file)) && image.has("var/lib/cloud/scripts/per-boot/keep"));
+    seal(&image, &["--keep-token"])
+        .ok()
+        .prints("Removed the name template");
+    assert!(
+        !personal.iter().any(|file| image.has(file))
+            && image.has("var/lib/cloud/scripts/per-boot/keep")
+    );
     assert!(image.has("etc/machine-id") && image.read("etc/machine-id").is_empty());
 
     let mut clone = agent_of(&image);
@@ -75,8 +93,18 @@ fn an_agent_with_no_settings_waits_quietly() {
     let server = Server::start();
     agent.folder.write(
         "agent.toml",
-        format!("server = '{}'\ntoken = '{}'", server.url(), server.token(&["--name", "late"])),
+        format!(
+            "server = '{}'\ntoken = '{}'",
+            server.url(),
+            server.token(&["--name", "late"])
+        ),
     );
     server.wait_for_node("late", "online");
-    assert_eq!((agent.log().matches("waiting").count(), agent.folder.read("console")), (1, String::new()));
+    assert_eq!(
+        (
+            agent.log().matches("waiting").count(),
+            agent.folder.read("console")
+        ),
+        (1, String::new())
+    );
 }

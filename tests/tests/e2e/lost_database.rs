@@ -22,7 +22,10 @@ pub fn refusal(server: &mut Server, code: i32) -> String {
 }
 
 fn tool(server: &Server, verb: &str, args: &[&str]) -> Finished {
-    run(command("dialhome-server").args([verb, "--data-dir"]).arg(&server.data_dir).args(args))
+    run(command("dialhome-server")
+        .args([verb, "--data-dir"])
+        .arg(&server.data_dir)
+        .args(args))
 }
 
 #[test]
@@ -36,18 +39,35 @@ fn a_missing_or_empty_database_is_refused_until_it_is_restored() {
 
     fs::remove_file(&database).unwrap();
     let said = refusal(&mut server, 1);
-    assert!(said.contains("dialhome.db is missing") && said.contains("dialhome-server restore"), "{said}");
+    assert!(
+        said.contains("dialhome.db is missing") && said.contains("dialhome-server restore"),
+        "{said}"
+    );
     assert!(!database.exists());
 
     fs::write(&database, "").unwrap();
     fs::remove_file(server.admin_config()).unwrap();
     assert_contains(&refusal(&mut server, 1), "dialhome.db is empty");
-    tool(&server, "backup", &[&server.folder.path("useless")]).exits(1).says("is empty");
-    tool(&server, "migrate", &["--database", "postgres://127.0.0.1:1/none"]).exits(1).says("is empty");
-    assert!(server.folder.has("data/dialhome.db-wal"), "the log may be all that is left");
+    tool(&server, "backup", &[&server.folder.path("useless")])
+        .exits(1)
+        .says("is empty");
+    tool(
+        &server,
+        "migrate",
+        &["--database", "postgres://127.0.0.1:1/none"],
+    )
+    .exits(1)
+    .says("is empty");
+    assert!(
+        server.folder.has("data/dialhome.db-wal"),
+        "the log may be all that is left"
+    );
 
     fs::remove_file(server.data_dir.join("dialhome.db-wal")).unwrap();
-    rusqlite::Connection::open(&database).unwrap().execute_batch("PRAGMA user_version = 1").unwrap();
+    rusqlite::Connection::open(&database)
+        .unwrap()
+        .execute_batch("PRAGMA user_version = 1")
+        .unwrap();
     assert_contains(&refusal(&mut server, 1), "dialhome.db is empty");
     fs::write(&database, "what a failing disk has left").unwrap();
     assert_contains(&refusal(&mut server, 1), "dialhome-server restore");
@@ -63,9 +83,10 @@ fn keys_that_are_missing_or_anothers_are_refused_and_not_made_anew() {
     let other = Server::start();
     let mut server = Server::start();
     server.stop();
-    for (key, if_missing, if_anothers) in
-        [("ca.key", "restore ca.key", "another CA"), ("seal.key", "restore it", "is not the key that sealed")]
-    {
+    for (key, if_missing, if_anothers) in [
+        ("ca.key", "restore ca.key", "another CA"),
+        ("seal.key", "restore it", "is not the key that sealed"),
+    ] {
         let path = server.data_dir.join(key);
         let own = fs::read(&path).unwrap();
         fs::remove_file(&path).unwrap();
@@ -76,12 +97,16 @@ fn keys_that_are_missing_or_anothers_are_refused_and_not_made_anew() {
         fs::write(&path, own).unwrap();
     }
     fs::remove_file(server.data_dir.join("ca.key")).unwrap();
-    tool(&server, "backup", &[&server.folder.path("useless")]).exits(1).says("ca.key");
+    tool(&server, "backup", &[&server.folder.path("useless")])
+        .exits(1)
+        .says("ca.key");
 }
 
 #[test]
 fn a_first_start_that_broke_off_goes_on() {
-    let Some(postgres) = Postgres::start() else { return };
+    let Some(postgres) = Postgres::start() else {
+        return;
+    };
     for server in [Server::new(), Server::new().database(&postgres.url())] {
         // It ends between its two keys, as the second has no folder to go to.
         let key = server.folder.path("vault/key");
@@ -99,16 +124,23 @@ fn a_first_start_that_broke_off_goes_on() {
 
 #[test]
 fn an_empty_postgresql_database_is_refused_beside_keys_and_left_empty() {
-    let Some(postgres) = Postgres::start() else { return };
+    let Some(postgres) = Postgres::start() else {
+        return;
+    };
     let url = postgres.url();
     let mut server = Server::start();
     server.stop();
     let mut server = server.database(&url);
     assert_contains(&refusal(&mut server, 1), "dialhome-server migrate");
-    assert_eq!(postgres.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"), "0");
+    assert_eq!(
+        postgres.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"),
+        "0"
+    );
 
     tool(&server, "migrate", &["--database", &url]).ok();
-    tool(&server, "backup", &[&server.folder.path("stale")]).exits(1).says("pg_dump");
+    tool(&server, "backup", &[&server.folder.path("stale")])
+        .exits(1)
+        .says("pg_dump");
     server.restart();
     server.stop();
     assert_contains(&refusal(&mut Server::new().database(&url), 1), "ca.key");

@@ -14,35 +14,49 @@ const RECORDS_DAEMON: &str = r#"start_post() {
 "#;
 
 fn script(system: &System, name: &str, parts: &[&str]) {
-    system.write(&format!("/etc/init.d/{name}"), &format!("#!/sbin/openrc-run\n{}", parts.concat()));
+    system.write(
+        &format!("/etc/init.d/{name}"),
+        &format!("#!/sbin/openrc-run\n{}", parts.concat()),
+    );
     system.shell(&format!("chmod +x /etc/init.d/{name}"));
 }
 
 fn crash(system: &System, name: &str) {
     let pid = system.shell(&format!("cat /run/{name}.pid")).line();
     system.shell(&format!("kill {pid}"));
-    wait_until("its process has gone", || system.rig.shell(&format!("test -e /proc/{pid}")).code == 1);
+    wait_until("its process has gone", || {
+        system.rig.shell(&format!("test -e /proc/{pid}")).code == 1
+    });
 }
 
 #[test]
 fn a_crashed_service_is_started_again_or_stopped() {
-    let Some(system) = System::with_openrc() else { return };
+    let Some(system) = System::with_openrc() else {
+        return;
+    };
     script(&system, "app", &[SLEEPS, IN_BACKGROUND, RECORDS_DAEMON]);
     script(&system, "unnoticed", &[SLEEPS, IN_BACKGROUND]);
     for (name, status) in [("app", "crashed"), ("unnoticed", "started")] {
         system.shell(&format!("rc-service {name} start"));
         crash(&system, name);
-        system.shell(&format!("rc-service {name} status 2>&1 || true")).prints(status);
+        system
+            .shell(&format!("rc-service {name} status 2>&1 || true"))
+            .prints(status);
         system.changes_once(&format!("service: {name}"));
         crash(&system, name);
         system.changes_once(&format!("service: {{ name: {name}, state: stopped }}"));
-        system.rig.shell(&format!("rc-service {name} status")).exits(3);
+        system
+            .rig
+            .shell(&format!("rc-service {name} status"))
+            .exits(3);
     }
 }
 
 #[test]
 fn a_service_that_does_not_stay_up_fails() {
-    let Some(system) = System::with_openrc() else { return };
+    let Some(system) = System::with_openrc() else {
+        return;
+    };
     let supervised = "supervisor=supervise-daemon\nrespawn_max=0\nrespawn_delay=1\n";
     script(&system, "dies", &["command=/bin/false\n", IN_BACKGROUND]);
     script(&system, "loops", &["command=/bin/false\n", supervised]);
@@ -57,11 +71,16 @@ fn a_service_that_does_not_stay_up_fails() {
 
 #[test]
 fn enabled_covers_every_runlevel_of_a_boot() {
-    let Some(system) = System::with_openrc() else { return };
+    let Some(system) = System::with_openrc() else {
+        return;
+    };
     script(&system, "app", &[SLEEPS, IN_BACKGROUND]);
     system.shell("rc-update add app boot");
     system.keeps("service: { name: app, enabled: true }");
     system.changes_once("service: { name: app, enabled: false }");
     system.changes_once("service: { name: app, enabled: true }");
-    assert_eq!(system.shell("ls -d /etc/runlevels/*/app").line(), "/etc/runlevels/default/app");
+    assert_eq!(
+        system.shell("ls -d /etc/runlevels/*/app").line(),
+        "/etc/runlevels/default/app"
+    );
 }

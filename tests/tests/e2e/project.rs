@@ -10,7 +10,10 @@ use crate::source_code;
 #[test]
 fn no_modules_of_one_parent_import_each_other_in_a_cycle() {
     let imports = source_code::import_cycles(repository());
-    assert!(imports.is_empty(), "move what they share into a module of its own: {imports:#?}");
+    assert!(
+        imports.is_empty(),
+        "move what they share into a module of its own: {imports:#?}"
+    );
 }
 
 #[test]
@@ -18,9 +21,16 @@ fn each_binding_has_a_line_of_its_own() {
     let mut packed = Vec::new();
     for file in source_code::rust_files(repository()) {
         let name = file.strip_prefix(repository()).unwrap().display();
-        packed.extend(source_code::packed_bindings(&file).iter().map(|line| format!("{name}:{line}")));
+        packed.extend(
+            source_code::packed_bindings(&file)
+                .iter()
+                .map(|line| format!("{name}:{line}")),
+        );
     }
-    assert!(packed.is_empty(), "give each value its own `let` or assignment: {packed:#?}");
+    assert!(
+        packed.is_empty(),
+        "give each value its own `let` or assignment: {packed:#?}"
+    );
 }
 
 #[test]
@@ -44,7 +54,10 @@ fn the_agent_depends_on_no_database_web_server_or_templates() {
     let server = crates("dialhome-server");
     for name in ["rusqlite", "sqlx", "axum", "minijinja"] {
         let lists = |tree: &str| tree.lines().any(|line| line.starts_with(name));
-        assert!(lists(&server) && !lists(&agent), "{name} belongs to the server alone:\n{agent}");
+        assert!(
+            lists(&server) && !lists(&agent),
+            "{name} belongs to the server alone:\n{agent}"
+        );
     }
 }
 
@@ -52,11 +65,19 @@ fn the_agent_depends_on_no_database_web_server_or_templates() {
 fn the_demo_runs_and_leaves_nothing_behind() {
     let temporary = Folder::new();
     let mut demo = command_under(&[], &repository().join("scripts/demo"));
-    let shown = run(demo.env("DIALHOME_BIN", binaries::folder()).env("TMPDIR", temporary.root()));
-    shown.ok().prints("online").prints("succeeded").prints("CPU");
+    let shown = run(demo
+        .env("DIALHOME_BIN", binaries::folder())
+        .env("TMPDIR", temporary.root()));
+    shown
+        .ok()
+        .prints("online")
+        .prints("succeeded")
+        .prints("CPU");
     assert_eq!(std::fs::read_dir(temporary.root()).unwrap().count(), 0);
     let is_left = |pid: &u32| {
-        process::strings(*pid, "cmdline").iter().any(|word| Path::new(word).starts_with(temporary.root()))
+        process::strings(*pid, "cmdline")
+            .iter()
+            .any(|word| Path::new(word).starts_with(temporary.root()))
     };
     assert_eq!(process::all().into_iter().find(is_left), None);
 }
@@ -67,12 +88,17 @@ fn every_example_plan_passes_check() {
         .args(["-rlE", "^(target|stages):", "examples"])
         .current_dir(repository()));
     for plan in found.ok().text().lines() {
-        run(command("dialhome").arg("check").arg(repository().join(plan))).ok();
+        run(command("dialhome")
+            .arg("check")
+            .arg(repository().join(plan)))
+        .ok();
     }
 }
 
 fn pages() -> Vec<(std::path::PathBuf, String)> {
-    let docs = std::fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let docs = std::fs::read_dir(repository().join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     let pages = docs.chain(["README.md", "CONTRIBUTING.md"].map(|name| repository().join(name)));
     pages
         .filter(|path| path.extension().unwrap() == "md")
@@ -97,14 +123,22 @@ fn every_link_in_the_docs_leads_somewhere() {
             .filter(|link| !link.contains("://"))
         {
             let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let target = if file.is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(file)
+            };
             let has_heading = || {
                 std::fs::read_to_string(&target)
                     .unwrap()
                     .lines()
                     .any(|line| line.starts_with('#') && anchor(line) == wanted)
             };
-            assert!(target.exists() && (wanted.is_empty() || has_heading()), "{}: {link}", page.display());
+            assert!(
+                target.exists() && (wanted.is_empty() || has_heading()),
+                "{}: {link}",
+                page.display()
+            );
         }
     }
 }
@@ -113,11 +147,20 @@ fn every_link_in_the_docs_leads_somewhere() {
 fn every_command_in_the_docs_exists_with_its_flags() {
     let mut checked = 0;
     for (page, text) in pages() {
-        let snippets = text.lines().flat_map(|line| line.split(['`', '|', '(', ')'])).map(str::trim);
+        let snippets = text
+            .lines()
+            .flat_map(|line| line.split(['`', '|', '(', ')']))
+            .map(str::trim);
         for snippet in snippets {
-            let words: Vec<&str> =
-                snippet.split_whitespace().take_while(|word| !["--", "#"].contains(word)).collect();
-            let [program @ ("dialhome" | "dialhome-server" | "dialhome-agent"), verb, rest @ ..] = &words[..]
+            let words: Vec<&str> = snippet
+                .split_whitespace()
+                .take_while(|word| !["--", "#"].contains(word))
+                .collect();
+            let [
+                program @ ("dialhome" | "dialhome-server" | "dialhome-agent"),
+                verb,
+                rest @ ..,
+            ] = &words[..]
             else {
                 continue;
             };
@@ -133,8 +176,14 @@ fn every_command_in_the_docs_exists_with_its_flags() {
                 .filter(|found| found.code == 0)
                 .unwrap_or_else(|| help(&[verb]));
             let flags = rest.iter().filter(|word| word.starts_with("--"));
-            let unknown: Vec<_> = flags.filter(|flag| !found.text().contains(**flag)).collect();
-            assert!(found.code == 0 && unknown.is_empty(), "{}: {snippet}: {unknown:?}", page.display());
+            let unknown: Vec<_> = flags
+                .filter(|flag| !found.text().contains(**flag))
+                .collect();
+            assert!(
+                found.code == 0 && unknown.is_empty(),
+                "{}: {snippet}: {unknown:?}",
+                page.display()
+            );
             checked += 1;
         }
     }

@@ -22,11 +22,21 @@ fn strangers_crowd_out_nobody_elses_entry_and_what_is_left_out_is_counted() {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         for number in 0..FLOOD {
             let stranger = Simulated::new(&format!("stranger-{number}"), &wrong);
-            assert!(stranger.dial(server.address, &Facts::default()).await.is_err());
+            assert!(
+                stranger
+                    .dial(server.address, &Facts::default())
+                    .await
+                    .is_err()
+            );
         }
     });
     former.get("/v1/nodes").expect(401);
-    Api { key: Some("mistyped".into()), ..server.api() }.get("/v1/runs").expect(401);
+    Api {
+        key: Some("mistyped".into()),
+        ..server.api()
+    }
+    .get("/v1/runs")
+    .expect(401);
     let second = Agent::new(&server.url(), &spent, "second").launch();
     second.wait_for_log("is spent");
     drop(second);
@@ -35,9 +45,11 @@ fn strangers_crowd_out_nobody_elses_entry_and_what_is_left_out_is_counted() {
 
     let entries = server.api().list("/v1/audit?action=refused");
     let details: Vec<&str> = entries.iter().map(|entry| text(&entry["detail"])).collect();
-    for expected in
-        ["the key of ada is revoked", "GET /v1/runs: the API key is missing", "it calls itself second"]
-    {
+    for expected in [
+        "the key of ada is revoked",
+        "GET /v1/runs: the API key is missing",
+        "it calls itself second",
+    ] {
         assert_contains(&details.join("\n"), expected);
     }
     let strangers = |detail: &&str| match detail.split_once(" more refusal") {

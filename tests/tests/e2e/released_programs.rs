@@ -45,7 +45,10 @@ fn a_released_agent_and_command_work_with_todays_server() {
         let server = &fleet.server;
         server.cli(&["wait", "role=db", "--count", "2"]).ok();
         server.cli(&["nodes"]).ok().prints("db2");
-        server.cli(&["run", "db1", "--", "echo out; exit 3"]).exits(3).prints("out");
+        server
+            .cli(&["run", "db1", "--", "echo out; exit 3"])
+            .exits(3)
+            .prints("out");
 
         fleet.work.write("go", "");
         fleet.apply(ROLLOUT, &["--dry-run"]).ok();
@@ -58,7 +61,13 @@ fn a_released_agent_and_command_work_with_todays_server() {
         assert_eq!(fleet.work.read("large").len(), 3 << 20);
         server.cli(&["why", &fleet.last_run()]).ok().prints("db2");
 
-        server.cli(&["cp", &format!("db1:{}", fleet.work.path("ledger")), "copied"]).ok();
+        server
+            .cli(&[
+                "cp",
+                &format!("db1:{}", fleet.work.path("ledger")),
+                "copied",
+            ])
+            .ok();
         assert_eq!(server.folder.read("copied"), fleet.work.read("ledger"));
         assert!(!server.log().contains("ERROR"), "{}", server.log());
     }
@@ -67,9 +76,13 @@ fn a_released_agent_and_command_work_with_todays_server() {
 #[test]
 fn todays_server_ends_a_rollout_that_a_released_one_began() {
     for programs in releases::programs() {
-        let Some(postgres) = Postgres::start() else { return };
-        let servers =
-            [Server::from_programs(&programs), Server::from_programs(&programs).database(&postgres.url())];
+        let Some(postgres) = Postgres::start() else {
+            return;
+        };
+        let servers = [
+            Server::from_programs(&programs),
+            Server::from_programs(&programs).database(&postgres.url()),
+        ];
         for server in servers {
             let mut fleet = released_fleet(server.launch(), &programs);
             let run = fleet.apply(ROLLOUT, &["--detach"]).ok().line();
@@ -81,7 +94,11 @@ fn todays_server_ends_a_rollout_that_a_released_one_began() {
             assert_eq!(fleet.server.finish(&run)["status"], "succeeded");
             assert_eq!(fleet.ledger(), ROLLED_OUT);
             fleet.last_shown().has("status", ["succeeded"; 7]);
-            assert!(!fleet.server.log().contains("ERROR"), "{}", fleet.server.log());
+            assert!(
+                !fleet.server.log().contains("ERROR"),
+                "{}",
+                fleet.server.log()
+            );
         }
     }
 }

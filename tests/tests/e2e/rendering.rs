@@ -14,13 +14,21 @@ fn an_expression_that_asks_too_much_is_refused_or_fails_its_step_and_other_work_
     let mut rig = Rig::start();
     for step in [bomb("1", "99999"), bomb("node.facts.cpus", "99999")] {
         for verb in ["check", "apply"] {
-            rig.server.cli(&[verb, &rig.plan(&[&step])]).exits(2).says("too much");
+            rig.server
+                .cli(&[verb, &rig.plan(&[&step])])
+                .exits(2)
+                .says("too much");
         }
     }
     // Nobody can know its size until the step before it has run.
     let late = bomb("1", "(steps.size.exit_code * 999 + 1)");
-    let run = rig.submit(&["{ name: size, run: exit 99, continue_on_error: true }", &late]);
-    rig.finish(&run).has("status", ["failed", "failed"]).says(2, "too much");
+    let run = rig.submit(&[
+        "{ name: size, run: exit 99, continue_on_error: true }",
+        &late,
+    ]);
+    rig.finish(&run)
+        .has("status", ["failed", "failed"])
+        .says(2, "too much");
     rig.server.restart();
     rig.shell("true").ok();
 }
@@ -36,7 +44,8 @@ fn whatever_is_rendered_from_a_secret_is_masked() {
     for step in 1..=steps.len() {
         assert_eq!(rig.output(&run, step), "<***>");
     }
-    rig.work.write("json", r#"{"number": 99887766, "pin": "a1b2"}"#);
+    rig.work
+        .write("json", r#"{"number": 99887766, "pin": "a1b2"}"#);
     let run = rig.apply(&[
         "{ run: cat WORK/json, capture: { name: c, secret: true, format: json } }",
         "{ run: echo $A $B, env: { A: '${{ node.outputs.c.number }}', B: '${{ node.outputs.c.pin }}' } }",
@@ -48,9 +57,11 @@ fn whatever_is_rendered_from_a_secret_is_masked() {
 fn a_var_that_says_no_in_any_spelling_keeps_a_step_from_running() {
     let fleet = Fleet::of(&["db1"]);
     for word in ["False", "FALSE", "no", "off", "0"] {
-        fleet.server.folder.write("vars.yaml", format!("wipe: {word}\n"));
-        let plan =
-            "target: all\nvars: { wipe: false }\nsteps:\n  - { run: MARK wiped, if: vars.wipe and true }";
+        fleet
+            .server
+            .folder
+            .write("vars.yaml", format!("wipe: {word}\n"));
+        let plan = "target: all\nvars: { wipe: false }\nsteps:\n  - { run: MARK wiped, if: vars.wipe and true }";
         fleet.apply(plan, &["--var-file", "vars.yaml"]).ok();
         assert_eq!(fleet.ledger(), "", "{word}");
     }
@@ -58,9 +69,14 @@ fn a_var_that_says_no_in_any_spelling_keeps_a_step_from_running() {
 
 #[test]
 fn facts_follow_what_the_plan_has_done() {
-    let Some(rig) = Rig::in_namespaces() else { return };
+    let Some(rig) = Rig::in_namespaces() else {
+        return;
+    };
     let show = "run: [echo, '${{ node.facts.hostname }}']";
-    rig.server.folder.write("rename.yaml", format!("steps:\n- run: hostname third\n- {show}"));
+    rig.server.folder.write(
+        "rename.yaml",
+        format!("steps:\n- run: hostname third\n- {show}"),
+    );
     let run = rig.apply(&[
         "run: hostname second",
         show,
@@ -68,7 +84,10 @@ fn facts_follow_what_the_plan_has_done() {
         "{ include: rename.yaml, if: node.facts.hostname == 'second' }",
     ]);
     let run = run.has("status", ["succeeded"; 4]);
-    assert_eq!([rig.output(&run, 2), rig.output(&run, 4)], ["second\n", "third\n"]);
+    assert_eq!(
+        [rig.output(&run, 2), rig.output(&run, 4)],
+        ["second\n", "third\n"]
+    );
     assert_eq!(rig.server.node("web-1")["facts"]["hostname"], "third");
 }
 

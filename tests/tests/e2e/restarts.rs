@@ -7,7 +7,9 @@ const UNIT: &str =
 
 #[test]
 fn a_restart_that_is_owed_survives_until_it_is_done() {
-    let Some(mut system) = System::with_systemd() else { return };
+    let Some(mut system) = System::with_systemd() else {
+        return;
+    };
     system.write("/etc/systemd/system/app.service", &system.rig.fill(UNIT));
     let rig = &mut system.rig;
     let plan = |content: &str| {
@@ -22,15 +24,23 @@ fn a_restart_that_is_owed_survives_until_it_is_done() {
     rig.apply(&old).succeeded();
 
     rig.work.write("broken", "");
-    rig.apply(&new).has("status", ["succeeded", "failed", "skipped"]);
+    rig.apply(&new)
+        .has("status", ["succeeded", "failed", "skipped"]);
     rig.apply(&new).has("changed", [false, false, false]);
     std::fs::remove_file(rig.work.join("broken")).unwrap();
     rig.server.restart();
     rig.server.wait_for_node("web-1", "online");
-    rig.server.cli(&["apply", &rig.plan(&new), "--dry-run"]).ok().says("2 steps would change");
+    rig.server
+        .cli(&["apply", &rig.plan(&new), "--dry-run"])
+        .ok()
+        .says("2 steps would change");
     assert_eq!(rig.work.read("read"), "a");
 
-    rig.apply(&new).succeeded().has("changed", [false, true, true]);
-    rig.apply(&new).succeeded().has("changed", [false, true, false]);
+    rig.apply(&new)
+        .succeeded()
+        .has("changed", [false, true, true]);
+    rig.apply(&new)
+        .succeeded()
+        .has("changed", [false, true, false]);
     assert_eq!(rig.work.read("read"), "ab");
 }

@@ -18,7 +18,11 @@ impl Rig {
     }
 
     pub fn on(server: Server) -> Self {
-        Self { agent: server.join_with("web-1", &["--label", "role=web"]), server, work: Folder::new() }
+        Self {
+            agent: server.join_with("web-1", &["--label", "role=web"]),
+            server,
+            work: Folder::new(),
+        }
     }
 
     /// A node with `script` first on its `PATH` under each of these names, so that the machine's own
@@ -26,15 +30,27 @@ impl Rig {
     pub fn with_stand_ins(programs: &[&str], script: &str) -> Self {
         let server = Server::start();
         let work = Folder::new();
-        let start = format!("#!/bin/sh\ncd {} || exit 99\necho \"${{0##*/}} $*\" >>calls", work.path(""));
+        let start = format!(
+            "#!/bin/sh\ncd {} || exit 99\necho \"${{0##*/}} $*\" >>calls",
+            work.path("")
+        );
         let files: Vec<String> = programs
             .iter()
             .map(|name| work.write_executable(&format!("bin/{name}"), format!("{start}\n{script}")))
             .collect();
         let agent = server.admit(server.agent("web-1").env("PATH", &work.path("bin")));
-        let rig = Self { agent, server, work };
+        let rig = Self {
+            agent,
+            server,
+            work,
+        };
         for (program, file) in programs.iter().zip(files) {
-            assert_eq!(rig.shell(&format!("test -x {file}; command -v {program}")).ok().line(), file);
+            assert_eq!(
+                rig.shell(&format!("test -x {file}; command -v {program}"))
+                    .ok()
+                    .line(),
+                file
+            );
         }
         rig
     }
@@ -58,15 +74,23 @@ impl Rig {
             "mount --bind {passwd} /etc/passwd; install -d -o {ADA} -g {ADA} {}; umask 077; exec \"$@\"",
             work.path("ada")
         );
-        let prefix = ["unshare", "--mount", "--uts", "--ipc", "sh", "-ec", &set_up, "sh"];
+        let prefix = [
+            "unshare", "--mount", "--uts", "--ipc", "sh", "-ec", &set_up, "sh",
+        ];
         let agent = server.admit(server.agent("web-1").under(&prefix));
-        Some(Self { agent, server, work })
+        Some(Self {
+            agent,
+            server,
+            work,
+        })
     }
 
     /// Runs shell text as `ada`, in her home.
     #[track_caller]
     pub fn as_ada(&self, text: &str) {
-        self.server.cli(&["run", "web-1", "--user", "ada", "--", &self.fill(text)]).ok();
+        self.server
+            .cli(&["run", "web-1", "--user", "ada", "--", &self.fill(text)])
+            .ok();
     }
 
     pub fn fill(&self, text: &str) -> String {
@@ -76,13 +100,19 @@ impl Rig {
     /// Writes `plan.yaml` with one step for each item.
     pub fn plan(&self, steps: &[&str]) -> String {
         let steps: String = steps.iter().map(|step| format!("  - {step}\n")).collect();
-        self.server.folder.write("plan.yaml", self.fill(&format!("target: web-1\nsteps:\n{steps}")))
+        self.server.folder.write(
+            "plan.yaml",
+            self.fill(&format!("target: web-1\nsteps:\n{steps}")),
+        )
     }
 
     /// Starts a plan, and returns the run's ID.
     #[track_caller]
     pub fn submit(&self, steps: &[&str]) -> String {
-        self.server.cli(&["apply", &self.plan(steps), "--detach"]).ok().line()
+        self.server
+            .cli(&["apply", &self.plan(steps), "--detach"])
+            .ok()
+            .line()
     }
 
     #[track_caller]
@@ -103,7 +133,17 @@ impl Rig {
     /// The stored output of the step with this number, from 1.
     #[track_caller]
     pub fn output(&self, run: &Ended, step: usize) -> String {
-        self.server.cli(&["logs", run.id(), "--node", "web-1", "--step", &step.to_string()]).ok().text()
+        self.server
+            .cli(&[
+                "logs",
+                run.id(),
+                "--node",
+                "web-1",
+                "--step",
+                &step.to_string(),
+            ])
+            .ok()
+            .text()
     }
 }
 
@@ -118,8 +158,12 @@ impl Ended {
     /// Checks one field of every step.
     #[track_caller]
     pub fn has(self, field: &str, expected: impl Into<Value>) -> Self {
-        let found: Value =
-            self.0["steps"].as_array().unwrap().iter().map(|step| step[field].clone()).collect();
+        let found: Value = self.0["steps"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|step| step[field].clone())
+            .collect();
         assert_eq!(found, expected.into(), "{field} in {:#}", self.0);
         self
     }
@@ -153,7 +197,11 @@ pub fn assert_contains(text: &str, part: &str) {
 
 /// The `name` of each item of a JSON list.
 pub fn names(list: &Value) -> Vec<&str> {
-    list.as_array().unwrap().iter().map(|item| text(&item["name"])).collect()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|item| text(&item["name"]))
+        .collect()
 }
 
 /// Every byte value, in an order that no text conversion leaves alone.
@@ -169,5 +217,8 @@ pub const UNTIL_GO: &str = "until test -e WORK/go; do sleep 0.05; done";
 /// `text` as Notepad may save it: with a byte order mark and CRLF, in UTF-8 and in UTF-16.
 pub fn saved_on_windows(text: &str) -> [Vec<u8>; 2] {
     let text = format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
-    [text.clone().into_bytes(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()]
+    [
+        text.clone().into_bytes(),
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ]
 }

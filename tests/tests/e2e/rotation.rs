@@ -3,7 +3,10 @@
 use dialhome_tests::{Agent, Server, command, run, wait_until};
 
 fn rotate(server: &mut Server) {
-    run(command("dialhome-server").args(["rotate-ca", "--data-dir"]).arg(&server.data_dir)).ok();
+    run(command("dialhome-server")
+        .args(["rotate-ca", "--data-dir"])
+        .arg(&server.data_dir))
+    .ok();
     server.restart();
 }
 
@@ -41,7 +44,11 @@ fn a_node_replaces_its_key_online_or_when_it_is_back_and_the_old_one_is_refused(
     let mut agent = server.join("n1");
     let first = server.node("n1");
     let identity = agent.state_dir.join("identity.json");
-    wait_until("its enrolment is saved", || std::fs::read_to_string(&identity).unwrap().contains("node_"));
+    wait_until("its enrolment is saved", || {
+        std::fs::read_to_string(&identity)
+            .unwrap()
+            .contains("node_")
+    });
     let stolen = std::fs::read(&identity).unwrap();
     for is_away in [false, true] {
         let before = server.node("n1")["key"].clone();

@@ -9,24 +9,39 @@ use crate::rig::names;
 /// The key `web` is an admin's, for `role=web`.
 fn confined() -> (Fleet, dialhome_tests::Api) {
     let fleet = Fleet::of(&["db1", "web1"]);
-    let api = fleet.server.operator("web", &["--role", "admin", "--scope", "role=web"]);
+    let api = fleet
+        .server
+        .operator("web", &["--role", "admin", "--scope", "role=web"]);
     (fleet, api)
 }
 
 fn as_web(fleet: &Fleet, words: &str) -> Finished {
-    fleet.server.cli(&["--config", "web.toml"].into_iter().chain(words.split(' ')).collect::<Vec<_>>())
+    fleet.server.cli(
+        &["--config", "web.toml"]
+            .into_iter()
+            .chain(words.split(' '))
+            .collect::<Vec<_>>(),
+    )
 }
 
 #[test]
 fn no_route_reaches_or_lists_what_is_outside() {
     let (fleet, web) = confined();
-    fleet.apply("target: db1\nsteps: [{ run: echo private, capture: word }]", &[]).ok();
+    fleet
+        .apply(
+            "target: db1\nsteps: [{ run: echo private, capture: word }]",
+            &[],
+        )
+        .ok();
     let run = fleet.last_run();
     for route in crate::access::routes(&fleet.server) {
         let (method, path) = route.split_once(' ').unwrap();
         let reply = web.call(
             method,
-            &path.replace("{node}", "db1").replace("{run}", &run).replace(['{', '}'], ""),
+            &path
+                .replace("{node}", "db1")
+                .replace("{run}", &run)
+                .replace(['{', '}'], ""),
             &[],
             b"{}",
         );
@@ -34,13 +49,29 @@ fn no_route_reaches_or_lists_what_is_outside() {
             assert_eq!(reply.status, 403, "{route}");
         } else if path != "/v1/audit" {
             let body = String::from_utf8_lossy(&reply.body);
-            assert!(!body.contains("db1") && !body.contains(&run), "{route}: {body}");
+            assert!(
+                !body.contains("db1") && !body.contains(&run),
+                "{route}: {body}"
+            );
         }
     }
-    assert!(web.list("/v1/audit").iter().all(|entry| entry["operator"] == "web"));
+    assert!(
+        web.list("/v1/audit")
+            .iter()
+            .all(|entry| entry["operator"] == "web")
+    );
     assert_eq!(names(&as_web(&fleet, "nodes --json").json()), ["web1"]);
-    assert_eq!(as_web(&fleet, "run all -- echo hi").ok().text().lines().count(), 1);
-    as_web(&fleet, "run role=db -- true").exits(3).says("outside `role=web`");
+    assert_eq!(
+        as_web(&fleet, "run all -- echo hi")
+            .ok()
+            .text()
+            .lines()
+            .count(),
+        1
+    );
+    as_web(&fleet, "run role=db -- true")
+        .exits(3)
+        .says("outside `role=web`");
     assert!(!as_web(&fleet, "run db2 -- true").stderr.contains("db1"));
 }
 
@@ -71,20 +102,44 @@ fn labels_tokens_and_keys_lead_no_further() {
     ] {
         as_web(&fleet, words).ok();
     }
-    fleet.server.cli(&["operator", "add", "x", "--role", "viewer", "--scope", "self.role=web"]).exits(2);
+    fleet
+        .server
+        .cli(&[
+            "operator",
+            "add",
+            "x",
+            "--role",
+            "viewer",
+            "--scope",
+            "self.role=web",
+        ])
+        .exits(2);
 }
 
 #[test]
 fn its_standing_plan_takes_only_its_nodes_and_replaces_only_its_own() {
     let (mut fleet, _) = confined();
-    fleet.apply("name: base\ntarget: all\nsteps: [run: MARK admin]", &["--standing"]).ok();
     fleet
-        .apply("name: base\ntarget: all\nsteps: [run: MARK web]", &["--standing", "--config", "web.toml"])
+        .apply(
+            "name: base\ntarget: all\nsteps: [run: MARK admin]",
+            &["--standing"],
+        )
+        .ok();
+    fleet
+        .apply(
+            "name: base\ntarget: all\nsteps: [run: MARK web]",
+            &["--standing", "--config", "web.toml"],
+        )
         .ok();
     fleet.join("db2");
     fleet.join("web2");
-    ["admin:db2", "admin:web2", "web:web2"].into_iter().for_each(|mark| fleet.wait_for_mark(mark));
-    assert_eq!(fleet.take_sorted_ledger(), "admin:db1 admin:db2 admin:web1 admin:web2 web:web1 web:web2");
+    ["admin:db2", "admin:web2", "web:web2"]
+        .into_iter()
+        .for_each(|mark| fleet.wait_for_mark(mark));
+    assert_eq!(
+        fleet.take_sorted_ledger(),
+        "admin:db1 admin:db2 admin:web1 admin:web2 web:web1 web:web2"
+    );
 }
 
 #[test]
@@ -93,12 +148,21 @@ fn its_waiting_work_does_not_follow_a_node_out_of_the_scope() {
     fleet.agents.get_mut("web1").unwrap().stop();
     fleet.server.wait_for_node("web1", "offline");
     let run = fleet
-        .apply("target: web1\nsteps: [run: MARK late]", &["--detach", "--config", "web.toml"])
+        .apply(
+            "target: web1\nsteps: [run: MARK late]",
+            &["--detach", "--config", "web.toml"],
+        )
         .ok()
         .line();
     fleet.server.cli(&["node", "label", "web1", "role=db"]).ok();
     fleet.agents.get_mut("web1").unwrap().restart();
-    assert_eq!((fleet.server.finish(&run)["status"].as_str(), &*fleet.ledger()), (Some("failed"), ""));
+    assert_eq!(
+        (
+            fleet.server.finish(&run)["status"].as_str(),
+            &*fleet.ledger()
+        ),
+        (Some("failed"), "")
+    );
 }
 
 #[test]
@@ -109,7 +173,9 @@ fn secrets_outside_can_be_neither_read_nor_used_nor_replaced() {
             "PUT",
             &format!("/v1/secrets/{name}"),
             &[],
-            json!({ "value": "long enough", "scope": scope }).to_string().as_bytes(),
+            json!({ "value": "long enough", "scope": scope })
+                .to_string()
+                .as_bytes(),
         )
     };
     set(&fleet.server.api(), "shared", None).expect(200);
@@ -123,10 +189,18 @@ fn secrets_outside_can_be_neither_read_nor_used_nor_replaced() {
             "target: web1\nsteps: [{{ run: echo $S, env: {{ S: '${{{{ secrets.{name} }}}}' }}, capture: {{ name: it, secret: true }} }}]"
         )
     };
-    fleet.apply(&plan("shared"), &["--config", "web.toml"]).exits(2).says("outside");
+    fleet
+        .apply(&plan("shared"), &["--config", "web.toml"])
+        .exits(2)
+        .says("outside");
     fleet.apply(&plan("own"), &["--config", "web.toml"]).ok();
     let viewer = fleet.server.operator("viewer", &["--role", "viewer"]);
-    viewer.get(&format!("/v1/runs/{}/outputs?reveal=true", fleet.last_run())).expect(403);
+    viewer
+        .get(&format!(
+            "/v1/runs/{}/outputs?reveal=true",
+            fleet.last_run()
+        ))
+        .expect(403);
 }
 
 #[test]
@@ -161,12 +235,17 @@ fn it_gains_nothing_by_taking_a_name_first_or_by_dropping_a_label() {
     set(&web, "app%2Fkey", None).expect(200);
     fleet.apply("name: app\ntarget: db1\nsecrets: { key: { generate: hex } }\nsteps: [{ run: 'true', env: { K: '${{ secrets.key }}' } }]", &[]).exits(1).says("confined to `role=web`");
 
-    fleet.server.cli(&["node", "label", "web1", "trust=low"]).ok();
+    fleet
+        .server
+        .cli(&["node", "label", "web1", "trust=low"])
+        .ok();
     set(&admin, "guarded", Some("trust!=low")).expect(200);
     as_web(&fleet, "node label web1 trust-").exits(3);
 
     let provisioner = fleet.server.operator("ci", &["--role", "provisioner"]);
-    provisioner.post("/v1/tokens", &json!({"name": "web9", "replace": true})).expect(403);
+    provisioner
+        .post("/v1/tokens", &json!({"name": "web9", "replace": true}))
+        .expect(403);
 }
 
 #[test]
@@ -176,10 +255,17 @@ fn its_pages_are_full_and_name_no_one_else() {
     fleet.server.cli(&["run", "db1", "--", "true"]).ok();
     for list in ["runs", "operators"] {
         let page = web.get(&format!("/v1/{list}?limit=1")).expect(200);
-        assert_eq!((page["items"].as_array().unwrap().len(), &page["next"]), (1, &json!(null)), "{page}");
+        assert_eq!(
+            (page["items"].as_array().unwrap().len(), &page["next"]),
+            (1, &json!(null)),
+            "{page}"
+        );
     }
     assert_eq!(
-        (web.list("/v1/nodes/web1/steps").len(), web.get("/v1/overview").expect(200)["total"].as_u64()),
+        (
+            web.list("/v1/nodes/web1/steps").len(),
+            web.get("/v1/overview").expect(200)["total"].as_u64()
+        ),
         (1, Some(1))
     );
 }

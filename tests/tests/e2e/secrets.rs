@@ -12,14 +12,25 @@ pub const PASSWORD: &str = "correct-horse-battery";
 pub fn set(server: &Server, value: impl AsRef<[u8]>, args: &[&str]) -> Finished {
     let elsewhere = Folder::new();
     let stdin = File::open(elsewhere.write("value", value)).unwrap();
-    run(server.cli_command(&[&["secret", "set"], args].concat()).stdin(stdin))
+    run(server
+        .cli_command(&[&["secret", "set"], args].concat())
+        .stdin(stdin))
 }
 
 /// All that an operator can read of the last run without asking for a secret.
 fn records(fleet: &Fleet) -> String {
     let run = fleet.last_run();
-    let read = |verb| [fleet.server.cli(&[verb, &run]), fleet.server.cli(&[verb, &run, "--json"])];
-    ["show", "logs", "watch", "outputs"].into_iter().flat_map(read).map(|read| read.to_string()).collect()
+    let read = |verb| {
+        [
+            fleet.server.cli(&[verb, &run]),
+            fleet.server.cli(&[verb, &run, "--json"]),
+        ]
+    };
+    ["show", "logs", "watch", "outputs"]
+        .into_iter()
+        .flat_map(read)
+        .map(|read| read.to_string())
+        .collect()
 }
 
 #[test]
@@ -28,20 +39,33 @@ fn a_secret_is_masked_on_the_node_and_rests_nowhere() {
 }
 
 pub fn check_masking(fleet: &Fleet) {
-    set(&fleet.server, format!("\u{FEFF}{PASSWORD}\r\n"), &["password"]).ok();
+    set(
+        &fleet.server,
+        format!("\u{FEFF}{PASSWORD}\r\n"),
+        &["password"],
+    )
+    .ok();
     let plan = r#"target: db1
 steps:
   - file: { path: WORK/conf, content: "password = ${{ secrets.password }}\n" }
   - run: echo "given $P."; for i in $(seq 0 30); do printf %s "${P:i:1}" >&2; sleep 0.01; done
     env: { P: "${{ secrets.password }}" }
   - run: cat WORK/conf; exit 1"#;
-    let applied = fleet.apply(plan, &[]).exits(1).prints("given ***.").says("| password = ***");
+    let applied = fleet
+        .apply(plan, &[])
+        .exits(1)
+        .prints("given ***.")
+        .says("| password = ***");
     assert_eq!(fleet.work.read("conf"), format!("password = {PASSWORD}\n"));
-    let seen = applied.to_string() + &records(fleet) + &fleet.server.cli(&["secret", "list"]).ok().text();
+    let seen =
+        applied.to_string() + &records(fleet) + &fleet.server.cli(&["secret", "list"]).ok().text();
     assert!(!seen.contains("horse"), "{seen}");
     fleet.assert_no_trace_of(PASSWORD);
 
-    assert_eq!(fleet.server.cli(&["secret", "get", "password"]).ok().line(), PASSWORD);
+    assert_eq!(
+        fleet.server.cli(&["secret", "get", "password"]).ok().line(),
+        PASSWORD
+    );
     assert_contains(&fleet.server.log(), "secret read");
 }
 
@@ -61,8 +85,14 @@ steps:
     fleet.wait_for_mark("use:db1");
     fleet.wait_for_mark("next:web1");
     let holders = fleet.agents["db1"].folder.files_holding(PASSWORD);
-    assert!(!holders.is_empty(), "the search finds a secret that is there");
-    assert!(holders.iter().all(|file| fleet.work.mode(file) == 0o600), "{holders:?}");
+    assert!(
+        !holders.is_empty(),
+        "the search finds a secret that is there"
+    );
+    assert!(
+        holders.iter().all(|file| fleet.work.mode(file) == 0o600),
+        "{holders:?}"
+    );
     assert_eq!(fleet.agents["web1"].folder.files_holding(PASSWORD), [""; 0]);
 
     fleet.work.write("go", "");
@@ -74,12 +104,23 @@ steps:
 fn a_scope_keeps_a_secret_from_other_nodes_also_after_a_new_value() {
     let fleet = Fleet::of(&["db1", "web1"]);
     let _intruder = fleet.server.join("db9");
-    set(&fleet.server, "an older value", &["password", "--scope", "db*"]).ok();
+    set(
+        &fleet.server,
+        "an older value",
+        &["password", "--scope", "db*"],
+    )
+    .ok();
     set(&fleet.server, PASSWORD, &["password"]).ok();
-    let plan =
-        "target: all\nsteps: [file: { path: 'WORK/${{ node.name }}', content: '${{ secrets.password }}' }]";
-    fleet.apply(plan, &[]).exits(1).says("is only for `db*`").says("chose for itself");
-    assert_eq!(["db1", "db9", "web1"].map(|name| fleet.work.read(name)), [PASSWORD, "", ""]);
+    let plan = "target: all\nsteps: [file: { path: 'WORK/${{ node.name }}', content: '${{ secrets.password }}' }]";
+    fleet
+        .apply(plan, &[])
+        .exits(1)
+        .says("is only for `db*`")
+        .says("chose for itself");
+    assert_eq!(
+        ["db1", "db9", "web1"].map(|name| fleet.work.read(name)),
+        [PASSWORD, "", ""]
+    );
 }
 
 #[test]
@@ -98,7 +139,10 @@ fn a_generated_secret_is_made_once_for_each_plan() {
         fleet.work.read("key")
     };
     let first = value("a");
-    assert!(first.len() == 32 && first.bytes().all(|digit| digit.is_ascii_hexdigit()), "{first}");
+    assert!(
+        first.len() == 32 && first.bytes().all(|digit| digit.is_ascii_hexdigit()),
+        "{first}"
+    );
     assert_ne!(value("b"), first);
     assert_eq!(value("a"), first);
     assert_eq!(fleet.server.cli(&["secret", "get", "a/key"]).line(), first);
@@ -121,7 +165,12 @@ fn a_secret_capture_reaches_the_next_stage_and_no_log() {
   - name: web
     target: web1
     steps: [{ run: 'echo "got $T" | tee WORK/got', env: { T: "${{ stages.db.nodes[0].outputs.token }}" } }]"#;
-    let applied = fleet.apply(plan, &[]).ok().prints("own ***").prints("got ***").says("secret: true");
+    let applied = fleet
+        .apply(plan, &[])
+        .ok()
+        .prints("own ***")
+        .prints("got ***")
+        .says("secret: true");
     assert_eq!(
         [fleet.work.read("got"), fleet.work.read("fetched")],
         [format!("got {PASSWORD}\n"), format!("{PASSWORD}\n")]
@@ -131,37 +180,71 @@ fn a_secret_capture_reaches_the_next_stage_and_no_log() {
     fleet.assert_no_trace_of(PASSWORD);
 
     let run = fleet.last_run();
-    fleet.server.cli(&["outputs", &run, "token"]).exits(2).says("--reveal");
-    assert_eq!(fleet.server.cli(&["outputs", &run, "token", "--reveal"]).line(), PASSWORD);
+    fleet
+        .server
+        .cli(&["outputs", &run, "token"])
+        .exits(2)
+        .says("--reveal");
+    assert_eq!(
+        fleet
+            .server
+            .cli(&["outputs", &run, "token", "--reveal"])
+            .line(),
+        PASSWORD
+    );
 }
 
 #[test]
 fn bad_secrets_are_refused() {
     let fleet = Fleet::of(&["db1"]);
     set(&fleet.server, "\n", &["a"]).exits(2).says("not empty");
-    set(&fleet.server, b"\x80\x81\x82", &["a"]).exits(2).says("base64");
-    set(&fleet.server, "a".repeat(1 << 20), &["a"]).exits(2).says("at most 64");
-    set(&fleet.server, PASSWORD, &["a b"]).exits(2).says("not a name");
+    set(&fleet.server, b"\x80\x81\x82", &["a"])
+        .exits(2)
+        .says("base64");
+    set(&fleet.server, "a".repeat(1 << 20), &["a"])
+        .exits(2)
+        .says("at most 64");
+    set(&fleet.server, PASSWORD, &["a b"])
+        .exits(2)
+        .says("not a name");
     set(&fleet.server, PASSWORD, &["password"]).ok();
-    let plan = "target: all\nsteps: [run: MARK a, { run: b, env: { P: '${{ secrets.pasword }}' } }]";
-    fleet.apply(plan, &[]).exits(2).says("plan.yaml:2:").says("did you mean `password`?");
+    let plan =
+        "target: all\nsteps: [run: MARK a, { run: b, env: { P: '${{ secrets.pasword }}' } }]";
+    fleet
+        .apply(plan, &[])
+        .exits(2)
+        .says("plan.yaml:2:")
+        .says("did you mean `password`?");
     assert_eq!(fleet.ledger(), "");
 }
 
 #[test]
 fn the_seal_key_may_live_elsewhere_and_no_other_will_do() {
     let vault = Folder::new();
-    let mut server = Server::new().args(&["--seal-key", &vault.path("key")]).launch();
+    let mut server = Server::new()
+        .args(&["--seal-key", &vault.path("key")])
+        .launch();
     set(&server, PASSWORD, &["password"]).ok();
     let key = vault.read("key");
-    assert_eq!((vault.mode("key"), server.folder.files_holding(key.trim())), (0o600, Vec::new()));
+    assert_eq!(
+        (vault.mode("key"), server.folder.files_holding(key.trim())),
+        (0o600, Vec::new())
+    );
     server.stop();
 
-    let args =
-        ["serve", "--listen", "127.0.0.1:0", "--data-dir", &server.folder.path("data")].map(str::to_owned);
+    let args = [
+        "serve",
+        "--listen",
+        "127.0.0.1:0",
+        "--data-dir",
+        &server.folder.path("data"),
+    ]
+    .map(str::to_owned);
     vault.write("key", "00".repeat(32));
     server.spawn(&args);
-    wait_until("the server refuses", || server.log().contains("is not the key that sealed"));
+    wait_until("the server refuses", || {
+        server.log().contains("is not the key that sealed")
+    });
     server.wait_for_exit();
     fs::remove_file(vault.join("key")).unwrap();
     server.spawn(&args);

@@ -9,25 +9,54 @@ use crate::fleet::Fleet;
 use crate::rig::{Rig, UNTIL_GO, random_bytes};
 
 fn pair(postgres: &Postgres) -> (Server, Rig) {
-    let Rig { agent, server: first, work } =
-        Rig::on(Server::new().config("heartbeat = '1s'").database(&postgres.url()).launch());
+    let Rig {
+        agent,
+        server: first,
+        work,
+    } = Rig::on(
+        Server::new()
+            .config("heartbeat = '1s'")
+            .database(&postgres.url())
+            .launch(),
+    );
     // Nothing listens there, so a call to the first server through it would fail.
     let proxy = format!("http://127.0.0.1:{}", free_port());
     let server = postgres.beside(&first).env("HTTPS_PROXY", &proxy).launch();
-    (first, Rig { agent, server, work })
+    (
+        first,
+        Rig {
+            agent,
+            server,
+            work,
+        },
+    )
 }
 
 #[test]
 fn work_files_streams_and_revocations_cross_servers() {
-    let Some(postgres) = Postgres::start() else { return };
+    let Some(postgres) = Postgres::start() else {
+        return;
+    };
     let (first, rig) = pair(&postgres);
     let bytes = random_bytes(12 << 20);
     rig.server.folder.write("payload", &bytes);
-    rig.apply(&["file: { path: WORK/sent, source: payload }"]).succeeded();
+    rig.apply(&["file: { path: WORK/sent, source: payload }"])
+        .succeeded();
     assert!(rig.shell("cat WORK/sent").ok().stdout == bytes);
-    rig.server.cli(&["cp", "payload", &rig.fill("web-1:WORK/copied")]).ok();
+    rig.server
+        .cli(&["cp", "payload", &rig.fill("web-1:WORK/copied")])
+        .ok();
     assert!(
-        rig.server.cli(&["run", "-i", "web-1", "--", &rig.fill("cat WORK/copied; exit 3")]).exits(3).stdout
+        rig.server
+            .cli(&[
+                "run",
+                "-i",
+                "web-1",
+                "--",
+                &rig.fill("cat WORK/copied; exit 3")
+            ])
+            .exits(3)
+            .stdout
             == bytes
     );
     let stuck = rig.submit(&["run: touch WORK/begun; sleep 600"]);
@@ -36,7 +65,10 @@ fn work_files_streams_and_revocations_cross_servers() {
     rig.finish(&stuck).has("status", ["cancelled"]);
 
     let clone = Agent::new(&rig.server.url(), "", "web-1");
-    clone.folder.write("state/identity.json", rig.agent.folder.read("state/identity.json"));
+    clone.folder.write(
+        "state/identity.json",
+        rig.agent.folder.read("state/identity.json"),
+    );
     clone.launch().wait_for_log("it is a clone of web-1");
     rig.server.cli(&["node", "revoke", "web-1"]).ok();
     rig.agent.wait_for_log("was revoked");
@@ -45,10 +77,14 @@ fn work_files_streams_and_revocations_cross_servers() {
 
 #[test]
 fn a_server_that_freezes_loses_its_node_and_has_no_say_when_it_thaws() {
-    let Some(postgres) = Postgres::start() else { return };
+    let Some(postgres) = Postgres::start() else {
+        return;
+    };
     let (first, mut rig) = pair(&postgres);
-    let run =
-        rig.submit(&[&format!("run: echo one >>WORK/ledger; {UNTIL_GO}"), "run: echo two >>WORK/ledger"]);
+    let run = rig.submit(&[
+        &format!("run: echo one >>WORK/ledger; {UNTIL_GO}"),
+        "run: echo two >>WORK/ledger",
+    ]);
     wait_until("the step starts", || rig.work.has("ledger"));
     first.signal(Signal::SIGSTOP);
     rig.server.wait_for_node("web-1", "offline");
@@ -60,7 +96,10 @@ fn a_server_that_freezes_loses_its_node_and_has_no_say_when_it_thaws() {
     rig.work.write("go", "");
     assert_eq!(first.finish(&run)["status"], "succeeded");
     assert_eq!(
-        (&*rig.work.read("ledger"), first.node("web-1")["status"].as_str()),
+        (
+            &*rig.work.read("ledger"),
+            first.node("web-1")["status"].as_str()
+        ),
         ("one\ntwo\n", Some("online"))
     );
     first.cli(&["run", "-i", "web-1", "--", "true"]).ok();
@@ -68,32 +107,50 @@ fn a_server_that_freezes_loses_its_node_and_has_no_say_when_it_thaws() {
 
 #[test]
 fn an_outage_of_the_database_pauses_work_and_loses_none() {
-    let Some(mut postgres) = Postgres::start() else { return };
+    let Some(mut postgres) = Postgres::start() else {
+        return;
+    };
     let (_first, rig) = pair(&postgres);
-    let text = rig.fill(&format!("echo before; {UNTIL_GO}; echo during; echo ran >>WORK/ledger"));
+    let text = rig.fill(&format!(
+        "echo before; {UNTIL_GO}; echo during; echo ran >>WORK/ledger"
+    ));
     let command = rig.server.cli_in_background(&["run", "web-1", "--", &text]);
     command.wait_for_text("before");
     postgres.kill();
     rig.work.write("go", "");
-    run(&mut rig.server.cli_command(&["nodes"])).exits(3).says("database");
+    run(&mut rig.server.cli_command(&["nodes"]))
+        .exits(3)
+        .says("database");
     postgres.restart();
-    assert_eq!((&*command.finish().ok().text(), &*rig.work.read("ledger")), ("before\nduring\n", "ran\n"));
+    assert_eq!(
+        (&*command.finish().ok().text(), &*rig.work.read("ledger")),
+        ("before\nduring\n", "ran\n")
+    );
     assert!(!rig.agent.log().contains("lost the link"));
 }
 
 #[test]
 fn a_round_does_not_wait_for_another_nodes() {
-    let Some(postgres) = Postgres::start() else { return };
-    let fleet = Fleet::on(Server::new().database(&postgres.url()).launch(), &["web1", "web2"]);
+    let Some(postgres) = Postgres::start() else {
+        return;
+    };
+    let fleet = Fleet::on(
+        Server::new().database(&postgres.url()).launch(),
+        &["web1", "web2"],
+    );
     let plan = format!("{{ target: all, steps: [run: 'touch WORK/$DIALHOME_NODE; {UNTIL_GO}'] }}");
     let run = fleet.apply(&plan, &["--detach"]).ok().line();
-    wait_until("both have begun", || fleet.work.has("web1") && fleet.work.has("web2"));
+    wait_until("both have begun", || {
+        fleet.work.has("web1") && fleet.work.has("web2")
+    });
     // As another server's round would hold it.
     let _holder = postgres.sql_in_background(
         "BEGIN; SELECT 1 FROM nodes WHERE name = 'web1' FOR UPDATE; SELECT pg_sleep(1000)",
     );
     let holder = "FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
-    wait_until("the row is locked", || postgres.sql(&format!("SELECT COUNT(*) {holder}")) == "1");
+    wait_until("the row is locked", || {
+        postgres.sql(&format!("SELECT COUNT(*) {holder}")) == "1"
+    });
 
     fleet.work.write("go", "");
     let status = |index: usize| fleet.server.show(&run)["steps"][index]["status"].take();
@@ -105,7 +162,9 @@ fn a_round_does_not_wait_for_another_nodes() {
 
 #[test]
 fn a_node_is_not_woken_again_and_again_for_a_plan_that_waits_its_turn() {
-    let Some(mut postgres) = Postgres::start() else { return };
+    let Some(mut postgres) = Postgres::start() else {
+        return;
+    };
     postgres.count_statements();
     let (_first, rig) = pair(&postgres);
     rig.submit(&[&format!("run: touch WORK/begun; {UNTIL_GO}")]);
@@ -121,8 +180,14 @@ fn a_node_is_not_woken_again_and_again_for_a_plan_that_waits_its_turn() {
     let beats = || number("SELECT MIN(beat) FROM servers");
     let earlier = looks_at_queues();
     let end = beats() + 8;
-    wait_until("each server has looked at the database eight times", || beats() >= end);
-    assert!(earlier > 0 && looks_at_queues() < earlier + 6, "{earlier} then {}", looks_at_queues());
+    wait_until("each server has looked at the database eight times", || {
+        beats() >= end
+    });
+    assert!(
+        earlier > 0 && looks_at_queues() < earlier + 6,
+        "{earlier} then {}",
+        looks_at_queues()
+    );
     rig.work.write("go", "");
     rig.finish(&queued).succeeded();
 }

@@ -23,7 +23,11 @@ fn shell(rig: &Rig) -> Terminal {
 /// Its shells read no start-up files of the machine's user, and write no history there.
 fn at_own_home(server: Server) -> Rig {
     let work = dialhome_tests::Folder::new();
-    Rig { agent: server.admit(server.agent("web-1").env("HOME", &work.path(""))), server, work }
+    Rig {
+        agent: server.admit(server.agent("web-1").env("HOME", &work.path(""))),
+        server,
+        work,
+    }
 }
 
 #[test]
@@ -61,7 +65,10 @@ fn the_terminal_is_restored_and_the_shell_hung_up_however_it_ends() {
     assert_eq!(terminal.finish(), Some(255));
     terminal.expect("lost the link to web-1");
     rig.server.wait_for_node("web-1", "offline");
-    rig.server.cli(&["run", "-i", "web-1", "--", "true"]).exits(255).says("dialhome why web-1");
+    rig.server
+        .cli(&["run", "-i", "web-1", "--", "true"])
+        .exits(255)
+        .says("dialhome why web-1");
 }
 
 #[test]
@@ -74,7 +81,9 @@ fn stdin_passes_through_with_both_outputs_and_the_exit_code() {
         .cli_command(&["run", "-i", "web-1", "--", "cat; echo aside >&2; exit 4"])
         .stdin(stdin));
     assert!(echoed.exits(4).says("aside").stdout == bytes);
-    rig.server.cli(&["run", "-i", "web-1", "--", "no-such-program", "x"]).exits(127);
+    rig.server
+        .cli(&["run", "-i", "web-1", "--", "no-such-program", "x"])
+        .exits(127);
     rig.server.cli(&["run", "-i", "all", "--", "true"]).exits(2);
     rig.server
         .cli(&["run", "-i", "web-1", "--user", "no-such-user", "--", "true"])
@@ -82,7 +91,10 @@ fn stdin_passes_through_with_both_outputs_and_the_exit_code() {
         .says("no-such-user");
     if require("root", is_root()) {
         assert_eq!(
-            rig.server.cli(&["run", "-i", "web-1", "--user", "nobody", "--", "id -un"]).ok().line(),
+            rig.server
+                .cli(&["run", "-i", "web-1", "--user", "nobody", "--", "id -un"])
+                .ok()
+                .line(),
             "nobody"
         );
     }
@@ -105,7 +117,8 @@ fn a_stalled_reader_and_an_endless_sender_hold_up_nothing_else() {
         start("echo; sleep 600", endless()),
         start("echo; cat >/dev/null", endless()),
     ];
-    busy.iter_mut().for_each(|child| child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap());
+    busy.iter_mut()
+        .for_each(|child| child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap());
     let mut terminal = shell(&rig);
     // Longer than the link may be silent.
     rig.shell("sleep 5").ok();
@@ -117,7 +130,9 @@ fn a_stalled_reader_and_an_endless_sender_hold_up_nothing_else() {
         child.wait().unwrap();
     }
     assert!(!rig.agent.log().contains("lost the link"));
-    wait_until("their processes are hung up on", || rig.agent.family().len() == 1);
+    wait_until("their processes are hung up on", || {
+        rig.agent.family().len() == 1
+    });
 }
 
 #[test]
@@ -131,7 +146,14 @@ fn a_forwarded_port_carries_connections_and_their_half_closes() {
         &format!("0:{}", far.local_addr().unwrap().port()),
     ]);
     let near = wait_for("it listens", || {
-        Some(forward.stderr().strip_prefix("Forwarding ")?.split_once(' ')?.0.to_owned())
+        Some(
+            forward
+                .stderr()
+                .strip_prefix("Forwarding ")?
+                .split_once(' ')?
+                .0
+                .to_owned(),
+        )
     });
     for _ in 0..2 {
         let mut client = TcpStream::connect(&near).unwrap();
@@ -140,9 +162,15 @@ fn a_forwarded_port_carries_connections_and_their_half_closes() {
         std::thread::scope(|scope| {
             scope.spawn(move || {
                 let mut question = Vec::new();
-                served.read_to_end(&mut question).and_then(|_| served.write_all(&question)).unwrap();
+                served
+                    .read_to_end(&mut question)
+                    .and_then(|_| served.write_all(&question))
+                    .unwrap();
             });
-            client.write_all(&bytes).and_then(|()| client.shutdown(Shutdown::Write)).unwrap();
+            client
+                .write_all(&bytes)
+                .and_then(|()| client.shutdown(Shutdown::Write))
+                .unwrap();
             client.read_to_end(&mut answer).unwrap();
         });
         assert!(answer == bytes);
@@ -164,8 +192,14 @@ fn real_ssh_runs_through_proxy() {
         binary("dialhome").display(),
         rig.server.admin_config().display()
     );
-    run(sshd.client("ssh").args(["-o", &proxy, "web-1", "echo through; exit 5"])).exits(5).prints("through");
-    rig.server.cli(&["audit", "--action", "session.forward"]).prints(&format!("localhost:{}", sshd.0.port));
+    run(sshd
+        .client("ssh")
+        .args(["-o", &proxy, "web-1", "echo through; exit 5"]))
+    .exits(5)
+    .prints("through");
+    rig.server
+        .cli(&["audit", "--action", "session.forward"])
+        .prints(&format!("localhost:{}", sshd.0.port));
 }
 
 #[test]
@@ -184,7 +218,10 @@ fn the_nodes_owner_has_the_last_word() {
         let copy = format!("web-1:{}", rig.work.path("copy"));
         let uses: [(_, &[&str]); 4] = [
             ("shell", &["run", "-i", "web-1", "--", "true"]),
-            ("forward", &["proxy", "web-1", &rig.server.address.port().to_string()]),
+            (
+                "forward",
+                &["proxy", "web-1", &rig.server.address.port().to_string()],
+            ),
             ("work", &["run", "web-1", "--", "true"]),
             ("copy", &["cp", "stdout", &copy]),
         ];
@@ -197,5 +234,7 @@ fn the_nodes_owner_has_the_last_word() {
             );
         }
     }
-    wait_until("metrics still come", || !rig.server.api().list("/v1/nodes/web-1/metrics").is_empty());
+    wait_until("metrics still come", || {
+        !rig.server.api().list("/v1/nodes/web-1/metrics").is_empty()
+    });
 }

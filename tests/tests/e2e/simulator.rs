@@ -38,15 +38,23 @@ fn messages_of<T>(start: impl FnOnce(&Server, SocketAddr) -> T) -> Vec<Value> {
     server.cli(&["run", "n", "--", "true"]).ok();
     server.cli(&["apply", &plan]).ok();
     server.cli(&["apply", &plan, "--dry-run"]).ok();
-    wait_until("a sample is stored", || !server.api().list("/v1/nodes/n/metrics").is_empty());
+    wait_until("a sample is stored", || {
+        !server.api().list("/v1/nodes/n/metrics").is_empty()
+    });
     drop(node);
-    recorder.finish().into_iter().filter(|message| message["from"] == "node").collect()
+    recorder
+        .finish()
+        .into_iter()
+        .filter(|message| message["from"] == "node")
+        .collect()
 }
 
 /// With the names of all its fields, at any depth.
 fn fields(value: &Value) -> String {
     let entries = value.as_object().into_iter().flatten();
-    entries.map(|(name, value)| format!("{name}({})", fields(value))).collect()
+    entries
+        .map(|(name, value)| format!("{name}({})", fields(value)))
+        .collect()
 }
 
 /// Those that come in a fixed order, and those that follow a clock.
@@ -60,11 +68,15 @@ fn kinds(messages: &[Value]) -> (Vec<String>, BTreeSet<String>) {
         match json["type"].as_str().unwrap_or("output") {
             kind @ ("ping" | "pong" | "metrics") => _ = timed.insert(kind.to_owned()),
             "facts" if !said_once.insert("facts".to_owned()) => {}
-            "report" if report["is"] == "accepted" && !said_once.insert(json["job"].to_string()) => {}
+            "report"
+                if report["is"] == "accepted" && !said_once.insert(json["job"].to_string()) => {}
             "report" => {
                 let status = &report["outcome"]["status"];
                 let fields = fields(report).replace("exit_code()", "");
-                ordered.push(format!("{} {} {status} {fields}", report["is"], report["step"]));
+                ordered.push(format!(
+                    "{} {} {status} {fields}",
+                    report["is"], report["step"]
+                ));
             }
             kind => ordered.push(kind.to_owned()),
         }
@@ -88,9 +100,16 @@ fn it_tries_each_server_and_finishes_its_work_over_a_crash() {
     let nobody = ([127, 0, 0, 1], free_port()).into();
     let _node = simulate(&server, vec![nobody, server.address]);
     server.wait_for_node("n", "online");
-    let run = server.submit(&format!("target: n\nsteps:\n{}", "- run: 'true'\n".repeat(500)), &[]);
+    let run = server.submit(
+        &format!("target: n\nsteps:\n{}", "- run: 'true'\n".repeat(500)),
+        &[],
+    );
     wait_until("a step has ended", || {
-        server.api().get(&format!("/v1/runs/{run}/steps?limit=1")).json()["items"][0]["status"] == "succeeded"
+        server
+            .api()
+            .get(&format!("/v1/runs/{run}/steps?limit=1"))
+            .json()["items"][0]["status"]
+            == "succeeded"
     });
     server.restart();
     assert_eq!(server.finish(&run)["status"], "succeeded");

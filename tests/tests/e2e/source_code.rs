@@ -19,7 +19,8 @@ pub fn rust_files(folder: &Path) -> Vec<PathBuf> {
         let name = entry.file_name().to_string_lossy().into_owned();
         if name.ends_with(".rs") {
             files.push(entry.path());
-        } else if entry.file_type().unwrap().is_dir() && name != "target" && !name.starts_with('.') {
+        } else if entry.file_type().unwrap().is_dir() && name != "target" && !name.starts_with('.')
+        {
             files.extend(rust_files(&entry.path()));
         }
     }
@@ -57,7 +58,8 @@ pub fn packed_bindings(file: &Path) -> Vec<usize> {
 
 fn packed_in(tokens: &[TokenTree]) -> Vec<usize> {
     let is_list = |token: &TokenTree| {
-        !is_group(token, Delimiter::Brace) && inside(token).iter().any(|token| word(Some(token)) == ",")
+        !is_group(token, Delimiter::Brace)
+            && inside(token).iter().any(|token| word(Some(token)) == ",")
     };
     let mut lines = Vec::new();
     for (index, token) in tokens.iter().enumerate() {
@@ -72,7 +74,9 @@ fn packed_in(tokens: &[TokenTree]) -> Vec<usize> {
             && is_list(token)
             && word(rest.next()) == "="
             && rest.next().is_some_and(is_list)
-            && rest.next().is_none_or(|end| [";", ","].contains(&&*word(Some(end))))
+            && rest
+                .next()
+                .is_none_or(|end| [";", ","].contains(&&*word(Some(end))))
         {
             lines.push(token.span().start().line);
         }
@@ -93,13 +97,21 @@ struct Module {
 /// Each import, as `A -> B`, between two modules of one parent that lead back to each other.
 /// What a module's children import counts as its own.
 pub fn import_cycles(root: &Path) -> BTreeSet<String> {
-    let modules: BTreeMap<_, _> = rust_files(root).iter().map(|file| read_module(file)).collect();
+    let modules: BTreeMap<_, _> = rust_files(root)
+        .iter()
+        .map(|file| read_module(file))
+        .collect();
     let mut edges = BTreeSet::new();
     for (name, module) in &modules {
         for path in &module.paths {
             let target = follow_imports(path, &modules, MAX_HOPS);
-            let shared = name.iter().zip(&target).take_while(|(own, other)| own == other).count();
-            let [from, to] = [name, &target].map(|path| path.iter().take(shared + 1).collect::<PathBuf>());
+            let shared = name
+                .iter()
+                .zip(&target)
+                .take_while(|(own, other)| own == other)
+                .count();
+            let [from, to] =
+                [name, &target].map(|path| path.iter().take(shared + 1).collect::<PathBuf>());
             if from.parent() == to.parent() && from != to && modules.contains_key(&to) {
                 edges.insert((from, to));
             }
@@ -107,14 +119,19 @@ pub fn import_cycles(root: &Path) -> BTreeSet<String> {
     }
     let leads = |from: &PathBuf, to: &PathBuf| {
         let mut reached = BTreeSet::from([from]);
-        while let Some((_, next)) = edges.iter().find(|(a, b)| reached.contains(a) && !reached.contains(b)) {
+        while let Some((_, next)) = edges
+            .iter()
+            .find(|(a, b)| reached.contains(a) && !reached.contains(b))
+        {
             reached.insert(next);
         }
         reached.contains(to)
     };
     let in_cycles = edges.iter().filter(|(from, to)| leads(to, from));
     let shown = |path: &PathBuf| path.strip_prefix(root).unwrap().display().to_string();
-    in_cycles.map(|(from, to)| format!("{} -> {}", shown(from), shown(to))).collect()
+    in_cycles
+        .map(|(from, to)| format!("{} -> {}", shown(from), shown(to)))
+        .collect()
 }
 
 fn read_module(file: &Path) -> (ItemPath, Module) {
@@ -122,28 +139,36 @@ fn read_module(file: &Path) -> (ItemPath, Module) {
         Some("mod" | "lib" | "main") => file.parent().unwrap().to_owned(),
         _ => file.with_extension(""),
     };
-    let is_crate = |folder: &&Path| folder.join("lib.rs").exists() || folder.join("main.rs").exists();
+    let is_crate =
+        |folder: &&Path| folder.join("lib.rs").exists() || folder.join("main.rs").exists();
     let crate_root = name.ancestors().find(is_crate).unwrap_or(&name);
     let absolute = |words: Vec<String>| {
-        words.iter().fold(name.clone(), |path, word| match word.as_str() {
-            "crate" => crate_root.to_owned(),
-            "super" => path.parent().unwrap().to_owned(),
-            "self" => path,
-            _ => path.join(word),
-        })
+        words
+            .iter()
+            .fold(name.clone(), |path, word| match word.as_str() {
+                "crate" => crate_root.to_owned(),
+                "super" => path.parent().unwrap().to_owned(),
+                "self" => path,
+                _ => path.join(word),
+            })
     };
     let mut module = Module::default();
     let mut tokens = tokens_of(file);
-    if let Some(tests) =
-        tokens.windows(2).position(|pair| word(pair.first()) + &word(pair.last()) == "modtests")
+    if let Some(tests) = tokens
+        .windows(2)
+        .position(|pair| word(pair.first()) + &word(pair.last()) == "modtests")
     {
         tokens.remove(tests + 2);
     }
     for (index, token) in tokens.iter().enumerate() {
         let rest = &tokens[index + 1..];
         match word(Some(token)).as_str() {
-            "use" => module.imports.extend(paths_from(rest).into_iter().map(absolute)),
-            keyword if DEFINITIONS.contains(&keyword) => _ = module.definitions.insert(word(rest.first())),
+            "use" => module
+                .imports
+                .extend(paths_from(rest).into_iter().map(absolute)),
+            keyword if DEFINITIONS.contains(&keyword) => {
+                _ = module.definitions.insert(word(rest.first()))
+            }
             _ => {}
         }
     }
@@ -168,26 +193,39 @@ fn paths_in(tokens: &[TokenTree]) -> Vec<Vec<String>> {
 fn paths_from(tokens: &[TokenTree]) -> Vec<Vec<String>> {
     match tokens {
         [] => Vec::new(),
-        [group, ..] if is_group(group, Delimiter::Brace) => {
-            inside(group).split(|token| word(Some(token)) == ",").flat_map(paths_from).collect()
-        }
-        [first, a, b, rest @ ..] if word(Some(a)) + &word(Some(b)) == "::" => {
-            paths_from(rest).into_iter().map(|path| [vec![word(Some(first))], path].concat()).collect()
-        }
+        [group, ..] if is_group(group, Delimiter::Brace) => inside(group)
+            .split(|token| word(Some(token)) == ",")
+            .flat_map(paths_from)
+            .collect(),
+        [first, a, b, rest @ ..] if word(Some(a)) + &word(Some(b)) == "::" => paths_from(rest)
+            .into_iter()
+            .map(|path| [vec![word(Some(first))], path].concat())
+            .collect(),
         [first, ..] => vec![vec![word(Some(first))]],
     }
 }
 
 /// To where the item is defined.
 fn follow_imports(path: &Path, modules: &BTreeMap<ItemPath, Module>, hops: usize) -> ItemPath {
-    let Some((name, module)) = path.ancestors().find_map(|name| modules.get_key_value(name)) else {
+    let Some((name, module)) = path
+        .ancestors()
+        .find_map(|name| modules.get_key_value(name))
+    else {
         return path.to_owned();
     };
-    let item = path.strip_prefix(name).unwrap().iter().next().filter(|_| hops > 0);
+    let item = path
+        .strip_prefix(name)
+        .unwrap()
+        .iter()
+        .next()
+        .filter(|_| hops > 0);
     let source = item.and_then(|item| {
         module.imports.iter().find(|import| {
-            let all_of = modules.get(import.parent().unwrap()).filter(|_| import.ends_with("*"));
-            import.ends_with(item) || all_of.is_some_and(|it| it.definitions.contains(item.to_str().unwrap()))
+            let all_of = modules
+                .get(import.parent().unwrap())
+                .filter(|_| import.ends_with("*"));
+            import.ends_with(item)
+                || all_of.is_some_and(|it| it.definitions.contains(item.to_str().unwrap()))
         })
     });
     match source {
@@ -199,13 +237,22 @@ fn follow_imports(path: &Path, modules: &BTreeMap<ItemPath, Module>, hops: usize
 #[test]
 fn a_cycle_is_found_through_children_and_re_exports() {
     let folder = dialhome_tests::Folder::new();
-    folder.write("lib.rs", "mod a; mod b; mod c; mod d; pub use a::A; pub use c::*;");
+    folder.write(
+        "lib.rs",
+        "mod a; mod b; mod c; mod d; pub use a::A; pub use c::*;",
+    );
     folder.write("a/mod.rs", "mod inner; pub struct A;");
-    folder.write("a/inner.rs", "use super::A; fn f() { super::super::b::f() }");
+    folder.write(
+        "a/inner.rs",
+        "use super::A; fn f() { super::super::b::f() }",
+    );
     folder.write("b.rs", "use crate::{C, d::{self, D}}; pub fn f() {}");
     folder.write("c.rs", "pub struct C(crate::A);");
     folder.write("d.rs", "pub struct D; mod tests { use crate::b; }");
-    assert_eq!(Vec::from_iter(import_cycles(folder.root())), ["a -> b", "b -> c", "c -> a"]);
+    assert_eq!(
+        Vec::from_iter(import_cycles(folder.root())),
+        ["a -> b", "b -> c", "c -> a"]
+    );
 }
 
 #[test]
@@ -221,5 +268,8 @@ fn a_packed_binding_is_told_from_a_match() {
         let pair: (u8, u8) = (1, 2);
     }";
     let folder = dialhome_tests::Folder::new();
-    assert_eq!(packed_bindings(folder.write("a.rs", text).as_ref()), [2, 3, 4, 5]);
+    assert_eq!(
+        packed_bindings(folder.write("a.rs", text).as_ref()),
+        [2, 3, 4, 5]
+    );
 }

@@ -21,12 +21,19 @@ struct Vmware(Folder);
 impl Vmware {
     fn with(tool: &str) -> Self {
         let folder = Folder::new();
-        folder.write_executable(&format!("bin/{tool}"), format!("#!/bin/sh\ncd {}{TOOL}", folder.path("")));
+        folder.write_executable(
+            &format!("bin/{tool}"),
+            format!("#!/bin/sh\ncd {}{TOOL}", folder.path("")),
+        );
         Self(folder)
     }
 
     fn set(&self, key: &str, value: &str) {
-        std::fs::rename(self.0.write("new", value), self.0.join(&format!("guestinfo.{key}"))).unwrap();
+        std::fs::rename(
+            self.0.write("new", value),
+            self.0.join(&format!("guestinfo.{key}")),
+        )
+        .unwrap();
     }
 
     fn get(&self, key: &str) -> String {
@@ -35,17 +42,27 @@ impl Vmware {
 
     /// An agent with no settings of its own.
     fn guest(&self) -> Agent {
-        Agent::new("", "", "").env("PATH", &format!("{}:/usr/sbin:/usr/bin:/bin", self.0.path("bin")))
+        Agent::new("", "", "").env(
+            "PATH",
+            &format!("{}:/usr/sbin:/usr/bin:/bin", self.0.path("bin")),
+        )
     }
 
     #[track_caller]
     fn wait_for_status(&self, words: &str) {
-        wait_until(&format!("guestinfo says {words:?}"), || self.get("dialhome.status").contains(words));
+        wait_until(&format!("guestinfo says {words:?}"), || {
+            self.get("dialhome.status").contains(words)
+        });
     }
 }
 
 fn status(agent: &Agent) -> String {
-    run(command("dialhome-agent").arg("status").arg("--state-dir").arg(&agent.state_dir)).ok().text()
+    run(command("dialhome-agent")
+        .arg("status")
+        .arg("--state-dir")
+        .arg(&agent.state_dir))
+    .ok()
+    .text()
 }
 
 #[test]
@@ -53,15 +70,29 @@ fn printed_guestinfo_brings_a_node_home_through_either_tool_and_its_token_is_bla
     let server = Server::start();
     for tool in ["vmware-rpctool", "vmtoolsd"] {
         let vmware = Vmware::with(tool);
-        let keys =
-            server.cli(&["bootstrap", "guestinfo", "--baked", "--format", "json", "--name", tool]).json();
+        let keys = server
+            .cli(&[
+                "bootstrap",
+                "guestinfo",
+                "--baked",
+                "--format",
+                "json",
+                "--name",
+                tool,
+            ])
+            .json();
         for (key, value) in keys.as_object().unwrap() {
-            vmware.set(key.strip_prefix("guestinfo.").unwrap(), value.as_str().unwrap());
+            vmware.set(
+                key.strip_prefix("guestinfo.").unwrap(),
+                value.as_str().unwrap(),
+            );
         }
         let token = vmware.get("dialhome.token");
         let mut agent = vmware.guest().launch();
         vmware.wait_for_status(&format!("connected to {} as {tool}", server.url()));
-        wait_until("the token is blanked", || vmware.get("dialhome.token") == " ");
+        wait_until("the token is blanked", || {
+            vmware.get("dialhome.token") == " "
+        });
         assert_contains(
             &status(&agent),
             &format!("server = {}, from guestinfo.dialhome.server", server.url()),
@@ -97,9 +128,12 @@ fn each_source_fills_only_what_those_before_it_left_open() {
     let vmware = Vmware::with("vmware-rpctool");
     let credentials = Folder::new();
     let token = server.token(&[]);
-    let property =
-        |(key, value): (&str, &str)| format!(r#"<Property oe:key="dialhome.{key}" oe:value="{value}"/>"#);
-    let properties = [("token", &*token), ("labels", "from=ovf"), ("name", "ovf")].map(property).concat();
+    let property = |(key, value): (&str, &str)| {
+        format!(r#"<Property oe:key="dialhome.{key}" oe:value="{value}"/>"#)
+    };
+    let properties = [("token", &*token), ("labels", "from=ovf"), ("name", "ovf")]
+        .map(property)
+        .concat();
     let namespace = "http://schemas.dmtf.org/ovf/environment/1";
     vmware.set("ovfEnv", &format!(r#"<Environment xmlns:oe="{namespace}"><PropertySection>{properties}</PropertySection></Environment>"#));
     vmware.set("dialhome.labels", "from=guestinfo");
@@ -110,20 +144,32 @@ fn each_source_fills_only_what_those_before_it_left_open() {
         .guest()
         .env("CREDENTIALS_DIRECTORY", &credentials.path(""))
         .env("DIALHOME_NO_PROXY", "variable");
-    agent.folder.write("agent.toml", format!("server = '{}'\nno_proxy = 'file'", server.url()));
+    agent.folder.write(
+        "agent.toml",
+        format!("server = '{}'\nno_proxy = 'file'", server.url()),
+    );
     let agent = agent.launch();
 
     server.wait_for_node("credential", "online");
-    assert_eq!(server.node("credential")["labels"]["self.from"], Value::from("guestinfo"));
+    assert_eq!(
+        server.node("credential")["labels"]["self.from"],
+        Value::from("guestinfo")
+    );
     for origin in [
         "no_proxy = variable, from $DIALHOME_NO_PROXY",
-        &format!("server = {}, from {}", server.url(), agent.folder.path("agent.toml")),
+        &format!(
+            "server = {}, from {}",
+            server.url(),
+            agent.folder.path("agent.toml")
+        ),
         "name = credential, from credential dialhome.name",
         "from OVF property dialhome.token",
     ] {
         assert_contains(&status(&agent), origin);
     }
-    wait_until("the token leaves the OVF environment", || !vmware.get("ovfEnv").contains(&token));
+    wait_until("the token leaves the OVF environment", || {
+        !vmware.get("ovfEnv").contains(&token)
+    });
     assert_contains(&vmware.get("ovfEnv"), "from=ovf");
 }
 
@@ -133,8 +179,15 @@ fn a_mistyped_credential_keeps_the_machine_from_joining() {
     let credentials = Folder::new();
     credentials.write("dialhome.lables", "role=web");
     let agent = server.agent("n");
-    let prefix = ["env", &format!("CREDENTIALS_DIRECTORY={}", credentials.path(""))];
-    assert_fails_at(doctor(&agent, &prefix), "settings", "did you mean `labels`?");
+    let prefix = [
+        "env",
+        &format!("CREDENTIALS_DIRECTORY={}", credentials.path("")),
+    ];
+    assert_fails_at(
+        doctor(&agent, &prefix),
+        "settings",
+        "did you mean `labels`?",
+    );
 }
 
 #[test]
@@ -147,11 +200,18 @@ fn a_static_address_is_applied_kept_and_replaced() {
     vmware.set("dialhome.gateway", "192.0.2.1");
     vmware.set("dialhome.interface", "eth7");
     let set_up = "ip link add eth7 type veth peer name eth8 && ip link set eth8 up && exec \"$@\"";
-    let agent = vmware.guest().under(&["unshare", "--net", "sh", "-c", set_up, "sh"]).launch();
+    let agent = vmware
+        .guest()
+        .under(&["unshare", "--net", "sh", "-c", set_up, "sh"])
+        .launch();
     let target = agent.pid().to_string();
     let ip = |words: &str| {
         let mut nsenter = std::process::Command::new("nsenter");
-        run(nsenter.args(["--net", "--target", &target, "ip"]).args(words.split(' '))).ok().text()
+        run(nsenter
+            .args(["--net", "--target", &target, "ip"])
+            .args(words.split(' ')))
+        .ok()
+        .text()
     };
     let has_route = || ip("route").contains("default via 192.0.2.1 dev eth7");
     wait_until("the address and route are there", has_route);
@@ -159,6 +219,8 @@ fn a_static_address_is_applied_kept_and_replaced() {
     ip("address flush dev eth7");
     wait_until("they are put back", has_route);
     vmware.set("dialhome.ip", "192.0.2.8/24");
-    wait_until("the new address is there", || ip("address").contains("192.0.2.8/24") && has_route());
+    wait_until("the new address is there", || {
+        ip("address").contains("192.0.2.8/24") && has_route()
+    });
     assert!(!ip("address").contains("192.0.2.7"));
 }

@@ -25,9 +25,17 @@ fn a_plan_waits_for_its_machines_and_says_which_are_missing() {
     assert_eq!(fleet.ledger(), "");
 
     fleet.admit(third);
-    apply.finish().ok().says("Stage others: succeeded (2 nodes)");
-    assert_eq!(fleet.ledger(), "init:master1 begin:master2 end:master2 begin:master3 end:master3");
-    fleet.last_shown().has("stage", ["first", "others", "others", "others", "others"]);
+    apply
+        .finish()
+        .ok()
+        .says("Stage others: succeeded (2 nodes)");
+    assert_eq!(
+        fleet.ledger(),
+        "init:master1 begin:master2 end:master2 begin:master3 end:master3"
+    );
+    fleet
+        .last_shown()
+        .has("stage", ["first", "others", "others", "others", "others"]);
 }
 
 #[test]
@@ -37,8 +45,13 @@ fn a_wait_for_machines_ends_by_saying_what_it_had() {
     fleet.server.wait_for_node("master2", "offline");
     let _third = fleet.expect("master3", &[]);
     let given_up = fleet.apply(CLUSTER, &["--start-within", "1s"]).exits(1);
-    given_up.says("gave up after 1s of waiting for `role=master`: 1 of 3; missing master3; offline: master2");
-    assert_eq!((fleet.last_shown().0["status"].as_str(), &*fleet.ledger()), (Some("timed_out"), ""));
+    given_up.says(
+        "gave up after 1s of waiting for `role=master`: 1 of 3; missing master3; offline: master2",
+    );
+    assert_eq!(
+        (fleet.last_shown().0["status"].as_str(), &*fleet.ledger()),
+        (Some("timed_out"), "")
+    );
 }
 
 #[test]
@@ -46,7 +59,12 @@ fn a_pick_stays_until_its_node_is_gone_and_the_operator_agrees() {
     let mut fleet = Fleet::of(&["master5", "master6", "master7"]);
     let first = |fleet: &Fleet, flags| {
         fleet.apply(CLUSTER, flags).ok();
-        fleet.take_sorted_ledger().rsplit(' ').next().unwrap().to_owned()
+        fleet
+            .take_sorted_ledger()
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .to_owned()
     };
     assert_eq!(first(&fleet, &[]), "init:master5");
     fleet.join("master1");
@@ -56,7 +74,9 @@ fn a_pick_stays_until_its_node_is_gone_and_the_operator_agrees() {
     fleet.server.cli(&["node", "revoke", "master5"]).ok();
     let refused = fleet.apply(CLUSTER, &[]);
     assert!(refused.code != 0 && fleet.ledger().is_empty(), "{refused}");
-    refused.says("its picked node master5 is gone").says("--repick");
+    refused
+        .says("its picked node master5 is gone")
+        .says("--repick");
     assert_eq!(first(&fleet, &["--repick"]), "init:master1");
 }
 
@@ -77,8 +97,14 @@ stages:
 #[test]
 fn a_halted_rollout_names_the_nodes_it_never_touched_and_a_retry_goes_on() {
     let fleet = Fleet::of(&["web1", "web2", "web3", "web4"]);
-    let halted = fleet.apply(ROLLOUT, &[]).exits(1).says("| it is ill").says("Never touched: web3, web4");
-    halted.says("Stage after: not started").says("1 node failed in the stage roll, and max_failures is 0");
+    let halted = fleet
+        .apply(ROLLOUT, &[])
+        .exits(1)
+        .says("| it is ill")
+        .says("Never touched: web3, web4");
+    halted
+        .says("Stage after: not started")
+        .says("1 node failed in the stage roll, and max_failures is 0");
     assert_eq!(fleet.ledger(), "a:web1 a:web2 evidence:web2");
 
     fleet.work.write("mended", "");
@@ -90,8 +116,14 @@ fn a_halted_rollout_names_the_nodes_it_never_touched_and_a_retry_goes_on() {
 #[test]
 fn an_allowed_failure_halts_nothing_but_still_fails_the_run() {
     let fleet = Fleet::of(&["web1", "web2", "web3"]);
-    fleet.apply(ROLLOUT, &["--var", "allowed=1"]).exits(1).says("3 nodes, 1 failed");
-    assert_eq!(fleet.take_sorted_ledger(), "a:web1 a:web2 a:web3 evidence:web2 z:web1 z:web3");
+    fleet
+        .apply(ROLLOUT, &["--var", "allowed=1"])
+        .exits(1)
+        .says("3 nodes, 1 failed");
+    assert_eq!(
+        fleet.take_sorted_ledger(),
+        "a:web1 a:web2 a:web3 evidence:web2 z:web1 z:web3"
+    );
 
     fleet.work.write("mended", "");
     fleet.server.cli(&["retry", &fleet.last_run()]).ok();
@@ -142,6 +174,9 @@ fn a_name_that_a_node_chose_gets_it_no_work_that_was_issued_before() {
     apply.wait_for_text("0 of 1");
     let _intruder = fleet.server.join("master9");
     apply.wait_for_text("its own choice");
-    assert_contains(&fleet.server.cli(&["show", &fleet.last_run()]).text(), "master9");
+    assert_contains(
+        &fleet.server.cli(&["show", &fleet.last_run()]).text(),
+        "master9",
+    );
     assert_eq!(fleet.ledger(), "");
 }

@@ -19,8 +19,16 @@ stages:
 "#;
 
 fn standing(fleet: &Fleet) -> Vec<String> {
-    let runs = fleet.server.cli(&["runs", "--standing", "--json"]).ok().json();
-    runs.as_array().unwrap().iter().map(|run| run["id"].as_str().unwrap().to_owned()).collect()
+    let runs = fleet
+        .server
+        .cli(&["runs", "--standing", "--json"])
+        .ok()
+        .json();
+    runs.as_array()
+        .unwrap()
+        .iter()
+        .map(|run| run["id"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
@@ -30,7 +38,10 @@ fn a_late_joiner_gets_its_stage_once_also_after_restarts() {
 
 pub fn check_late_joiners(fleet: &mut Fleet) {
     fleet.join("master2");
-    fleet.apply(POOL, &["--standing"]).ok().says("stands for nodes that come later");
+    fleet
+        .apply(POOL, &["--standing"])
+        .ok()
+        .says("stands for nodes that come later");
     fleet.server.cli(&["runs"]).ok().prints("standing");
     fleet.join("master1");
     fleet.join("worker1");
@@ -39,10 +50,23 @@ pub fn check_late_joiners(fleet: &mut Fleet) {
     fleet.server.restart();
     fleet.agents.get_mut("worker1").unwrap().restart();
     fleet.join("spare1");
-    fleet.server.cli(&["node", "label", "spare1", "role=worker"]).ok();
+    fleet
+        .server
+        .cli(&["node", "label", "spare1", "role=worker"])
+        .ok();
     fleet.wait_for_mark("joined-master2:spare1");
-    assert_eq!(fleet.ledger(), "joined-master2:worker1 joined-master2:spare1");
-    assert_eq!(fleet.server.cli(&["outputs", &fleet.last_run(), "leader"]).ok().line(), "master2");
+    assert_eq!(
+        fleet.ledger(),
+        "joined-master2:worker1 joined-master2:spare1"
+    );
+    assert_eq!(
+        fleet
+            .server
+            .cli(&["outputs", &fleet.last_run(), "leader"])
+            .ok()
+            .line(),
+        "master2"
+    );
 }
 
 #[test]
@@ -54,14 +78,19 @@ fn a_failed_late_joiner_holds_up_nobody_and_can_be_retried() {
     fleet.join("worker2");
     fleet.wait_for_mark("joined-master1:worker2");
     let first = fleet.last_run();
-    wait_until("no node is at work", || fleet.server.show(&first)["stages"][1]["status"] != "running");
+    wait_until("no node is at work", || {
+        fleet.server.show(&first)["stages"][1]["status"] != "running"
+    });
     fleet.server.cli(&["show", &first]).prints("1 failed");
 
     std::fs::remove_file(fleet.work.join("ill-worker1")).unwrap();
     fleet.server.cli(&["retry", &first]).ok();
     fleet.join("worker3");
     fleet.wait_for_mark("joined-master1:worker3");
-    assert_eq!(fleet.ledger().replace("joined-master1:", ""), "worker2 worker1 worker3");
+    assert_eq!(
+        fleet.ledger().replace("joined-master1:", ""),
+        "worker2 worker1 worker3"
+    );
     assert_eq!(standing(&fleet), [fleet.last_run()]);
 }
 
@@ -72,7 +101,10 @@ fn a_standing_plan_is_replaced_by_name_and_closed_by_a_cancel() {
     let first = fleet.last_run();
     fleet.apply(POOL, &["--standing", "--var", "word=new"]).ok();
     assert_eq!(standing(&fleet), [fleet.last_run()]);
-    fleet.server.cli(&["show", &first]).prints(&format!("replaced by {}", fleet.last_run()));
+    fleet
+        .server
+        .cli(&["show", &first])
+        .prints(&format!("replaced by {}", fleet.last_run()));
     fleet.join("worker1");
     fleet.wait_for_mark("new-master1:worker1");
 
@@ -80,10 +112,15 @@ fn a_standing_plan_is_replaced_by_name_and_closed_by_a_cancel() {
     fleet.server.finish(&fleet.last_run());
     assert_eq!(standing(&fleet), [""; 0]);
     fleet.join("worker2");
-    fleet.apply("{ target: worker2, steps: [run: MARK other] }", &[]).ok();
+    fleet
+        .apply("{ target: worker2, steps: [run: MARK other] }", &[])
+        .ok();
     assert_eq!(fleet.ledger(), "new-master1:worker1 other:worker2");
 
-    fleet.apply("{ target: all, steps: [run: a] }", &["--standing"]).exits(2).says("name");
+    fleet
+        .apply("{ target: all, steps: [run: a] }", &["--standing"])
+        .exits(2)
+        .says("name");
 }
 
 #[test]
@@ -99,5 +136,8 @@ fn an_ephemeral_node_leaves_and_frees_its_place_in_the_batch() {
     fleet.join("worker2");
     fleet.agents.remove("worker1");
     fleet.wait_for_mark("joined-master1:worker2");
-    assert_eq!(names(&fleet.server.cli(&["nodes", "--json"]).json()), ["master1", "worker2"]);
+    assert_eq!(
+        names(&fleet.server.cli(&["nodes", "--json"]).json()),
+        ["master1", "worker2"]
+    );
 }

@@ -20,28 +20,52 @@ steps:
 fn on_a_terminal_it_shows_progress_then_each_failures_last_lines() {
     let rig = Rig::start();
     let _other = rig.server.join("web-2");
-    let mut terminal =
-        Terminal::start(rig.server.cli_command(&["apply", &rig.server.folder.write("plan.yaml", PLAN)]));
+    let mut terminal = Terminal::start(
+        rig.server
+            .cli_command(&["apply", &rig.server.folder.write("plan.yaml", PLAN)]),
+    );
     assert_eq!(terminal.finish(), Some(1));
     let shown = terminal.shown();
     let (progress, summary) = shown.rsplit_once("\x1b[2K").expect("lines are redrawn");
     for part in ["web-1", "web-2", "prepare"] {
         assert_contains(progress, part);
     }
-    for part in ["web-2", "compile", "line 200.", "the last words", "dialhome logs"] {
+    for part in [
+        "web-2",
+        "compile",
+        "line 200.",
+        "the last words",
+        "dialhome logs",
+    ] {
         assert_contains(summary, part);
     }
-    assert!(!summary.contains("line 1.") && !shown.contains("\x1b]0;"), "{shown:?}");
+    assert!(
+        !summary.contains("line 1.") && !shown.contains("\x1b]0;"),
+        "{shown:?}"
+    );
 }
 
 #[test]
 fn in_a_pipe_it_prints_plain_lines() {
     let rig = Rig::start();
     let _other = rig.server.join("web-2");
-    let applied = rig.server.cli(&["apply", &rig.server.folder.write("plan.yaml", PLAN)]).exits(1);
-    let applied = applied.prints("line 1.").says("web-1").says("compile").says("the last words");
-    assert!(applied.text().lines().all(|line| line.starts_with("web-2")), "{applied}");
-    assert!(!(applied.text() + &applied.stderr).contains(['\x1b', '\r', '\x07']), "{applied}");
+    let applied = rig
+        .server
+        .cli(&["apply", &rig.server.folder.write("plan.yaml", PLAN)])
+        .exits(1);
+    let applied = applied
+        .prints("line 1.")
+        .says("web-1")
+        .says("compile")
+        .says("the last words");
+    assert!(
+        applied.text().lines().all(|line| line.starts_with("web-2")),
+        "{applied}"
+    );
+    assert!(
+        !(applied.text() + &applied.stderr).contains(['\x1b', '\r', '\x07']),
+        "{applied}"
+    );
 }
 
 #[test]

@@ -21,9 +21,19 @@ fn a_folder_is_sent_whole_and_then_only_what_differs() {
     rig.work.write("site/theirs", "kept");
 
     rig.apply(&step).succeeded().says(1, "2 of 2 files");
-    assert_eq!([rig.work.read("site/deep/er/ü name"), rig.work.read("site/theirs")], ["one", "kept"]);
     assert_eq!(
-        [rig.work.mode("site/deep/er/ü name"), rig.work.mode("site/start"), rig.work.mode("site/empty")],
+        [
+            rig.work.read("site/deep/er/ü name"),
+            rig.work.read("site/theirs")
+        ],
+        ["one", "kept"]
+    );
+    assert_eq!(
+        [
+            rig.work.mode("site/deep/er/ü name"),
+            rig.work.mode("site/start"),
+            rig.work.mode("site/empty")
+        ],
         [0o640, 0o750, 0o755]
     );
     rig.apply(&step).has("changed", [false]);
@@ -32,7 +42,10 @@ fn a_folder_is_sent_whole_and_then_only_what_differs() {
     assert_eq!(rig.work.read("site/start"), "two");
 
     symlink("..", files.join("site/deep/loop")).unwrap();
-    rig.server.cli(&["apply", &rig.plan(&step)]).exits(2).says("loop");
+    rig.server
+        .cli(&["apply", &rig.plan(&step)])
+        .exits(2)
+        .says("loop");
 }
 
 /// The node and the operator both go through the proxy, whose links are cut after each 5 MiB.
@@ -43,11 +56,16 @@ fn a_large_file_goes_on_after_each_cut_and_does_not_travel_twice() {
     let server = Server::new().args(&["--url", &proxy.url()]).launch();
     proxy.forward_to(server.address);
     let _agent = server.admit(Agent::new(&proxy.url(), &server.token(&[]), "n1"));
-    let admin = fs::read_to_string(server.admin_config()).unwrap().replace(&server.url(), &proxy.url());
+    let admin = fs::read_to_string(server.admin_config())
+        .unwrap()
+        .replace(&server.url(), &proxy.url());
     let config = work.write("admin.toml", admin);
     let apply = |step: String| {
         let plan = work.write("plan.yaml", format!("target: n1\nsteps: [{step}]"));
-        run(server.cli_command(&["apply", &plan]).env("DIALHOME_CONFIG", &config)).ok()
+        run(server
+            .cli_command(&["apply", &plan])
+            .env("DIALHOME_CONFIG", &config))
+        .ok()
     };
     let cut_after = |from, bytes| {
         proxy.set_fault_for_new_links(Some(Fault::CutAfter(from, bytes)));
@@ -69,7 +87,11 @@ fn a_large_file_goes_on_after_each_cut_and_does_not_travel_twice() {
     apply(format!("fetch: {{ path: {copy}, to: {copy}.1 }}"));
     cut_after(Side::Client, 5 << 20);
     apply(format!("fetch: {{ path: {copy}, to: {copy}.2 }}"));
-    assert!(["copy.1", "copy.2"].iter().all(|name| fs::read(work.join(name)).unwrap() == bytes));
+    assert!(
+        ["copy.1", "copy.2"]
+            .iter()
+            .all(|name| fs::read(work.join(name)).unwrap() == bytes)
+    );
 
     proxy.set_fault_for_new_links(None);
     proxy.refuse();
@@ -91,30 +113,53 @@ pub fn check_uploads(rig: &Rig) {
     let size = bytes.len();
     let hash = Sha256::of(&bytes);
     let put = |offset: usize, part: &[u8]| {
-        api.call("PUT", &format!("/v1/blobs/{hash}?offset={offset}&size={size}"), &[], part)
+        api.call(
+            "PUT",
+            &format!("/v1/blobs/{hash}?offset={offset}&size={size}"),
+            &[],
+            part,
+        )
     };
     put(0, &[0; 10]).expect(202);
-    assert_contains(text(&put(10, &bytes[10..]).expect(400)["message"]), "does not match its hash");
+    assert_contains(
+        text(&put(10, &bytes[10..]).expect(400)["message"]),
+        "does not match its hash",
+    );
 
     // A repeat and an overlap change nothing.
-    for (start, end, received) in
-        [(0, 7, 7), (7, 300_000, 300_000), (7, 99, 300_000), (200_000, 600_000, 600_000)]
-    {
-        assert_eq!(put(start, &bytes[start..end]).expect(202)["received"], received);
+    for (start, end, received) in [
+        (0, 7, 7),
+        (7, 300_000, 300_000),
+        (7, 99, 300_000),
+        (200_000, 600_000, 600_000),
+    ] {
+        assert_eq!(
+            put(start, &bytes[start..end]).expect(202)["received"],
+            received
+        );
     }
     put(600_001, b"a gap").expect(409);
     put(600_000, &bytes[..100_001]).expect(400);
     api.get(&format!("/v1/blobs/{hash}")).expect(404);
-    assert_eq!(api.get(&format!("/v1/uploads/{hash}")).expect(200)["received"], 600_000);
+    assert_eq!(
+        api.get(&format!("/v1/uploads/{hash}")).expect(200)["received"],
+        600_000
+    );
     assert_eq!(put(600_000, &bytes[600_000..]).json()["size"], size);
     assert_eq!(put(7, b"from a second client").json()["size"], size);
 
     let other = random_bytes(3 << 20);
-    let whole = api.call("PUT", &format!("/v1/blobs/{}", Sha256::of(&other)), &[], &other);
+    let whole = api.call(
+        "PUT",
+        &format!("/v1/blobs/{}", Sha256::of(&other)),
+        &[],
+        &other,
+    );
     assert_eq!(whole.expect(200)["size"], other.len());
     for sent in [bytes, other] {
         rig.server.folder.write("payload", &sent);
-        rig.apply(&["file: { path: WORK/uploaded, source: payload }"]).succeeded();
+        rig.apply(&["file: { path: WORK/uploaded, source: payload }"])
+            .succeeded();
         assert!(fs::read(rig.work.join("uploaded")).unwrap() == sent);
     }
 }
@@ -131,12 +176,18 @@ steps:
   - fetch: { path: 'WORK/${{ node.name }}', to: 'got/${{ node.name }}.conf' }
   - fetch: { path: 'WORK/${{ node.name }}', to: same }";
     let here = &fleet.server.folder;
-    fleet.apply(plan, &[]).ok().says("several nodes have a file for same");
+    fleet
+        .apply(plan, &[])
+        .ok()
+        .says("several nodes have a file for same");
     assert_eq!(
         ["got/db1.conf", "same.db2"].map(|name| (here.read(name), here.mode(name))),
         ["of db1", "of db2"].map(|text| (text.to_owned(), 0o600))
     );
-    fleet.server.cli(&["fetch", &fleet.last_run(), "--into", "again"]).ok();
+    fleet
+        .server
+        .cli(&["fetch", &fleet.last_run(), "--into", "again"])
+        .ok();
     assert_eq!(here.read("again/got/db2.conf"), "of db2");
 }
 
@@ -144,7 +195,9 @@ steps:
 fn the_files_of_a_detached_run_stay_below_the_working_folder() {
     let rig = Rig::start();
     rig.work.write("a", "");
-    let run = rig.apply(&["fetch: { path: WORK/a, to: WORK/b }"]).succeeded();
+    let run = rig
+        .apply(&["fetch: { path: WORK/a, to: WORK/b }"])
+        .succeeded();
     rig.server.cli(&["fetch", run.id()]).exits(1).says("--into");
     rig.server.cli(&["fetch", run.id(), "--into", "here"]).ok();
     assert!(!rig.work.has("b") && rig.server.folder.has(&rig.fill("here/WORK/b")));
@@ -160,6 +213,8 @@ fn a_file_that_cannot_be_fetched_says_why() {
         ("/dev/zero", "not a regular file"),
         ("WORK/large", "limits.file"),
     ] {
-        rig.apply(&[&format!("fetch: {{ path: {path}, to: a }}")]).has("status", ["failed"]).says(1, words);
+        rig.apply(&[&format!("fetch: {{ path: {path}, to: a }}")])
+            .has("status", ["failed"])
+            .says(1, words);
     }
 }

@@ -36,7 +36,10 @@ pub fn check_passing(fleet: &Fleet) {
     let run = fleet.last_run();
     let outputs = |args: &[&str]| fleet.server.cli(&[&["outputs", &run], args].concat());
     outputs(&[]).ok().prints("db2").prints(r#"{"port":542}"#);
-    assert_eq!(outputs(&["info", "--node", "db1"]).ok().json(), json!({ "port": 541 }));
+    assert_eq!(
+        outputs(&["info", "--node", "db1"]).ok().json(),
+        json!({ "port": 541 })
+    );
     assert_eq!(outputs(&["--json"]).json().as_array().unwrap().len(), 4);
     outputs(&["info"]).exits(2).says("choose with --node");
     outputs(&["inf"]).exits(2).says("did you mean `info`?");
@@ -46,11 +49,19 @@ pub fn check_passing(fleet: &Fleet) {
 fn a_value_that_cannot_be_captured_fails_its_step() {
     let rig = Rig::start();
     for (step, words) in [
-        ("{ run: echo oops, capture: { name: a, format: json } }", "JSON"),
-        ("{ run: head -c 262145 /dev/zero | tr '\\0' a, capture: a }", "captured_value"),
+        (
+            "{ run: echo oops, capture: { name: a, format: json } }",
+            "JSON",
+        ),
+        (
+            "{ run: head -c 262145 /dev/zero | tr '\\0' a, capture: a }",
+            "captured_value",
+        ),
         ("{ run: printf '\\377', capture: a }", "text"),
     ] {
-        rig.apply(&[step, "run: touch WORK/later"]).has("status", ["failed", "skipped"]).says(1, words);
+        rig.apply(&[step, "run: touch WORK/later"])
+            .has("status", ["failed", "skipped"])
+            .says(1, words);
         assert!(!rig.work.has("later"), "{step}");
     }
 }
@@ -64,7 +75,8 @@ fn only_the_last_attempt_is_captured_and_a_skipped_step_captures_nothing() {
         "run: [test, '${{ node.outputs.a }}', =, 2]",
         "run: [echo, '${{ node.outputs.b }}']",
     ]);
-    run.has("status", ["succeeded", "skipped", "succeeded", "failed"]).says(4, "node.outputs.b");
+    run.has("status", ["succeeded", "skipped", "succeeded", "failed"])
+        .says(4, "node.outputs.b");
 }
 
 #[test]
@@ -78,7 +90,21 @@ fn files_of_vars_and_of_steps_travel_with_the_plan() {
     files.write("lib/page", "${{ node.name }}");
     let plan = "target: all\nvars: { pages: }
 steps: [{ include: lib/page.yaml, with: { path: 'WORK/${{ item }}' }, for_each: '${{ vars.pages }}' }]";
-    fleet.apply(plan, &["--var-file", &files.write("site.yaml", "\u{FEFF}pages: [a, b]\r\n")]).ok();
+    fleet
+        .apply(
+            plan,
+            &[
+                "--var-file",
+                &files.write("site.yaml", "\u{FEFF}pages: [a, b]\r\n"),
+            ],
+        )
+        .ok();
     assert_eq!([fleet.work.read("a"), fleet.work.read("b")], ["web1"; 2]);
-    fleet.apply(plan, &["--var-file", &files.write("site.yaml", "page: [a]")]).exits(2).says("site.yaml:1:1");
+    fleet
+        .apply(
+            plan,
+            &["--var-file", &files.write("site.yaml", "page: [a]")],
+        )
+        .exits(2)
+        .says("site.yaml:1:1");
 }

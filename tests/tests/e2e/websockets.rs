@@ -34,10 +34,18 @@ fn open(server: &Server, path: &str) -> Client {
     upgrade(server.api().connect().unwrap(), server, path)
 }
 
-fn upgrade(connection: StreamOwned<ClientConnection, TcpStream>, server: &Server, path: &str) -> Client {
-    let mut request = format!("wss://{}{path}", server.address).into_client_request().unwrap();
+fn upgrade(
+    connection: StreamOwned<ClientConnection, TcpStream>,
+    server: &Server,
+    path: &str,
+) -> Client {
+    let mut request = format!("wss://{}{path}", server.address)
+        .into_client_request()
+        .unwrap();
     let key = format!("Bearer {}", server.admin_value("key"));
-    request.headers_mut().insert("authorization", key.parse().unwrap());
+    request
+        .headers_mut()
+        .insert("authorization", key.parse().unwrap());
     tungstenite::client(request, connection).unwrap().0
 }
 
@@ -51,14 +59,19 @@ fn next_control(socket: &mut WebSocket<impl Read + Write>) -> Message {
 #[track_caller]
 fn assert_pongs(socket: &mut WebSocket<impl Read + Write>) {
     let payloads = ["", "two", &"x".repeat(125)].map(str::to_owned);
-    payloads.iter().for_each(|payload| socket.send(Message::Ping(payload.clone().into())).unwrap());
+    payloads
+        .iter()
+        .for_each(|payload| socket.send(Message::Ping(payload.clone().into())).unwrap());
     for payload in payloads {
         assert_eq!(next_control(socket), Message::Pong(payload.into()));
     }
 }
 
 fn close(code: u16) -> Message {
-    Message::Close(Some(CloseFrame { code: code.into(), reason: "".into() }))
+    Message::Close(Some(CloseFrame {
+        code: code.into(),
+        reason: "".into(),
+    }))
 }
 
 #[track_caller]
@@ -70,9 +83,21 @@ fn assert_answers_close(mut socket: WebSocket<impl Read + Write>) {
 fn check_stream(mut stream: Client) {
     assert_pongs(&mut stream);
     let (start, end) = SHELL.split_at(9);
-    stream.send(Message::Frame(Frame::message(start, OpCode::Data(Data::Text), false))).unwrap();
+    stream
+        .send(Message::Frame(Frame::message(
+            start,
+            OpCode::Data(Data::Text),
+            false,
+        )))
+        .unwrap();
     assert_pongs(&mut stream);
-    stream.send(Message::Frame(Frame::message(end, OpCode::Data(Data::Continue), true))).unwrap();
+    stream
+        .send(Message::Frame(Frame::message(
+            end,
+            OpCode::Data(Data::Continue),
+            true,
+        )))
+        .unwrap();
     assert!(String::from_utf8_lossy(&stream.read().unwrap().into_data()).contains("opened"));
     assert_pongs(&mut stream);
     assert_answers_close(stream);
@@ -89,7 +114,9 @@ fn the_server_answers_pings_and_a_close_before_a_hello_and_on_a_stream() {
 
 #[test]
 fn a_stream_through_another_server_answers_them_too() {
-    let Some(postgres) = Postgres::start() else { return };
+    let Some(postgres) = Postgres::start() else {
+        return;
+    };
     let rig = Rig::on(Server::new().database(&postgres.url()).launch());
     let other = postgres.beside(&rig.server).launch();
     check_stream(open(&other, STREAM));
@@ -97,16 +124,25 @@ fn a_stream_through_another_server_answers_them_too() {
 
 #[test]
 fn a_stream_through_nginx_or_haproxy_answers_them_too() {
-    if !require("nginx and haproxy", has_program("nginx") && has_program("haproxy")) {
+    if !require(
+        "nginx and haproxy",
+        has_program("nginx") && has_program("haproxy"),
+    ) {
         return;
     }
     let rig = Rig::start();
     let ca = Ca::new();
     let roots = Some(Roots::load(&ca.file(), Path::new("")).unwrap());
-    let tls = Trust { pin: rig.server.api().pin, roots }.client().unwrap();
-    for front in
-        [nginx(&rig.server, &ca.sign("localhost", LASTING), UPGRADE), haproxy_with(&rig.server, &ca, "")]
-    {
+    let tls = Trust {
+        pin: rig.server.api().pin,
+        roots,
+    }
+    .client()
+    .unwrap();
+    for front in [
+        nginx(&rig.server, &ca.sign("localhost", LASTING), UPGRADE),
+        haproxy_with(&rig.server, &ca, ""),
+    ] {
         let tcp = TcpStream::connect(("127.0.0.1", front.port)).unwrap();
         tcp.set_read_timeout(Some(PATIENCE)).unwrap();
         let secured = ClientConnection::new(tls.clone(), "localhost".try_into().unwrap()).unwrap();
@@ -118,7 +154,11 @@ fn a_stream_through_nginx_or_haproxy_answers_them_too() {
 async fn a_nodes_pings_are_answered_and_are_no_heartbeat() {
     let server = Server::new().config("heartbeat = '1s'").launch();
     let node = Simulated::new("n", &server.token(&[]));
-    let mut link = node.dial(server.address, &Facts::default()).await.unwrap().0;
+    let mut link = node
+        .dial(server.address, &Facts::default())
+        .await
+        .unwrap()
+        .0;
     let mut pongs = 0;
     // As a proxy would whose node has gone: a ping for each heartbeat of the server's.
     let talk = async {
@@ -144,17 +184,37 @@ fn a_frame_that_breaks_a_rule_is_answered_with_the_code_for_it() {
         ("an unknown kind", &[0x8B, 0x80, 0, 0, 0, 0], 1002),
         ("a ping in fragments", &[0x09, 0x80, 0, 0, 0, 0], 1002),
         ("a long ping", &long_ping, 1002),
-        ("a close with a reserved code", &[0x88, 0x82, 0, 0, 0, 0, 0x03, 0xED], 1002),
-        ("text that is not UTF-8", &[0x81, 0x81, 0, 0, 0, 0, 0xFF], 1007),
-        ("a long message", &[0x82, 0xFE, 0xFF, 0xFF, 0, 0, 0, 0], 1009),
+        (
+            "a close with a reserved code",
+            &[0x88, 0x82, 0, 0, 0, 0, 0x03, 0xED],
+            1002,
+        ),
+        (
+            "text that is not UTF-8",
+            &[0x81, 0x81, 0, 0, 0, 0, 0xFF],
+            1007,
+        ),
+        (
+            "a long message",
+            &[0x82, 0xFE, 0xFF, 0xFF, 0, 0, 0, 0],
+            1009,
+        ),
     ] {
         let mut link = open(&server, wire::PATH);
         link.get_mut().write_all(frame).unwrap();
         assert_eq!(next_control(&mut link), close(code), "{fault}");
     }
-    let headers = [("upgrade", "websocket"), ("sec-websocket-key", "a"), ("sec-websocket-version", "8")];
+    let headers = [
+        ("upgrade", "websocket"),
+        ("sec-websocket-key", "a"),
+        ("sec-websocket-version", "8"),
+    ];
     let refused = server.api().call("GET", wire::PATH, &headers, b"");
-    assert!(refused.status == 426 && refused.head.contains("sec-websocket-version: 13"), "{}", refused.head);
+    assert!(
+        refused.status == 426 && refused.head.contains("sec-websocket-version: 13"),
+        "{}",
+        refused.head
+    );
 }
 
 /// A front that speaks WebSocket itself, with the server's certificate.
@@ -218,9 +278,13 @@ fn the_agent_takes_a_proxys_pings_for_no_heartbeat() {
 fn the_command_answers_pings_and_a_close() {
     let server = Server::start();
     let front = Front::new();
-    let config = server.folder.read("data/admin.toml").replace(&server.url(), &front.url());
+    let config = server
+        .folder
+        .read("data/admin.toml")
+        .replace(&server.url(), &front.url());
     server.folder.write("front.toml", config);
-    let command = server.cli_in_background(&["cp", "--config", "front.toml", "web-1:/file", "copy"]);
+    let command =
+        server.cli_in_background(&["cp", "--config", "front.toml", "web-1:/file", "copy"]);
     let mut operator = front.accept(&server);
     assert_pongs(&mut operator);
     assert_answers_close(operator);

@@ -18,7 +18,10 @@ fn the_same_with_the_server_killed_between_stages() {
 }
 
 fn form_cluster(kills_server: bool) {
-    if !require("root and etcd", is_root() && has_program("etcd") && has_program("etcdctl")) {
+    if !require(
+        "root and etcd",
+        is_root() && has_program("etcd") && has_program("etcdctl"),
+    ) {
         return;
     }
     let mut site = Site::start();
@@ -32,7 +35,10 @@ fn form_cluster(kills_server: bool) {
     }
     for stage in (0..2).filter(|_| kills_server) {
         wait_until("the stage ends", || {
-            !matches!(newest_run(&site)["stages"][stage]["status"].as_str(), Some("pending" | "running"))
+            !matches!(
+                newest_run(&site)["stages"][stage]["status"].as_str(),
+                Some("pending" | "running")
+            )
         });
         site.server.restart();
     }
@@ -40,18 +46,31 @@ fn form_cluster(kills_server: bool) {
     assert_joined_one_at_a_time(&steps(&site));
     let members = etcdctl(&site, "etcd1", "member list");
     assert_eq!(
-        members.lines().filter(|line| line.contains(", started, ") && line.ends_with("false")).count(),
+        members
+            .lines()
+            .filter(|line| line.contains(", started, ") && line.ends_with("false"))
+            .count(),
         3
     );
     etcdctl(&site, "etcd1", "put greeting hello");
-    assert_eq!(etcdctl(&site, "etcd3", "get greeting --print-value-only"), "hello\n");
+    assert_eq!(
+        etcdctl(&site, "etcd3", "get greeting --print-value-only"),
+        "hello\n"
+    );
 
-    let processes = |site: &Site| MEMBERS.map(|name| site.shell(name, "cat /run/etcd.pid").ok().line());
+    let processes =
+        |site: &Site| MEMBERS.map(|name| site.shell(name, "cat /run/etcd.pid").ok().line());
     let before = processes(&site);
     site.server.cli(&words).ok();
-    let changed: Vec<Value> = steps(&site).into_iter().filter(|step| step["changed"] != false).collect();
+    let changed: Vec<Value> = steps(&site)
+        .into_iter()
+        .filter(|step| step["changed"] != false)
+        .collect();
     assert!(changed.is_empty(), "{changed:#?}");
-    assert_eq!((processes(&site), etcdctl(&site, "etcd2", "member list")), (before, members));
+    assert_eq!(
+        (processes(&site), etcdctl(&site, "etcd2", "member list")),
+        (before, members)
+    );
 
     if kills_server {
         site.server.restart();
@@ -61,7 +80,10 @@ fn form_cluster(kills_server: bool) {
         let stage = &newest_run(&site)["stages"][2];
         stage["nodes"] == 1 && stage["status"] == "succeeded"
     });
-    assert_eq!(etcdctl(&site, "app", "get greeting --print-value-only"), "hello\n");
+    assert_eq!(
+        etcdctl(&site, "app", "get greeting --print-value-only"),
+        "hello\n"
+    );
     assert_no_key_has_leaked(&site, &applied);
 }
 
@@ -70,19 +92,25 @@ fn newest_run(site: &Site) -> Value {
 }
 
 fn steps(site: &Site) -> Vec<Value> {
-    site.server.api().list(&format!("/v1/runs/{}/steps", newest_run(site)["id"].as_str().unwrap()))
+    site.server.api().list(&format!(
+        "/v1/runs/{}/steps",
+        newest_run(site)["id"].as_str().unwrap()
+    ))
 }
 
 #[track_caller]
 fn etcdctl(site: &Site, node: &str, words: &str) -> String {
-    site.shell(node, &format!(". /etc/etcd/etcdctl.sh; etcdctl {words}")).ok().text()
+    site.shell(node, &format!(". /etc/etcd/etcdctl.sh; etcdctl {words}"))
+        .ok()
+        .text()
 }
 
 fn assert_joined_one_at_a_time(steps: &[Value]) {
     let mut times: Vec<(&str, &str)> = steps
         .iter()
         .flat_map(|step| {
-            ["started_at", "finished_at"].map(|time| Some((step[time].as_str()?, step["node"].as_str()?)))
+            ["started_at", "finished_at"]
+                .map(|time| Some((step[time].as_str()?, step["node"].as_str()?)))
         })
         .flatten()
         .collect();
@@ -94,10 +122,15 @@ fn assert_joined_one_at_a_time(steps: &[Value]) {
 
 fn assert_no_key_has_leaked(site: &Site, applied: &str) {
     let run = newest_run(site)["id"].as_str().unwrap().to_owned();
-    let shown =
-        ["logs", "show", "outputs"].map(|verb| site.server.cli(&[verb, &run]).to_string()).concat() + applied;
+    let shown = ["logs", "show", "outputs"]
+        .map(|verb| site.server.cli(&[verb, &run]).to_string())
+        .concat()
+        + applied;
     for (file, holder) in [("ca.key", "etcd3"), ("client.key", "app")] {
-        let key = site.shell(holder, &format!("cat /etc/etcd/pki/{file}")).ok().text();
+        let key = site
+            .shell(holder, &format!("cat /etc/etcd/pki/{file}"))
+            .ok()
+            .text();
         let line = key.lines().nth(1).unwrap();
         assert!(
             !site.nodes[holder].1.folder.files_holding(line).is_empty(),
@@ -106,8 +139,12 @@ fn assert_no_key_has_leaked(site: &Site, applied: &str) {
         assert!(!shown.contains(line));
         assert_eq!(site.server.folder.files_holding(line), [""; 0]);
         for (agent, machine) in site.nodes.values() {
-            wait_until("the agent forgets the key", || agent.folder.files_holding(line).is_empty());
-            machine.shell(&format!("grep -rF -e '{line}' /run")).exits(1);
+            wait_until("the agent forgets the key", || {
+                agent.folder.files_holding(line).is_empty()
+            });
+            machine
+                .shell(&format!("grep -rF -e '{line}' /run"))
+                .exits(1);
         }
     }
     site.shell("app", "test -e /etc/etcd/pki/ca.key").exits(1);

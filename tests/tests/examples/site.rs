@@ -13,7 +13,11 @@ pub struct Site {
 }
 
 pub fn example(path: &str) -> String {
-    repository().join("examples").join(path).display().to_string()
+    repository()
+        .join("examples")
+        .join(path)
+        .display()
+        .to_string()
 }
 
 impl Site {
@@ -21,7 +25,10 @@ impl Site {
         network::enter();
         let mut server = Server::new();
         server.address = format!("{HOST_ADDRESS}:8443").parse().unwrap();
-        Self { nodes: BTreeMap::new(), server: server.launch() }
+        Self {
+            nodes: BTreeMap::new(),
+            server: server.launch(),
+        }
     }
 
     /// The first machine has the address 192.0.2.11, the next .12.
@@ -29,10 +36,13 @@ impl Site {
         let machine = Machine::at(&format!("192.0.2.{}", 11 + self.nodes.len()));
         prepare(&machine);
         let labels = labels.iter().flat_map(|label| ["--label", label]);
-        let token = self.server.token(&labels.chain(["--name", name]).collect::<Vec<_>>());
+        let token = self
+            .server
+            .token(&labels.chain(["--name", name]).collect::<Vec<_>>());
         let mut agent = Agent::new(&self.server.url(), &token, name);
         agent.prefix = machine.prefix();
-        self.nodes.insert(name.to_owned(), (self.server.admit(agent), machine));
+        self.nodes
+            .insert(name.to_owned(), (self.server.admit(agent), machine));
     }
 
     #[track_caller]

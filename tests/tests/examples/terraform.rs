@@ -36,8 +36,15 @@ steps:
 
 fn tofu(server: &Server, words: &str) -> Command {
     let mut tofu = command_under(&[], "tofu".as_ref());
-    let path = format!("{}:{}", binaries::folder().display(), std::env::var("PATH").unwrap());
-    tofu.args(words.split(' ')).arg("-no-color").current_dir(server.folder.join("stack")).env("PATH", path);
+    let path = format!(
+        "{}:{}",
+        binaries::folder().display(),
+        std::env::var("PATH").unwrap()
+    );
+    tofu.args(words.split(' '))
+        .arg("-no-color")
+        .current_dir(server.folder.join("stack"))
+        .env("PATH", path);
     tofu.env("DIALHOME_CONFIG", server.admin_config())
         .env("TF_CLI_CONFIG_FILE", server.folder.write("tofurc", ""));
     tofu
@@ -52,8 +59,11 @@ fn an_apply_succeeds_only_once_the_machine_is_set_up() {
     let files = &server.folder;
     files.write("stack/main.tf", ROOT);
     files.write("stack/plan.yaml", PLAN);
-    std::os::unix::fs::symlink(repository().join("integrations/terraform"), files.join("stack/module"))
-        .unwrap();
+    std::os::unix::fs::symlink(
+        repository().join("integrations/terraform"),
+        files.join("stack/module"),
+    )
+    .unwrap();
     let ends = |words: &str, code| run(&mut tofu(&server, words)).exits(code);
     ends("fmt -check -diff module", 0);
     ends("init", 0);
@@ -65,7 +75,12 @@ fn an_apply_succeeds_only_once_the_machine_is_set_up() {
         .find(|word| word.starts_with("dh1"))
         .unwrap();
     assert!(!never_came.to_string().contains(token));
-    assert_eq!(std::fs::read_dir(files.join("stack/.terraform/dialhome")).unwrap().count(), 0);
+    assert_eq!(
+        std::fs::read_dir(files.join("stack/.terraform/dialhome"))
+            .unwrap()
+            .count(),
+        0
+    );
 
     let apply = Background::start(&mut tofu(&server, "apply -auto-approve"));
     apply.wait_for_text("Waiting up to");

@@ -10,7 +10,15 @@ use crate::rig::{NODE, Rig, warning};
 
 /// Words before a program that set its wall clock, and only that.
 fn clock(setting: &str) -> Vec<String> {
-    ["env", "FAKETIME_DONT_FAKE_MONOTONIC=1", "faketime", "-f", setting].map(str::to_owned).into()
+    [
+        "env",
+        "FAKETIME_DONT_FAKE_MONOTONIC=1",
+        "faketime",
+        "-f",
+        setting,
+    ]
+    .map(str::to_owned)
+    .into()
 }
 
 #[test]
@@ -24,7 +32,9 @@ fn a_node_in_1970_or_2099_joins_and_its_metrics_land_at_the_right_time() {
         rig.agent.prefix = clock(date);
         rig.agent.extra_args = vec!["--metrics-interval=1s".to_owned()];
         rig.start_agent();
-        wait_until("the skew is reported", || warning(&rig.server.node(NODE), "clock_skew").is_some());
+        wait_until("the skew is reported", || {
+            warning(&rig.server.node(NODE), "clock_skew").is_some()
+        });
 
         let metrics = format!("/v1/nodes/{NODE}/metrics");
         let metric = wait_for("a metric arrives", || rig.server.api().list(&metrics).pop());
@@ -46,7 +56,11 @@ fn a_node_that_was_off_for_400_days_reconnects() {
     rig.server.stop();
     rig.server.prefix = clock("+400d");
     rig.server.restart();
-    let now: Time = rig.server.api().get("/v1/info").json()["time"].as_str().unwrap().parse().unwrap();
+    let now: Time = rig.server.api().get("/v1/info").json()["time"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
     assert!(now.since(Time::from_system(SystemTime::now())) > Span::seconds(399 * 86_400));
 
     rig.agent.prefix = clock("+400d");
@@ -73,11 +87,24 @@ fn a_node_keeps_dialling_however_long_the_network_is_away() {
 /// A server whose wall clock is off by what `set_clock` has last said.
 fn rig_with_settable_clock() -> Rig {
     let server = Server::new();
-    let file = format!("FAKETIME_TIMESTAMP_FILE={}", server.folder.write("clock", "+0"));
+    let file = format!(
+        "FAKETIME_TIMESTAMP_FILE={}",
+        server.folder.write("clock", "+0")
+    );
     // The program `faketime` knows where its library is, but its own setting would win over the file.
-    let words =
-        ["env", "FAKETIME_DONT_FAKE_MONOTONIC=1", "FAKETIME_NO_CACHE=1", &file, "faketime", "-f", "+0"];
-    Rig::new(server.under(&[&words[..], &["env", "-u", "FAKETIME"]].concat()), "")
+    let words = [
+        "env",
+        "FAKETIME_DONT_FAKE_MONOTONIC=1",
+        "FAKETIME_NO_CACHE=1",
+        &file,
+        "faketime",
+        "-f",
+        "+0",
+    ];
+    Rig::new(
+        server.under(&[&words[..], &["env", "-u", "FAKETIME"]].concat()),
+        "",
+    )
 }
 
 fn set_clock(rig: &Rig, seconds: i64) {
@@ -100,11 +127,16 @@ fn work_and_deadlines_go_on_when_the_servers_clock_is_stepped_back() {
     }
     let mut rig = rig_with_settable_clock().join();
     let brief = rig.server.token(&["--name", "late", "--ttl", "3s"]);
-    let waiting = rig.server.submit("target: late\nsteps: [run: 'true']", &["--start-within", "3s"]);
+    let waiting = rig.server.submit(
+        "target: late\nsteps: [run: 'true']",
+        &["--start-within", "3s"],
+    );
     set_clock(&rig, -86_400);
     rig.run("true").ok();
     assert_eq!(rig.server.finish(&waiting)["status"], "timed_out");
-    Agent::new(&rig.server.url(), &brief, "late").launch().wait_for_log("expired");
+    Agent::new(&rig.server.url(), &brief, "late")
+        .launch()
+        .wait_for_log("expired");
     rig.server.restart();
     assert_eq!(rig.server.api().list("/v1/tokens")[0]["status"], "expired");
 
@@ -127,8 +159,10 @@ fn a_machine_that_names_itself_after_a_step_back_gets_no_work_that_was_issued_be
         return;
     }
     let rig = rig_with_settable_clock();
-    let mark =
-        format!("name: a\ntarget: n*\nsteps: [run: 'echo $DIALHOME_NODE >>{}']", rig.work.path("ledger"));
+    let mark = format!(
+        "name: a\ntarget: n*\nsteps: [run: 'echo $DIALHOME_NODE >>{}']",
+        rig.work.path("ledger")
+    );
     rig.server.submit(&mark, &["--standing"]);
     set_clock(&rig, -3600);
     let rig = rig.join();

@@ -51,7 +51,11 @@ fn a_second_agent_on_one_state_folder_is_refused() {
     second.state_dir = rig.agent.state_dir.clone();
     second.restart();
     assert_eq!(second.wait_for_exit().code(), Some(1));
-    assert!(second.log().contains(rig.agent.state_dir.to_str().unwrap()), "{}", second.log());
+    assert!(
+        second.log().contains(rig.agent.state_dir.to_str().unwrap()),
+        "{}",
+        second.log()
+    );
     rig.assert_nothing_ran_but("");
     assert_eq!(rig.proxy.dials(), 1);
 }
@@ -82,13 +86,19 @@ fn the_cli_follows_a_command_through_a_restart_of_the_server() {
 #[test]
 fn a_plan_outlives_the_cli_that_applied_it() {
     let rig = Rig::start();
-    let plan = rig.work.write("plan.json", rig.plan_text(json!([mark("a"), gated("b"), mark("c")])));
+    let plan = rig.work.write(
+        "plan.json",
+        rig.plan_text(json!([mark("a"), gated("b"), mark("c")])),
+    );
     let cli = rig.server.cli_in_background(&["apply", &plan]);
     rig.wait_for_ledger("a b");
     cli.signal(Signal::SIGKILL);
     cli.finish().exits(137);
     rig.open_gate();
-    let run = rig.server.api().list("/v1/runs")[0]["id"].as_str().unwrap().to_owned();
+    let run = rig.server.api().list("/v1/runs")[0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     rig.server.cli(&["watch", &run]).ok();
     rig.assert_plan_survives(&run);
 }
@@ -96,7 +106,9 @@ fn a_plan_outlives_the_cli_that_applied_it() {
 fn kill_supervisor(rig: &Rig) {
     let supervisors = rig.agent.supervisors();
     assert!(!supervisors.is_empty());
-    supervisors.into_iter().for_each(|pid| process::signal(pid, Signal::SIGKILL));
+    supervisors
+        .into_iter()
+        .for_each(|pid| process::signal(pid, Signal::SIGKILL));
 }
 
 #[test]
@@ -105,7 +117,10 @@ fn a_step_whose_supervisor_is_killed_is_interrupted() {
     let run = rig.begin_plan();
     kill_supervisor(&rig);
     rig.ends(&run, &["succeeded", "interrupted", "skipped"]);
-    rig.server.cli(&["watch", &run]).exits(1).says("interrupted");
+    rig.server
+        .cli(&["watch", &run])
+        .exits(1)
+        .says("interrupted");
     rig.assert_nothing_ran_but("a b");
 }
 
@@ -114,9 +129,14 @@ fn a_step_starts_even_if_the_supervisor_that_waited_for_it_was_killed_or_stopped
     for fault in [Signal::SIGKILL, Signal::SIGSTOP] {
         let rig = Rig::start();
         let run = rig.begin_plan();
-        let is_for_c = |pid: &u32| process::strings(*pid, "cmdline").iter().any(|word| word.ends_with(".2"));
-        let spare =
-            wait_for("a supervisor waits for c", || rig.agent.supervisors().into_iter().find(is_for_c));
+        let is_for_c = |pid: &u32| {
+            process::strings(*pid, "cmdline")
+                .iter()
+                .any(|word| word.ends_with(".2"))
+        };
+        let spare = wait_for("a supervisor waits for c", || {
+            rig.agent.supervisors().into_iter().find(is_for_c)
+        });
         process::signal(spare, fault);
         rig.open_gate();
         rig.assert_plan_survives(&run);
@@ -126,12 +146,18 @@ fn a_step_starts_even_if_the_supervisor_that_waited_for_it_was_killed_or_stopped
 #[test]
 fn an_interrupted_step_that_may_be_retried_never_runs_beside_itself() {
     let rig = Rig::start();
-    let text = format!("echo $$ > pid$DIALHOME_ATTEMPT; {}", gated("try$DIALHOME_ATTEMPT"));
+    let text = format!(
+        "echo $$ > pid$DIALHOME_ATTEMPT; {}",
+        gated("try$DIALHOME_ATTEMPT")
+    );
     let run = rig.submit(json!([{ "run": text, "on_interrupt": "retry", "retry_delay": "100ms" }]));
     rig.wait_for_ledger("try1");
     kill_supervisor(&rig);
     rig.wait_for_ledger("try1 try2");
-    assert!(!process::is_alive(rig.pid("pid1")), "the first attempt still runs");
+    assert!(
+        !process::is_alive(rig.pid("pid1")),
+        "the first attempt still runs"
+    );
     rig.open_gate();
     assert_eq!(rig.ends(&run, &["succeeded"])[0]["attempts"], 2);
 }
@@ -179,7 +205,9 @@ fn a_journal_torn_by_a_power_cut_loses_no_identity_and_repeats_no_step() {
 fn files_half_written_at_a_power_cut_are_passed_over() {
     let mut rig = Rig::new(Server::new(), "");
     let litter = |rig: &Rig| {
-        rig.agent.folder.write("state/identity.json.new", "{\"version\":1,\"se");
+        rig.agent
+            .folder
+            .write("state/identity.json.new", "{\"version\":1,\"se");
         rig.agent.folder.write("state/journal.new", "");
     };
     litter(&rig);

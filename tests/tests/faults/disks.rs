@@ -16,7 +16,14 @@ impl Disk {
     fn new(size: &str) -> Self {
         let folder = Folder::new();
         let options = format!("size={size}");
-        mount(Some("tmpfs"), folder.root(), Some("tmpfs"), MsFlags::empty(), Some(options.as_str())).unwrap();
+        mount(
+            Some("tmpfs"),
+            folder.root(),
+            Some("tmpfs"),
+            MsFlags::empty(),
+            Some(options.as_str()),
+        )
+        .unwrap();
         Self(folder)
     }
 
@@ -25,7 +32,11 @@ impl Disk {
     }
 
     fn fill(&self) {
-        let mut filler = File::options().create(true).append(true).open(self.filler()).unwrap();
+        let mut filler = File::options()
+            .create(true)
+            .append(true)
+            .open(self.filler())
+            .unwrap();
         let error = io::copy(&mut io::repeat(0).take(1 << 30), &mut filler).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::StorageFull);
     }
@@ -98,7 +109,10 @@ fn a_node_with_a_read_only_disk_says_so_and_runs_nothing_until_it_is_writable() 
     let assert_refuses = |rig: &Rig| {
         wait_for_storage_warning(rig, true);
         let refused = rig.run(&mark("refused")).exits(255).stderr.to_lowercase();
-        assert!(refused.contains("read-only") && refused.contains("nothing ran"), "{refused}");
+        assert!(
+            refused.contains("read-only") && refused.contains("nothing ran"),
+            "{refused}"
+        );
     };
     disk.remount(MsFlags::MS_RDONLY);
     assert_refuses(&rig);
@@ -133,23 +147,37 @@ fn a_server_with_a_full_disk_refuses_new_work_and_loses_none() {
     let text = rig.plan_text(json!(steps));
     let mut accepted = Vec::new();
     let refusal = loop {
-        let reply = rig.server.api().post("/v1/runs", &json!({ "plan": { "file": "p.json", "text": text } }));
+        let reply = rig.server.api().post(
+            "/v1/runs",
+            &json!({ "plan": { "file": "p.json", "text": text } }),
+        );
         if reply.status / 100 != 2 {
             break reply;
         }
         accepted.push(reply.json()["id"].as_str().unwrap().to_owned());
     };
     assert_eq!(refusal.expect(507)["code"], "storage_full");
-    assert!(rig.server.api().get("/health").expect(503)["message"].to_string().contains("disk is full"));
-    let refused = rig.server.cli(&["apply", "--detach", &rig.work.write("plan.json", &text)]).says("full");
+    assert!(
+        rig.server.api().get("/health").expect(503)["message"]
+            .to_string()
+            .contains("disk is full")
+    );
+    let refused = rig
+        .server
+        .cli(&["apply", "--detach", &rig.work.write("plan.json", &text)])
+        .says("full");
     assert_ne!(refused.code, 0);
     rig.open_gate();
     rig.wait_for_ledger("a b c");
 
     fs::remove_file(disk.filler()).unwrap();
-    wait_until("the server is well", || rig.server.api().get("/health").status == 200);
+    wait_until("the server is well", || {
+        rig.server.api().get("/health").status == 200
+    });
     rig.assert_plan_survives(&run);
-    accepted.iter().for_each(|run| drop(rig.ends(run, &["succeeded"; 6])));
+    accepted
+        .iter()
+        .for_each(|run| drop(rig.ends(run, &["succeeded"; 6])));
     rig.assert_nothing_ran_but("a b c");
     assert_eq!(rig.work.read("accepted").lines().count(), accepted.len());
     assert_eq!(rig.server.node(NODE)["status"], "online");

@@ -12,7 +12,9 @@ fn nodes(server: &Server) -> Vec<Value> {
 
 fn wait_for_newcomer(server: &Server, old: &Value) -> Value {
     wait_for("a second node is online", || {
-        nodes(server).into_iter().find(|node| node["id"] != old["id"] && node["status"] == "online")
+        nodes(server)
+            .into_iter()
+            .find(|node| node["id"] != old["id"] && node["status"] == "online")
     })
 }
 
@@ -29,9 +31,15 @@ fn a_clone_with_no_good_token_is_named_and_kept_out() {
     let link = rig.link();
     let clone = start_clone(&rig, &rig.agent.token);
     clone.wait_for_log("clone");
-    wait_until("the clone is reported", || warning(&rig.server.node(NODE), "clone_suspected").is_some());
+    wait_until("the clone is reported", || {
+        warning(&rig.server.node(NODE), "clone_suspected").is_some()
+    });
     wait_until("the clone's token is refused", || {
-        rig.server.api().list("/v1/refusals").iter().any(|refusal| refusal["code"] == "token_spent")
+        rig.server
+            .api()
+            .list("/v1/refusals")
+            .iter()
+            .any(|refusal| refusal["code"] == "token_spent")
     });
     rig.assert_nothing_ran_but("");
     assert_eq!(nodes(&rig.server).len(), 1);
@@ -55,8 +63,14 @@ fn two_machines_with_one_hostname_and_machine_id_are_two_nodes() {
     let server = Server::start();
     let token = server.token(&["--uses", "2"]);
     let _twins = [(); 2].map(|()| Agent::new(&server.url(), &token, "").launch());
-    server.cli(&["wait", "all", "--count", "2", "--timeout", "1m"]).ok();
-    wait_until("both have sent facts", || nodes(&server).iter().all(|n| n["facts"]["hostname"].is_string()));
+    server
+        .cli(&["wait", "all", "--count", "2", "--timeout", "1m"])
+        .ok();
+    wait_until("both have sent facts", || {
+        nodes(&server)
+            .iter()
+            .all(|n| n["facts"]["hostname"].is_string())
+    });
     let both = nodes(&server);
     assert_eq!(both[0]["facts"]["hostname"], both[1]["facts"]["hostname"]);
     assert_ne!(both[0]["id"], both[1]["id"]);
@@ -83,7 +97,10 @@ fn a_rebuilt_machine_takes_its_name_back_with_a_replace_token() {
     let token = rig.server.token(&["--name", NODE, "--replace"]);
     let _rebuilt = Agent::new(&rig.server.url(), &token, NODE).launch();
     assert_eq!(wait_for_newcomer(&rig.server, &old)["name"], NODE);
-    assert_eq!(rig.server.node(old["id"].as_str().unwrap())["status"], "revoked");
+    assert_eq!(
+        rig.server.node(old["id"].as_str().unwrap())["status"],
+        "revoked"
+    );
     rig.assert_nothing_ran_but("");
 }
 
@@ -91,9 +108,14 @@ fn a_rebuilt_machine_takes_its_name_back_with_a_replace_token() {
 fn a_spent_token_is_refused_and_logged_without_its_secret() {
     let rig = Rig::start();
     let second = Agent::new(&rig.server.url(), &rig.agent.token, "second").launch();
-    let refusal = wait_for("the refusal is listed", || rig.server.api().list("/v1/refusals").pop());
+    let refusal = wait_for("the refusal is listed", || {
+        rig.server.api().list("/v1/refusals").pop()
+    });
     assert_eq!(refusal["code"], "token_spent");
-    let cause = format!("token {} is spent", rig.agent.token.split('-').nth(1).unwrap());
+    let cause = format!(
+        "token {} is spent",
+        rig.agent.token.split('-').nth(1).unwrap()
+    );
     rig.server.wait_for_log(&cause);
     second.wait_for_log(&cause);
     let secret = rig.agent.token.split('-').nth(2).unwrap();
@@ -112,7 +134,8 @@ fn an_enrolment_whose_reply_is_lost_succeeds_on_the_same_use_of_the_token() {
         allowed += STRIDE;
         let cuts = |rig: &Rig| rig.proxy.hits().values().sum::<u64>();
         let before = cuts(&rig);
-        rig.proxy.set_fault_for_new_links(Some(Fault::CutAfter(Side::Server, allowed)));
+        rig.proxy
+            .set_fault_for_new_links(Some(Fault::CutAfter(Side::Server, allowed)));
         rig.agent.restart();
         wait_until("the link is cut", || cuts(&rig) > before);
         rig.agent.kill();
@@ -135,14 +158,18 @@ fn a_clone_made_in_the_middle_of_a_plan_takes_no_part_in_it() {
     let newcomer = wait_for_newcomer(&rig.server, &original);
     rig.open_gate();
     rig.assert_plan_survives(&run);
-    rig.server.cli(&["run", newcomer["name"].as_str().unwrap(), "--", "true"]).ok();
+    rig.server
+        .cli(&["run", newcomer["name"].as_str().unwrap(), "--", "true"])
+        .ok();
     rig.assert_nothing_ran_but("a b c");
 }
 
 #[test]
 fn a_clone_that_carries_a_replace_token_does_not_displace_its_original() {
     let mut rig = Rig::new(Server::new(), "");
-    rig.agent.token = rig.server.token(&["--name", NODE, "--replace", "--uses", "unlimited"]);
+    rig.agent.token = rig
+        .server
+        .token(&["--name", NODE, "--replace", "--uses", "unlimited"]);
     let rig = rig.join();
     let original = rig.server.node(NODE);
     let _clone = start_clone(&rig, &rig.agent.token);
@@ -161,6 +188,8 @@ fn a_revoked_node_starts_no_further_step() {
     rig.agent.wait_for_log("refused this node");
     rig.open_gate();
     let steps = rig.agent.state_dir.join("steps");
-    wait_until("the node has closed the job", || steps.read_dir().unwrap().count() == 0);
+    wait_until("the node has closed the job", || {
+        steps.read_dir().unwrap().count() == 0
+    });
     assert_eq!(rig.ledger(), "a b");
 }

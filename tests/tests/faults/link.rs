@@ -14,8 +14,14 @@ fn assert_plan_survives(fault: Fault) {
     assert!(rig.link().inject(fault));
     rig.open_gate();
     rig.assert_plan_survives(&run);
-    wait_until("the fault has hit", || rig.proxy.hits().contains_key(fault.kind()));
-    assert_eq!(rig.server.node(NODE)["warnings"], json!([]), "a node that redials is no clone");
+    wait_until("the fault has hit", || {
+        rig.proxy.hits().contains_key(fault.kind())
+    });
+    assert_eq!(
+        rig.server.node(NODE)["warnings"],
+        json!([]),
+        "a node that redials is no clone"
+    );
 }
 
 #[test]
@@ -55,7 +61,9 @@ fn both_ends_notice_a_black_hole_and_the_agent_redials() {
     let link = rig.link();
     assert!(link.inject(Fault::BlackHole));
     rig.open_gate();
-    wait_until("both ends hang up", || link.is_closed(Side::Client) && link.is_closed(Side::Server));
+    wait_until("both ends hang up", || {
+        link.is_closed(Side::Client) && link.is_closed(Side::Server)
+    });
     rig.assert_plan_survives(&run);
 }
 
@@ -68,11 +76,19 @@ fn work_survives_a_cut_at_any_stage_of_its_messages() {
             let name = format!("{side:?}{allowed}");
             let link = rig.link();
             assert!(link.inject(Fault::CutAfter(side, allowed)));
-            let run = rig.submit(json!([format!("{}; seq 100", mark(&name)), "true", "true", "exit 7"]));
+            let run = rig.submit(json!([
+                format!("{}; seq 100", mark(&name)),
+                "true",
+                "true",
+                "exit 7"
+            ]));
             wait_until("the link is cut", || link.is_closed(side));
             let steps = rig.ends(&run, &["succeeded", "succeeded", "succeeded", "failed"]);
             assert_eq!(steps[3]["exit_code"], 7);
-            assert_eq!(rig.logs(&run, 1).text(), (1..=100).map(|n| format!("{n}\n")).collect::<String>());
+            assert_eq!(
+                rig.logs(&run, 1).text(),
+                (1..=100).map(|n| format!("{n}\n")).collect::<String>()
+            );
             marks.push(name);
             // A fresh agent has the shortest pause between dials.
             rig.kill_agent();
@@ -94,7 +110,10 @@ fn heartbeats_keep_a_link_open_through_a_silent_step() {
 #[test]
 fn the_link_stays_up_on_a_node_with_no_cpu_to_spare() {
     let rig = Rig::start();
-    rig.run("for n in $(seq $((2 * $(nproc)))); do timeout 5 sh -c 'while :; do :; done' & done; wait").ok();
+    rig.run(
+        "for n in $(seq $((2 * $(nproc)))); do timeout 5 sh -c 'while :; do :; done' & done; wait",
+    )
+    .ok();
     assert_eq!(rig.proxy.dials(), 1);
 }
 
@@ -102,9 +121,12 @@ fn the_link_stays_up_on_a_node_with_no_cpu_to_spare() {
 fn every_node_returns_after_the_server_restarts() {
     let mut server = Server::start();
     let token = server.token(&["--uses", "30"]);
-    let _agents: Vec<_> =
-        (0..30).map(|number| Agent::new(&server.url(), &token, &format!("n{number}")).launch()).collect();
-    server.cli(&["wait", "all", "--count", "30", "--timeout", "1m"]).ok();
+    let _agents: Vec<_> = (0..30)
+        .map(|number| Agent::new(&server.url(), &token, &format!("n{number}")).launch())
+        .collect();
+    server
+        .cli(&["wait", "all", "--count", "30", "--timeout", "1m"])
+        .ok();
     server.restart();
     let answers = server.cli(&["run", "all", "--", "echo back"]).ok().text();
     assert_eq!(answers.matches("back").count(), 30, "{answers}");
@@ -130,12 +152,21 @@ fn a_name_is_resolved_on_each_dial_and_each_of_its_addresses_is_tried() {
     let server = server.launch();
     let etc = Folder::new();
     let hosts = etc.write("hosts", "127.0.0.2 home.test\n");
-    let no_dns = etc.write("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n");
-    let mount = format!("mount -B {hosts} /etc/hosts && mount -B {no_dns} /etc/nsswitch.conf && exec \"$@\"");
-    let agent = Agent::new(&format!("https://home.test:{}", server.address.port()), &server.token(&[]), NODE)
-        .under(&["unshare", "--mount", "sh", "-c", &mount, "sh"])
-        .env("RESOLV_MULTI", "on")
-        .launch();
+    let no_dns = etc.write(
+        "nsswitch.conf",
+        "passwd: files\ngroup: files\nhosts: files\n",
+    );
+    let mount = format!(
+        "mount -B {hosts} /etc/hosts && mount -B {no_dns} /etc/nsswitch.conf && exec \"$@\""
+    );
+    let agent = Agent::new(
+        &format!("https://home.test:{}", server.address.port()),
+        &server.token(&[]),
+        NODE,
+    )
+    .under(&["unshare", "--mount", "sh", "-c", &mount, "sh"])
+    .env("RESOLV_MULTI", "on")
+    .launch();
     agent.wait_for_log("refused");
     etc.write("hosts", "127.0.0.2 home.test\n127.0.0.9 home.test\n");
     server.wait_for_node(NODE, "online");

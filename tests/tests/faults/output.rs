@@ -14,17 +14,29 @@ use crate::rig::{GATE, NODE, Rig, mark};
 const LINES: u32 = 3_000_000;
 
 fn numbers(last: u32) -> Vec<u8> {
-    dialhome_tests::run(std::process::Command::new("seq").arg(last.to_string())).ok().stdout
+    dialhome_tests::run(std::process::Command::new("seq").arg(last.to_string()))
+        .ok()
+        .stdout
 }
 
 fn rig_with_limits(limits: &str) -> Rig {
-    Rig::new(Server::new(), &format!("[limits]\nstep_output = \"256KiB\"\n{limits}")).join()
+    Rig::new(
+        Server::new(),
+        &format!("[limits]\nstep_output = \"256KiB\"\n{limits}"),
+    )
+    .join()
 }
 
 /// A `dialhome run` that prints a great deal into a pipe which nobody reads yet.
 fn start_flood(rig: &Rig) -> Child {
-    let mut cli = rig.command(&[], &format!("{}; seq {LINES}; {}; exit 4", mark("began"), mark("ended")));
-    cli.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    let mut cli = rig.command(
+        &[],
+        &format!("{}; seq {LINES}; {}; exit 4", mark("began"), mark("ended")),
+    );
+    cli.stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
 }
 
 #[test]
@@ -32,7 +44,9 @@ fn bytes_that_are_not_text_arrive_and_are_stored_as_they_were() {
     let rig = Rig::start();
     let bytes: Vec<u8> = (0..=255).cycle().take(100_000).collect();
     rig.work.write("bytes", &bytes);
-    let passed = rig.run("cat bytes; printf 'no newline' >&2; exit 3").exits(3);
+    let passed = rig
+        .run("cat bytes; printf 'no newline' >&2; exit 3")
+        .exits(3);
     assert!(passed.stdout == bytes);
     assert_eq!(passed.stderr, "no newline");
 
@@ -44,15 +58,28 @@ fn bytes_that_are_not_text_arrive_and_are_stored_as_they_were() {
 #[test]
 fn escape_codes_are_harmless_wherever_output_is_mixed_with_other_lines() {
     let rig = Rig::start();
-    rig.work.write("codes", "\x1b]0;title\x07\x1b[2J\u{9b}2Jseen\n");
+    rig.work
+        .write("codes", "\x1b]0;title\x07\x1b[2J\u{9b}2Jseen\n");
     let text = format!("cat {}; exit 1", rig.work.path("codes"));
-    let plan = rig.work.write("plan.json", rig.plan_text(json!(["echo first", text])));
+    let plan = rig
+        .work
+        .write("plan.json", rig.plan_text(json!(["echo first", text])));
     let applied = rig.server.cli(&["apply", &plan]).exits(1);
-    let run = rig.server.api().list("/v1/runs")[0]["id"].as_str().unwrap().to_owned();
+    let run = rig.server.api().list("/v1/runs")[0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let logs = rig.server.cli(&["logs", &run]).ok();
-    for shown in [applied, logs, rig.server.cli(&["run", "all", "--", &text]).exits(1)] {
+    for shown in [
+        applied,
+        logs,
+        rig.server.cli(&["run", "all", "--", &text]).exits(1),
+    ] {
         let all = shown.text() + &shown.stderr;
-        assert!(all.contains("seen") && !all.contains(['\x1b', '\x07', '\u{9b}']), "{all:?}");
+        assert!(
+            all.contains("seen") && !all.contains(['\x1b', '\x07', '\u{9b}']),
+            "{all:?}"
+        );
     }
 }
 
@@ -62,7 +89,10 @@ fn long_output_keeps_its_start_its_end_and_its_exit_code_with_the_cut_marked() {
     let run = rig.submit(json!([format!("seq {LINES}; exit 4")]));
     let step = &rig.ends(&run, &["failed"])[0];
     let all = numbers(LINES);
-    assert_eq!((&step["exit_code"], &step["output_bytes"]), (&json!(4), &json!(all.len())));
+    assert_eq!(
+        (&step["exit_code"], &step["output_bytes"]),
+        (&json!(4), &json!(all.len()))
+    );
     let kept = rig.logs(&run, 1).says("cut").stdout;
     assert!(kept.len() < 400_000, "{} bytes were kept", kept.len());
     assert!(kept.starts_with(&all[..100_000]) && kept.ends_with(&all[all.len() - 100_000..]));
@@ -71,21 +101,38 @@ fn long_output_keeps_its_start_its_end_and_its_exit_code_with_the_cut_marked() {
 #[test]
 fn the_nodes_memory_and_disk_stay_flat_while_a_step_floods_a_dead_link() {
     let rig = rig_with_limits("");
-    let flood = format!("{GATE}; head -c 200000000 /dev/zero; {}; sleep 600", mark("flooded"));
+    let flood = format!(
+        "{GATE}; head -c 200000000 /dev/zero; {}; sleep 600",
+        mark("flooded")
+    );
     let run = rig.submit(json!([flood]));
     rig.wait_for_step(&run, 0, "running");
     let supervisor = wait_for("the supervisor starts", || rig.agent.supervisors().pop());
     let peak_kib = |pid| -> u64 {
-        process::status_field(pid, "VmHWM").unwrap().trim_end_matches(" kB").parse().unwrap()
+        process::status_field(pid, "VmHWM")
+            .unwrap()
+            .trim_end_matches(" kB")
+            .parse()
+            .unwrap()
     };
     rig.proxy.refuse();
     rig.open_gate();
     rig.wait_for_ledger("flooded");
     let peak = peak_kib(rig.agent.pid()) + peak_kib(supervisor);
-    assert!(peak < 40 << 10, "the agent and the supervisor took {peak} KiB");
-    let du =
-        dialhome_tests::run(std::process::Command::new("du").arg("-sk").arg(&rig.agent.state_dir)).line();
-    assert!(du.split('\t').next().unwrap().parse::<u64>().unwrap() < 20 << 10, "{du}");
+    assert!(
+        peak < 40 << 10,
+        "the agent and the supervisor took {peak} KiB"
+    );
+    let du = dialhome_tests::run(
+        std::process::Command::new("du")
+            .arg("-sk")
+            .arg(&rig.agent.state_dir),
+    )
+    .line();
+    assert!(
+        du.split('\t').next().unwrap().parse::<u64>().unwrap() < 20 << 10,
+        "{du}"
+    );
 }
 
 #[test]
@@ -107,8 +154,17 @@ fn a_slow_reader_holds_the_command_back_and_gets_every_byte_through_faults() {
     rig.server.restart();
     read(u64::MAX);
     let ended = cli.wait_with_output().unwrap();
-    assert_eq!(ended.status.code(), Some(4), "{}", String::from_utf8_lossy(&ended.stderr));
-    assert!(received == numbers(LINES), "{} bytes arrived", received.len());
+    assert_eq!(
+        ended.status.code(),
+        Some(4),
+        "{}",
+        String::from_utf8_lossy(&ended.stderr)
+    );
+    assert!(
+        received == numbers(LINES),
+        "{} bytes arrived",
+        received.len()
+    );
     assert_eq!(rig.ledger(), "began ended");
 }
 

@@ -22,13 +22,18 @@ fn assert_tree_ended(rig: &Rig) {
     for stray in STRAYS {
         assert!(!is_alive(rig.pid(stray)), "the {stray} child lives");
     }
-    assert!(rig.work.has("heard"), "the step got no TERM before the KILL");
+    assert!(
+        rig.work.has("heard"),
+        "the step got no TERM before the KILL"
+    );
 }
 
 #[test]
 fn a_timeout_ends_the_whole_process_tree() {
     let rig = Rig::start();
-    run(&mut rig.command(&["--timeout", "2s"], TREE)).exits(124).says("2s");
+    run(&mut rig.command(&["--timeout", "2s"], TREE))
+        .exits(124)
+        .says("2s");
     assert_tree_ended(&rig);
 }
 
@@ -39,7 +44,10 @@ fn an_idle_timeout_spares_a_step_that_prints_and_ends_the_whole_tree_of_a_silent
         { "run": "for n in $(seq 15); do echo $n; sleep 0.2; done", "idle_timeout": "2s" },
         { "run": TREE, "idle_timeout": "2s" },
     ]));
-    assert_says(&rig.ends(&run, &["succeeded", "timed_out"])[1], "idle_timeout");
+    assert_says(
+        &rig.ends(&run, &["succeeded", "timed_out"])[1],
+        "idle_timeout",
+    );
     assert_tree_ended(&rig);
 }
 
@@ -47,7 +55,9 @@ fn an_idle_timeout_spares_a_step_that_prints_and_ends_the_whole_tree_of_a_silent
 fn a_cancel_ends_the_whole_process_tree() {
     let rig = Rig::start();
     let run = rig.submit(json!([TREE]));
-    wait_until("the tree has grown", || STRAYS.iter().all(|stray| !rig.work.read(stray).is_empty()));
+    wait_until("the tree has grown", || {
+        STRAYS.iter().all(|stray| !rig.work.read(stray).is_empty())
+    });
     rig.server.cli(&["cancel", &run]).ok();
     rig.ends(&run, &["cancelled"]);
     assert_tree_ended(&rig);
@@ -67,7 +77,10 @@ fn a_timeout_holds_while_the_agent_is_dead() {
 #[test]
 fn a_daemon_does_not_hold_its_step_and_outlives_the_agent_with_a_usable_stdout() {
     let mut rig = Rig::start();
-    rig.run(&format!("({GATE}; seq 100000; echo late >&2; echo wrote > ledger) & echo $! > pid")).ok();
+    rig.run(&format!(
+        "({GATE}; seq 100000; echo late >&2; echo wrote > ledger) & echo $! > pid"
+    ))
+    .ok();
     rig.agent.stop();
     rig.start_agent();
     rig.run("true").ok();
@@ -98,11 +111,22 @@ fn a_step_that_signals_its_own_process_group_harms_nothing_else() {
 #[test]
 fn a_step_has_a_home_and_a_path_even_if_the_agent_has_neither() {
     let mut rig = Rig::new(Server::new(), "");
-    rig.agent.prefix = ["env", "-u", "HOME", "-u", "USER", "-u", "PATH"].map(str::to_owned).into();
+    rig.agent.prefix = ["env", "-u", "HOME", "-u", "USER", "-u", "PATH"]
+        .map(str::to_owned)
+        .into();
     rig.start_agent();
-    let user = nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap();
-    let seen = rig.run("printenv HOME USER PATH").ok().prints("/usr/sbin").text();
-    assert!(seen.starts_with(&format!("{}\n{}\n", user.dir.display(), user.name)), "{seen}");
+    let user = nix::unistd::User::from_uid(nix::unistd::geteuid())
+        .unwrap()
+        .unwrap();
+    let seen = rig
+        .run("printenv HOME USER PATH")
+        .ok()
+        .prints("/usr/sbin")
+        .text();
+    assert!(
+        seen.starts_with(&format!("{}\n{}\n", user.dir.display(), user.name)),
+        "{seen}"
+    );
 }
 
 #[test]
@@ -115,7 +139,10 @@ fn a_pipeline_fails_if_either_end_does() {
 #[test]
 fn a_step_that_reads_stdin_finds_its_end() {
     let rig = Rig::start();
-    assert_eq!(rig.run("cat\nread -r line || echo ended").ok().text(), "ended\n");
+    assert_eq!(
+        rig.run("cat\nread -r line || echo ended").ok().text(),
+        "ended\n"
+    );
 }
 
 /// Few containers let even root lower the score, so here the agent starts from a raised one.
@@ -125,8 +152,17 @@ fn a_step_does_not_inherit_the_agents_standing_with_the_oom_killer() {
     let raise = r#"echo 900 > /proc/self/oom_score_adj && exec "$@""#;
     rig.agent.prefix = ["sh", "-c", raise, "sh"].map(str::to_owned).into();
     rig.start_agent();
-    let seen = rig.run(&format!("cat /proc/{}/oom_score_adj /proc/self/oom_score_adj", rig.agent.pid())).ok();
-    let scores: Vec<i32> = seen.text().lines().map(|score| score.parse().unwrap()).collect();
+    let seen = rig
+        .run(&format!(
+            "cat /proc/{}/oom_score_adj /proc/self/oom_score_adj",
+            rig.agent.pid()
+        ))
+        .ok();
+    let scores: Vec<i32> = seen
+        .text()
+        .lines()
+        .map(|score| score.parse().unwrap())
+        .collect();
     assert!(scores[1] >= 0 && scores[1] != scores[0], "{scores:?}");
 }
 
@@ -141,11 +177,20 @@ const STOPPERS: [&str; 3] = [
 fn a_step_that_stops_its_supervisor_still_times_out() {
     let rig = Rig::start();
     for stopper in STOPPERS {
-        rig.ends(&rig.submit(json!([{ "run": stopper, "timeout": "1s" }])), &["timed_out"]);
+        rig.ends(
+            &rig.submit(json!([{ "run": stopper, "timeout": "1s" }])),
+            &["timed_out"],
+        );
         assert!(!is_alive(rig.pid("pid")), "{stopper}");
     }
-    rig.ends(&rig.submit(json!([{ "run": STOPPERS[0], "idle_timeout": "1s" }])), &["timed_out"]);
-    rig.ends(&rig.submit(json!(["kill -STOP $PPID; seq 100000"])), &["succeeded"]);
+    rig.ends(
+        &rig.submit(json!([{ "run": STOPPERS[0], "idle_timeout": "1s" }])),
+        &["timed_out"],
+    );
+    rig.ends(
+        &rig.submit(json!(["kill -STOP $PPID; seq 100000"])),
+        &["succeeded"],
+    );
 }
 
 #[test]

@@ -25,11 +25,23 @@ impl Rig {
     /// Starts `server`, with `config` added to its settings, but not the agent.
     pub fn new(server: Server, config: &str) -> Self {
         let proxy = Proxy::start().unwrap();
-        let heartbeat = if config.contains("heartbeat") { "" } else { "heartbeat = \"1s\"\n" };
-        let server = server.config(&format!("{heartbeat}{config}")).args(&["--url", &proxy.url()]).launch();
+        let heartbeat = if config.contains("heartbeat") {
+            ""
+        } else {
+            "heartbeat = \"1s\"\n"
+        };
+        let server = server
+            .config(&format!("{heartbeat}{config}"))
+            .args(&["--url", &proxy.url()])
+            .launch();
         proxy.forward_to(server.address);
         let agent = Agent::new(&proxy.url(), &server.token(&[]), NODE);
-        Self { agent, server, proxy, work: Folder::new() }
+        Self {
+            agent,
+            server,
+            proxy,
+            work: Folder::new(),
+        }
     }
 
     pub fn join(mut self) -> Self {
@@ -60,7 +72,11 @@ impl Rig {
     /// Each of `steps` is shell text or a whole step.
     pub fn plan_text(&self, steps: Value) -> String {
         let in_folder = |step: &Value| {
-            let mut step = if step.is_string() { json!({ "run": step }) } else { step.clone() };
+            let mut step = if step.is_string() {
+                json!({ "run": step })
+            } else {
+                step.clone()
+            };
             step["cwd"] = json!(self.work.root());
             step
         };
@@ -76,7 +92,8 @@ impl Rig {
     /// `dialhome run` of shell text on the node, not yet started.
     pub fn command(&self, flags: &[&str], text: &str) -> Command {
         let text = format!("cd {}; {text}", self.work.root().display());
-        self.server.cli_command(&[&["run", NODE], flags, &["--", &text]].concat())
+        self.server
+            .cli_command(&[&["run", NODE], flags, &["--", &text]].concat())
     }
 
     #[track_caller]
@@ -90,30 +107,44 @@ impl Rig {
 
     #[track_caller]
     pub fn wait_for_step(&self, run: &str, index: usize, status: &str) {
-        wait_until(&format!("step {} is {status}", index + 1), || self.steps(run)[index]["status"] == status);
+        wait_until(&format!("step {} is {status}", index + 1), || {
+            self.steps(run)[index]["status"] == status
+        });
     }
 
     /// Waits for the run's end, checks its steps' statuses, and returns the steps.
     #[track_caller]
     pub fn ends(&self, run: &str, statuses: &[&str]) -> Vec<Value> {
         let steps = self.server.finish(run)["steps"].as_array().unwrap().clone();
-        assert_eq!(steps.iter().map(|step| &step["status"]).collect::<Vec<_>>(), statuses, "{steps:#?}");
+        assert_eq!(
+            steps.iter().map(|step| &step["status"]).collect::<Vec<_>>(),
+            statuses,
+            "{steps:#?}"
+        );
         steps
     }
 
     #[track_caller]
     pub fn logs(&self, run: &str, number: u32) -> Finished {
-        self.server.cli(&["logs", run, "--node", NODE, "--step", &number.to_string()]).ok()
+        self.server
+            .cli(&["logs", run, "--node", NODE, "--step", &number.to_string()])
+            .ok()
     }
 
     /// The marks that steps have made, in order.
     pub fn ledger(&self) -> String {
-        self.work.read("ledger").split_whitespace().collect::<Vec<_>>().join(" ")
+        self.work
+            .read("ledger")
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[track_caller]
     pub fn wait_for_ledger(&self, marks: &str) {
-        wait_until(&format!("the ledger reads {marks:?}"), || self.ledger() == marks);
+        wait_until(&format!("the ledger reads {marks:?}"), || {
+            self.ledger() == marks
+        });
     }
 
     pub fn open_gate(&self) {
@@ -147,7 +178,9 @@ impl Rig {
     /// The ID that a step has written to `file`.
     #[track_caller]
     pub fn pid(&self, file: &str) -> u32 {
-        wait_for(&format!("a step writes {file}"), || self.work.read(file).trim().parse().ok())
+        wait_for(&format!("a step writes {file}"), || {
+            self.work.read(file).trim().parse().ok()
+        })
     }
 }
 
@@ -163,12 +196,19 @@ pub fn gated(name: &str) -> String {
 }
 
 pub fn warning<'a>(node: &'a Value, code: &str) -> Option<&'a str> {
-    node["warnings"].as_array()?.iter().find(|warning| warning["code"] == code)?["message"].as_str()
+    node["warnings"]
+        .as_array()?
+        .iter()
+        .find(|warning| warning["code"] == code)?["message"]
+        .as_str()
 }
 
 #[track_caller]
 pub fn assert_says(step: &Value, text: &str) {
-    assert!(step["message"].as_str().unwrap().contains(text), "expected {text:?} in {step:#}");
+    assert!(
+        step["message"].as_str().unwrap().contains(text),
+        "expected {text:?} in {step:#}"
+    );
 }
 
 /// Replaces `to` with a copy of `from`.

@@ -44,20 +44,32 @@ fn a_step_that_a_reverted_node_has_forgotten_is_interrupted() {
 #[test]
 fn a_node_reverted_to_an_earlier_step_of_its_plan_repeats_nothing() {
     let mut rig = Rig::start();
-    let run = rig.submit(json!([gated("a"), mark("b"), format!("{}; sleep 600", mark("c")), mark("d")]));
+    let run = rig.submit(json!([
+        gated("a"),
+        mark("b"),
+        format!("{}; sleep 600", mark("c")),
+        mark("d")
+    ]));
     rig.wait_for_ledger("a");
     take_snapshot(&rig);
     rig.open_gate();
     rig.wait_for_step(&run, 2, "running");
     rig.wait_for_ledger("a b c");
     revert(&mut rig);
-    rig.ends(&run, &["succeeded", "succeeded", "interrupted", "interrupted"]);
+    rig.ends(
+        &run,
+        &["succeeded", "succeeded", "interrupted", "interrupted"],
+    );
     rig.assert_nothing_ran_but("a b c");
 }
 
 fn server_tool(rig: &Rig, verb: &str) -> Finished {
     let mut tool = command("dialhome-server");
-    run(tool.arg(verb).arg("--data-dir").arg(&rig.server.data_dir).arg(rig.work.join("backup")))
+    run(tool
+        .arg(verb)
+        .arg("--data-dir")
+        .arg(&rig.server.data_dir)
+        .arg(rig.work.join("backup")))
 }
 
 fn restore(rig: &mut Rig) {
@@ -70,7 +82,11 @@ fn restore(rig: &mut Rig) {
 fn a_restored_server_learns_the_results_of_work_that_it_thinks_unsent() {
     let mut rig = Rig::start();
     rig.kill_agent();
-    let run = rig.submit(json!([mark("a"), format!("{}; exit 5", mark("b")), mark("c")]));
+    let run = rig.submit(json!([
+        mark("a"),
+        format!("{}; exit 5", mark("b")),
+        mark("c")
+    ]));
     server_tool(&rig, "backup").ok();
     rig.start_agent();
     rig.ends(&run, &["succeeded", "failed", "skipped"]);
@@ -78,8 +94,14 @@ fn a_restored_server_learns_the_results_of_work_that_it_thinks_unsent() {
     rig.ends(&later, &["succeeded"]);
 
     restore(&mut rig);
-    rig.server.api().get(&format!("/v1/runs/{later}")).expect(404);
-    assert_eq!(rig.ends(&run, &["succeeded", "failed", "skipped"])[1]["exit_code"], 5);
+    rig.server
+        .api()
+        .get(&format!("/v1/runs/{later}"))
+        .expect(404);
+    assert_eq!(
+        rig.ends(&run, &["succeeded", "failed", "skipped"])[1]["exit_code"],
+        5
+    );
     rig.assert_nothing_ran_but("a b d");
 }
 
@@ -111,7 +133,10 @@ fn a_running_server_is_not_restored_over() {
 fn a_server_restored_after_the_start_deadline_does_not_deny_that_work_ran() {
     let mut rig = Rig::start();
     rig.kill_agent();
-    let run = rig.server.submit(&rig.plan_text(json!([mark("a")])), &["--start-within", "6s"]);
+    let run = rig.server.submit(
+        &rig.plan_text(json!([mark("a")])),
+        &["--start-within", "6s"],
+    );
     server_tool(&rig, "backup").ok();
     rig.start_agent();
     rig.ends(&run, &["succeeded"]);
@@ -119,7 +144,10 @@ fn a_server_restored_after_the_start_deadline_does_not_deny_that_work_ran() {
 
     // Each of these ends only once the server has enforced a deadline later than the first.
     let outwait = |rig: &Rig, deadline: &str| {
-        let late = rig.server.submit(&rig.plan_text(json!([mark("late")])), &["--start-within", deadline]);
+        let late = rig.server.submit(
+            &rig.plan_text(json!([mark("late")])),
+            &["--start-within", deadline],
+        );
         rig.ends(&late, &["timed_out"]);
     };
     outwait(&rig, "6s");

@@ -20,7 +20,10 @@ fn work_for_an_offline_node_waits_for_it_and_says_so() {
 fn work_past_its_start_deadline_never_runs() {
     let mut rig = Rig::start();
     rig.kill_agent();
-    let run = rig.server.submit(&rig.plan_text(json!([mark("stale")])), &["--start-within", "1s"]);
+    let run = rig.server.submit(
+        &rig.plan_text(json!([mark("stale")])),
+        &["--start-within", "1s"],
+    );
     let step = &rig.ends(&run, &["timed_out"])[0];
     assert_eq!(step["attempts"], 0);
     rig.start_agent();
@@ -31,7 +34,10 @@ fn work_past_its_start_deadline_never_runs() {
 fn the_start_deadline_also_holds_for_a_plan_queued_on_the_node() {
     let rig = Rig::start();
     let first = rig.begin_plan();
-    let queued = rig.server.submit(&rig.plan_text(json!([mark("stale")])), &["--start-within", "1s"]);
+    let queued = rig.server.submit(
+        &rig.plan_text(json!([mark("stale")])),
+        &["--start-within", "1s"],
+    );
     assert_says(&rig.ends(&queued, &["timed_out"])[0], "start");
     rig.open_gate();
     rig.assert_plan_survives(&first);
@@ -43,7 +49,10 @@ fn a_cancel_is_only_a_request_until_the_node_confirms_it() {
     let mut rig = Rig::start();
     let run = rig.begin_plan();
     rig.kill_agent();
-    rig.server.api().post(&format!("/v1/runs/{run}/cancel"), &json!({})).expect(200);
+    rig.server
+        .api()
+        .post(&format!("/v1/runs/{run}/cancel"), &json!({}))
+        .expect(200);
     rig.server.restart();
     assert_eq!(rig.server.show(&run)["status"], "cancelling");
     assert_eq!(rig.steps(&run)[1]["status"], "cancelling");
@@ -57,7 +66,10 @@ fn steps_that_finished_before_a_cancel_arrived_keep_their_true_result() {
     let rig = Rig::start();
     let run = rig.begin_plan();
     rig.proxy.refuse();
-    rig.server.api().post(&format!("/v1/runs/{run}/cancel"), &json!({})).expect(200);
+    rig.server
+        .api()
+        .post(&format!("/v1/runs/{run}/cancel"), &json!({}))
+        .expect(200);
     rig.open_gate();
     rig.wait_for_ledger("a b c");
     wait_until("the last step ends", || rig.agent.supervisors().is_empty());
@@ -69,8 +81,14 @@ fn steps_that_finished_before_a_cancel_arrived_keep_their_true_result() {
 fn a_repeated_api_call_makes_no_second_run_even_after_a_crash() {
     let mut rig = Rig::start();
     let post = |rig: &Rig, name: &str| {
-        let body = json!({ "plan": { "file": "p.json", "text": rig.plan_text(json!([mark(name)])) } });
-        rig.server.api().call("POST", "/v1/runs", &[(IDEMPOTENCY_HEADER, "k")], body.to_string().as_bytes())
+        let body =
+            json!({ "plan": { "file": "p.json", "text": rig.plan_text(json!([mark(name)])) } });
+        rig.server.api().call(
+            "POST",
+            "/v1/runs",
+            &[(IDEMPOTENCY_HEADER, "k")],
+            body.to_string().as_bytes(),
+        )
     };
     let first = post(&rig, "a").expect(200);
     rig.server.restart();
@@ -108,7 +126,9 @@ fn retry_goes_on_from_the_failed_step_of_the_failed_node() {
     let _healthy = rig.server.join("n2");
     let note = |name| format!("echo {name} >> $DIALHOME_NODE");
     let check = format!("{}; [ -e gate ] || [ $DIALHOME_NODE = n2 ]", note("b"));
-    let plan = rig.plan_text(json!([note("a"), check, note("c")])).replace("\"n1\"", "\"all\"");
+    let plan = rig
+        .plan_text(json!([note("a"), check, note("c")]))
+        .replace("\"n1\"", "\"all\"");
     let run = rig.server.submit(&plan, &[]);
     assert_eq!(rig.server.finish(&run)["status"], "failed");
     rig.open_gate();

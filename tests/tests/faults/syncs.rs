@@ -18,7 +18,9 @@ impl Trace {
         let mut strace = std::process::Command::new("strace");
         strace.args(["-fy", "-e", "trace=fsync,fdatasync", "-e", "signal=none"]);
         let strace = Background::start(strace.args(["-p", &rig.agent.pid().to_string()]));
-        wait_until("strace has attached", || strace.stderr().contains("attached"));
+        wait_until("strace has attached", || {
+            strace.stderr().contains("attached")
+        });
         Self(strace)
     }
 
@@ -60,8 +62,16 @@ fn silent_steps_take_one_sync_each_and_one_more() {
     }
     let rig = used_node();
     let trace = Trace::attach(&rig);
-    assert_eq!(trace.of(&rig, || drop(rig.run("true").ok())), ["journal"; 2]);
-    let plan = || drop(rig.ends(&rig.submit(json!(["true", "true", "true"])), &["succeeded"; 3]));
+    assert_eq!(
+        trace.of(&rig, || drop(rig.run("true").ok())),
+        ["journal"; 2]
+    );
+    let plan = || {
+        drop(rig.ends(
+            &rig.submit(json!(["true", "true", "true"])),
+            &["succeeded"; 3],
+        ))
+    };
     assert_eq!(trace.of(&rig, plan), ["journal"; 4]);
 }
 
@@ -72,8 +82,13 @@ fn output_is_synced_before_its_result() {
     }
     let rig = used_node();
     let synced = Trace::attach(&rig).of(&rig, || drop(rig.run("echo hello").ok()));
-    let [start, output, _its_folder, folders, result] = &synced[..] else { panic!("{synced:?}") };
-    assert_eq!([start, output, folders, result], ["journal", "0.out", "steps", "journal"]);
+    let [start, output, _its_folder, folders, result] = &synced[..] else {
+        panic!("{synced:?}")
+    };
+    assert_eq!(
+        [start, output, folders, result],
+        ["journal", "0.out", "steps", "journal"]
+    );
 }
 
 #[test]
@@ -89,7 +104,9 @@ fn a_supervisor_syncs_a_result_that_the_journal_does_not_take() {
         process::signal(rig.agent.pid(), fault);
         rig.open_gate();
         wait_until("the result is synced", || {
-            trace.synced().ends_with(&["steps".into(), "attempt-1".into()])
+            trace
+                .synced()
+                .ends_with(&["steps".into(), "attempt-1".into()])
         });
     }
 }
@@ -102,5 +119,7 @@ fn a_result_is_synced_while_its_step_waits_to_be_tried_again() {
     let rig = used_node();
     let trace = Trace::attach(&rig);
     rig.submit(json!([{ "run": "false", "retries": 1, "retry_delay": "1h" }]));
-    wait_until("the result is synced", || trace.synced().contains(&"attempt-1".to_owned()));
+    wait_until("the result is synced", || {
+        trace.synced().contains(&"attempt-1".to_owned())
+    });
 }

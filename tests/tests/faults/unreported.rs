@@ -12,7 +12,9 @@ fn finish_unheard(rig: &mut Rig) -> String {
     rig.server.kill();
     rig.open_gate();
     rig.wait_for_ledger("a b c");
-    wait_until("the agent has the last result", || rig.agent.log().matches("step succeeded").count() == 3);
+    wait_until("the agent has the last result", || {
+        rig.agent.log().matches("step succeeded").count() == 3
+    });
     rig.agent.kill();
     run
 }

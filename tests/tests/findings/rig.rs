@@ -27,7 +27,8 @@ impl Rig {
     pub fn alone(test: impl FnOnce(Self)) {
         let _turn = MACHINE.write().unwrap_or_else(PoisonError::into_inner);
         if let Some(rig) = Self::start() {
-            rig.apply("{ wait: { headroom: { cpu: 10%, io: 10% } }, timeout: 100s }").ok();
+            rig.apply("{ wait: { headroom: { cpu: 10%, io: 10% } }, timeout: 100s }")
+                .ok();
             test(rig);
         }
     }
@@ -35,25 +36,37 @@ impl Rig {
     fn start() -> Option<Self> {
         require("root", is_root()).then(|| {
             let server = Server::start();
-            let agent = server.agent("n1").under(&["unshare", "--mount"]).args(&["--metrics-interval", "1s"]);
-            Self { agent: server.admit(agent), server, work: Folder::new() }
+            let agent = server
+                .agent("n1")
+                .under(&["unshare", "--mount"])
+                .args(&["--metrics-interval", "1s"]);
+            Self {
+                agent: server.admit(agent),
+                server,
+                work: Folder::new(),
+            }
         })
     }
 
     /// Runs in `work`.
     #[track_caller]
     pub fn shell(&self, text: &str) -> Finished {
-        self.server.cli(&["run", "n1", "--cwd", &self.work.path(""), "--", text])
+        self.server
+            .cli(&["run", "n1", "--cwd", &self.work.path(""), "--", text])
     }
 
     /// `WORK/` stands for the path of `work`.
     pub fn apply(&self, step: &str) -> Finished {
         let plan = format!("target: n1\nsteps:\n  - {step}").replace("WORK/", &self.work.path(""));
-        self.server.cli(&["apply", &self.server.folder.write("plan.yaml", plan)])
+        self.server
+            .cli(&["apply", &self.server.folder.write("plan.yaml", plan)])
     }
 
     pub fn last_run(&self) -> String {
-        self.server.api().list("/v1/runs")[0]["id"].as_str().unwrap().to_owned()
+        self.server.api().list("/v1/runs")[0]["id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// Of a step that must fail.

@@ -12,14 +12,18 @@ fn a_starved_node_stays_online_and_its_time_out_is_explained() {
     Rig::alone(|rig| {
         let healthy = rig.why(LONG_SUM).is(&[]);
         assert!(
-            healthy.0["failures"][0]["machine"].as_str().unwrap().contains("was healthy"),
+            healthy.0["failures"][0]["machine"]
+                .as_str()
+                .unwrap()
+                .contains("was healthy"),
             "{}",
             healthy.0
         );
         rig.server.why("n1").lacks("cpu_starved");
 
         let hogs = busy_loops(&rig.work);
-        rig.apply("run: for ((i = 0; i < 200000; i++)); do :; done").ok();
+        rig.apply("run: for ((i = 0; i < 200000; i++)); do :; done")
+            .ok();
         rig.apply(LONG_SUM)
             .exits(1)
             .says("starved of CPU [cpu_starved]")
@@ -27,14 +31,30 @@ fn a_starved_node_stays_online_and_its_time_out_is_explained() {
         rig.server.why(&rig.last_run()).is(&["cpu_starved"]);
         let unrelated = rig.why("run: sleep 1; echo syntax error; exit 2").is(&[]);
         assert_eq!(unrelated.0["failures"][0]["last_lines"][0], "syntax error");
-        wait_until("the node is called starved", || rig.server.why("n1").codes().contains(&"cpu_starved"));
-        rig.server.cli(&["top"]).ok().prints("hog").prints("cpu_starved");
-        assert!(!rig.server.cli(&["metrics", "n1", "--json"]).text().contains("a-secret-argument"));
+        wait_until("the node is called starved", || {
+            rig.server.why("n1").codes().contains(&"cpu_starved")
+        });
+        rig.server
+            .cli(&["top"])
+            .ok()
+            .prints("hog")
+            .prints("cpu_starved");
+        assert!(
+            !rig.server
+                .cli(&["metrics", "n1", "--json"])
+                .text()
+                .contains("a-secret-argument")
+        );
         assert_eq!(rig.agent.log().matches("connected to").count(), 1);
 
-        let held = rig.server.submit("target: n1\nsteps: [wait: { headroom: true }]", &[]);
+        let held = rig
+            .server
+            .submit("target: n1\nsteps: [wait: { headroom: true }]", &[]);
         wait_until("the wait says why", || {
-            rig.server.cli(&["logs", &held]).stderr.contains("CPU pressure is")
+            rig.server
+                .cli(&["logs", &held])
+                .stderr
+                .contains("CPU pressure is")
         });
         drop(hogs);
         assert_eq!(rig.server.finish(&held)["status"], "succeeded");
@@ -45,16 +65,21 @@ fn a_starved_node_stays_online_and_its_time_out_is_explained() {
 #[test]
 fn stolen_time_is_named() {
     let stat = |idle, steal| {
-        format!("cpu  0 0 0 0\ncpu0 74608 2520 24433 {idle} 6176 4054 0 {steal} 0 0\nintr 1462898\n")
+        format!(
+            "cpu  0 0 0 0\ncpu0 74608 2520 24433 {idle} 6176 4054 0 {steal} 0 0\nintr 1462898\n"
+        )
     };
     Rig::alone(|rig| {
-        for (name, text) in
-            [("stat", stat(1117073, 100)), ("calm", stat(1117270, 103)), ("robbed", stat(1117330, 243))]
-        {
+        for (name, text) in [
+            ("stat", stat(1117073, 100)),
+            ("calm", stat(1117270, 103)),
+            ("robbed", stat(1117330, 243)),
+        ] {
             rig.work.write(name, text);
         }
         rig.shell("mount --bind stat /proc/stat").ok();
-        rig.why("{ run: cat WORK/calm >WORK/stat; sleep 60, timeout: 2s }").is(&[]);
+        rig.why("{ run: cat WORK/calm >WORK/stat; sleep 60, timeout: 2s }")
+            .is(&[]);
         rig.why("{ run: cat WORK/robbed >WORK/stat; sleep 60, timeout: 2s }")
             .is(&["cpu_stolen"])
             .has("cpu_stolen", "70% of CPU");
@@ -73,7 +98,9 @@ fn a_stalled_disk_is_named() {
             )
         };
         rig.why(&step("true")).is(&[]);
-        rig.why(&step("(sleep 3; fsfreeze --unfreeze m) & fsfreeze --freeze m"))
-            .has("io_stalled", "waited for a disk");
+        rig.why(&step(
+            "(sleep 3; fsfreeze --unfreeze m) & fsfreeze --freeze m",
+        ))
+        .has("io_stalled", "waited for a disk");
     });
 }

@@ -12,19 +12,27 @@ fn a_full_disk_is_blamed_only_by_those_that_write_to_it() {
             "mkdir space inodes; mount -t tmpfs -o size=1M a space; mount -t tmpfs -o nr_inodes=20 b inodes",
         )
         .ok();
-        rig.why("run: echo a >WORK/space/a; echo a >/dev/full").is(&[]);
-        rig.server.why("n1").lacks("disk_full").lacks("inodes_exhausted");
+        rig.why("run: echo a >WORK/space/a; echo a >/dev/full")
+            .is(&[]);
+        rig.server
+            .why("n1")
+            .lacks("disk_full")
+            .lacks("inodes_exhausted");
 
         rig.why("run: cat /dev/zero >WORK/space/a")
             .is(&["disk_full"])
             .has("disk_full", "0 B of 1 MiB is free");
-        rig.why("file: { path: WORK/space/b, content: b }").is(&["disk_full"]);
+        rig.why("file: { path: WORK/space/b, content: b }")
+            .is(&["disk_full"]);
         rig.why("run: touch WORK/inodes/{1..30}")
             .is(&["inodes_exhausted"])
             .has("inodes_exhausted", "0 of 20 inodes");
         rig.why("run: exit 1").is(&[]);
         wait_until("the node shows both", || {
-            rig.server.why("n1").codes().starts_with(&["disk_full", "inodes_exhausted"])
+            rig.server
+                .why("n1")
+                .codes()
+                .starts_with(&["disk_full", "inodes_exhausted"])
         });
     });
 }
@@ -45,7 +53,9 @@ fn a_hung_mount_stops_neither_samples_nor_results() {
 #[test]
 fn a_missing_command_is_named() {
     Rig::shared(|rig| {
-        rig.why("run: kubeadmm init").is(&["command_not_found"]).has("command_not_found", "kubeadmm");
+        rig.why("run: kubeadmm init")
+            .is(&["command_not_found"])
+            .has("command_not_found", "kubeadmm");
         rig.why("run: [kubeadmm]").is(&["command_not_found"]);
         rig.why("run: exit 127").is(&[]);
         rig.why("run: kubeadmm || exit 3").is(&[]);
@@ -67,30 +77,49 @@ fn a_held_package_lock_is_named_with_its_holder() {
     agent.prefix = machine.prefix();
     let _agent = server.admit(agent);
     let by_hand = "target: n1\nsteps: [run: apt-get -y remove no-such-package]";
-    let why = |plan| server.why(server.finish(&server.submit(plan, &[]))["id"].as_str().unwrap());
+    let why = |plan| {
+        server.why(
+            server.finish(&server.submit(plan, &[]))["id"]
+                .as_str()
+                .unwrap(),
+        )
+    };
     why(by_hand).is(&[]);
 
     let hold = "import fcntl, time; lock = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.lockf(lock, fcntl.LOCK_EX); print('held'); time.sleep(600)";
     let holder = Background::start(&mut machine.command(&format!("python3 -uc \"{hold}\"")));
     holder.wait_for_text("held\n");
-    why(by_hand).is(&["package_lock_held"]).has("package_lock_held", "(python3)");
-    let waiting = server.submit("target: n1\nsteps: [package: { name: curl, state: absent }]", &[]);
-    wait_until("the running step is explained", || server.why(&waiting).codes() == ["package_lock_held"]);
+    why(by_hand)
+        .is(&["package_lock_held"])
+        .has("package_lock_held", "(python3)");
+    let waiting = server.submit(
+        "target: n1\nsteps: [package: { name: curl, state: absent }]",
+        &[],
+    );
+    wait_until("the running step is explained", || {
+        server.why(&waiting).codes() == ["package_lock_held"]
+    });
 }
 
 #[test]
 fn a_machine_that_is_too_small_runs_nothing() {
     Rig::shared(|rig| {
         let apply = |require: &str| {
-            rig.apply(&format!("{{ run: touch WORK/ran, continue_on_error: true }}\nrequire: {require}"))
+            rig.apply(&format!(
+                "{{ run: touch WORK/ran, continue_on_error: true }}\nrequire: {require}"
+            ))
         };
         apply("{ cpus: 4096, os: plan9 }")
             .exits(1)
             .says("n1: wanted 4096 CPUs, found")
             .says("wanted the OS plan9, found");
         rig.server.why(&rig.last_run()).is(&["requirement_unmet"]);
-        rig.shell("mkdir data; mount -t tmpfs -o size=2M a data").ok();
-        apply("{ disk: { WORK/data/new: 3MiB } }").exits(1).says("wanted 3 MiB free in").says("found 2 MiB");
+        rig.shell("mkdir data; mount -t tmpfs -o size=2M a data")
+            .ok();
+        apply("{ disk: { WORK/data/new: 3MiB } }")
+            .exits(1)
+            .says("wanted 3 MiB free in")
+            .says("found 2 MiB");
         rig.server.why(&rig.last_run()).is(&["requirement_unmet"]);
         apply("{ memory: 4 }").exits(2).says("needs a unit");
         assert!(!rig.work.has("ran"));

@@ -29,8 +29,12 @@ fn traffic_counts_only_on_the_way_out_and_not_on_what_is_stacked_on_it() {
 
     let counted = wait_for("its counters arrive", || {
         let scraped = String::from_utf8(server.api().get("/metrics").body).unwrap();
-        let series = scraped.lines().filter(|line| line.starts_with("node_network_transmit_bytes_total"));
-        let devices: Vec<String> = series.map(|line| line.split('"').nth(3).unwrap().to_owned()).collect();
+        let series = scraped
+            .lines()
+            .filter(|line| line.starts_with("node_network_transmit_bytes_total"));
+        let devices: Vec<String> = series
+            .map(|line| line.split('"').nth(3).unwrap().to_owned())
+            .collect();
         Some(devices).filter(|devices| !devices.is_empty())
     });
     assert_eq!(counted, ["eth0"]);

@@ -28,7 +28,8 @@ fn simulate(seed: u64, faults: Faults, flaw: Option<Flaw>) -> Result<usize, Stri
     }
     for _ in 0..500 {
         world.calm_round();
-        promises::check(&world).map_err(|broken| format!("seed {seed}, while settling: {broken}"))?;
+        promises::check(&world)
+            .map_err(|broken| format!("seed {seed}, while settling: {broken}"))?;
         if world.is_settled() {
             return Ok(world.node.ledger.values().map(Vec::len).sum());
         }
@@ -41,14 +42,21 @@ fn simulate(seed: u64, faults: Faults, flaw: Option<Flaw>) -> Result<usize, Stri
 }
 
 fn holds(faults: Faults) {
-    let attempts: usize =
-        seeds().map(|seed| simulate(seed, faults, None).unwrap_or_else(|e| panic!("{e}"))).sum();
-    assert!(attempts > seeds().count() * 10, "only {attempts} attempts ran, which shows little");
+    let attempts: usize = seeds()
+        .map(|seed| simulate(seed, faults, None).unwrap_or_else(|e| panic!("{e}")))
+        .sum();
+    assert!(
+        attempts > seeds().count() * 10,
+        "only {attempts} attempts ran, which shows little"
+    );
 }
 
 fn is_caught(faults: Faults, flaw: Flaw, expected: &str) {
     let mut broken = seeds().filter_map(|seed| simulate(seed, faults, Some(flaw)).err());
-    assert!(broken.any(|promise| promise.contains(expected)), "no seed noticed {flaw:?}");
+    assert!(
+        broken.any(|promise| promise.contains(expected)),
+        "no seed noticed {flaw:?}"
+    );
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dialhome_agent::journal::format;
 use dialhome_agent::work::{
-    AttemptResult, AttemptState, BlobStatus, BootInstant, Decision, Job, Outbox, Outgoing, Record, Spooled,
-    Work,
+    AttemptResult, AttemptState, BlobStatus, BootInstant, Decision, Job, Outbox, Outgoing, Record,
+    Spooled, Work,
 };
 use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Action, Command, Status, Stream, Verdict};
@@ -63,13 +63,24 @@ pub struct Node {
 }
 
 fn latest_attempt(id: JobId, job: &Job) -> Key {
-    (id, job.position(), job.attempt.as_ref().map_or(0, |attempt| attempt.number))
+    (
+        id,
+        job.position(),
+        job.attempt.as_ref().map_or(0, |attempt| attempt.number),
+    )
 }
 
 impl Node {
     fn now(&self) -> BootInstant {
-        let boot = if self.flaw == Some(Flaw::IgnoresReboots) { 0 } else { self.boot };
-        BootInstant { boot: boot.to_string(), ms: self.clock_ms - self.booted_ms }
+        let boot = if self.flaw == Some(Flaw::IgnoresReboots) {
+            0
+        } else {
+            self.boot
+        };
+        BootInstant {
+            boot: boot.to_string(),
+            ms: self.clock_ms - self.booted_ms,
+        }
     }
 
     fn commit(&mut self, records: Vec<Record>) {
@@ -81,10 +92,14 @@ impl Node {
             if self.disk.journal.is_empty() {
                 self.disk.journal.extend(format::HEADER);
             }
-            self.disk.journal.extend(format::frame(&std::mem::take(&mut self.unwritten)));
+            self.disk
+                .journal
+                .extend(format::frame(&std::mem::take(&mut self.unwritten)));
         }
         let closes = matches!(records[..], [Record::Closed(_)]);
-        records.into_iter().for_each(|record| self.work.apply(record));
+        records
+            .into_iter()
+            .for_each(|record| self.work.apply(record));
         if closes && self.flaw == Some(Flaw::ForgetsClosedJobs) {
             self.compact();
             self.replay();
@@ -92,12 +107,18 @@ impl Node {
     }
 
     fn commit_and_start(&mut self, records: Vec<Record>) {
-        self.commit(self.work.with_next_start(records, |_| BlobStatus::Ready, &self.now()));
+        self.commit(
+            self.work
+                .with_next_start(records, |_| BlobStatus::Ready, &self.now()),
+        );
     }
 
     /// Whether the journal has yet to take in how this attempt ended.
     fn is_latest(&self, key: Key) -> bool {
-        self.work.jobs().get(&key.0).is_some_and(|job| latest_attempt(key.0, job) == key)
+        self.work
+            .jobs()
+            .get(&key.0)
+            .is_some_and(|job| latest_attempt(key.0, job) == key)
     }
 
     pub fn compact(&mut self) {
@@ -115,7 +136,12 @@ impl Node {
     pub fn replay(&mut self) {
         self.unwritten.clear();
         // A supervisor that still waits for the old one syncs its result.
-        self.unsynced = self.unsynced.iter().copied().filter(|key| !self.is_latest(*key)).collect();
+        self.unsynced = self
+            .unsynced
+            .iter()
+            .copied()
+            .filter(|key| !self.is_latest(*key))
+            .collect();
         let contents = format::read(&self.disk.journal);
         assert!(!contents.foreign);
         self.work = Work::recover(contents.records, &contents.gaps, &[]).work;
@@ -128,7 +154,9 @@ impl Node {
     /// The start of a commit that never finished.
     pub fn tear_journal(&mut self, bytes: usize) {
         if !self.disk.journal.is_empty() {
-            self.disk.journal.extend(&format::frame(&[Record::Closed(JobId(0))])[..bytes]);
+            self.disk
+                .journal
+                .extend(&format::frame(&[Record::Closed(JobId(0))])[..bytes]);
         }
     }
 
@@ -140,13 +168,17 @@ impl Node {
     pub fn receive(&mut self, message: ToAgent) {
         match message {
             ToAgent::Assign(mut assignment) => {
-                if let Some(job) =
-                    self.work.jobs().get(&assignment.job).filter(|_| self.flaw == Some(Flaw::TakesStepsAgain))
+                if let Some(job) = self
+                    .work
+                    .jobs()
+                    .get(&assignment.job)
+                    .filter(|_| self.flaw == Some(Flaw::TakesStepsAgain))
                 {
                     assignment.first = job.accepted;
                 }
                 self.commit_and_start(self.work.records_for_assignment(&assignment, &self.now()));
-                self.work.set_server_position(assignment.job, assignment.stored);
+                self.work
+                    .set_server_position(assignment.job, assignment.stored);
                 self.outbox.assigned(&assignment);
             }
             ToAgent::Stored { job, position } => {
@@ -168,10 +200,19 @@ impl Node {
 
     pub fn send(&mut self, chunk_bytes: usize) -> Vec<FromNode> {
         let due = self.outbox.due(&self.work, |job, step, from| {
-            let Some(spool) = self.disk.spools.get(&(job, step)) else { return Ok(None) };
+            let Some(spool) = self.disk.spools.get(&(job, step)) else {
+                return Ok(None);
+            };
             Ok(spool.range(from..).next().map(|(offset, _)| {
-                let data = (*offset..).map_while(|at| spool.get(&at).copied()).take(chunk_bytes).collect();
-                Spooled { stream: Stream::Stdout, offset: *offset, data }
+                let data = (*offset..)
+                    .map_while(|at| spool.get(&at).copied())
+                    .take(chunk_bytes)
+                    .collect();
+                Spooled {
+                    stream: Stream::Stdout,
+                    offset: *offset,
+                    data,
+                }
             }))
         });
         let upward = |outgoing| match outgoing {
@@ -198,7 +239,9 @@ impl Node {
                 .attempts
                 .get(&key)
                 .cloned()
-                .unwrap_or(AttemptState::Unclaimed { output_end: self.spool_end(key) });
+                .unwrap_or(AttemptState::Unclaimed {
+                    output_end: self.spool_end(key),
+                });
             match self.work.next(id, &state, &BlobStatus::Ready, &self.now()) {
                 // Its supervisor is told to sync the result, if it has one.
                 Decision::Wait | Decision::WaitUntil(_) => drop(self.unsynced.remove(&key)),
@@ -210,13 +253,21 @@ impl Node {
                 }
                 // As often as it is asked for: the claim must make that safe.
                 Decision::Launch => {
-                    let Action::Run { command: Command::Shell(text) } = &job.steps[0].action else {
+                    let Action::Run {
+                        command: Command::Shell(text),
+                    } = &job.steps[0].action
+                    else {
                         panic!()
                     };
                     let offset = job.attempt.unwrap().output_start;
                     self.processes.push((
                         key,
-                        Process { step: text.parse().unwrap(), offset, claimed: false, cancelled: false },
+                        Process {
+                            step: text.parse().unwrap(),
+                            offset,
+                            claimed: false,
+                            cancelled: false,
+                        },
                     ));
                 }
                 Decision::EndUnstarted(verdict) => {
@@ -252,13 +303,21 @@ impl Node {
             self.processes.retain(|(other, _)| *other != key);
             self.disk.attempts.insert(key, AttemptState::Running);
             let order = self.ledger.values().map(Vec::len).sum();
-            self.ledger.entry(step).or_default().push(Execution { result: None, cut_off: false, order });
+            self.ledger.entry(step).or_default().push(Execution {
+                result: None,
+                cut_off: false,
+                order,
+            });
             process.claimed = true;
         } else if random.bool() {
             for _ in 0..random.usize(1..9) {
                 let byte = random.u8(..);
                 self.printed.entry(step).or_default().push(byte);
-                self.disk.spools.entry((key.0, key.1)).or_default().insert(process.offset, byte);
+                self.disk
+                    .spools
+                    .entry((key.0, key.1))
+                    .or_default()
+                    .insert(process.offset, byte);
                 process.offset += 1;
             }
         } else {
@@ -267,7 +326,12 @@ impl Node {
                 0 => Status::Failed,
                 _ => Status::Succeeded,
             };
-            self.ledger.get_mut(&step).unwrap().last_mut().unwrap().result = Some(status);
+            self.ledger
+                .get_mut(&step)
+                .unwrap()
+                .last_mut()
+                .unwrap()
+                .result = Some(status);
             let result = AttemptResult {
                 verdict: Verdict::new(status, ""),
                 output_end: process.offset,
@@ -284,8 +348,18 @@ impl Node {
     pub fn kill_process(&mut self, index: usize) {
         let (key, process) = self.processes.swap_remove(index);
         if process.claimed {
-            self.ledger.get_mut(&(key.0, process.step)).unwrap().last_mut().unwrap().cut_off = true;
-            self.disk.attempts.insert(key, AttemptState::Lost { output_end: process.offset });
+            self.ledger
+                .get_mut(&(key.0, process.step))
+                .unwrap()
+                .last_mut()
+                .unwrap()
+                .cut_off = true;
+            self.disk.attempts.insert(
+                key,
+                AttemptState::Lost {
+                    output_end: process.offset,
+                },
+            );
         }
     }
 
@@ -299,7 +373,10 @@ impl Node {
             self.disk.attempts.remove(&key);
             // Its supervisor was still at work, between the step's end and the first sync of its result.
             if self.is_latest(key)
-                && let Some(execution) = self.ledger.get_mut(&(key.0, key.1)).and_then(|runs| runs.last_mut())
+                && let Some(execution) = self
+                    .ledger
+                    .get_mut(&(key.0, key.1))
+                    .and_then(|runs| runs.last_mut())
             {
                 execution.result = None;
                 execution.cut_off = true;

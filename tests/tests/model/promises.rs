@@ -17,7 +17,10 @@ macro_rules! require {
 pub fn check(world: &World) -> Result<(), String> {
     nothing_runs_twice(world)?;
     let unsent = world.server.left_unsent(world.now());
-    require!(unsent.is_empty(), "lost: no round is coming, yet the node is owed {unsent:?}");
+    require!(
+        unsent.is_empty(),
+        "lost: no round is coming, yet the node is owed {unsent:?}"
+    );
     // A revert takes the node's own past with it, so only what the server knew can be held against it.
     if world.faults != Faults::Reverts {
         plans_take_turns(world)?;
@@ -30,20 +33,35 @@ pub fn check(world: &World) -> Result<(), String> {
 }
 
 fn executions<'a>(world: &'a World, stored: &Stored, step: u32) -> &'a [Execution] {
-    world.node.ledger.get(&(stored.job.id, step)).map_or(&[], Vec::as_slice)
+    world
+        .node
+        .ledger
+        .get(&(stored.job.id, step))
+        .map_or(&[], Vec::as_slice)
 }
 
 fn nothing_runs_twice(world: &World) -> Result<(), String> {
     for (key @ (job, step), runs) in &world.node.ledger {
         let policy = world.policies[key];
         for (index, run) in runs.iter().enumerate() {
-            let revert = world.reverts.iter().rfind(|(executions, _)| *executions <= run.order);
+            let revert = world
+                .reverts
+                .iter()
+                .rfind(|(executions, _)| *executions <= run.order);
             if let Some(known) = revert.and_then(|(_, known)| known.get(job)) {
-                require!(*step >= known.step, "run twice: {key:?} ran after the server had its result");
+                require!(
+                    *step >= known.step,
+                    "run twice: {key:?} ran after the server had its result"
+                );
             }
-            let earlier: Vec<_> =
-                runs[..index].iter().filter(|run| revert.is_none_or(|(at, _)| run.order >= *at)).collect();
-            let failures = earlier.iter().filter(|run| run.result == Some(Status::Failed)).count() as u32;
+            let earlier: Vec<_> = runs[..index]
+                .iter()
+                .filter(|run| revert.is_none_or(|(at, _)| run.order >= *at))
+                .collect();
+            let failures = earlier
+                .iter()
+                .filter(|run| run.result == Some(Status::Failed))
+                .count() as u32;
             let is_asked_for = earlier.last().is_none_or(|last| match last.result {
                 Some(Status::Failed) => failures <= policy.retries,
                 Some(_) => false,
@@ -56,13 +74,21 @@ fn nothing_runs_twice(world: &World) -> Result<(), String> {
 }
 
 fn plans_take_turns(world: &World) -> Result<(), String> {
-    let plans = world.server.database.iter().filter(|stored| stored.job.is_plan);
+    let plans = world
+        .server
+        .database
+        .iter()
+        .filter(|stored| stored.job.is_plan);
     let runs: Vec<_> = plans
         .flat_map(|stored| (0..stored.job.total).flat_map(|step| executions(world, stored, step)))
         .collect();
-    let in_turn =
-        |pair: &[&Execution]| pair[0].order < pair[1].order && (pair[0].result.is_some() || pair[0].cut_off);
-    require!(runs.windows(2).all(in_turn), "plan steps overlapped or ran out of order: {runs:?}");
+    let in_turn = |pair: &[&Execution]| {
+        pair[0].order < pair[1].order && (pair[0].result.is_some() || pair[0].cut_off)
+    };
+    require!(
+        runs.windows(2).all(in_turn),
+        "plan steps overlapped or ran out of order: {runs:?}"
+    );
     Ok(())
 }
 
@@ -79,7 +105,9 @@ fn results_are_true(world: &World, stored: &Stored) -> Result<(), String> {
         };
         let last = runs.last();
         let is_true = match outcome.verdict.status {
-            status @ (Status::Succeeded | Status::Failed) => last.and_then(|run| run.result) == Some(status),
+            status @ (Status::Succeeded | Status::Failed) => {
+                last.and_then(|run| run.result) == Some(status)
+            }
             // A cancel may also come between attempts.
             Status::Cancelled => last.is_none_or(|run| {
                 run.cut_off || matches!(run.result, Some(Status::Cancelled | Status::Failed))
@@ -91,27 +119,43 @@ fn results_are_true(world: &World, stored: &Stored) -> Result<(), String> {
             }
             _ => false,
         };
-        require!(is_true && outcome.attempts as usize >= runs.len(), "misreported: {outcome:?} for {runs:?}");
+        require!(
+            is_true && outcome.attempts as usize >= runs.len(),
+            "misreported: {outcome:?} for {runs:?}"
+        );
     }
     let is_complete = (0..job.total).all(|step| {
         let is_tolerated = world.policies[&(job.id, step)].continue_on_error;
-        stored.outcomes.get(&step).is_some_and(|outcome| outcome.verdict.status.is_good() || is_tolerated)
+        stored
+            .outcomes
+            .get(&step)
+            .is_some_and(|outcome| outcome.verdict.status.is_good() || is_tolerated)
     });
     require!(
         job.ended != Some(Status::Succeeded) || is_complete,
         "lost: {job:?} succeeded without a good result for every step"
     );
-    require!(job.offered || executions(world, stored, 0).is_empty(), "{job:?} ran before it was offered");
+    require!(
+        job.offered || executions(world, stored, 0).is_empty(),
+        "{job:?} ran before it was offered"
+    );
     Ok(())
 }
 
 fn output_is_true(world: &World, stored: &Stored) -> Result<(), String> {
     for step in 0..stored.job.total {
-        let printed = world.node.printed.get(&(stored.job.id, step)).map_or(&[][..], Vec::as_slice);
+        let printed = world
+            .node
+            .printed
+            .get(&(stored.job.id, step))
+            .map_or(&[][..], Vec::as_slice);
         let chunks = stored.output.get(&step).map_or(&[][..], Vec::as_slice);
-        let ends = chunks.iter().map(|(offset, data)| offset + data.len() as u64);
+        let ends = chunks
+            .iter()
+            .map(|(offset, data)| offset + data.len() as u64);
         require!(
-            ends.zip(chunks.iter().skip(1)).all(|(end, (next, _))| end <= *next),
+            ends.zip(chunks.iter().skip(1))
+                .all(|(end, (next, _))| end <= *next),
             "output overlaps: {chunks:?}"
         );
         let kept: Vec<u8> = chunks.iter().flat_map(|(_, data)| data.clone()).collect();
@@ -119,9 +163,9 @@ fn output_is_true(world: &World, stored: &Stored) -> Result<(), String> {
             Faults::Crashes if stored.outcomes.contains_key(&step) => kept == printed,
             Faults::Crashes => printed.starts_with(&kept),
             // What was acknowledged and then restored away is gone; the rest is at its right offset.
-            Faults::Restores => {
-                chunks.iter().all(|(offset, data)| printed[*offset as usize..].starts_with(data))
-            }
+            Faults::Restores => chunks
+                .iter()
+                .all(|(offset, data)| printed[*offset as usize..].starts_with(data)),
             // A power cut loses what was not synced, and only that.
             _ => {
                 let mut rest = printed.iter();

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use dialhome_server::domain::dispatch;
 use dialhome_server::domain::job::{Change, Job};
 use dialhome_server::domain::node::{Membership, Node};
-use dialhome_server::domain::round::{self, Connected, Context, Inbound, Loaded, NextStep, NextSteps, State};
+use dialhome_server::domain::round::{
+    self, Connected, Context, Inbound, Loaded, NextStep, NextSteps, State,
+};
 use dialhome_shared::id::JobId;
 use dialhome_shared::limits::Limits;
 use dialhome_shared::plan::Reads;
@@ -47,10 +49,18 @@ pub struct Server {
 
 impl Default for Server {
     fn default() -> Self {
-        let expected = Node::expected("id".to_owned(), "node".to_owned(), Default::default(), Time(0));
+        let expected = Node::expected(
+            "id".to_owned(),
+            "node".to_owned(),
+            Default::default(),
+            Time(0),
+        );
         Self {
             database: Vec::new(),
-            node: Node { membership: Membership::Member, ..expected },
+            node: Node {
+                membership: Membership::Member,
+                ..expected
+            },
             state: None,
             inbox: Vec::new(),
             is_woken: false,
@@ -64,11 +74,14 @@ impl Stored {
     fn store(&mut self, changes: impl IntoIterator<Item = Change>) {
         for change in changes {
             match change {
-                Change::Output { step, offset, data, .. } => {
-                    self.output.entry(step).or_default().push((offset, data))
-                }
+                Change::Output {
+                    step, offset, data, ..
+                } => self.output.entry(step).or_default().push((offset, data)),
                 Change::Finished { step, outcome } => {
-                    assert!(self.outcomes.insert(step, outcome).is_none(), "a result was overwritten");
+                    assert!(
+                        self.outcomes.insert(step, outcome).is_none(),
+                        "a result was overwritten"
+                    );
                 }
                 _ => {}
             }
@@ -77,7 +90,14 @@ impl Stored {
 }
 
 impl Server {
-    pub fn issue(&mut self, id: JobId, is_plan: bool, plan: Vec<(Step, Vec<u32>)>, now: Time, window: Span) {
+    pub fn issue(
+        &mut self,
+        id: JobId,
+        is_plan: bool,
+        plan: Vec<(Step, Vec<u32>)>,
+        now: Time,
+        window: Span,
+    ) {
         let job = Job {
             id,
             seq: self.database.len() as i64,
@@ -89,7 +109,12 @@ impl Server {
             keep_output: 20,
             ..Job::default()
         };
-        self.database.push(Stored { job, plan, outcomes: BTreeMap::new(), output: BTreeMap::new() });
+        self.database.push(Stored {
+            job,
+            plan,
+            outcomes: BTreeMap::new(),
+            output: BTreeMap::new(),
+        });
         self.is_woken = true;
     }
 
@@ -112,9 +137,21 @@ impl Server {
             next_key: None,
             replaces_connection: false,
         };
-        let state = State { connection: now.0, ..State::default() };
-        let outcome = self.decide(&state, &[Inbound::Connected(Box::new(connected))], false, usize::MAX, now);
-        assert!(self.commit(outcome).is_empty(), "the node was sent work before it said what it holds");
+        let state = State {
+            connection: now.0,
+            ..State::default()
+        };
+        let outcome = self.decide(
+            &state,
+            &[Inbound::Connected(Box::new(connected))],
+            false,
+            usize::MAX,
+            now,
+        );
+        assert!(
+            self.commit(outcome).is_empty(),
+            "the node was sent work before it said what it holds"
+        );
     }
 
     pub fn disconnect(&mut self) {
@@ -147,7 +184,8 @@ impl Server {
     }
 
     pub fn has_work(&self) -> bool {
-        self.state.is_some() && (self.is_woken || !self.inbox.is_empty() || !self.to_render.is_empty())
+        self.state.is_some()
+            && (self.is_woken || !self.inbox.is_empty() || !self.to_render.is_empty())
     }
 
     /// Renders a few steps that a round has asked for, and has a round if one is due. Some rounds fail to commit.
@@ -158,7 +196,11 @@ impl Server {
             self.rendered.insert(id, through);
             self.is_woken = true;
         }
-        let Some(state) = self.state.as_ref().filter(|_| self.is_woken || !self.inbox.is_empty()) else {
+        let Some(state) = self
+            .state
+            .as_ref()
+            .filter(|_| self.is_woken || !self.inbox.is_empty())
+        else {
             return Vec::new();
         };
         let outcome = self.decide(state, &self.inbox, self.is_woken, random.usize(1..4), now);
@@ -189,8 +231,14 @@ impl Server {
         batch: usize,
         now: Time,
     ) -> round::Outcome {
-        let mut loaded = Loaded { node: Some(self.node.clone()), ..Loaded::default() };
-        let named: Vec<&JobId> = inbox.iter().flat_map(|inbound| state.jobs_named(inbound)).collect();
+        let mut loaded = Loaded {
+            node: Some(self.node.clone()),
+            ..Loaded::default()
+        };
+        let named: Vec<&JobId> = inbox
+            .iter()
+            .flat_map(|inbound| state.jobs_named(inbound))
+            .collect();
         for Stored { job, plan, .. } in self
             .database
             .iter()
@@ -198,12 +246,20 @@ impl Server {
         {
             loaded.jobs.push(job.clone());
             let unsent = state.sent.unsent(job).take(batch);
-            loaded.unsent.extend(unsent.map(|number| ((job.id, number), plan[number as usize].0.clone())));
+            loaded
+                .unsent
+                .extend(unsent.map(|number| ((job.id, number), plan[number as usize].0.clone())));
             let next_step = |number: u32| {
                 let (step, places) = &plan[number as usize];
-                let reads = Reads { places: places.iter().copied().collect(), ..Reads::default() };
-                let is_rendered =
-                    !job.is_plan || self.rendered.get(&job.id).is_some_and(|through| number < *through);
+                let reads = Reads {
+                    places: places.iter().copied().collect(),
+                    ..Reads::default()
+                };
+                let is_rendered = !job.is_plan
+                    || self
+                        .rendered
+                        .get(&job.id)
+                        .is_some_and(|through| number < *through);
                 NextStep {
                     rendered_from: dispatch::rendered_from(number, &reads),
                     rendered: is_rendered.then(|| Arc::new(step.clone().into())),
@@ -211,10 +267,22 @@ impl Server {
             };
             let first = job.rendered.max(job.stored.step);
             let steps = (first..job.total).take(batch).map(next_step).collect();
-            loaded.next_steps.insert(job.id, NextSteps { first, steps, ..NextSteps::default() });
+            loaded.next_steps.insert(
+                job.id,
+                NextSteps {
+                    first,
+                    steps,
+                    ..NextSteps::default()
+                },
+            );
         }
-        let context =
-            Context { now, ahead: Span(0), server: 0, server_started: now, limits: &Limits::default() };
+        let context = Context {
+            now,
+            ahead: Span(0),
+            server: 0,
+            server_started: now,
+            limits: &Limits::default(),
+        };
         round::round(state, inbox, is_woken, loaded, &context)
     }
 

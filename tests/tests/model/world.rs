@@ -120,11 +120,22 @@ impl World {
                 ..Policy::default()
             };
             self.policies.insert((id, number), policy);
-            let step =
-                Step { policy, ..Step::new(Action::Run { command: Command::Shell(number.to_string()) }) };
-            plan.push((step, (0..number).filter(|_| self.random.u8(..5) == 0).collect()));
+            let step = Step {
+                policy,
+                ..Step::new(Action::Run {
+                    command: Command::Shell(number.to_string()),
+                })
+            };
+            plan.push((
+                step,
+                (0..number).filter(|_| self.random.u8(..5) == 0).collect(),
+            ));
         }
-        let window = if self.random.u8(..5) == 0 { Span(300) } else { Span::seconds(3600) };
+        let window = if self.random.u8(..5) == 0 {
+            Span(300)
+        } else {
+            Span::seconds(3600)
+        };
         self.server.issue(id, is_plan, plan, self.now(), window);
     }
 
@@ -183,9 +194,14 @@ impl World {
             (Faults::Reverts, false) => {
                 self.disconnect();
                 self.node.reboot(Some(self.snapshot.clone()));
-                let known =
-                    self.server.database.iter().map(|stored| (stored.job.id, stored.job.stored)).collect();
-                self.reverts.push((self.node.ledger.values().map(Vec::len).sum(), known));
+                let known = self
+                    .server
+                    .database
+                    .iter()
+                    .map(|stored| (stored.job.id, stored.job.stored))
+                    .collect();
+                self.reverts
+                    .push((self.node.ledger.values().map(Vec::len).sum(), known));
             }
         }
     }
@@ -205,8 +221,11 @@ impl World {
     }
 
     fn deliver_upward(&mut self, faulty: bool) {
-        let Some(mut message) = Self::take(&mut self.upward, &mut self.random, faulty) else { return };
-        if let (FromNode::Output(chunk), Some(Flaw::StoresOutputAgain)) = (&mut message, self.node.flaw)
+        let Some(mut message) = Self::take(&mut self.upward, &mut self.random, faulty) else {
+            return;
+        };
+        if let (FromNode::Output(chunk), Some(Flaw::StoresOutputAgain)) =
+            (&mut message, self.node.flaw)
             && let Some(stored) = self.server.find(chunk.job)
         {
             chunk.follows = 0;
@@ -227,7 +246,8 @@ impl World {
 
     fn dispatch(&mut self) {
         let now = self.now();
-        self.downward.extend(self.server.work(&mut self.random, now));
+        self.downward
+            .extend(self.server.work(&mut self.random, now));
     }
 
     fn report(&mut self) {
@@ -238,7 +258,8 @@ impl World {
 
     fn supervise(&mut self) {
         if self.node.processes() > 0 {
-            self.node.step_process(self.random.usize(..self.node.processes()), &mut self.random);
+            self.node
+                .step_process(self.random.usize(..self.node.processes()), &mut self.random);
         }
     }
 }

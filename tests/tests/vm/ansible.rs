@@ -27,7 +27,12 @@ pub fn a_playbook_configures_and_reboots_it(rig: &mut Rig) {
     folder.write("motd.j2", "{{ ansible_facts.distribution }}");
     folder.write("site.yml", PLAYBOOK);
     let mut playbook = ansible(&rig.server, "ansible-playbook");
-    Background::start(playbook.arg("site.yml").env("ANSIBLE_PIPELINING", "1")).finish_within(2 * SLOW).ok();
-    assert_eq!((&*rig.shell("cat /etc/motd").text(), &*folder.read("who")), ("Debian", "daemon\n"));
+    Background::start(playbook.arg("site.yml").env("ANSIBLE_PIPELINING", "1"))
+        .finish_within(2 * SLOW)
+        .ok();
+    assert_eq!(
+        (&*rig.shell("cat /etc/motd").text(), &*folder.read("who")),
+        ("Debian", "daemon\n")
+    );
     assert_ne!(boot(), before);
 }

@@ -21,20 +21,37 @@ pub fn a_wait_passes_when_it_has_finished_the_boot(rig: &mut Rig) {
     let (statuses, shown) = rig.finish(&rig.server.submit(WAIT, &[]));
     assert_eq!(statuses, ["succeeded"], "{shown:#}");
     rig.shell("test -e /run/cloud-init/result.json").ok();
-    assert_eq!(rig.wait_for_cloud_init("status", "done")["errors"], serde_json::json!([]));
+    assert_eq!(
+        rig.wait_for_cloud_init("status", "done")["errors"],
+        serde_json::json!([])
+    );
     rig.server.why(NODE).lacks("cloud_init_failed");
-    assert_eq!(rig.shell("systemctl is-system-running --wait || systemctl --failed").ok().line(), "running");
+    assert_eq!(
+        rig.shell("systemctl is-system-running --wait || systemctl --failed")
+            .ok()
+            .line(),
+        "running"
+    );
 }
 
 pub fn the_agent_is_online_while_runcmd_hangs(rig: &mut Rig) {
     assert_eq!(rig.wait_until_online(NODE)["facts"]["address"], ADDRESS);
-    rig.shell("until grep -q runcmd /root/own; do sleep 1; done").ok();
-    assert_eq!(rig.wait_for_cloud_init("stage", "modules-final")["status"], "running");
-    rig.shell("cat /run/cloud-init/status.json").ok().prints("DataSourceVMware");
+    rig.shell("until grep -q runcmd /root/own; do sleep 1; done")
+        .ok();
+    assert_eq!(
+        rig.wait_for_cloud_init("stage", "modules-final")["status"],
+        "running"
+    );
+    rig.shell("cat /run/cloud-init/status.json")
+        .ok()
+        .prints("DataSourceVMware");
 }
 
 pub fn the_users_own_user_data_takes_effect(rig: &mut Rig) {
-    assert_eq!(rig.shell("cat /root/own").ok().text(), "from bootcmd\nfrom write_files\nfrom runcmd\n");
+    assert_eq!(
+        rig.shell("cat /root/own").ok().text(),
+        "from bootcmd\nfrom write_files\nfrom runcmd\n"
+    );
 }
 
 pub fn a_wait_fails_with_its_errors_and_log_after_runcmd_restarts_the_agent(rig: &mut Rig) {
@@ -45,9 +62,20 @@ pub fn a_wait_fails_with_its_errors_and_log_after_runcmd_restarts_the_agent(rig:
 
     let (statuses, shown) = rig.finish(&run);
     assert_eq!(statuses, ["failed"], "{shown:#}");
-    assert!(shown["steps"][0]["message"].as_str().unwrap().contains("scripts-user"), "{shown:#}");
+    assert!(
+        shown["steps"][0]["message"]
+            .as_str()
+            .unwrap()
+            .contains("scripts-user"),
+        "{shown:#}"
+    );
     rig.cli(&["logs", &run]).prints("the last words");
     let fact = rig.wait_for_cloud_init("status", "error");
-    assert!(fact["errors"].to_string().contains("scripts-user"), "{fact}");
-    rig.server.why(NODE).has("cloud_init_failed", "scripts-user");
+    assert!(
+        fact["errors"].to_string().contains("scripts-user"),
+        "{fact}"
+    );
+    rig.server
+        .why(NODE)
+        .has("cloud_init_failed", "scripts-user");
 }

@@ -34,7 +34,12 @@ impl Machine {
     pub fn cloned_from(disk: &Path) -> Self {
         let folder = Folder::new();
         let format = disk.extension().unwrap().to_str().unwrap();
-        run(tool(&folder, &format!("qemu-img create -f qcow2 -F {format} disk.qcow2 -b")).arg(disk)).ok();
+        run(tool(
+            &folder,
+            &format!("qemu-img create -f qcow2 -F {format} disk.qcow2 -b"),
+        )
+        .arg(disk))
+        .ok();
         Self {
             folder,
             qemu_args: vec![],
@@ -51,7 +56,10 @@ impl Machine {
     /// Attaches a seed for cloud-init's NoCloud datasource.
     pub fn seed(mut self, hostname: &str, address: &str, user_data: &[u8]) -> Self {
         self.folder.write("user-data", user_data);
-        self.folder.write("meta-data", format!("instance-id: {hostname}\nlocal-hostname: {hostname}\n"));
+        self.folder.write(
+            "meta-data",
+            format!("instance-id: {hostname}\nlocal-hostname: {hostname}\n"),
+        );
         let subnet = format!("{{type: static, address: {address}/24}}");
         self.folder.write(
             "network-config",
@@ -66,8 +74,14 @@ impl Machine {
     pub fn on_vmware(mut self, guestinfo: &Guestinfo) -> Self {
         self.guestinfo = guestinfo.clone();
         // cloud-init takes the UUID for the instance's ID.
-        self.option("-smbios", "type=1,manufacturer=VMware,product=VMware Virtual Platform")
-            .option("-uuid", &format!("42000000-0000-0000-0000-{:012x}", fastrand::u32(..)))
+        self.option(
+            "-smbios",
+            "type=1,manufacturer=VMware,product=VMware Virtual Platform",
+        )
+        .option(
+            "-uuid",
+            &format!("42000000-0000-0000-0000-{:012x}", fastrand::u32(..)),
+        )
     }
 
     pub fn with_vmware_datasource(mut self) -> Self {
@@ -88,7 +102,10 @@ impl Machine {
     }
 
     pub fn credential(self, name: &str, value: &str) -> Self {
-        self.option("-smbios", &format!("type=11,value=io.systemd.credential:{name}={value}"))
+        self.option(
+            "-smbios",
+            &format!("type=11,value=io.systemd.credential:{name}={value}"),
+        )
     }
 
     fn option(mut self, name: &str, value: &str) -> Self {
@@ -103,7 +120,11 @@ impl Machine {
         ip(&format!("link set tap{number} master switch up"));
 
         // KVM hangs on some machines that offer it.
-        let accelerator = if std::env::var_os("DIALHOME_TEST_KVM").is_some() { "kvm" } else { "tcg" };
+        let accelerator = if std::env::var_os("DIALHOME_TEST_KVM").is_some() {
+            "kvm"
+        } else {
+            "tcg"
+        };
         let line = format!(
             "qemu-system-x86_64 -accel {accelerator} -m 512 -nodefaults -display none -device virtio-rng-pci
              -drive file=disk.qcow2,if=none,id=disk,cache=unsafe -device nvme,drive=disk,serial=1
@@ -112,15 +133,30 @@ impl Machine {
              -serial file:console -serial unix:guestinfo,server,nowait -monitor unix:monitor,server,nowait"
         );
         let mut qemu = tool(&self.folder, &line);
-        qemu.arg("-kernel").arg(images::debian().join("kernel")).args(&self.qemu_args);
-        qemu.args(["-append", &format!("{KERNEL_LINE} {} {}", self.network, self.cloud_init)]);
+        qemu.arg("-kernel")
+            .arg(images::debian().join("kernel"))
+            .args(&self.qemu_args);
+        qemu.args([
+            "-append",
+            &format!("{KERNEL_LINE} {} {}", self.network, self.cloud_init),
+        ]);
         let (process, monitor) = switch_on(&mut qemu, &self.folder, &self.guestinfo);
-        Guest { qemu: process, command: qemu, monitor, guestinfo: self.guestinfo, folder: self.folder }
+        Guest {
+            qemu: process,
+            command: qemu,
+            monitor,
+            guestinfo: self.guestinfo,
+            folder: self.folder,
+        }
     }
 }
 
 /// Returns QEMU and its monitor.
-fn switch_on(command: &mut Command, folder: &Folder, guestinfo: &Guestinfo) -> (Background, UnixStream) {
+fn switch_on(
+    command: &mut Command,
+    folder: &Folder,
+    guestinfo: &Guestinfo,
+) -> (Background, UnixStream) {
     let mut qemu = Background::start(command.stdin(Stdio::null()));
     let [monitor, port] = ["monitor", "guestinfo"].map(|socket| {
         wait_for("QEMU starts", || {

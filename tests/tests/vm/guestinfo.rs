@@ -20,11 +20,18 @@ impl Guestinfo {
     }
 
     pub fn set(&self, key: &str, value: &str) {
-        self.0.lock().unwrap().insert(key.to_owned(), value.to_owned());
+        self.0
+            .lock()
+            .unwrap()
+            .insert(key.to_owned(), value.to_owned());
     }
 
     pub fn mentions(&self, text: &str) -> bool {
-        self.0.lock().unwrap().values().any(|value| value.contains(text))
+        self.0
+            .lock()
+            .unwrap()
+            .values()
+            .any(|value| value.contains(text))
     }
 
     /// Answers the requests on a serial port until QEMU ends.
@@ -33,7 +40,9 @@ impl Guestinfo {
         std::thread::spawn(move || {
             for message in BufReader::new(&port).split(0).map_while(Result::ok) {
                 let message = String::from_utf8_lossy(&message);
-                let Some((caller, request)) = message.split_once(' ') else { continue };
+                let Some((caller, request)) = message.split_once(' ') else {
+                    continue;
+                };
                 let (code, text) = match guestinfo.answer(request) {
                     Ok(value) => (0, value.replace('\\', r"\\").replace('\n', r"\n")),
                     Err(error) => (1, error.to_owned()),
@@ -45,9 +54,9 @@ impl Guestinfo {
 
     fn answer(&self, request: &str) -> Result<String, &'static str> {
         match request.split_once(' ') {
-            Some(("info-get", key)) => {
-                Some(self.get(key)).filter(|value| !value.is_empty()).ok_or("No value found")
-            }
+            Some(("info-get", key)) => Some(self.get(key))
+                .filter(|value| !value.is_empty())
+                .ok_or("No value found"),
             // A guest cannot empty a key.
             Some(("info-set", rest)) => match rest.split_once(' ') {
                 Some((key, value)) if !value.is_empty() => {

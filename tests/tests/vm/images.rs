@@ -34,11 +34,26 @@ pub fn agent() -> PathBuf {
 pub fn bake(folder: &Folder) -> PathBuf {
     let root = folder.join("root");
     let disk = folder.join("baked.raw");
-    run(Command::new("cp").arg("-a").arg(debian().join("root")).arg(&root)).ok();
-    let deb = dist().join(format!("dialhome-agent_{}_amd64.deb", env!("CARGO_PKG_VERSION")));
+    run(Command::new("cp")
+        .arg("-a")
+        .arg(debian().join("root"))
+        .arg(&root))
+    .ok();
+    let deb = dist().join(format!(
+        "dialhome-agent_{}_amd64.deb",
+        env!("CARGO_PKG_VERSION")
+    ));
     std::fs::copy(deb, root.join("tmp/agent.deb")).unwrap();
-    run(Command::new("chroot").arg(&root).args(["dpkg", "--install", "/tmp/agent.deb"])).ok();
-    run(Command::new("mke2fs").args(["-q", "-t", "ext4", "-d"]).arg(&root).arg(&disk).arg("1G")).ok();
+    run(Command::new("chroot")
+        .arg(&root)
+        .args(["dpkg", "--install", "/tmp/agent.deb"]))
+    .ok();
+    run(Command::new("mke2fs")
+        .args(["-q", "-t", "ext4", "-d"])
+        .arg(&root)
+        .arg(&disk)
+        .arg("1G"))
+    .ok();
     disk
 }
 
@@ -52,7 +67,9 @@ fn script(name: &str, args: &[&str]) -> Finished {
 #[test]
 fn the_static_agent_reports_an_error_under_rust_backtrace_though_it_has_no_unwind_tables() {
     let mut agent = Command::new(agent());
-    run(agent.args(["run", "--config", "/nonexistent"]).env("RUST_BACKTRACE", "1"))
-        .exits(2)
-        .says("no config file");
+    run(agent
+        .args(["run", "--config", "/nonexistent"])
+        .env("RUST_BACKTRACE", "1"))
+    .exits(2)
+    .says("no config file");
 }

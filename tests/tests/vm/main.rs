@@ -46,10 +46,19 @@ macro_rules! check {
 }
 
 fn can_run() -> bool {
-    let programs =
-        ["qemu-system-x86_64", "qemu-img", "mmdebstrap", "mke2fs", "genisoimage", "dpkg-deb", "ip"];
+    let programs = [
+        "qemu-system-x86_64",
+        "qemu-img",
+        "mmdebstrap",
+        "mke2fs",
+        "genisoimage",
+        "dpkg-deb",
+        "ip",
+    ];
     require("root on x86-64", is_root() && cfg!(target_arch = "x86_64"))
-        && programs.iter().all(|program| require(program, has_program(program)))
+        && programs
+            .iter()
+            .all(|program| require(program, has_program(program)))
 }
 
 #[test]
@@ -59,9 +68,12 @@ fn a_baked_image_joins_from_guestinfo_is_upgraded_sealed_and_cloned() {
     }
     let server = start_server();
     let folder = Folder::new();
-    let words = format!("guestinfo --baked --format json --name {NODE} --label role=web {STATIC_ADDRESS}");
+    let words =
+        format!("guestinfo --baked --format json --name {NODE} --label role=web {STATIC_ADDRESS}");
     let guestinfo = Guestinfo::from_json(&bootstrap(&server, &words));
-    let guest = Machine::cloned_from(&images::bake(&folder)).on_vmware(&guestinfo).boot();
+    let guest = Machine::cloned_from(&images::bake(&folder))
+        .on_vmware(&guestinfo)
+        .boot();
     check!(
         Rig { guest, server },
         baked::it_joins_from_guestinfo_alone_with_no_dhcp,
@@ -79,8 +91,13 @@ fn a_stock_image_joins_from_unedited_user_data_and_survives_restarts() {
         return;
     }
     let server = start_server();
-    let guest =
-        Machine::stock().seed(NODE, ADDRESS, &bootstrap(&server, "cloud-init --label role=web")).boot();
+    let guest = Machine::stock()
+        .seed(
+            NODE,
+            ADDRESS,
+            &bootstrap(&server, "cloud-init --label role=web"),
+        )
+        .boot();
     check!(
         Rig { guest, server },
         setup::it_joins_with_the_servers_agent_and_no_open_port,
@@ -109,7 +126,10 @@ fn a_stock_image_on_vmware_joins_beside_the_users_own_user_data() {
     server.folder.write("own.yaml", cloud_init::OWN_USER_DATA);
     let words = format!("guestinfo --format json --name {NODE} --merge own.yaml {STATIC_ADDRESS}");
     let guestinfo = Guestinfo::from_json(&bootstrap(&server, &words));
-    let guest = Machine::stock().on_vmware(&guestinfo).with_vmware_datasource().boot();
+    let guest = Machine::stock()
+        .on_vmware(&guestinfo)
+        .with_vmware_datasource()
+        .boot();
     check!(
         Rig { guest, server },
         cloud_init::the_agent_is_online_while_runcmd_hangs,

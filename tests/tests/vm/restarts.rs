@@ -14,26 +14,51 @@ steps:
 ";
     let (statuses, shown) = rig.finish(&rig.server.submit(plan, &[]));
     assert_eq!(statuses, ["succeeded"; 3], "{shown:#}");
-    assert_eq!(rig.shell("cat /root/restart").ok().text(), "before\nafter\nnext\n");
+    assert_eq!(
+        rig.shell("cat /root/restart").ok().text(),
+        "before\nafter\nnext\n"
+    );
     assert_ne!(rig.shell(AGENT_PID).ok().line(), before);
 }
 
 pub fn a_kill_for_memory_is_named(rig: &mut Rig) {
     let agent = rig.shell(AGENT_PID).ok().line();
-    let score =
-        |pid: &str| rig.shell(&format!("cat /proc/{pid}/oom_score_adj")).ok().line().parse::<i32>().unwrap();
+    let score = |pid: &str| {
+        rig.shell(&format!("cat /proc/{pid}/oom_score_adj"))
+            .ok()
+            .line()
+            .parse::<i32>()
+            .unwrap()
+    };
     assert!(score(&agent) < 0);
     assert_eq!(score("self"), 0);
 
     // In one read: a program that grows bit by bit makes the guest thrash for minutes first.
-    let kib = rig.shell("awk '/MemTotal/ { print $2 - 1024 }' /proc/meminfo").ok().line();
-    let plan = format!("target: vm\nsteps:\n  - run: [dd, if=/dev/zero, of=/dev/null, bs={kib}K, count=1]\n");
+    let kib = rig
+        .shell("awk '/MemTotal/ { print $2 - 1024 }' /proc/meminfo")
+        .ok()
+        .line();
+    let plan = format!(
+        "target: vm\nsteps:\n  - run: [dd, if=/dev/zero, of=/dev/null, bs={kib}K, count=1]\n"
+    );
     let (statuses, shown) = rig.finish(&rig.server.submit(&plan, &[]));
     assert_eq!(statuses, ["failed"], "{shown:#}");
     assert_eq!(shown["steps"][0]["exit_code"], 137);
-    assert!(shown["steps"][0]["message"].as_str().unwrap().contains("memory"), "{shown:#}");
-    assert_eq!(rig.shell(AGENT_PID).ok().line(), agent, "the agent lives on");
-    rig.server.why(shown["id"].as_str().unwrap()).has("oom_killed", "1 OOM kill during the step");
+    assert!(
+        shown["steps"][0]["message"]
+            .as_str()
+            .unwrap()
+            .contains("memory"),
+        "{shown:#}"
+    );
+    assert_eq!(
+        rig.shell(AGENT_PID).ok().line(),
+        agent,
+        "the agent lives on"
+    );
+    rig.server
+        .why(shown["id"].as_str().unwrap())
+        .has("oom_killed", "1 OOM kill during the step");
 }
 
 pub fn a_plan_goes_on_after_a_reboot_step(rig: &mut Rig) {
@@ -63,7 +88,8 @@ steps:
     on_interrupt: retry
   - run: echo last >>/root/plan
 "#;
-    let text = "echo once >>/root/command; sync /root /root/command; echo READY | tr A-Z a-z; sleep 3600";
+    let text =
+        "echo once >>/root/command; sync /root /root/command; echo READY | tr A-Z a-z; sleep 3600";
     // The reboot before this one ran cloud-init again; this one need not wait for it.
     rig.shell("touch /etc/cloud/cloud-init.disabled; sync").ok();
     let plan = rig.server.submit(plan, &[]);
@@ -79,5 +105,13 @@ steps:
     assert_eq!(statuses, ["interrupted"], "{shown:#}");
     let ledger = rig.shell("cat /root/plan /root/command").ok().text();
     assert_eq!(ledger, "first\nattempt 1\nattempt 2\nlast\nonce\n");
-    assert_eq!(rig.cli(&["nodes", "--json"]).json().as_array().unwrap().len(), 1, "it is still one node");
+    assert_eq!(
+        rig.cli(&["nodes", "--json"])
+            .json()
+            .as_array()
+            .unwrap()
+            .len(),
+        1,
+        "it is still one node"
+    );
 }

@@ -26,9 +26,15 @@ pub fn start_server() -> Server {
 /// What `dialhome bootstrap WORDS` prints.
 #[track_caller]
 pub fn bootstrap(server: &Server, words: &str) -> Vec<u8> {
-    let args: Vec<&str> = ["bootstrap"].into_iter().chain(words.split_whitespace()).collect();
+    let args: Vec<&str> = ["bootstrap"]
+        .into_iter()
+        .chain(words.split_whitespace())
+        .collect();
     let printed = server.cli(&args).ok();
-    assert!(!printed.stderr.to_lowercase().contains("warning"), "{printed}");
+    assert!(
+        !printed.stderr.to_lowercase().contains("warning"),
+        "{printed}"
+    );
     printed.stdout
 }
 
@@ -65,7 +71,8 @@ impl Rig {
     #[track_caller]
     pub fn wait_for_cloud_init(&self, key: &str, value: &str) -> Value {
         wait_for_within(SLOW, &format!("cloud-init's {key} is {value}"), || {
-            Some(self.server.node(NODE)["facts"]["cloud_init"].take()).filter(|fact| fact[key] == value)
+            Some(self.server.node(NODE)["facts"]["cloud_init"].take())
+                .filter(|fact| fact[key] == value)
         })
     }
 
@@ -75,7 +82,12 @@ impl Rig {
         self.cli(&["watch", run]);
         let shown = self.server.show(run);
         let steps = shown["steps"].as_array().unwrap().iter();
-        (steps.map(|step| step["status"].as_str().unwrap().to_owned()).collect(), shown)
+        (
+            steps
+                .map(|step| step["status"].as_str().unwrap().to_owned())
+                .collect(),
+            shown,
+        )
     }
 
     #[track_caller]
@@ -84,7 +96,10 @@ impl Rig {
             let shown = self.server.show(run);
             let logs = self.cli(&["logs", run]);
             let found = logs.text().contains(text) || logs.stderr.contains(text);
-            assert!(found || shown["finished_at"].is_null(), "ended without printing {text:?}: {shown:#}");
+            assert!(
+                found || shown["finished_at"].is_null(),
+                "ended without printing {text:?}: {shown:#}"
+            );
             found
         });
     }

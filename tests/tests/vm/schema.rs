@@ -10,8 +10,7 @@ use crate::rig::bootstrap;
 use crate::{STATIC_ADDRESS, images};
 
 /// The system is read-only, with the test's folder at `/mnt`.
-const IN_CHROOT: &str =
-    r#"mount -o bind,ro "$1" "$1" && mount --bind "$2" "$1/mnt" && exec chroot "$1" python3 -c "$3" "$4""#;
+const IN_CHROOT: &str = r#"mount -o bind,ro "$1" "$1" && mount --bind "$2" "$1/mnt" && exec chroot "$1" python3 -c "$3" "$4""#;
 
 /// Unpacks user-data as cloud-init does, and checks each cloud-config in it.
 const CHECK: &str = "import subprocess, sys
@@ -34,21 +33,35 @@ pub fn every_document_is_valid(server: &Server) {
         "--merge own.yaml",
         "--baked --merge own.yaml",
     ] {
-        judge(&bootstrap(server, &format!("cloud-init {flags}")), "").ok().prints("Valid cloud-config");
+        judge(&bootstrap(server, &format!("cloud-init {flags}")), "")
+            .ok()
+            .prints("Valid cloud-config");
     }
     for flags in [STATIC_ADDRESS, "--merge own.yaml"] {
-        let keys = Guestinfo::from_json(&bootstrap(server, &format!("guestinfo --format json {flags}")));
+        let keys = Guestinfo::from_json(&bootstrap(
+            server,
+            &format!("guestinfo --format json {flags}"),
+        ));
         let document = keys.get("guestinfo.userdata");
         let encoding = keys.get("guestinfo.userdata.encoding");
-        judge(document.as_bytes(), &encoding).ok().prints("Valid cloud-config");
+        judge(document.as_bytes(), &encoding)
+            .ok()
+            .prints("Valid cloud-config");
     }
-    judge(b"#cloud-config\nbootcmd: 7\n", "").exits(1).says("bootcmd");
+    judge(b"#cloud-config\nbootcmd: 7\n", "")
+        .exits(1)
+        .says("bootcmd");
 }
 
 fn judge(document: &[u8], encoding: &str) -> Finished {
     let folder = Folder::new();
     folder.write("document", document);
     let mut command = Command::new("unshare");
-    command.args(["--mount", "sh", "-c", IN_CHROOT, "sh"]).arg(images::debian().join("root"));
-    run(command.arg(folder.root()).args([CHECK, encoding]).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"))
+    command
+        .args(["--mount", "sh", "-c", IN_CHROOT, "sh"])
+        .arg(images::debian().join("root"));
+    run(command
+        .arg(folder.root())
+        .args([CHECK, encoding])
+        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"))
 }

@@ -9,14 +9,29 @@ use crate::guest::SLOW;
 use crate::rig::{ADDRESS, NODE, Rig};
 
 pub fn it_joins_with_the_servers_agent_and_no_open_port(rig: &mut Rig) {
-    rig.cli(&["wait", "role=web", "--count", "1", "--timeout", "280s"]).ok();
+    rig.cli(&["wait", "role=web", "--count", "1", "--timeout", "280s"])
+        .ok();
     rig.shell("command -v sshd").exits(1);
-    assert_eq!(rig.shell("ss -Hltn").ok().text(), "", "nothing listens in the guest");
-    assert_eq!(rig.shell("systemctl is-enabled dialhome-agent").ok().line(), "enabled");
-    assert_eq!(rig.shell("stat -c %a /etc/dialhome/agent.toml").ok().line(), "600");
+    assert_eq!(
+        rig.shell("ss -Hltn").ok().text(),
+        "",
+        "nothing listens in the guest"
+    );
+    assert_eq!(
+        rig.shell("systemctl is-enabled dialhome-agent").ok().line(),
+        "enabled"
+    );
+    assert_eq!(
+        rig.shell("stat -c %a /etc/dialhome/agent.toml").ok().line(),
+        "600"
+    );
 
     let facts = &rig.server.node(NODE)["facts"];
-    assert_eq!((&facts["os"], &facts["address"]), (&"debian".into(), &ADDRESS.into()), "{facts}");
+    assert_eq!(
+        (&facts["os"], &facts["address"]),
+        (&"debian".into(), &ADDRESS.into()),
+        "{facts}"
+    );
     let info = rig.server.api().get("/v1/info").expect(200);
     assert_eq!(info["agents"][0]["static"], true);
     rig.shell("sha256sum /usr/local/bin/dialhome-agent")
@@ -68,7 +83,10 @@ fn make_repository(folder: &Folder) {
     run(Command::new("chmod").args(["-R", "u=rwX,go=rX", &folder.path("greeter")])).ok();
     run(Command::new("dpkg-deb").args(["--build", &folder.path("greeter")])).ok();
     let Blob { sha256, size } = Blob::of(&std::fs::read(folder.join("greeter.deb")).unwrap());
-    folder.write("Packages", format!("{CONTROL}Filename: ./greeter.deb\nSize: {size}\nSHA256: {sha256}\n"));
+    folder.write(
+        "Packages",
+        format!("{CONTROL}Filename: ./greeter.deb\nSize: {size}\nSHA256: {sha256}\n"),
+    );
 }
 
 pub fn a_plan_installs_and_starts_a_service(rig: &mut Rig) {
@@ -78,12 +96,30 @@ pub fn a_plan_installs_and_starts_a_service(rig: &mut Rig) {
 
 pub fn a_package_step_waits_for_apts_locks_and_names_their_holder(rig: &mut Rig) {
     make_repository(&rig.server.folder);
-    rig.cli(&[&["run", NODE, "--", "systemd-run", "python3", "-c", HOLD_LOCKS], &LOCKS[..]].concat()).ok();
+    rig.cli(
+        &[
+            &[
+                "run",
+                NODE,
+                "--",
+                "systemd-run",
+                "python3",
+                "-c",
+                HOLD_LOCKS,
+            ],
+            &LOCKS[..],
+        ]
+        .concat(),
+    )
+    .ok();
     rig.shell("until [ -e /run/held ]; do sleep 0.5; done").ok();
 
     let run = rig.server.submit(PLAN, &[]);
     for lock in LOCKS {
-        rig.wait_for_output(&run, &format!("waiting for the package lock: Could not get lock {lock}."));
+        rig.wait_for_output(
+            &run,
+            &format!("waiting for the package lock: Could not get lock {lock}."),
+        );
         assert_eq!(rig.server.show(&run)["steps"][5]["status"], "running");
         rig.shell(&format!("touch {lock}.release")).ok();
     }
@@ -93,26 +129,49 @@ pub fn a_package_step_waits_for_apts_locks_and_names_their_holder(rig: &mut Rig)
 
 fn ends_with_a_running_service(rig: &Rig, run: &str) {
     let (statuses, shown) = rig.finish(run);
-    assert_eq!(statuses, ["succeeded"; 8], "{shown:#}\n{}", rig.cli(&["logs", run]));
-    assert!((1..7).all(|step| shown["steps"][step]["changed"] == true), "{shown:#}");
-    assert_eq!(rig.shell("curl -fsS http://127.0.0.1:8080/").ok().text(), "hello from vm\n");
+    assert_eq!(
+        statuses,
+        ["succeeded"; 8],
+        "{shown:#}\n{}",
+        rig.cli(&["logs", run])
+    );
+    assert!(
+        (1..7).all(|step| shown["steps"][step]["changed"] == true),
+        "{shown:#}"
+    );
+    assert_eq!(
+        rig.shell("curl -fsS http://127.0.0.1:8080/").ok().text(),
+        "hello from vm\n"
+    );
 }
 
 pub fn a_second_run_changes_nothing(rig: &mut Rig) {
     let (_, again) = rig.finish(&rig.server.submit(PLAN, &[]));
     assert_eq!(again["status"], "succeeded", "{again:#}");
-    assert!((0..8).all(|step| again["steps"][step]["changed"] == false), "{again:#}");
+    assert!(
+        (0..8).all(|step| again["steps"][step]["changed"] == false),
+        "{again:#}"
+    );
 }
 
 pub fn its_metrics_can_be_read(rig: &mut Rig) {
-    wait_until_within(SLOW, "a sample shows the guest's own CPU, memory and network", || {
-        rig.cli(&["metrics", NODE, "--json"]).json().as_array().unwrap().iter().any(|sample| {
-            let number = |name: &str| sample[name].as_f64().unwrap_or_default();
-            (4e8..5.4e8).contains(&number("memory_total_bytes"))
-                && number("cpu_percent") > 0.0
-                && number("network_received_bytes_per_second") > 0.0
-        })
-    });
+    wait_until_within(
+        SLOW,
+        "a sample shows the guest's own CPU, memory and network",
+        || {
+            rig.cli(&["metrics", NODE, "--json"])
+                .json()
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|sample| {
+                    let number = |name: &str| sample[name].as_f64().unwrap_or_default();
+                    (4e8..5.4e8).contains(&number("memory_total_bytes"))
+                        && number("cpu_percent") > 0.0
+                        && number("network_received_bytes_per_second") > 0.0
+                })
+        },
+    );
 }
 
 /// A static binary cannot load the C library's user modules, and must not crash trying.
@@ -121,7 +180,17 @@ pub fn steps_run_as_known_users_only(rig: &mut Rig) {
     let run = rig.server.submit(plan, &[]);
     let (statuses, shown) = rig.finish(&run);
     assert_eq!(statuses, ["succeeded", "failed"], "{shown:#}");
-    assert!(shown["steps"][1]["message"].as_str().unwrap().contains("nosuchuser"), "{shown:#}");
-    assert_eq!(rig.cli(&["logs", &run, "--node", NODE, "--step", "1"]).line(), "nobody");
+    assert!(
+        shown["steps"][1]["message"]
+            .as_str()
+            .unwrap()
+            .contains("nosuchuser"),
+        "{shown:#}"
+    );
+    assert_eq!(
+        rig.cli(&["logs", &run, "--node", NODE, "--step", "1"])
+            .line(),
+        "nobody"
+    );
     rig.shell("test -e /tmp/ran").exits(1);
 }

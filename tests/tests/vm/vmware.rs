@@ -17,7 +17,10 @@ const OVF_ENVIRONMENT: &str = "guestinfo.ovfEnv";
 
 fn document(server: &Server, flags: &str) -> Vec<u8> {
     let words = format!("bootstrap guestinfo --format json --name {NODE} {STATIC_ADDRESS} {flags}");
-    server.cli(&words.split_whitespace().collect::<Vec<_>>()).ok().stdout
+    server
+        .cli(&words.split_whitespace().collect::<Vec<_>>())
+        .ok()
+        .stdout
 }
 
 #[test]
@@ -29,7 +32,11 @@ fn a_guest_without_eth0_joins_after_an_early_power_cut_and_its_cloud_init_is_see
     server.folder.write("own.yaml", HANGING_USER_DATA);
     let guestinfo = Guestinfo::from_json(&document(&server, "--merge own.yaml"));
     server.kill();
-    let mut guest = Machine::stock().on_vmware(&guestinfo).with_vmware_datasource().without_eth0().boot();
+    let mut guest = Machine::stock()
+        .on_vmware(&guestinfo)
+        .with_vmware_datasource()
+        .without_eth0()
+        .boot();
     for line in ["cannot fetch the agent", "ready for the cut"] {
         wait_until_within(SLOW, line, || guest.console().contains(line));
     }
@@ -38,29 +45,52 @@ fn a_guest_without_eth0_joins_after_an_early_power_cut_and_its_cloud_init_is_see
 
     let rig = Rig { guest, server };
     assert_eq!(rig.wait_until_online(NODE)["facts"]["address"], ADDRESS);
-    rig.shell("test ! -e /sys/class/net/eth0; until [ -e /root/own ]; do sleep 1; done").ok();
-    assert_ne!(guestinfo.get(USER_DATA), "---", "it was blanked while cloud-init may need it");
+    rig.shell("test ! -e /sys/class/net/eth0; until [ -e /root/own ]; do sleep 1; done")
+        .ok();
+    assert_ne!(
+        guestinfo.get(USER_DATA),
+        "---",
+        "it was blanked while cloud-init may need it"
+    );
     a_wait_fails_when_cloud_init_is_killed(&rig);
     rig.shell("touch /run/cloud-init/result.json").ok();
-    wait_until_within(SLOW, "the user-data is blanked", || guestinfo.get(USER_DATA) == "---");
+    wait_until_within(SLOW, "the user-data is blanked", || {
+        guestinfo.get(USER_DATA) == "---"
+    });
 }
 
 fn a_wait_fails_when_cloud_init_is_killed(rig: &Rig) {
-    let run = rig.server.submit("target: vm\nsteps:\n  - wait: { cloud_init: true }\n", &[]);
+    let run = rig
+        .server
+        .submit("target: vm\nsteps:\n  - wait: { cloud_init: true }\n", &[]);
     rig.wait_for_output(&run, "it is in the stage modules-final");
-    rig.shell("systemctl kill --kill-whom=main --signal=KILL cloud-final").ok();
+    rig.shell("systemctl kill --kill-whom=main --signal=KILL cloud-final")
+        .ok();
     let (statuses, shown) = rig.finish(&run);
     assert_eq!(statuses, ["failed"], "{shown:#}");
-    assert_eq!(shown["steps"][0]["message"], "cloud-init died in the stage modules-final");
+    assert_eq!(
+        shown["steps"][0]["message"],
+        "cloud-init died in the stage modules-final"
+    );
     rig.wait_for_cloud_init("status", "error");
-    rig.server.why(NODE).has("cloud_init_failed", "cloud-init died");
+    rig.server
+        .why(NODE)
+        .has("cloud_init_failed", "cloud-init died");
 
     // As if it had been killed between two stages.
-    rig.shell(r#"sed -i 's/"stage": "modules-final"/"stage": null/' /var/lib/cloud/data/status.json"#).ok();
-    let (_, shown) =
-        rig.finish(&rig.server.submit("target: vm\nsteps:\n  - wait: { cloud_init: true }\n", &[]));
+    rig.shell(
+        r#"sed -i 's/"stage": "modules-final"/"stage": null/' /var/lib/cloud/data/status.json"#,
+    )
+    .ok();
+    let (_, shown) = rig.finish(
+        &rig.server
+            .submit("target: vm\nsteps:\n  - wait: { cloud_init: true }\n", &[]),
+    );
     assert!(
-        shown["steps"][0]["message"].as_str().unwrap().contains("cloud-final.service is failed"),
+        shown["steps"][0]["message"]
+            .as_str()
+            .unwrap()
+            .contains("cloud-final.service is failed"),
         "{shown:#}"
     );
 }
@@ -85,21 +115,31 @@ fn a_guest_from_an_ova_joins_by_its_vapp_property_and_counts_a_bond_and_a_vlan_o
     };
     let guestinfo = Guestinfo::default();
     guestinfo.set(OVF_ENVIRONMENT, &environment(&user_data));
-    guestinfo.set(USER_DATA, "#cloud-config\nbootcmd: [touch /root/from-guestinfo]\n");
-    let guest =
-        Machine::stock().on_vmware(&guestinfo).with_ovf_and_vmware_datasources().without_eth0().boot();
+    guestinfo.set(
+        USER_DATA,
+        "#cloud-config\nbootcmd: [touch /root/from-guestinfo]\n",
+    );
+    let guest = Machine::stock()
+        .on_vmware(&guestinfo)
+        .with_ovf_and_vmware_datasources()
+        .without_eth0()
+        .boot();
 
     let mut rig = Rig { guest, server };
     let facts = rig.wait_until_online(NODE)["facts"].take();
     assert_eq!(facts["address"], ADDRESS);
-    wait_until_within(SLOW, "the property is blanked", || guestinfo.get(OVF_ENVIRONMENT) == environment(""));
+    wait_until_within(SLOW, "the property is blanked", || {
+        guestinfo.get(OVF_ENVIRONMENT) == environment("")
+    });
     // What the docs say of this cloud-init.
     rig.shell("test ! -e /root/from-guestinfo").ok();
     only_the_adapter_counts(&rig);
 
     // The job has gone with the property, so only the agent can set the address now.
     rig.guest.cut_power();
-    wait_until_within(SLOW, "it is back", || rig.server.node(NODE)["facts"]["boot_id"] != facts["boot_id"]);
+    wait_until_within(SLOW, "it is back", || {
+        rig.server.node(NODE)["facts"]["boot_id"] != facts["boot_id"]
+    });
 }
 
 fn only_the_adapter_counts(rig: &Rig) {
@@ -109,8 +149,17 @@ fn only_the_adapter_counts(rig: &Rig) {
         mount -t tmpfs marker /mnt";
     let adapter = rig.shell(stack).ok().line();
     let scraped = wait_for_within(SLOW, "a later sample arrives", || {
-        String::from_utf8(rig.server.api().get("/metrics").body).ok().filter(|text| text.contains("\"/mnt\""))
+        String::from_utf8(rig.server.api().get("/metrics").body)
+            .ok()
+            .filter(|text| text.contains("\"/mnt\""))
     });
-    let series = scraped.lines().filter(|line| line.starts_with("node_network_transmit_bytes_total"));
-    assert_eq!(series.map(|line| line.split('"').nth(3).unwrap()).collect::<Vec<_>>(), [adapter]);
+    let series = scraped
+        .lines()
+        .filter(|line| line.starts_with("node_network_transmit_bytes_total"));
+    assert_eq!(
+        series
+            .map(|line| line.split('"').nth(3).unwrap())
+            .collect::<Vec<_>>(),
+        [adapter]
+    );
 }

@@ -32,7 +32,10 @@ impl Records {
             serde_json::from_str(&std::io::read_to_string(file.take(MAX_JSON_BYTES)).ok()?).ok()
         };
         // The result first: the status is complete by the time that there is one.
-        Self { result: json("result.json"), status: json("status.json") }
+        Self {
+            result: json("result.json"),
+            status: json("status.json"),
+        }
     }
 }
 
@@ -43,9 +46,13 @@ pub fn state() -> Option<CloudInit> {
     let has = |name: &str| Path::new(RUN).join(name).symlink_metadata().is_ok();
     if records.result.is_none() && records.status.is_none() {
         if has("disabled") {
-            return Some(CloudInit { status: CloudInitStatus::Disabled, ..CloudInit::default() });
+            return Some(CloudInit {
+                status: CloudInitStatus::Disabled,
+                ..CloudInit::default()
+            });
         } else if has("result.json") {
-            let warning = "it has finished, but its result was removed, as by `cloud-init clean`".to_owned();
+            let warning =
+                "it has finished, but its result was removed, as by `cloud-init clean`".to_owned();
             return Some(CloudInit {
                 status: CloudInitStatus::Done,
                 warnings: vec![warning],
@@ -83,19 +90,37 @@ fn death(status: &Value) -> Option<String> {
 }
 
 fn died_in(stage: &str) -> String {
-    format!("{} in the stage {}", CloudInit::DIED, text::shorten(stage, 40))
+    format!(
+        "{} in the stage {}",
+        CloudInit::DIED,
+        text::shorten(stage, 40)
+    )
 }
 
 fn judge(result: Option<&Value>, status: &Value) -> CloudInit {
     let stages = STAGES.map(|stage| &status["v1"][stage]);
     // The stages after one that was killed run all the same, and their result does not mention it.
-    let latest = stages.iter().rposition(|stage| !stage["start"].is_null()).unwrap_or(0);
-    let killed =
-        stages[..latest].iter().position(|stage| !stage["start"].is_null() && stage["finished"].is_null());
-    let reported = result.map(|result| &result["v1"]).into_iter().chain(stages).map(|part| &part["errors"]);
-    let errors: Vec<String> =
-        killed.map(|index| died_in(STAGES[index])).into_iter().chain(texts(reported)).collect();
-    let levels = stages.into_iter().filter_map(|stage| stage["recoverable_errors"].as_object()).flatten();
+    let latest = stages
+        .iter()
+        .rposition(|stage| !stage["start"].is_null())
+        .unwrap_or(0);
+    let killed = stages[..latest]
+        .iter()
+        .position(|stage| !stage["start"].is_null() && stage["finished"].is_null());
+    let reported = result
+        .map(|result| &result["v1"])
+        .into_iter()
+        .chain(stages)
+        .map(|part| &part["errors"]);
+    let errors: Vec<String> = killed
+        .map(|index| died_in(STAGES[index]))
+        .into_iter()
+        .chain(texts(reported))
+        .collect();
+    let levels = stages
+        .into_iter()
+        .filter_map(|stage| stage["recoverable_errors"].as_object())
+        .flatten();
     let is_over = result.is_some() || killed.is_some();
     CloudInit {
         status: match (is_over, errors.is_empty()) {
@@ -103,9 +128,16 @@ fn judge(result: Option<&Value>, status: &Value) -> CloudInit {
             (true, true) => CloudInitStatus::Done,
             (true, false) => CloudInitStatus::Error,
         },
-        stage: status["v1"]["stage"].as_str().filter(|_| !is_over).map(|stage| text::shorten(stage, 40)),
+        stage: status["v1"]["stage"]
+            .as_str()
+            .filter(|_| !is_over)
+            .map(|stage| text::shorten(stage, 40)),
         errors,
-        warnings: texts(levels.filter(|(level, _)| *level != "DEPRECATED").map(|(_, list)| list)),
+        warnings: texts(
+            levels
+                .filter(|(level, _)| *level != "DEPRECATED")
+                .map(|(_, list)| list),
+        ),
     }
 }
 
@@ -113,7 +145,12 @@ fn judge(result: Option<&Value>, status: &Value) -> CloudInit {
 fn texts<'a>(lists: impl Iterator<Item = &'a Value>) -> Vec<String> {
     let mut found = Vec::new();
     for item in lists.filter_map(Value::as_array).flatten() {
-        let item = text::shorten(&item.as_str().map_or_else(|| item.to_string(), str::to_owned), 400);
+        let item = text::shorten(
+            &item
+                .as_str()
+                .map_or_else(|| item.to_string(), str::to_owned),
+            400,
+        );
         if found.len() < MAX_LISTED && !found.contains(&item) {
             found.push(item);
         }
@@ -125,7 +162,9 @@ fn texts<'a>(lists: impl Iterator<Item = &'a Value>) -> Vec<String> {
 pub fn end_of_log() -> std::io::Result<Vec<u8>> {
     let mut log = File::open(LOG)?;
     let mut bytes = Vec::new();
-    log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(LOG_END_BYTES)))?;
+    log.seek(SeekFrom::Start(
+        log.metadata()?.len().saturating_sub(LOG_END_BYTES),
+    ))?;
     log.take(LOG_END_BYTES).read_to_end(&mut bytes)?;
     let lines: Vec<&[u8]> = bytes.split_inclusive(|byte| *byte == b'\n').collect();
     Ok(lines[lines.len().saturating_sub(LOG_END_LINES)..].concat())

@@ -19,8 +19,14 @@ pub fn read() -> Vec<Entry> {
         entries.extend(in_folder(Path::new(&own), "credential", None));
     }
     entries.extend(in_folder(Path::new(SYSTEM), "system credential", None));
-    entries.extend(smbios::credentials(&read_up_to(Path::new(SMBIOS), MAX_SMBIOS_BYTES).unwrap_or_default()));
-    entries.extend(in_folder(Path::new(FW_CFG), "fw_cfg credential", Some("raw")));
+    entries.extend(smbios::credentials(
+        &read_up_to(Path::new(SMBIOS), MAX_SMBIOS_BYTES).unwrap_or_default(),
+    ));
+    entries.extend(in_folder(
+        Path::new(FW_CFG),
+        "fw_cfg credential",
+        Some("raw"),
+    ));
     entries
 }
 
@@ -47,6 +53,8 @@ fn read_up_to(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("it is not a file"));
     }
     let mut bytes = Vec::new();
-    File::open(path)?.take(limit as u64).read_to_end(&mut bytes)?;
+    File::open(path)?
+        .take(limit as u64)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }

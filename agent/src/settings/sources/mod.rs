@@ -7,8 +7,19 @@ mod smbios;
 use dialhome_shared::text;
 
 /// The token is first: whatever was set together with it is then read after it, never missed.
-pub const KEYS: [&str; 11] =
-    ["token", "server", "name", "labels", "proxy", "no_proxy", "ca", "ip", "gateway", "dns", "interface"];
+pub const KEYS: [&str; 11] = [
+    "token",
+    "server",
+    "name",
+    "labels",
+    "proxy",
+    "no_proxy",
+    "ca",
+    "ip",
+    "gateway",
+    "dns",
+    "interface",
+];
 const PREFIX: &str = "dialhome.";
 /// VMware's limit on a value. Credentials are held to it too.
 const MAX_VALUE_BYTES: usize = 64 << 10;
@@ -30,10 +41,18 @@ impl Entry {
             Ok(text) => Ok(text.trim().to_owned()),
             Err(_) => Err("it is not UTF-8 text".to_owned()),
         };
-        Some(Self { key: key.to_owned(), place, value })
+        Some(Self {
+            key: key.to_owned(),
+            place,
+            value,
+        })
     }
 
     fn unreadable(key: &str, place: String, cause: impl ToString) -> Self {
-        Self { key: key.to_owned(), place, value: Err(cause.to_string()) }
+        Self {
+            key: key.to_owned(),
+            place,
+            value: Err(cause.to_string()),
+        }
     }
 }

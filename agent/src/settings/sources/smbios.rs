@@ -29,10 +29,12 @@ fn credential(string: &[u8]) -> Option<Entry> {
     let value = &string[equals + 1..];
     match form {
         "io.systemd.credential" => Entry::new(key, place, value),
-        "io.systemd.credential.binary" => match base64::engine::general_purpose::STANDARD.decode(value) {
-            Ok(bytes) => Entry::new(key, place, &bytes),
-            Err(_) => Some(Entry::unreadable(key, place, "it is not base64")),
-        },
+        "io.systemd.credential.binary" => {
+            match base64::engine::general_purpose::STANDARD.decode(value) {
+                Ok(bytes) => Entry::new(key, place, &bytes),
+                Err(_) => Some(Entry::unreadable(key, place, "it is not base64")),
+            }
+        }
         _ => None,
     }
 }
@@ -47,9 +49,18 @@ mod tests {
 
     #[test]
     fn plain_and_binary_credentials_are_read_from_oem_strings_alone() {
-        let found: Vec<String> =
-            credentials(TABLE).iter().map(|entry| format!("{} {:?}", entry.key, entry.value)).collect();
-        assert_eq!(found, [r#"labels Ok("a=b")"#, r#"name Ok("web-1")"#, r#"ca Err("it is not base64")"#]);
+        let found: Vec<String> = credentials(TABLE)
+            .iter()
+            .map(|entry| format!("{} {:?}", entry.key, entry.value))
+            .collect();
+        assert_eq!(
+            found,
+            [
+                r#"labels Ok("a=b")"#,
+                r#"name Ok("web-1")"#,
+                r#"ca Err("it is not base64")"#
+            ]
+        );
     }
 
     #[test]

@@ -26,8 +26,10 @@ fn segment_path(folder: &Path, start: u64) -> PathBuf {
 /// The starts of the segments, in order.
 fn segments(folder: &Path) -> io::Result<Vec<u64>> {
     let names = file_names(folder)?;
-    let mut starts: Vec<u64> =
-        names.iter().filter_map(|name| name.strip_suffix(SUFFIX)?.parse().ok()).collect();
+    let mut starts: Vec<u64> = names
+        .iter()
+        .filter_map(|name| name.strip_suffix(SUFFIX)?.parse().ok())
+        .collect();
     starts.sort_unstable();
     Ok(starts)
 }
@@ -44,9 +46,13 @@ fn records(mut bytes: &[u8]) -> impl Iterator<Item = (Stream, &[u8])> {
 
 /// The offset after the last byte that is on disk.
 pub fn end(folder: &Path) -> io::Result<u64> {
-    let Some(start) = segments(folder)?.pop() else { return Ok(0) };
+    let Some(start) = segments(folder)?.pop() else {
+        return Ok(0);
+    };
     Ok(start
-        + records(&fs::read(segment_path(folder, start))?).map(|(_, data)| data.len() as u64).sum::<u64>())
+        + records(&fs::read(segment_path(folder, start))?)
+            .map(|(_, data)| data.len() as u64)
+            .sum::<u64>())
 }
 
 /// Deletes the segments that lie wholly before `stored`.
@@ -69,10 +75,15 @@ mod tests {
     fn a_spool_that_nobody_reads_keeps_its_start_and_its_end() {
         let folder = tempfile::tempdir().unwrap();
         let state = StateDir::create(folder.path()).unwrap();
-        let policy = OutputPolicy { keep: 200_000, patience: None };
+        let policy = OutputPolicy {
+            keep: 200_000,
+            patience: None,
+        };
         let mut writer = Writer::new(state, folder.path().to_owned(), policy, 0);
         let printed: Vec<u8> = (0..2_000_000u32).map(|n| (n % 251) as u8).collect();
-        printed.chunks(999).for_each(|data| writer.write(Stream::Stdout, data));
+        printed
+            .chunks(999)
+            .for_each(|data| writer.write(Stream::Stdout, data));
 
         let mut reader = Reader::new(folder.path().to_owned());
         let mut ranges = vec![(0, 0)];
@@ -85,8 +96,13 @@ mod tests {
             ranges.last_mut().unwrap().1 = from;
             assert_eq!(read.data, printed[read.offset as usize..from as usize]);
         }
-        let [(0, head), (tail, 2_000_000)] = ranges[..] else { panic!("{ranges:?}") };
-        assert!((100_000..150_000).contains(&head) && (1_850_000..=1_900_000).contains(&tail), "{ranges:?}");
+        let [(0, head), (tail, 2_000_000)] = ranges[..] else {
+            panic!("{ranges:?}")
+        };
+        assert!(
+            (100_000..150_000).contains(&head) && (1_850_000..=1_900_000).contains(&tail),
+            "{ranges:?}"
+        );
         assert_eq!(end(folder.path()).unwrap(), 2_000_000);
     }
 }

@@ -25,7 +25,10 @@ struct Segment {
 
 impl Reader {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, segment: None }
+        Self {
+            folder,
+            segment: None,
+        }
     }
 
     /// The next output at or after `from`, which never goes down between calls.
@@ -42,11 +45,19 @@ impl Reader {
             let later = starts
                 .into_iter()
                 .filter(|start| self.segment.as_ref().is_none_or(|open| *start > open.start));
-            let Some(start) = later.reduce(|best, start| if start <= from { start } else { best }) else {
+            let Some(start) = later.reduce(|best, start| if start <= from { start } else { best })
+            else {
                 return Ok(None);
             };
             match File::open(segment_path(&self.folder, start)) {
-                Ok(file) => self.segment = Some(Segment { file, start, position: 0, offset: start }),
+                Ok(file) => {
+                    self.segment = Some(Segment {
+                        file,
+                        start,
+                        position: 0,
+                        offset: start,
+                    })
+                }
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error),
             }
@@ -54,7 +65,9 @@ impl Reader {
     }
 
     fn read_open(&mut self, from: u64) -> io::Result<Option<Spooled>> {
-        let Some(segment) = &mut self.segment else { return Ok(None) };
+        let Some(segment) = &mut self.segment else {
+            return Ok(None);
+        };
         let mut buffer = [0; MAX_FRAME_DATA + RECORD_HEADER];
         loop {
             let filled = segment.file.read_at(&mut buffer, segment.position)?;
@@ -64,9 +77,17 @@ impl Reader {
                 if read.as_ref().is_some_and(|read| read.stream != stream) {
                     break;
                 }
-                if let Some(unread @ [_, ..]) = data.get(from.saturating_sub(segment.offset) as usize..) {
+                if let Some(unread @ [_, ..]) =
+                    data.get(from.saturating_sub(segment.offset) as usize..)
+                {
                     let offset = segment.offset.max(from);
-                    read.get_or_insert(Spooled { stream, offset, data: Vec::new() }).data.extend(unread);
+                    read.get_or_insert(Spooled {
+                        stream,
+                        offset,
+                        data: Vec::new(),
+                    })
+                    .data
+                    .extend(unread);
                 }
                 segment.position += (RECORD_HEADER + data.len()) as u64;
                 segment.offset += data.len() as u64;

@@ -63,8 +63,12 @@ impl Writer {
 
     /// Whether the step's pipes should be left unread for now.
     pub fn holds_back(&mut self) -> bool {
-        let Some(patience) = self.policy.patience else { return false };
-        while self.starts.len() > BACKLOG_SEGMENTS && !segment_path(&self.folder, self.starts[0]).exists() {
+        let Some(patience) = self.policy.patience else {
+            return false;
+        };
+        while self.starts.len() > BACKLOG_SEGMENTS
+            && !segment_path(&self.folder, self.starts[0]).exists()
+        {
             self.starts.pop_front();
             self.held_since = None;
         }
@@ -83,9 +87,18 @@ impl Writer {
             return;
         }
         for data in data.chunks(MAX_FRAME_DATA) {
-            let record = [&[stream as u8][..], &(data.len() as u16).to_be_bytes(), data].concat();
-            let give_up =
-                Instant::now() + if self.dropping.is_some() { Duration::ZERO } else { FULL_DISK_TIMEOUT };
+            let record = [
+                &[stream as u8][..],
+                &(data.len() as u16).to_be_bytes(),
+                data,
+            ]
+            .concat();
+            let give_up = Instant::now()
+                + if self.dropping.is_some() {
+                    Duration::ZERO
+                } else {
+                    FULL_DISK_TIMEOUT
+                };
             self.dropping = loop {
                 match disk_reserve::for_output(&self.state.clone(), || self.append(&record)) {
                     Err(error) if disk_reserve::is_full(&error) && Instant::now() < give_up => {
@@ -121,19 +134,31 @@ impl Writer {
 
     fn append(&mut self, record: &[u8]) -> io::Result<()> {
         let segment_bytes = (self.policy.keep / 8).clamp(MAX_FRAME_DATA as u64, MAX_SEGMENT_BYTES);
-        let segment_bytes = if self.policy.patience.is_some() { MAX_SEGMENT_BYTES } else { segment_bytes };
-        let (file, length) = match self.open.take().filter(|(_, length)| *length < segment_bytes) {
+        let segment_bytes = if self.policy.patience.is_some() {
+            MAX_SEGMENT_BYTES
+        } else {
+            segment_bytes
+        };
+        let (file, length) = match self
+            .open
+            .take()
+            .filter(|(_, length)| *length < segment_bytes)
+        {
             Some(open) => open,
             None => (self.begin_segment()?, 0),
         };
         // After a failure the next try begins a new segment, which lets this one be deleted.
-        file.write_all_at(record, length).inspect_err(|_| drop(file.set_len(length)))?;
+        file.write_all_at(record, length)
+            .inspect_err(|_| drop(file.set_len(length)))?;
         self.open = Some((file, length + record.len() as u64));
         Ok(())
     }
 
     fn begin_segment(&mut self) -> io::Result<File> {
-        if let Some(last) = self.starts.back().map(|start| segment_path(&self.folder, *start))
+        if let Some(last) = self
+            .starts
+            .back()
+            .map(|start| segment_path(&self.folder, *start))
             && last.metadata().is_ok_and(|segment| segment.len() == 0)
         {
             let start = self.starts.pop_back();
@@ -152,7 +177,10 @@ impl Writer {
     fn cut_middle(&mut self) {
         let half = self.policy.keep / 2;
         let first = self.starts.partition_point(|start| *start < half);
-        while self.starts.get(first + 1).is_some_and(|end| end + half <= self.offset)
+        while self
+            .starts
+            .get(first + 1)
+            .is_some_and(|end| end + half <= self.offset)
             && let Some(start) = self.starts.remove(first)
         {
             let _ = fs::remove_file(segment_path(&self.folder, start));

@@ -22,7 +22,9 @@ pub fn send(context: &mut Context, path: &str, limit: Size) -> Result<Verdict, V
     executor.waiting_for = Some(format!("sending {path}"));
     let open = move || match Location::find(&source)?.existing()? {
         found if found.metadata.is_file() => Ok((Arc::new(found.open()?), found.metadata.len())),
-        _ => Err(io::Error::other("it is not a regular file; pack a folder with tar first")),
+        _ => Err(io::Error::other(
+            "it is not a regular file; pack a folder with tar first",
+        )),
     };
     let (file, announced) = executor.in_thread(open)?.map_err(cannot)?;
     if announced > limit.0 {
@@ -36,7 +38,10 @@ pub fn send(context: &mut Context, path: &str, limit: Size) -> Result<Verdict, V
         let file = Arc::clone(&file);
         let read = move || {
             let mut piece = Vec::new();
-            (&*file).take(PIECE_BYTES).read_to_end(&mut piece).map(|_| piece)
+            (&*file)
+                .take(PIECE_BYTES)
+                .read_to_end(&mut piece)
+                .map(|_| piece)
         };
         let piece = executor.in_thread(read)?.map_err(cannot)?;
         size += piece.len() as u64;
@@ -45,7 +50,10 @@ pub fn send(context: &mut Context, path: &str, limit: Size) -> Result<Verdict, V
         }
         if piece.is_empty() {
             return Ok(Verdict {
-                product: Some(Blob { sha256: hasher.finish(), size }),
+                product: Some(Blob {
+                    sha256: hasher.finish(),
+                    size,
+                }),
                 ..succeeded(false, "")
             });
         }

@@ -23,10 +23,13 @@ pub fn write(
     listing: Blob,
     ownership: &Ownership,
 ) -> Result<Verdict, Verdict> {
-    let read = context
-        .open(&Content::Blob(listing))
-        .and_then(|json| Ok(serde_json::from_slice::<Listing>(io::read_to_string(json)?.as_bytes())?));
-    let listing = read.map_err(|error| failed(format!("cannot read the folder's listing: {error}")))?;
+    let read = context.open(&Content::Blob(listing)).and_then(|json| {
+        Ok(serde_json::from_slice::<Listing>(
+            io::read_to_string(json)?.as_bytes(),
+        )?)
+    });
+    let listing =
+        read.map_err(|error| failed(format!("cannot read the folder's listing: {error}")))?;
     listing.check().map_err(failed)?;
     let rights = ownership.rights;
     let mut folder_changed = make_folder(context, root, ownership)?;
@@ -51,8 +54,11 @@ pub fn write(
             )?;
             wrong.extend(Some(found).filter(|found| !found.is_right()));
         }
-        let lacking: Vec<Blob> =
-            wrong.iter().filter(|found| !found.has_content()).map(|found| found.wanted).collect();
+        let lacking: Vec<Blob> = wrong
+            .iter()
+            .filter(|found| !found.has_content())
+            .map(|found| found.wanted)
+            .collect();
         if !lacking.is_empty() && !context.is_preview {
             context.obtain(&lacking)?;
         }
@@ -65,7 +71,11 @@ pub fn write(
     let message = if files_changed == 0 {
         String::new()
     } else {
-        format!("{} of {}", files_changed, text::count(listing.files().count(), "file"))
+        format!(
+            "{} of {}",
+            files_changed,
+            text::count(listing.files().count(), "file")
+        )
     };
     Ok(succeeded(folder_changed || files_changed > 0, message))
 }
@@ -77,11 +87,21 @@ fn make_folder(context: &mut Context, path: &Path, ownership: &Ownership) -> Res
     let is_preview = context.is_preview;
     let make = move || {
         let mut location = Location::find(&folder)?;
-        if location.found.as_ref().is_some_and(|found| !found.metadata.is_dir()) {
+        if location
+            .found
+            .as_ref()
+            .is_some_and(|found| !found.metadata.is_dir())
+        {
             return Err(io::Error::other("it exists and is not a folder"));
         }
-        let wanted = Rights { mode: None, ..ownership.rights };
-        let own = location.found.as_ref().map(|found| Rights::of(&found.metadata));
+        let wanted = Rights {
+            mode: None,
+            ..ownership.rights
+        };
+        let own = location
+            .found
+            .as_ref()
+            .map(|found| Rights::of(&found.metadata));
         let is_wrong = own.is_none_or(|own| !wanted.keeps_owner_of(own));
         if is_wrong && !is_preview {
             ownership.make_parents(&mut location)?;
@@ -94,5 +114,8 @@ fn make_folder(context: &mut Context, path: &Path, ownership: &Ownership) -> Res
         }
         Ok(is_wrong)
     };
-    context.executor.in_thread(make)?.map_err(|error| file::cannot_write(path, error))
+    context
+        .executor
+        .in_thread(make)?
+        .map_err(|error| file::cannot_write(path, error))
 }

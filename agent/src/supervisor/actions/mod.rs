@@ -39,7 +39,12 @@ struct Context<'a> {
 /// Also says whether the step got past its guards.
 pub fn perform(attempt: &AttemptSpec, executor: &mut Executor) -> (Verdict, bool) {
     let ready = Launcher::new(attempt, executor).and_then(|launcher| {
-        let mut context = Context { attempt, executor, launcher, is_preview: false };
+        let mut context = Context {
+            attempt,
+            executor,
+            launcher,
+            is_preview: false,
+        };
         if let Action::Preview { shown, .. } = &attempt.step.action {
             context.is_preview = true;
             context.executor.print(shown.as_bytes());
@@ -50,7 +55,12 @@ pub fn perform(attempt: &AttemptSpec, executor: &mut Executor) -> (Verdict, bool
         Ok(context)
     });
     match ready {
-        Ok(mut context) => (context.act(&attempt.step.action).unwrap_or_else(|early| early), true),
+        Ok(mut context) => (
+            context
+                .act(&attempt.step.action)
+                .unwrap_or_else(|early| early),
+            true,
+        ),
         Err(verdict) => (verdict, false),
     }
 }
@@ -60,21 +70,39 @@ impl Context<'_> {
         match action {
             Action::Preview { action, .. } => preview::act(self, action.as_deref()),
             Action::Fetch { path, limit } => fetch::send(self, path, *limit),
-            Action::Folder { path, listing, mode, owner, group } => {
+            Action::Folder {
+                path,
+                listing,
+                mode,
+                owner,
+                group,
+            } => {
                 let path = self.launcher.cwd.join(path);
-                let ownership = Ownership::find(self, &path, *mode, owner.as_deref(), group.as_deref())?;
+                let ownership =
+                    Ownership::find(self, &path, *mode, owner.as_deref(), group.as_deref())?;
                 folder::write(self, &path, *listing, &ownership)
             }
             Action::Run { command } => process::run(self, self.launcher.command(command)?),
             Action::Script { content } => process::script(self, content),
             Action::Reboot { command } => process::reboot(self, command.as_ref()),
-            Action::File { path, content, mode, owner, group } => {
+            Action::File {
+                path,
+                content,
+                mode,
+                owner,
+                group,
+            } => {
                 let path = self.launcher.cwd.join(path);
-                let ownership = Ownership::find(self, &path, *mode, owner.as_deref(), group.as_deref())?;
+                let ownership =
+                    Ownership::find(self, &path, *mode, owner.as_deref(), group.as_deref())?;
                 file::write(self, path, content, &ownership)
             }
             Action::Package { names, present } => package::ensure(self, names, *present),
-            Action::Service { name, state, enabled } => service::ensure(self, name, *state, *enabled),
+            Action::Service {
+                name,
+                state,
+                enabled,
+            } => service::ensure(self, name, *state, *enabled),
             Action::Require { requirement } => require::check(self, requirement),
             Action::Wait { until } => wait::until(self, until),
             Action::Upgrade { agent, within } => upgrade::upgrade(self, *agent, *within),
@@ -87,13 +115,18 @@ impl Context<'_> {
         if let Some(creates) = &process.creates {
             let path = self.launcher.cwd.join(creates);
             let exists = self.executor.in_thread(move || path.try_exists())?;
-            if exists.map_err(|error| failed(format!("cannot tell whether {creates} exists: {error}")))? {
+            if exists
+                .map_err(|error| failed(format!("cannot tell whether {creates} exists: {error}")))?
+            {
                 return Err(Verdict::new(Status::Skipped, format!("{creates} exists")));
             }
         }
         if let Some(unless) = &process.unless {
             self.executor.waiting_for = Some("in the `unless` command".to_owned());
-            match self.executor.run(self.launcher.command(unless)?, Sink::Quiet) {
+            match self
+                .executor
+                .run(self.launcher.command(unless)?, Sink::Quiet)
+            {
                 Ok(exit) if exit.code == 0 => {
                     return Err(Verdict::new(Status::Skipped, "`unless` succeeded"));
                 }
@@ -112,7 +145,9 @@ impl Context<'_> {
     /// Waits for files from the server. That takes as long as the link does, and not of the step's time.
     fn obtain(&mut self, blobs: &[Blob]) -> Result<(), Verdict> {
         let state = &self.attempt.state;
-        let asked = disk_reserve::for_records(state, || blobs::request(state, &self.attempt.folder(), blobs));
+        let asked = disk_reserve::for_records(state, || {
+            blobs::request(state, &self.attempt.folder(), blobs)
+        });
         asked.map_err(|error| failed(format!("cannot ask for the step's file: {error}")))?;
         self.executor.within(Span(MAX_MS), |executor| {
             for blob in blobs {
@@ -125,7 +160,8 @@ impl Context<'_> {
                         return Err(failed(cause));
                     }
                     executor.pause(
-                        (began.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(200)),
+                        (began.elapsed() / 10)
+                            .clamp(Duration::from_millis(1), Duration::from_millis(200)),
                     )?;
                 }
             }
@@ -143,7 +179,9 @@ impl Context<'_> {
     fn open(&self, content: &Content) -> io::Result<Box<dyn Read + Send>> {
         Ok(match content {
             Content::Text(text) => Box::new(io::Cursor::new(text.clone())),
-            Content::Blob(blob) => Box::new(File::open(blobs::file(&self.attempt.state, blob.sha256))?),
+            Content::Blob(blob) => {
+                Box::new(File::open(blobs::file(&self.attempt.state, blob.sha256))?)
+            }
         })
     }
 }

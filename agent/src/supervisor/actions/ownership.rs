@@ -33,16 +33,30 @@ impl Ownership {
         owner: Option<&str>,
         group: Option<&str>,
     ) -> Result<Self, Verdict> {
-        let user = owner.map(|owner| users::user(context.executor, owner)).transpose()?;
-        let gid = group.map(|group| users::group(context.executor, group)).transpose()?;
+        let user = owner
+            .map(|owner| users::user(context.executor, owner))
+            .transpose()?;
+        let gid = group
+            .map(|group| users::group(context.executor, group))
+            .transpose()?;
         let uid = user.as_ref().map(|user| user.uid.as_raw());
-        let rights = Rights { mode, uid, gid: gid.map(|gid| gid.as_raw()) };
-        let home = user.filter(|user| user.home.is_absolute() && !user.uid.is_root()).map(|user| Home {
-            is_on_the_way: path.starts_with(&user.home)
-                && path.components().all(|part| part != Component::ParentDir),
-            rights: Rights { mode: None, uid, gid: rights.gid.or(Some(user.gid.as_raw())) },
-            path: user.home,
-        });
+        let rights = Rights {
+            mode,
+            uid,
+            gid: gid.map(|gid| gid.as_raw()),
+        };
+        let home = user
+            .filter(|user| user.home.is_absolute() && !user.uid.is_root())
+            .map(|user| Home {
+                is_on_the_way: path.starts_with(&user.home)
+                    && path.components().all(|part| part != Component::ParentDir),
+                rights: Rights {
+                    mode: None,
+                    uid,
+                    gid: rights.gid.or(Some(user.gid.as_raw())),
+                },
+                path: user.home,
+            });
         Ok(Self { rights, home })
     }
 
@@ -52,11 +66,19 @@ impl Ownership {
 
     /// New folders under the owner's home are the owner's, and so is the home if it is new.
     pub fn give_new_folder(&self, folder: &Handle) -> io::Result<()> {
-        let Some(home) = &self.home else { return Ok(()) };
-        let Ok(found) = Location::find(&home.path).and_then(Location::existing) else { return Ok(()) };
+        let Some(home) = &self.home else {
+            return Ok(());
+        };
+        let Ok(found) = Location::find(&home.path).and_then(Location::existing) else {
+            return Ok(());
+        };
         // Many system users have `/` or the like as their home.
         let is_theirs = Some(found.metadata.uid()) == home.rights.uid;
         let is_below = is_theirs && (home.is_on_the_way || folder.path.starts_with(&found.path));
-        if is_below || folder.path == found.path { home.rights.give_to(&folder.open()?) } else { Ok(()) }
+        if is_below || folder.path == found.path {
+            home.rights.give_to(&folder.open()?)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -16,9 +16,11 @@ pub fn act(context: &mut Context, action: Option<&Action>) -> Result<Verdict, Ve
         ) => {
             match context.act(action) {
                 // An earlier step may make the user, the unit or the folder.
-                Err(Verdict { status: Status::Failed, message, .. }) => {
-                    Ok(succeeded(true, format!("cannot tell yet: {message}")))
-                }
+                Err(Verdict {
+                    status: Status::Failed,
+                    message,
+                    ..
+                }) => Ok(succeeded(true, format!("cannot tell yet: {message}"))),
                 other => other,
             }
         }

@@ -23,12 +23,16 @@ pub fn run(context: &mut Context, command: Command) -> Result<Verdict, Verdict> 
         0 => succeeded(true, ""),
         _ => failed(explain(&exit, telemetry::oom_kills() > oom_kills)),
     };
-    Ok(Verdict { exit_code: Some(exit.code), ..verdict })
+    Ok(Verdict {
+        exit_code: Some(exit.code),
+        ..verdict
+    })
 }
 
 pub fn explain(exit: &Exit, oom_killer_acted: bool) -> String {
-    let name =
-        |number| Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string());
+    let name = |number| {
+        Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string())
+    };
     match (exit.signal, exit.code) {
         (_, 137) if oom_killer_acted => {
             "killed by SIGKILL: the node ran out of memory, and the kernel's OOM killer acted while the step ran".into()
@@ -43,19 +47,29 @@ pub fn explain(exit: &Exit, oom_killer_acted: bool) -> String {
 pub fn script(context: &mut Context, content: &Content) -> Result<Verdict, Verdict> {
     let cannot = |error: io::Error| failed(format!("cannot put the script on the node: {error}"));
     let mut saved = Vec::new();
-    context.open(content).and_then(|mut source| source.read_to_end(&mut saved)).map_err(cannot)?;
+    context
+        .open(content)
+        .and_then(|mut source| source.read_to_end(&mut saved))
+        .map_err(cannot)?;
     let script = text::unix_script(&saved);
 
     // Other users cannot enter the state folder.
     let shared = context
         .launcher
         .is_another_user()
-        .then(|| tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir())
+        .then(|| {
+            tempfile::Builder::new()
+                .permissions(PermissionsExt::from_mode(0o700))
+                .tempdir()
+        })
         .transpose()
         .map_err(cannot)?;
-    let path =
-        shared.as_ref().map_or(context.attempt.folder(), |folder| folder.path().to_owned()).join("script");
-    disk_reserve::for_records(&context.attempt.state, || std::fs::write(&path, &script)).map_err(cannot)?;
+    let path = shared
+        .as_ref()
+        .map_or(context.attempt.folder(), |folder| folder.path().to_owned())
+        .join("script");
+    disk_reserve::for_records(&context.attempt.state, || std::fs::write(&path, &script))
+        .map_err(cannot)?;
     if let Some(folder) = &shared {
         give_to_user(folder.path(), &path, context.launcher.user.uid.as_raw()).map_err(cannot)?;
     }
@@ -78,8 +92,18 @@ fn give_to_user(folder: &Path, script: &Path, uid: u32) -> io::Result<()> {
 
 /// As the kernel reads it: an interpreter, and all the rest as one argument.
 fn shebang(script: &[u8]) -> Option<Vec<String>> {
-    let line = String::from_utf8_lossy(script.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?);
-    Some(line.trim().splitn(2, [' ', '\t']).map(|word| word.trim().to_owned()).collect())
+    let line = String::from_utf8_lossy(
+        script
+            .strip_prefix(b"#!")?
+            .split(|byte| *byte == b'\n')
+            .next()?,
+    );
+    Some(
+        line.trim()
+            .splitn(2, [' ', '\t'])
+            .map(|word| word.trim().to_owned())
+            .collect(),
+    )
 }
 
 /// Asks for a reboot and waits to be killed by it. The next boot's agent concludes the step.

@@ -17,12 +17,19 @@ pub fn check(context: &mut Context, requirement: &Requirement) -> Result<Verdict
         context.executor.waiting_for = Some(format!("waiting for the free space in {path}"));
         let place = path.clone();
         // A folder that a later step makes will be on its parent's filesystem.
-        let found = context
-            .executor
-            .in_thread(move || Path::new(&place).ancestors().find_map(|path| statvfs(path).ok()))?;
-        let free =
-            Size(found.map_or(0, |found| found.blocks_available().saturating_mul(found.fragment_size())));
-        unmet.extend((free < *wanted).then(|| format!("wanted {wanted} free in {path}, found {free}")));
+        let found = context.executor.in_thread(move || {
+            Path::new(&place)
+                .ancestors()
+                .find_map(|path| statvfs(path).ok())
+        })?;
+        let free = Size(found.map_or(0, |found| {
+            found
+                .blocks_available()
+                .saturating_mul(found.fragment_size())
+        }));
+        unmet.extend(
+            (free < *wanted).then(|| format!("wanted {wanted} free in {path}, found {free}")),
+        );
     }
     if unmet.is_empty() {
         return Ok(succeeded(false, ""));

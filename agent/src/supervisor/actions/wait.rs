@@ -37,16 +37,27 @@ fn wait_for_cloud_init(context: &mut Context) -> Result<Verdict, Verdict> {
         Ok(Some(state)) => match state.status {
             CloudInitStatus::Disabled => return Ok(succeeded(false, "cloud-init is disabled")),
             CloudInitStatus::Error if state.has_died() => failed(state.errors.join("; ")),
-            CloudInitStatus::Error => failed(format!("cloud-init failed: {}", state.errors.join("; "))),
+            CloudInitStatus::Error => {
+                failed(format!("cloud-init failed: {}", state.errors.join("; ")))
+            }
             _ if state.warnings.is_empty() => return Ok(succeeded(false, "")),
-            _ => return Ok(succeeded(false, format!("cloud-init warned: {}", state.warnings.join("; ")))),
+            _ => {
+                return Ok(succeeded(
+                    false,
+                    format!("cloud-init warned: {}", state.warnings.join("; ")),
+                ));
+            }
         },
     };
     if verdict.status != Status::Cancelled {
-        context.executor.print_note(&format!("the end of {}:", cloud_init::LOG));
+        context
+            .executor
+            .print_note(&format!("the end of {}:", cloud_init::LOG));
         match cloud_init::end_of_log() {
             Ok(lines) => context.executor.print(&lines),
-            Err(error) => context.executor.print_note(&format!("cannot read it: {error}")),
+            Err(error) => context
+                .executor
+                .print_note(&format!("cannot read it: {error}")),
         }
     }
     Err(verdict)
@@ -54,10 +65,13 @@ fn wait_for_cloud_init(context: &mut Context) -> Result<Verdict, Verdict> {
 
 fn ended_cloud_init() -> Result<Option<CloudInit>, String> {
     match cloud_init::state() {
-        Some(CloudInit { status: CloudInitStatus::Running, stage, .. }) => {
-            Err(stage
-                .map_or("it is between stages".to_owned(), |stage| format!("it is in the stage {stage}")))
-        }
+        Some(CloudInit {
+            status: CloudInitStatus::Running,
+            stage,
+            ..
+        }) => Err(stage.map_or("it is between stages".to_owned(), |stage| {
+            format!("it is in the stage {stage}")
+        })),
         ended => Ok(ended),
     }
 }
@@ -74,7 +88,9 @@ fn probe_until_ready<T>(
         Probe::Path(path) => format!("{path} to exist"),
         Probe::CloudInit => "cloud-init to finish".to_owned(),
         Probe::Headroom(_) => "headroom".to_owned(),
-        Probe::Command(command) => format!("`{}` to succeed", text::shorten(&command.to_string(), 80)),
+        Probe::Command(command) => {
+            format!("`{}` to succeed", text::shorten(&command.to_string(), 80))
+        }
     };
     context.executor.waiting_for = Some(format!("waiting for {subject}"));
     let mut pause = Duration::from_millis(50);
@@ -98,15 +114,22 @@ fn probe_until_ready<T>(
 /// The inner error is what stands in the way for now.
 fn probe_once(context: &mut Context, probe: &Probe) -> Result<Result<(), String>, Verdict> {
     let looked = match probe.clone() {
-        Probe::Tcp(address) => context.executor.in_thread(move || connect(&address).map(drop))?,
+        Probe::Tcp(address) => context
+            .executor
+            .in_thread(move || connect(&address).map(drop))?,
         Probe::Http(url) => {
-            let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http"));
+            let uri = url
+                .parse::<Uri>()
+                .ok()
+                .filter(|uri| uri.scheme_str() == Some("http"));
             let uri = uri.ok_or_else(|| failed(format!("`{url}` is not an http:// URL")))?;
             context.executor.in_thread(move || get(&uri))?
         }
         Probe::Path(path) => {
             let path = context.launcher.cwd.join(path);
-            context.executor.in_thread(move || path.metadata().map(drop))?
+            context
+                .executor
+                .in_thread(move || path.metadata().map(drop))?
         }
         Probe::CloudInit => ended_cloud_init().map(drop).map_err(io::Error::other),
         Probe::Headroom(headroom) => {
@@ -118,11 +141,16 @@ fn probe_once(context: &mut Context, probe: &Probe) -> Result<Result<(), String>
             }
         }
         Probe::Command(command) => {
-            match context.executor.run(context.launcher.command(&command)?, Sink::Quiet) {
+            match context
+                .executor
+                .run(context.launcher.command(&command)?, Sink::Quiet)
+            {
                 Ok(exit) if exit.code == 0 => Ok(()),
-                Ok(exit) => {
-                    Err(io::Error::other(format!("exit code {}: {}", exit.code, last_line(&exit.output))))
-                }
+                Ok(exit) => Err(io::Error::other(format!(
+                    "exit code {}: {}",
+                    exit.code,
+                    last_line(&exit.output)
+                ))),
                 Err(not_started) if not_started.exit_code.is_some() => {
                     Err(io::Error::other(not_started.message))
                 }
@@ -160,11 +188,17 @@ fn get(uri: &Uri) -> io::Result<()> {
     let answer = request.call().map_err(|error| match error {
         ureq::Error::Timeout(ureq::Timeout::Connect) => io::Error::other("connection timed out"),
         ureq::Error::Timeout(_) => io::Error::other("it accepts a connection but gives no answer"),
-        ureq::Error::Protocol(cause) => io::Error::other(format!("its answer is not HTTP: {cause}")),
+        ureq::Error::Protocol(cause) => {
+            io::Error::other(format!("its answer is not HTTP: {cause}"))
+        }
         other => other.into_io(),
     })?;
     match answer.status().as_u16() {
         200..400 => Ok(()),
-        _ => Err(io::Error::other(format!("it answers `{:?} {}`", answer.version(), answer.status()))),
+        _ => Err(io::Error::other(format!(
+            "it answers `{:?} {}`",
+            answer.version(),
+            answer.status()
+        ))),
     }
 }

@@ -63,7 +63,10 @@ pub async fn reach(
         }
         // A server to which a whole fleet is returning closes the connections that it has no room for.
         let was_shed = |error: &io::Error| {
-            matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)
+            matches!(
+                error.kind(),
+                io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset
+            )
         };
         if began.elapsed() >= patience.min(WHILE_CROWDED)
             || !failures.iter().any(|(_, error)| was_shed(error))
@@ -73,11 +76,19 @@ pub async fn reach(
         failures.clear();
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    let causes: Vec<_> =
-        failures.iter().map(|(url, error)| format!("{url}: {}", explain(error, &config.trust()))).collect();
+    let causes: Vec<_> = failures
+        .iter()
+        .map(|(url, error)| format!("{url}: {}", explain(error, &config.trust())))
+        .collect();
     let message = format!("cannot reach the server at {}", causes.join("; nor at "));
-    let all_strangers = failures.iter().all(|(_, error)| tls::certificate_fault(error).is_some());
-    Err(if all_strangers { Error::Stranger(message) } else { Error::Unreachable(message) })
+    let all_strangers = failures
+        .iter()
+        .all(|(_, error)| tls::certificate_fault(error).is_some());
+    Err(if all_strangers {
+        Error::Stranger(message)
+    } else {
+        Error::Unreachable(message)
+    })
 }
 
 async fn reach_one(
@@ -88,21 +99,36 @@ async fn reach_one(
 ) -> io::Result<TlsSocket> {
     let socket = match proxy {
         None => dial(url, patience).await?,
-        Some(proxy) => tunnel(&proxy, url, patience)
-            .await
-            .map_err(|error| io::Error::other(format!("the proxy {}: {error}", proxy.address.authority())))?,
+        Some(proxy) => tunnel(&proxy, url, patience).await.map_err(|error| {
+            io::Error::other(format!("the proxy {}: {error}", proxy.address.authority()))
+        })?,
     };
     socket.set_nodelay(true)?;
     let name = ServerName::try_from(url.host.clone()).map_err(io::Error::other)?;
     let handshake = TlsConnector::from(tls.clone()).connect(name, socket);
-    within(patience, "the port is open, but the TLS handshake got no answer", handshake).await
+    within(
+        patience,
+        "the port is open, but the TLS handshake got no answer",
+        handshake,
+    )
+    .await
 }
 
 impl Connection {
-    pub async fn open(config: &Config, tls: &Arc<ClientConfig>, patience: Duration) -> Result<Self, Error> {
+    pub async fn open(
+        config: &Config,
+        tls: &Arc<ClientConfig>,
+        patience: Duration,
+    ) -> Result<Self, Error> {
         let (url, stream) = reach(config, tls, patience).await?;
-        let (sender, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(super::local)?;
-        Ok(Self { url, sender, driver: tokio::spawn(driver).abort_handle() })
+        let (sender, driver) = http1::handshake(TokioIo::new(stream))
+            .await
+            .map_err(super::local)?;
+        Ok(Self {
+            url,
+            sender,
+            driver: tokio::spawn(driver).abort_handle(),
+        })
     }
 
     /// A proxy closes idle connections when it likes, such as on a reload.
@@ -124,13 +150,21 @@ impl Connection {
         let url = &self.url;
         let silence = || Error::Lost(format!("{url} did not answer for {}", span(patience)));
         let lost = |error: hyper::Error| {
-            let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-            Error::Lost(format!("lost the connection to {url}: {}", tls::plainly(cause)))
+            let cause =
+                std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+            Error::Lost(format!(
+                "lost the connection to {url}: {}",
+                tls::plainly(cause)
+            ))
         };
-        let host = HeaderValue::try_from(url.authority()).map_err(|error| Error::Local(error.to_string()))?;
+        let host = HeaderValue::try_from(url.authority())
+            .map_err(|error| Error::Local(error.to_string()))?;
         request.headers_mut().insert(header::HOST, host);
 
-        timeout(patience, self.sender.ready()).await.map_err(|_| silence())?.map_err(lost)?;
+        timeout(patience, self.sender.ready())
+            .await
+            .map_err(|_| silence())?
+            .map_err(lost)?;
         let mut pending = std::pin::pin!(self.sender.send_request(request));
         let (head, mut body) = loop {
             let before = sent.load(Ordering::Relaxed);
@@ -140,12 +174,19 @@ impl Connection {
                 Err(_) => {}
             }
         };
-        let announced = hyper::body::Body::size_hint(&body).lower().min(MAX_ANSWER_BYTES as u64);
+        let announced = hyper::body::Body::size_hint(&body)
+            .lower()
+            .min(MAX_ANSWER_BYTES as u64);
         let mut answer = Vec::with_capacity(announced as usize);
-        while let Some(frame) = timeout(patience, body.frame()).await.map_err(|_| silence())? {
+        while let Some(frame) = timeout(patience, body.frame())
+            .await
+            .map_err(|_| silence())?
+        {
             answer.extend_from_slice(&frame.map_err(lost)?.into_data().unwrap_or_default());
             if answer.len() > MAX_ANSWER_BYTES {
-                return Err(Error::Stranger(format!("{url} sent an answer of over 128 MiB")));
+                return Err(Error::Stranger(format!(
+                    "{url} sent an answer of over 128 MiB"
+                )));
             }
         }
         Ok((head.status, answer))
@@ -156,7 +197,9 @@ async fn tunnel(proxy: &Proxy, url: &ServerUrl, patience: Duration) -> io::Resul
     let mut socket = dial(&proxy.address, patience).await?;
     let mut answer = Answer::default();
     let ask = async {
-        socket.write_all(proxy.connect_request(url, USER_AGENT).as_bytes()).await?;
+        socket
+            .write_all(proxy.connect_request(url, USER_AGENT).as_bytes())
+            .await?;
         while answer.wants_more() {
             answer.push(socket.read_u8().await?);
         }
@@ -165,19 +208,31 @@ async fn tunnel(proxy: &Proxy, url: &ServerUrl, patience: Duration) -> io::Resul
     within(patience, "no answer", ask).await?;
     match answer.advice() {
         None => Ok(socket),
-        Some(advice) => Err(io::Error::other(format!("it answered `{}`; {advice}", answer.first_line()))),
+        Some(advice) => Err(io::Error::other(format!(
+            "it answered `{}`; {advice}",
+            answer.first_line()
+        ))),
     }
 }
 
 async fn dial(url: &ServerUrl, patience: Duration) -> io::Result<TcpStream> {
     let lookup = tokio::net::lookup_host((url.host.as_str(), url.port));
-    let addresses = within(patience, "no answer", lookup).await.map_err(|error| {
-        io::Error::other(format!("DNS cannot resolve {} ({error}); check `server` in the config", url.host))
-    })?;
+    let addresses = within(patience, "no answer", lookup)
+        .await
+        .map_err(|error| {
+            io::Error::other(format!(
+                "DNS cannot resolve {} ({error}); check `server` in the config",
+                url.host
+            ))
+        })?;
     let mut last = io::Error::other(format!("DNS has no address for {}", url.host));
     for address in addresses {
-        match within(patience, "a firewall may drop the packets: no answer", TcpStream::connect(address))
-            .await
+        match within(
+            patience,
+            "a firewall may drop the packets: no answer",
+            TcpStream::connect(address),
+        )
+        .await
         {
             Ok(socket) => return Ok(socket),
             Err(error) => last = error,
@@ -191,7 +246,9 @@ async fn within<T>(
     silence: &str,
     work: impl Future<Output = io::Result<T>>,
 ) -> io::Result<T> {
-    timeout(limit, work).await.map_err(|_| io::Error::other(format!("{silence} in {}", span(limit))))?
+    timeout(limit, work)
+        .await
+        .map_err(|_| io::Error::other(format!("{silence} in {}", span(limit))))?
 }
 
 fn span(duration: Duration) -> Span {
@@ -200,8 +257,9 @@ fn span(duration: Duration) -> Span {
 
 fn explain(error: &io::Error, trust: &Trust) -> String {
     let fault = tls::certificate_fault(error);
-    if let Some(CertificateFault { saw, advice }) =
-        fault.filter(|_| trust.roots.is_some()).map(|fault| trust.explain(fault))
+    if let Some(CertificateFault { saw, advice }) = fault
+        .filter(|_| trust.roots.is_some())
+        .map(|fault| trust.explain(fault))
     {
         return format!("{saw}; {advice}");
     }
@@ -210,7 +268,9 @@ fn explain(error: &io::Error, trust: &Trust) -> String {
              another server, or one with a new data folder, so use that server's admin.toml; \
              if a proxy ends TLS there, set `ca`"
             .to_owned(),
-        ErrorKind::ConnectionRefused => "connection refused (is dialhome-server running there?)".to_owned(),
+        ErrorKind::ConnectionRefused => {
+            "connection refused (is dialhome-server running there?)".to_owned()
+        }
         ErrorKind::InvalidData => format!("what answers does not speak dialhome's TLS ({error})"),
         ErrorKind::UnexpectedEof => "the connection was closed during the TLS handshake".to_owned(),
         _ => error.to_string(),

@@ -37,11 +37,16 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Unreachable(cause) | Self::Lost(cause) | Self::Stranger(cause) | Self::Local(cause) => {
-                f.write_str(cause)
-            }
+            Self::Unreachable(cause)
+            | Self::Lost(cause)
+            | Self::Stranger(cause)
+            | Self::Local(cause) => f.write_str(cause),
             Self::Refused(StatusCode::UNAUTHORIZED, body) => {
-                write!(f, "the server refused the key in the config: {}", body.message)
+                write!(
+                    f,
+                    "the server refused the key in the config: {}",
+                    body.message
+                )
             }
             Self::Refused(_, body) => f.write_str(&body.message),
         }
@@ -60,7 +65,9 @@ impl From<Error> for Failure {
             },
         };
         match error {
-            Error::Refused(_, body) if !body.diagnostics.is_empty() => Self::in_file(body.diagnostics),
+            Error::Refused(_, body) if !body.diagnostics.is_empty() => {
+                Self::in_file(body.diagnostics)
+            }
             _ => Self::new(code, error.to_string()),
         }
     }

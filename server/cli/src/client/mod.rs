@@ -58,7 +58,10 @@ impl Drop for Client {
 
 impl Client {
     pub fn new(config: Config) -> Result<Self, Error> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(local)?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(local)?;
         let tls = config.trust().client().map_err(local)?;
         Ok(Self {
             config,
@@ -82,7 +85,10 @@ impl Client {
     /// A POST with no body.
     pub fn act<T: DeserializeOwned>(&mut self, path: &str) -> Result<T, Error> {
         // hyper would leave the length out, which some fronts answer with 411.
-        self.call(request(Method::POST, path).header(header::CONTENT_LENGTH, 0), Vec::new())
+        self.call(
+            request(Method::POST, path).header(header::CONTENT_LENGTH, 0),
+            Vec::new(),
+        )
     }
 
     pub fn delete<T: DeserializeOwned>(&mut self, path: &str) -> Result<T, Error> {
@@ -103,12 +109,17 @@ impl Client {
         self.list_first(path, usize::MAX)
     }
 
-    pub fn list_first<T: DeserializeOwned>(&mut self, path: &str, most: usize) -> Result<Vec<T>, Error> {
+    pub fn list_first<T: DeserializeOwned>(
+        &mut self,
+        path: &str,
+        most: usize,
+    ) -> Result<Vec<T>, Error> {
         let mut items = Vec::new();
         let mut after = None;
         while items.len() < most {
             let limit = (most - items.len()).min(MAX_PAGE).to_string();
-            let page: Page<T> = self.get(&query(path, [("limit", Some(limit)), ("after", after)]))?;
+            let page: Page<T> =
+                self.get(&query(path, [("limit", Some(limit)), ("after", after)]))?;
             items.extend(page.items);
             after = page.next;
             if after.is_none() {
@@ -121,25 +132,38 @@ impl Client {
     /// Creates exactly one run, however often the answer is lost on its way here.
     pub fn create_run(&mut self, path: &str, body: &impl Serialize) -> Result<Run, Error> {
         let mut key = [0; 16];
-        SystemRandom::new().fill(&mut key).map_err(|_| local("the system gives no random numbers"))?;
-        let mut post =
-            || self.send_json(request(Method::POST, path).header(IDEMPOTENCY_HEADER, hex::encode(key)), body);
+        SystemRandom::new()
+            .fill(&mut key)
+            .map_err(|_| local("the system gives no random numbers"))?;
+        let mut post = || {
+            self.send_json(
+                request(Method::POST, path).header(IDEMPOTENCY_HEADER, hex::encode(key)),
+                body,
+            )
+        };
         match post() {
             Err(Error::Unreachable(cause)) => Err(Error::Unreachable(cause)),
             Err(error) if error.may_pass() => {
                 let mut outage = Outage::at_most(LOST_ANSWER_PATIENCE);
-                outage.wait_or_fail(error).and_then(|()| outage.retry(post)).map_err(|error| match error {
-                    _ if error.may_pass() => Error::Lost(format!(
-                        "{error}; the run may have been made, so look at `dialhome runs`"
-                    )),
-                    _ => error,
-                })
+                outage
+                    .wait_or_fail(error)
+                    .and_then(|()| outage.retry(post))
+                    .map_err(|error| match error {
+                        _ if error.may_pass() => Error::Lost(format!(
+                            "{error}; the run may have been made, so look at `dialhome runs`"
+                        )),
+                        _ => error,
+                    })
             }
             answer => answer,
         }
     }
 
-    fn send_json<T: DeserializeOwned>(&mut self, head: Builder, body: &impl Serialize) -> Result<T, Error> {
+    fn send_json<T: DeserializeOwned>(
+        &mut self,
+        head: Builder,
+        body: &impl Serialize,
+    ) -> Result<T, Error> {
         self.call(
             head.header(header::CONTENT_TYPE, "application/json"),
             serde_json::to_vec(body).map_err(local)?,
@@ -147,18 +171,28 @@ impl Client {
     }
 
     fn call<T: DeserializeOwned>(&mut self, head: Builder, body: Vec<u8>) -> Result<T, Error> {
-        let body = Full::new(Bytes::from(body)).map_err(|never| match never {}).boxed_unsync();
+        let body = Full::new(Bytes::from(body))
+            .map_err(|never| match never {})
+            .boxed_unsync();
         decode(&self.exchange(head, body, &AtomicU64::new(0))?)
     }
 
     pub fn get_bytes(&mut self, path: &str) -> Result<Vec<u8>, Error> {
-        let body = Full::default().map_err(|never| match never {}).boxed_unsync();
+        let body = Full::default()
+            .map_err(|never| match never {})
+            .boxed_unsync();
         self.exchange(request(Method::GET, path), body, &AtomicU64::new(0))
     }
 
     fn exchange(&mut self, head: Builder, body: Body, sent: &AtomicU64) -> Result<Vec<u8>, Error> {
-        let request = head.header(header::AUTHORIZATION, &self.config.key.0).body(body).map_err(local)?;
-        let runtime = self.runtime.as_ref().ok_or_else(|| local("the client is closed"))?;
+        let request = head
+            .header(header::AUTHORIZATION, &self.config.key.0)
+            .body(body)
+            .map_err(local)?;
+        let runtime = self
+            .runtime
+            .as_ref()
+            .ok_or_else(|| local("the client is closed"))?;
         let mut connection = match self.idle.take() {
             Some((connection, since))
                 if since.elapsed() < MAX_IDLE && runtime.block_on(connection.is_open()) =>
@@ -170,9 +204,14 @@ impl Client {
                 runtime.block_on(Connection::open(&self.config, &self.tls, patience))?
             }
         };
-        let (status, answer) = runtime.block_on(connection.exchange(request, self.patience, sent))?;
+        let (status, answer) =
+            runtime.block_on(connection.exchange(request, self.patience, sent))?;
         self.idle = Some((connection, Instant::now()));
-        if status.is_success() { Ok(answer) } else { Err(refusal(status, &answer)) }
+        if status.is_success() {
+            Ok(answer)
+        } else {
+            Err(refusal(status, &answer))
+        }
     }
 }
 
@@ -185,7 +224,11 @@ fn refusal(status: StatusCode, answer: &[u8]) -> Error {
             _ => text::shorten(String::from_utf8_lossy(answer).trim(), 200),
         };
         let message = format!("a proxy before the server answered {status}: {advice}");
-        ErrorBody { code: String::new(), message, diagnostics: Vec::new() }
+        ErrorBody {
+            code: String::new(),
+            message,
+            diagnostics: Vec::new(),
+        }
     });
     Error::Refused(status, body)
 }
@@ -198,11 +241,15 @@ fn decode<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Error> {
     };
     // One check of the whole is faster than one of each string.
     let text = str::from_utf8(answer).map_err(|error| unreadable(&error))?;
-    serde_json::from_str(if text.is_empty() { "null" } else { text }).map_err(|error| unreadable(&error))
+    serde_json::from_str(if text.is_empty() { "null" } else { text })
+        .map_err(|error| unreadable(&error))
 }
 
 fn request(method: Method, path: &str) -> Builder {
-    Request::builder().method(method).uri(path).header(header::USER_AGENT, USER_AGENT)
+    Request::builder()
+        .method(method)
+        .uri(path)
+        .header(header::USER_AGENT, USER_AGENT)
 }
 
 fn local(cause: impl std::fmt::Display) -> Error {
@@ -232,7 +279,9 @@ pub fn query<const N: usize>(path: &str, parameters: [(&str, Option<String>); N]
 pub fn escape(text: &str) -> String {
     text.bytes()
         .map(|byte| match byte {
-            b'-' | b'_' | b'.' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
+            b'-' | b'_' | b'.' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => {
+                char::from(byte).to_string()
+            }
             _ => format!("%{byte:02X}"),
         })
         .collect()
@@ -246,7 +295,11 @@ mod tests {
     fn a_name_cannot_change_the_route_or_the_query() {
         let path = query(
             &node_path("a/b?", "/x"),
-            [("s", Some("k=v&é".into())), ("t", None), ("u", Some("1".into()))],
+            [
+                ("s", Some("k=v&é".into())),
+                ("t", None),
+                ("u", Some("1".into())),
+            ],
         );
         assert_eq!(path, "/v1/nodes/a%2Fb%3F/x?s=k%3Dv%26%C3%A9&u=1");
     }

@@ -18,7 +18,13 @@ pub struct Outage {
 
 impl Outage {
     pub fn at_most(limit: Duration) -> Self {
-        Self { limit, speaks: true, began: None, pause_ms: FIRST_PAUSE_MS, said: String::new() }
+        Self {
+            limit,
+            speaks: true,
+            began: None,
+            pause_ms: FIRST_PAUSE_MS,
+            said: String::new(),
+        }
     }
 
     pub fn endless() -> Self {
@@ -27,7 +33,10 @@ impl Outage {
 
     /// For a thread that must not wait on stderr.
     pub fn silent() -> Self {
-        Self { speaks: false, ..Self::endless() }
+        Self {
+            speaks: false,
+            ..Self::endless()
+        }
     }
 
     /// Repeats `request`, which must be safe to repeat, until the server answers it.
@@ -45,7 +54,8 @@ impl Outage {
 
     /// Pauses before the next try, or hands back an error that waiting will not mend.
     pub fn wait_or_fail(&mut self, error: Error) -> Result<(), Error> {
-        if !error.may_pass() || self.began.get_or_insert_with(Instant::now).elapsed() >= self.limit {
+        if !error.may_pass() || self.began.get_or_insert_with(Instant::now).elapsed() >= self.limit
+        {
             return Err(error);
         }
         let cause = error.to_string();
@@ -53,7 +63,9 @@ impl Outage {
             output::note(format!("Reconnecting: {cause}"));
             self.said = cause;
         }
-        std::thread::sleep(Duration::from_millis(fastrand::u64(self.pause_ms / 2..=self.pause_ms)));
+        std::thread::sleep(Duration::from_millis(fastrand::u64(
+            self.pause_ms / 2..=self.pause_ms,
+        )));
         self.pause_ms = (self.pause_ms * 2).min(LONGEST_PAUSE_MS);
         Ok(())
     }
@@ -62,6 +74,9 @@ impl Outage {
         if !self.said.is_empty() {
             output::note("Reconnected to the server");
         }
-        *self = Self { speaks: self.speaks, ..Self::at_most(self.limit) };
+        *self = Self {
+            speaks: self.speaks,
+            ..Self::at_most(self.limit)
+        };
     }
 }

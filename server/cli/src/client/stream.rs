@@ -22,7 +22,10 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Returns once the node has done what was asked.
 pub fn open(config: &Config, node: &str, request: &Request) -> Result<(Sender, Receiver)> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(local)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(local)?;
     let socket = match runtime.block_on(connect(config, node, request)) {
         Ok(socket) => socket,
         Err(error) => {
@@ -35,8 +38,9 @@ pub fn open(config: &Config, node: &str, request: &Request) -> Result<(Sender, R
         stream::channel(move |packet| outgoing.blocking_send(packet).is_ok());
     let serve = move || {
         if let Err(cause) = runtime.block_on(forward_packets(socket, &connection_end, packets)) {
-            connection_end
-                .deliver(&Packet::failure(format!("lost the connection to the server: {cause}")).encode());
+            connection_end.deliver(
+                &Packet::failure(format!("lost the connection to the server: {cause}")).encode(),
+            );
         }
     };
     std::thread::Builder::new().spawn(serve).map_err(local)?;
@@ -54,7 +58,10 @@ pub fn ending(last: Option<Packet>) -> Result<u8> {
         Some(Packet::Control(Control::End { code, message })) => {
             code.ok_or(Failure::new(WORK_FAILED, message))
         }
-        _ => Err(Failure::new(WORK_FAILED, "the stream ended without a result")),
+        _ => Err(Failure::new(
+            WORK_FAILED,
+            "the stream ended without a result",
+        )),
     }
 }
 
@@ -63,23 +70,42 @@ async fn connect(
     node: &str,
     request: &Request,
 ) -> Result<WebSocketStream<TlsSocket>, Error> {
-    let (url, secured) = reach(config, &config.trust().client().map_err(local)?, CONNECT_PATIENCE).await?;
+    let (url, secured) = reach(
+        config,
+        &config.trust().client().map_err(local)?,
+        CONNECT_PATIENCE,
+    )
+    .await?;
     let mut upgrade = format!("wss://{}{}", url.authority(), node_path(node, "/stream"))
         .into_client_request()
         .map_err(local)?;
-    upgrade.headers_mut().insert(http::header::AUTHORIZATION, config.key.0.clone());
-    upgrade.headers_mut().insert(http::header::USER_AGENT, http::HeaderValue::from_static(USER_AGENT));
+    upgrade
+        .headers_mut()
+        .insert(http::header::AUTHORIZATION, config.key.0.clone());
+    upgrade.headers_mut().insert(
+        http::header::USER_AGENT,
+        http::HeaderValue::from_static(USER_AGENT),
+    );
     let opening = async {
         let (mut socket, _) = tokio_tungstenite::client_async(upgrade, secured).await?;
-        socket.send(Message::text(wire::to_json(request))).await.map(|()| socket)
+        socket
+            .send(Message::text(wire::to_json(request)))
+            .await
+            .map(|()| socket)
     };
     match timeout(ANSWER_PATIENCE, opening).await {
         Ok(Ok(socket)) => Ok(socket),
-        Ok(Err(tungstenite::Error::Http(answer))) => {
-            Err(refusal(answer.status(), answer.body().as_deref().unwrap_or_default()))
-        }
-        Ok(Err(error)) => Err(Error::Lost(format!("lost the connection to {url}: {}", tls::plainly(error)))),
-        Err(_) => Err(Error::Lost(format!("{url} did not answer for {ANSWER_PATIENCE:?}"))),
+        Ok(Err(tungstenite::Error::Http(answer))) => Err(refusal(
+            answer.status(),
+            answer.body().as_deref().unwrap_or_default(),
+        )),
+        Ok(Err(error)) => Err(Error::Lost(format!(
+            "lost the connection to {url}: {}",
+            tls::plainly(error)
+        ))),
+        Err(_) => Err(Error::Lost(format!(
+            "{url} did not answer for {ANSWER_PATIENCE:?}"
+        ))),
     }
 }
 
@@ -102,9 +128,16 @@ async fn forward_packets(
     };
     let write = async {
         let next = |packet: Result<Option<Vec<u8>>, _>| {
-            packet.ok().flatten().map_or(Message::text(""), Message::binary)
+            packet
+                .ok()
+                .flatten()
+                .map_or(Message::text(""), Message::binary)
         };
-        while sink.send(next(timeout(PING_EVERY, packets.recv()).await)).await.is_ok() {}
+        while sink
+            .send(next(timeout(PING_EVERY, packets.recv()).await))
+            .await
+            .is_ok()
+        {}
         // The reader may still get the reason.
         std::future::pending().await
     };

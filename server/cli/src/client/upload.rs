@@ -51,11 +51,15 @@ impl Client {
                 announce(path, blob, start);
             }
             let mut offset = start;
-            let Err(error) = self.put_from(path, blob, &mut offset, upload.takes_parts) else { break };
+            let Err(error) = self.put_from(path, blob, &mut offset, upload.takes_parts) else {
+                break;
+            };
             let can_shrink = upload.takes_parts && self.part_bytes > SMALLEST_PART_BYTES;
             match &error {
                 // The server's own errors have a code.
-                Error::Refused(StatusCode::PAYLOAD_TOO_LARGE, body) if body.code.is_empty() && can_shrink => {
+                Error::Refused(StatusCode::PAYLOAD_TOO_LARGE, body)
+                    if body.code.is_empty() && can_shrink =>
+                {
                     self.part_bytes /= 2;
                     continue;
                 }
@@ -74,17 +78,28 @@ impl Client {
         match self.get::<BlobInfo>(&format!("/v1/blobs/{}", blob.sha256)) {
             Ok(_) => Ok(None),
             Err(error) if !error.has_code("not_found") => Err(error),
-            Err(_) if blob.size <= SMALLEST_PART_BYTES => {
-                Ok(Some(Upload { received: 0, takes_parts: false }))
-            }
+            Err(_) if blob.size <= SMALLEST_PART_BYTES => Ok(Some(Upload {
+                received: 0,
+                takes_parts: false,
+            })),
             Err(_) => self.get(&format!("/v1/uploads/{}", blob.sha256)).map(Some),
         }
     }
 
     /// Moves `offset` on as parts are stored. An older server gets all the rest in one request.
-    fn put_from(&mut self, path: &Path, blob: Blob, offset: &mut u64, in_parts: bool) -> Result<(), Error> {
+    fn put_from(
+        &mut self,
+        path: &Path,
+        blob: Blob,
+        offset: &mut u64,
+        in_parts: bool,
+    ) -> Result<(), Error> {
         loop {
-            let end = if in_parts { blob.size.min(*offset + self.part_bytes) } else { blob.size };
+            let end = if in_parts {
+                blob.size.min(*offset + self.part_bytes)
+            } else {
+                blob.size
+            };
             let answer = self.put_range(path, blob, *offset..end)?;
             if end == blob.size || decode::<BlobInfo>(&answer).is_ok() {
                 return Ok(());
@@ -95,22 +110,30 @@ impl Client {
     }
 
     fn put_range(&mut self, path: &Path, blob: Blob, range: Range<u64>) -> Result<Vec<u8>, Error> {
-        let unreadable = |cause: String| Error::Local(format!("cannot send {}: {cause}", path.display()));
+        let unreadable =
+            |cause: String| Error::Local(format!("cannot send {}: {cause}", path.display()));
         let mut file = File::open(path).map_err(|error| unreadable(error.to_string()))?;
         if !file.metadata().is_ok_and(|now| now.len() == blob.size)
             || file.seek(SeekFrom::Start(range.start)).is_err()
         {
-            return Err(unreadable("it has changed since it was checked; apply again".into()));
+            return Err(unreadable(
+                "it has changed since it was checked; apply again".into(),
+            ));
         }
         let length = range.end - range.start;
         let sent = Arc::new(AtomicU64::new(0));
         let frames = futures_util::stream::iter(chunks(file.take(length), sent.clone()));
         let size = (range.end < blob.size).then(|| blob.size.to_string());
         let route = format!("/v1/blobs/{}", blob.sha256);
-        let head =
-            request(Method::PUT, &query(&route, [("offset", Some(range.start.to_string())), ("size", size)]))
-                .header(header::CONTENT_TYPE, "application/octet-stream")
-                .header(header::CONTENT_LENGTH, length);
+        let head = request(
+            Method::PUT,
+            &query(
+                &route,
+                [("offset", Some(range.start.to_string())), ("size", size)],
+            ),
+        )
+        .header(header::CONTENT_TYPE, "application/octet-stream")
+        .header(header::CONTENT_LENGTH, length);
         // The server reads the whole file back before it answers the last part.
         let usual = self.patience;
         self.patience += Duration::from_secs(blob.size / SLOWEST_CHECK_BYTES_PER_SECOND);
@@ -122,12 +145,23 @@ impl Client {
 
 fn announce(path: &Path, blob: Blob, offset: u64) {
     if blob.size >= WORTH_SAYING_BYTES {
-        let from = if offset > 0 { format!(", going on from {}", Size(offset)) } else { String::new() };
-        output::note(format!("Sending {} ({}{from})", path.display(), Size(blob.size)));
+        let from = if offset > 0 {
+            format!(", going on from {}", Size(offset))
+        } else {
+            String::new()
+        };
+        output::note(format!(
+            "Sending {} ({}{from})",
+            path.display(),
+            Size(blob.size)
+        ));
     }
 }
 
-fn chunks(mut source: impl Read, sent: Arc<AtomicU64>) -> impl Iterator<Item = io::Result<Frame<Bytes>>> {
+fn chunks(
+    mut source: impl Read,
+    sent: Arc<AtomicU64>,
+) -> impl Iterator<Item = io::Result<Frame<Bytes>>> {
     std::iter::from_fn(move || {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
         match source.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk) {

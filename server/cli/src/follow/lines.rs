@@ -21,11 +21,24 @@ impl Lines {
     /// The lines that `output` completes.
     pub fn push(&mut self, output: &Output) -> Vec<String> {
         let (cut, fresh) = self.position.advance(output);
-        let mut lines = if cut > 0 { self.break_off(cut) } else { Vec::new() };
-        let held = if output.stream == Stream::Stdout { &mut self.stdout } else { &mut self.stderr };
+        let mut lines = if cut > 0 {
+            self.break_off(cut)
+        } else {
+            Vec::new()
+        };
+        let held = if output.stream == Stream::Stdout {
+            &mut self.stdout
+        } else {
+            &mut self.stderr
+        };
         for &byte in fresh {
             let starts_character = byte & 0xC0 != 0x80;
-            let limit = MAX_LINE_BYTES + if starts_character { 0 } else { LONGEST_CHARACTER_BYTES };
+            let limit = MAX_LINE_BYTES
+                + if starts_character {
+                    0
+                } else {
+                    LONGEST_CHARACTER_BYTES
+                };
             if byte == b'\n' {
                 held.pop_if(|last| *last == b'\r');
                 lines.push(take_line(held));
@@ -47,14 +60,22 @@ impl Lines {
 
     /// A line that has no end yet, such as a question that nobody will answer.
     pub fn unfinished(&self) -> Option<String> {
-        let held = [&self.stderr, &self.stdout].into_iter().find(|held| !held.is_empty())?;
-        let latest = held.rsplit(|byte| *byte == b'\r').find(|part| !part.is_empty())?;
+        let held = [&self.stderr, &self.stdout]
+            .into_iter()
+            .find(|held| !held.is_empty())?;
+        let latest = held
+            .rsplit(|byte| *byte == b'\r')
+            .find(|part| !part.is_empty())?;
         Some(harmless(&String::from_utf8_lossy(latest)))
     }
 
     fn break_off(&mut self, cut: u64) -> Vec<String> {
-        let held = [&mut self.stdout, &mut self.stderr].into_iter().filter(|held| !held.is_empty());
-        held.map(take_line).chain((cut > 0).then(|| cut_mark(cut))).collect()
+        let held = [&mut self.stdout, &mut self.stderr]
+            .into_iter()
+            .filter(|held| !held.is_empty());
+        held.map(take_line)
+            .chain((cut > 0).then(|| cut_mark(cut)))
+            .collect()
     }
 }
 
@@ -67,7 +88,10 @@ fn take_line(held: &mut Vec<u8>) -> String {
 /// Lines as they appear among those of other nodes.
 pub fn prefixed(node: &str, lines: &[String]) -> String {
     let node = harmless(node);
-    lines.iter().flat_map(|line| [node.as_str(), " | ", line, "\n"]).collect()
+    lines
+        .iter()
+        .flat_map(|line| [node.as_str(), " | ", line, "\n"])
+        .collect()
 }
 
 #[cfg(test)]
@@ -83,7 +107,11 @@ mod tests {
         let mut all = Vec::new();
         for (index, data) in bytes.chunks(size).enumerate() {
             let offset = (index * size) as u64;
-            all.extend(lines.push(&Output { stream: Stream::Stdout, offset, data: data.to_vec() }));
+            all.extend(lines.push(&Output {
+                stream: Stream::Stdout,
+                offset,
+                data: data.to_vec(),
+            }));
         }
         all.extend(lines.finish(bytes.len() as u64));
         all
@@ -99,8 +127,16 @@ mod tests {
     #[test]
     fn a_cut_is_marked_where_it_is() {
         let mut lines = Lines::default();
-        lines.push(&Output { stream: Stream::Stdout, offset: 0, data: b"sta".into() });
-        let after = lines.push(&Output { stream: Stream::Stdout, offset: 10, data: b"end\r\n".into() });
+        lines.push(&Output {
+            stream: Stream::Stdout,
+            offset: 0,
+            data: b"sta".into(),
+        });
+        let after = lines.push(&Output {
+            stream: Stream::Stdout,
+            offset: 10,
+            data: b"end\r\n".into(),
+        });
         assert_eq!(after, ["sta", &cut_mark(7), "end"]);
         assert_eq!(lines.finish(20), [cut_mark(5)]);
     }

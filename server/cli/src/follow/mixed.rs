@@ -24,23 +24,38 @@ pub struct Shown {
 }
 
 pub fn verdict(run: &Run) -> Result {
-    if run.outcome().is_good() { Ok(()) } else { Err(Failure::silent(WORK_FAILED)) }
+    if run.outcome().is_good() {
+        Ok(())
+    } else {
+        Err(Failure::silent(WORK_FAILED))
+    }
 }
 
 /// Gives the run as it ended.
 pub fn follow(client: &mut Client, run: Run, shown: Shown) -> Result<Run> {
-    let retry = run.retry_of.as_ref().map(|earlier| format!(", a retry of {earlier}")).unwrap_or_default();
+    let retry = run
+        .retry_of
+        .as_ref()
+        .map(|earlier| format!(", a retry of {earlier}"))
+        .unwrap_or_default();
     let size = match run.stages.len() {
         2.. => format!(" in {}", count(run.stages.len(), "stage")),
         _ if run.nodes > 0 => format!(" on {}", count(run.nodes as usize, "node")),
         _ => String::new(),
     };
-    let kind = if run.kind == RunKind::DryRun { "Dry run" } else { "Run" };
+    let kind = if run.kind == RunKind::DryRun {
+        "Dry run"
+    } else {
+        "Run"
+    };
     output::note(format!("{kind} {}: {}{size}{retry}", run.id, run.name));
     stages::news(None, &run).iter().for_each(output::note);
     let progress_display = ProgressDisplay::on_terminal();
-    let mut screen =
-        Screen { shows_output: !shown.without_output, has_board: progress_display.is_some(), fault: None };
+    let mut screen = Screen {
+        shows_output: !shown.without_output,
+        has_board: progress_display.is_some(),
+        fault: None,
+    };
     let mut follower = Follower::new(&run.id);
     follower.stops_at_result = !shown.late_joiners;
     let mut tracker = Tracker::new(run);
@@ -48,7 +63,11 @@ pub fn follow(client: &mut Client, run: Run, shown: Shown) -> Result<Run> {
     while let Some(feed) = follower.next(client)? {
         let news = stages::news(Some(&tracker.run), &feed.run);
         tracker.run = feed.run;
-        let mut prints: Vec<_> = feed.events.into_iter().flat_map(|event| tracker.apply(event)).collect();
+        let mut prints: Vec<_> = feed
+            .events
+            .into_iter()
+            .flat_map(|event| tracker.apply(event))
+            .collect();
         prints.extend(
             waiting
                 .update(&feed.waiting)
@@ -74,9 +93,10 @@ pub fn follow(client: &mut Client, run: Run, shown: Shown) -> Result<Run> {
     }
     conclusion.iter().for_each(output::note);
     match screen.fault {
-        Some(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Failure::new(WORK_FAILED, format!("cannot write the run's output: {error}")))
-        }
+        Some(error) if error.kind() != ErrorKind::BrokenPipe => Err(Failure::new(
+            WORK_FAILED,
+            format!("cannot write the run's output: {error}"),
+        )),
         _ => Ok(tracker.run),
     }
 }
@@ -94,7 +114,10 @@ impl Screen {
             Print::Output(text) if self.shows_output && self.fault.is_none() => {
                 self.fault = output::write(Stream::Stdout, text.as_bytes()).err();
                 if let Some(error) = &self.fault {
-                    progress(Status::Pending, &format!("No more output is shown ({error}); the run goes on"));
+                    progress(
+                        Status::Pending,
+                        &format!("No more output is shown ({error}); the run goes on"),
+                    );
                 }
             }
             Print::Output(_) => {}
@@ -106,6 +129,9 @@ impl Screen {
 }
 
 fn progress(status: Status, line: &str) {
-    let line = format!("{}\n", progress_display::colour(status).apply_to(harmless(line)));
+    let line = format!(
+        "{}\n",
+        progress_display::colour(status).apply_to(harmless(line))
+    );
     let _ = output::write(Stream::Stderr, line.as_bytes());
 }

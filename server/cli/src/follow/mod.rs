@@ -32,7 +32,12 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(run: &str) -> Self {
-        Self { run: run.to_owned(), cursor: None, is_over: false, stops_at_result: false }
+        Self {
+            run: run.to_owned(),
+            cursor: None,
+            is_over: false,
+            stops_at_result: false,
+        }
     }
 
     /// `None` once the run has ended and all its events have been given.
@@ -40,14 +45,17 @@ impl Follower {
         if self.is_over {
             return Ok(None);
         }
-        let (after, wait) = self.cursor.map_or((0, 0), |cursor| (cursor, LONG_POLL.as_secs()));
+        let (after, wait) = self
+            .cursor
+            .map_or((0, 0), |cursor| (cursor, LONG_POLL.as_secs()));
         let path = run_path(&self.run, &format!("/feed?after={after}&wait={wait}s"));
         let usual = std::mem::replace(&mut client.patience, POLL_PATIENCE);
         let answer = Outage::endless().retry(|| client.get::<Feed>(&path));
         client.patience = usual;
         let feed = answer?;
         self.cursor = Some(feed.cursor);
-        self.is_over = (feed.run.status.is_final() || self.stops_at_result && feed.run.result.is_some())
+        self.is_over = (feed.run.status.is_final()
+            || self.stops_at_result && feed.run.result.is_some())
             && feed.caught_up;
         Ok(Some(feed))
     }

@@ -34,16 +34,39 @@ impl Outcomes {
     pub fn record(&mut self, step: &StepResult, place: Place, tail: Vec<String>) {
         self.changes += usize::from(step.changed);
         if step.status.is_good() {
-            self.untouched.extend(step.halted.then(|| step.node.clone()));
+            self.untouched
+                .extend(step.halted.then(|| step.node.clone()));
             return;
         }
-        let StepResult { number, name, status, message, halted, .. } = step.clone();
+        let StepResult {
+            number,
+            name,
+            status,
+            message,
+            halted,
+            ..
+        } = step.clone();
         let halted = (halted || status == Status::Cancelled) && !place.is_rescue;
-        let fault = Fault { halted, is_rescue: place.is_rescue, number, name, status, message, tail };
+        let fault = Fault {
+            halted,
+            is_rescue: place.is_rescue,
+            number,
+            name,
+            status,
+            message,
+            tail,
+        };
         // Failures that the plan allows may not crowd out the others.
-        let room = if halted { MAX_DISTINCT_FAILURES } else { MAX_DISTINCT_FAILURES / 5 };
+        let room = if halted {
+            MAX_DISTINCT_FAILURES
+        } else {
+            MAX_DISTINCT_FAILURES / 5
+        };
         if self.faults.len() < room || self.faults.contains_key(&fault) {
-            self.faults.entry(fault).or_default().push(step.node.clone());
+            self.faults
+                .entry(fault)
+                .or_default()
+                .push(step.node.clone());
         } else {
             self.left_out += 1;
         }

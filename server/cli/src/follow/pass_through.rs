@@ -46,7 +46,8 @@ pub fn follow(client: &mut Client, run: &Run) -> Result<u8> {
             .iter()
             .for_each(|line| output::note(format!("dialhome: {line} ({id})")));
     }
-    let step = last.ok_or_else(|| Failure::new(OWN_FAILURE, format!("run {id} ended with no result")))?;
+    let step =
+        last.ok_or_else(|| Failure::new(OWN_FAILURE, format!("run {id} ended with no result")))?;
     let (code, explanation) = conclude(&step);
     if let Some(explanation) = explanation {
         output::note(format!("dialhome: {explanation} ({id})"));
@@ -74,20 +75,25 @@ impl Delivery {
                 self.missing = self.missing.saturating_add(fresh.len() as u64)
             }
             (Err(error), Stream::Stdout) => {
-                let asked = Outage::at_most(CANCEL_PATIENCE).retry(|| interrupt::request_cancel(client, run));
+                let asked = Outage::at_most(CANCEL_PATIENCE)
+                    .retry(|| interrupt::request_cancel(client, run));
                 let fate = match asked {
                     Ok(()) => format!("{run} is cancelled unless it had ended"),
                     Err(error) => format!("{run} could not be cancelled: {error}"),
                 };
-                return Err(Failure::new(OWN_FAILURE, format!("cannot write to stdout: {error}; {fate}")));
+                return Err(Failure::new(
+                    OWN_FAILURE,
+                    format!("cannot write to stdout: {error}; {fate}"),
+                ));
             }
         }
         let offset = self.position.0;
         if offset - self.reported >= REPORT_EVERY_BYTES {
             // The server holds the command back until it hears this, so it must arrive.
             let path = run_path(run, "/read");
-            Outage::endless()
-                .retry(|| client.send::<IgnoredAny>(Method::POST, &path, &ReadProgress { offset }))?;
+            Outage::endless().retry(|| {
+                client.send::<IgnoredAny>(Method::POST, &path, &ReadProgress { offset })
+            })?;
             self.reported = offset;
         }
         Ok(())
@@ -127,9 +133,12 @@ mod tests {
         assert_eq!(ended("failed", Some(7)), (7, false));
         assert_eq!(ended("failed", Some(137)), (137, true));
         assert_eq!(ended("timed_out", Some(143)), (124, true));
-        for (status, code) in
-            [("failed", None), ("failed", Some(256)), ("interrupted", None), ("cancelled", Some(0))]
-        {
+        for (status, code) in [
+            ("failed", None),
+            ("failed", Some(256)),
+            ("interrupted", None),
+            ("cancelled", Some(0)),
+        ] {
             assert_eq!(ended(status, code), (255, true));
         }
     }

@@ -10,7 +10,9 @@ impl Position {
     pub fn advance<'a>(&mut self, output: &'a Output) -> (u64, &'a [u8]) {
         let cut = output.offset.saturating_sub(self.0);
         let seen = usize::try_from(self.0.saturating_sub(output.offset)).unwrap_or(usize::MAX);
-        self.0 = self.0.max(output.offset.saturating_add(output.data.len() as u64));
+        self.0 = self
+            .0
+            .max(output.offset.saturating_add(output.data.len() as u64));
         (cut, output.data.get(seen..).unwrap_or_default())
     }
 
@@ -34,7 +36,11 @@ mod tests {
 
     #[test]
     fn overlaps_are_dropped_and_gaps_are_counted() {
-        let chunk = |offset, data: &str| Output { stream: Stream::Stdout, offset, data: data.into() };
+        let chunk = |offset, data: &str| Output {
+            stream: Stream::Stdout,
+            offset,
+            data: data.into(),
+        };
         let mut position = Position::default();
         assert_eq!(position.advance(&chunk(0, "abc")), (0, &b"abc"[..]));
         assert_eq!(position.advance(&chunk(1, "bcd")), (0, &b"d"[..]));

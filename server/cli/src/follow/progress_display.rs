@@ -43,21 +43,39 @@ impl ProgressDisplay {
         let (height, width) = Term::stderr().size();
         let room = MAX_ROWS.min(usize::from(height) / 2);
         let is_waiting = |step: &&StepResult| waiting.iter().any(|entry| entry.node == step.node);
-        let mut steps: Vec<_> = tracker.nodes.values().filter(|step| !is_waiting(step)).collect();
+        let mut steps: Vec<_> = tracker
+            .nodes
+            .values()
+            .filter(|step| !is_waiting(step))
+            .collect();
         if steps.len() + waiting.len() > room {
             // In a big fleet the rows go to nodes at work, then to those that failed.
             steps.sort_by_key(|step| (tracker.ending(step).map(Status::is_good), &step.node));
         }
-        let mut rows: Vec<_> = steps.iter().take(room).map(|step| row(tracker, step)).collect();
-        let stuck =
-            waiting.iter().map(|entry| (&entry.node, Status::Pending, format!("waiting: {}", entry.reason)));
+        let mut rows: Vec<_> = steps
+            .iter()
+            .take(room)
+            .map(|step| row(tracker, step))
+            .collect();
+        let stuck = waiting.iter().map(|entry| {
+            (
+                &entry.node,
+                Status::Pending,
+                format!("waiting: {}", entry.reason),
+            )
+        });
         rows.truncate(room - waiting.len().min(room / 2));
         rows.extend(stuck.take(room - rows.len()));
         rows.sort();
 
         let name_width = rows.iter().map(|(node, ..)| node.len()).max().unwrap_or(0);
         let fit = |text: String| {
-            truncate_str(&harmless(&text).replace('\t', " "), usize::from(width).max(2) - 1, "…").into_owned()
+            truncate_str(
+                &harmless(&text).replace('\t', " "),
+                usize::from(width).max(2) - 1,
+                "…",
+            )
+            .into_owned()
         };
         let awaited = tracker
             .run
@@ -67,11 +85,19 @@ impl ProgressDisplay {
         let mut text = awaited.map_or_else(
             || status_counts(tracker),
             |stage| {
-                truncate_str(&fit(stage.message.clone()), usize::from(width).max(20) - 12, "…").into_owned()
+                truncate_str(
+                    &fit(stage.message.clone()),
+                    usize::from(width).max(20) - 12,
+                    "…",
+                )
+                .into_owned()
             },
         );
         for (node, status, doing) in &rows {
-            text += &format!("\n{}", colour(*status).apply_to(fit(format!("  {node:name_width$}  {doing}"))));
+            text += &format!(
+                "\n{}",
+                colour(*status).apply_to(fit(format!("  {node:name_width$}  {doing}")))
+            );
         }
         match (tracker.run.nodes as usize).saturating_sub(rows.len()) {
             more @ 1.. if !rows.is_empty() => text += &format!("\n  … and {more} more"),
@@ -84,10 +110,14 @@ impl ProgressDisplay {
 fn row<'a>(tracker: &Tracker, step: &'a StepResult) -> (&'a String, Status, String) {
     let place = Place::of(&tracker.run, step.number);
     let total = place.total.max(1);
-    let done =
-        place.rank(step.number).saturating_sub(u32::from(!step.status.is_final() || step.halted)).min(total);
+    let done = place
+        .rank(step.number)
+        .saturating_sub(u32::from(!step.status.is_final() || step.halted))
+        .min(total);
     let filled = u64::from(done) * BAR_CELLS / u64::from(total);
-    let bar: String = (0..BAR_CELLS).map(|cell| if cell < filled { '█' } else { '░' }).collect();
+    let bar: String = (0..BAR_CELLS)
+        .map(|cell| if cell < filled { '█' } else { '░' })
+        .collect();
     let ending = tracker.ending(step);
     let doing = match (ending, tracker.unfinished_line(step)) {
         (Some(Status::Succeeded), _) => "done".to_owned(),
@@ -97,8 +127,16 @@ fn row<'a>(tracker: &Tracker, step: &'a StepResult) -> (&'a String, Status, Stri
         (None, Some(line)) => format!("{}: {line}", step.name),
         (None, None) => step.name.clone(),
     };
-    let stage = if tracker.run.stages.len() > 1 { format!("{}: ", step.stage) } else { String::new() };
-    (&step.node, ending.unwrap_or(Status::Running), format!("{bar} {done}/{total}  {stage}{doing}"))
+    let stage = if tracker.run.stages.len() > 1 {
+        format!("{}: ", step.stage)
+    } else {
+        String::new()
+    };
+    (
+        &step.node,
+        ending.unwrap_or(Status::Running),
+        format!("{bar} {done}/{total}  {stage}{doing}"),
+    )
 }
 
 pub fn colour(status: Status) -> Style {

@@ -16,11 +16,26 @@ pub struct Place {
 impl Place {
     pub fn of(run: &Run, number: u32) -> Self {
         match run.stage_of(number) {
-            Some(Stage { first_step, steps, on_failure, .. }) if number >= first_step + steps => {
-                Self { first: first_step + steps, total: *on_failure, is_rescue: true }
-            }
-            Some(stage) => Self { first: stage.first_step, total: stage.steps, is_rescue: false },
-            None => Self { first: number, total: 1, is_rescue: false },
+            Some(Stage {
+                first_step,
+                steps,
+                on_failure,
+                ..
+            }) if number >= first_step + steps => Self {
+                first: first_step + steps,
+                total: *on_failure,
+                is_rescue: true,
+            },
+            Some(stage) => Self {
+                first: stage.first_step,
+                total: stage.steps,
+                is_rescue: false,
+            },
+            None => Self {
+                first: number,
+                total: 1,
+                is_rescue: false,
+            },
         }
     }
 
@@ -35,7 +50,11 @@ pub fn state(stage: &Stage) -> String {
     let mut text = format!(
         "{}: {}",
         stage.name,
-        if stage.status == Status::Skipped { "not started" } else { stage.status.as_str() }
+        if stage.status == Status::Skipped {
+            "not started"
+        } else {
+            stage.status.as_str()
+        }
     );
     if stage.nodes > 0 || stage.status == Status::Succeeded {
         let odd = [(stage.failed, "failed"), (stage.untouched, "never touched")]
@@ -44,7 +63,8 @@ pub fn state(stage: &Stage) -> String {
         text += &format!(
             " ({}{})",
             count(stage.nodes as usize, "node"),
-            odd.map(|(nodes, how)| format!(", {nodes} {how}")).collect::<String>()
+            odd.map(|(nodes, how)| format!(", {nodes} {how}"))
+                .collect::<String>()
         );
     }
     if !stage.message.is_empty() {
@@ -56,7 +76,9 @@ pub fn state(stage: &Stage) -> String {
 /// What the stages wait for now, and did not `before`.
 pub fn news(before: Option<&Run>, now: &Run) -> Vec<String> {
     let is_news = |(index, stage): &(usize, &Stage)| {
-        let said = before.and_then(|run| run.stages.get(*index)).map(|stage| &stage.message);
+        let said = before
+            .and_then(|run| run.stages.get(*index))
+            .map(|stage| &stage.message);
         !stage.message.is_empty() && said != Some(&stage.message) && now.message.is_empty()
     };
     now.stages

@@ -38,17 +38,27 @@ pub fn render(tracker: &Tracker) -> (Vec<String>, Vec<String>) {
         lines.extend(fault.tail.iter().map(|line| format!("    | {line}")));
     }
     if outcomes.left_out > 0 {
-        lines.push(format!("… and {} more: see `dialhome show {}`", outcomes.left_out, run.id));
+        lines.push(format!(
+            "… and {} more: see `dialhome show {}`",
+            outcomes.left_out, run.id
+        ));
     }
     if !lines.is_empty() {
         lines.push(String::new());
     }
     let failures = std::mem::take(&mut lines);
     if run.stages.len() > 1 {
-        lines.extend(run.stages.iter().map(|stage| format!("Stage {}", stages::state(stage))));
+        lines.extend(
+            run.stages
+                .iter()
+                .map(|stage| format!("Stage {}", stages::state(stage))),
+        );
     }
     if !outcomes.untouched.is_empty() {
-        lines.push(format!("Never touched: {}", some_names(&outcomes.untouched)));
+        lines.push(format!(
+            "Never touched: {}",
+            some_names(&outcomes.untouched)
+        ));
     }
     lines.extend(conclusion(tracker));
     (failures, lines)
@@ -57,14 +67,24 @@ pub fn render(tracker: &Tracker) -> (Vec<String>, Vec<String>) {
 fn conclusion(tracker @ Tracker { run, outcomes, .. }: &Tracker) -> Vec<String> {
     let id = &run.id;
     let result = run.outcome();
-    let took =
-        run.finished_at.map(|end| format!(" in {}", end.since(run.created_at).rounded())).unwrap_or_default();
+    let took = run
+        .finished_at
+        .map(|end| format!(" in {}", end.since(run.created_at).rounded()))
+        .unwrap_or_default();
     let nodes = if run.nodes == 0 {
         "no nodes".to_owned()
     } else {
-        format!("{}: {}", count(run.nodes as usize, "node"), status_counts(tracker))
+        format!(
+            "{}: {}",
+            count(run.nodes as usize, "node"),
+            status_counts(tracker)
+        )
     };
-    let why = if run.message.is_empty() { String::new() } else { format!("; {}", run.message) };
+    let why = if run.message.is_empty() {
+        String::new()
+    } else {
+        format!("; {}", run.message)
+    };
     if run.kind == RunKind::DryRun {
         return vec![format!(
             "Dry run {id} {result} ({nodes}){why}. {} would change something; nothing was changed",
@@ -77,7 +97,9 @@ fn conclusion(tracker @ Tracker { run, outcomes, .. }: &Tracker) -> Vec<String> 
     }
     if !result.is_good() {
         lines.extend((run.nodes > 0).then(|| format!("All its output: `dialhome logs {id}`")));
-        lines.push(format!("To go on from the failed steps: `dialhome retry {id}`"));
+        lines.push(format!(
+            "To go on from the failed steps: `dialhome retry {id}`"
+        ));
     }
     lines
 }
@@ -86,14 +108,23 @@ fn conclusion(tracker @ Tracker { run, outcomes, .. }: &Tracker) -> Vec<String> 
 pub fn status_counts(tracker: &Tracker) -> String {
     let mut counts: BTreeMap<Status, usize> = BTreeMap::new();
     for step in tracker.nodes.values() {
-        *counts.entry(tracker.ending(step).unwrap_or(Status::Running)).or_default() += 1;
+        *counts
+            .entry(tracker.ending(step).unwrap_or(Status::Running))
+            .or_default() += 1;
     }
     let unheard = (tracker.run.nodes as usize).saturating_sub(tracker.nodes.len());
     counts.extend((unheard > 0).then_some((Status::Pending, unheard)));
     counts
         .iter()
         .map(|(status, nodes)| {
-            format!("{nodes} {}", if *status == Status::Skipped { "never touched" } else { status.as_str() })
+            format!(
+                "{nodes} {}",
+                if *status == Status::Skipped {
+                    "never touched"
+                } else {
+                    status.as_str()
+                }
+            )
         })
         .collect::<Vec<_>>()
         .join(", ")

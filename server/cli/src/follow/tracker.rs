@@ -67,7 +67,12 @@ impl Tracker {
 
     pub fn apply(&mut self, event: Event) -> Vec<Print> {
         let (number, mut prints) = match event {
-            Event::Output { node, number, output, .. } => {
+            Event::Output {
+                node,
+                number,
+                output,
+                ..
+            } => {
                 let open = self.open.entry((node.clone(), number)).or_default();
                 let lines = open.lines.push(&output);
                 (number, open.keep(&node, &lines).into_iter().collect())
@@ -75,7 +80,10 @@ impl Tracker {
             Event::Step(step) => (step.number, self.apply_step(step)),
             Event::Unknown => return Vec::new(),
         };
-        let stage = self.run.stage_of(number).filter(|_| self.run.stages.len() > 1 && !prints.is_empty());
+        let stage = self
+            .run
+            .stage_of(number)
+            .filter(|_| self.run.stages.len() > 1 && !prints.is_empty());
         if let Some(stage) = stage.filter(|stage| self.announced.insert(stage.first_step)) {
             let nodes = if stage.nodes > 0 {
                 format!(", on {}", count(stage.nodes as usize, "node"))
@@ -100,14 +108,23 @@ impl Tracker {
     }
 
     pub fn unfinished_line(&self, step: &StepResult) -> Option<String> {
-        self.open.get(&(step.node.clone(), step.number))?.lines.unfinished()
+        self.open
+            .get(&(step.node.clone(), step.number))?
+            .lines
+            .unfinished()
     }
 
     fn apply_step(&mut self, step: StepResult) -> Vec<Print> {
         let place = Place::of(&self.run, step.number);
-        let before = if place.is_rescue { &self.rescues } else { &self.nodes }.get(&step.node_id);
+        let before = if place.is_rescue {
+            &self.rescues
+        } else {
+            &self.nodes
+        }
+        .get(&step.node_id);
         let before = before.filter(|last| Place::of(&self.run, last.number) == place);
-        let was_dropped = before.is_some_and(|last| last.number < step.number && self.ending(last).is_some());
+        let was_dropped =
+            before.is_some_and(|last| last.number < step.number && self.ending(last).is_some());
         if was_dropped || step.status == Status::Pending && step.attempts == 0 {
             return Vec::new();
         }
@@ -118,22 +135,41 @@ impl Tracker {
 
         let mut prints = Vec::new();
         if step.status.is_final() && is_news {
-            let mut open = self.open.remove(&(step.node.clone(), step.number)).unwrap_or_default();
+            let mut open = self
+                .open
+                .remove(&(step.node.clone(), step.number))
+                .unwrap_or_default();
             // A step that a retry carried over printed in the earlier run.
-            let rest = open.lines.finish(if step.attempts == 0 { 0 } else { step.output_bytes });
+            let rest = open.lines.finish(if step.attempts == 0 {
+                0
+            } else {
+                step.output_bytes
+            });
             prints.extend(open.keep(&step.node, &rest));
             self.outcomes.record(&step, place, open.tail.into());
         }
         let is_dry = self.run.kind == RunKind::DryRun;
         if is_news && self.run.kind != RunKind::Command && (step.status.is_final() || !is_dry) {
             let rescue = if place.is_rescue { "on_failure " } else { "" };
-            let which =
-                format!("{}: [{rescue}{}/{}] {}", step.node, place.rank(step.number), place.total, step.name);
-            prints.push(Print::Progress(step.status, format!("{which}: {}", state(&step, is_dry))));
+            let which = format!(
+                "{}: [{rescue}{}/{}] {}",
+                step.node,
+                place.rank(step.number),
+                place.total,
+                step.name
+            );
+            prints.push(Print::Progress(
+                step.status,
+                format!("{which}: {}", state(&step, is_dry)),
+            ));
         }
         if is_furthest {
-            if place.is_rescue { &mut self.rescues } else { &mut self.nodes }
-                .insert(step.node_id.clone(), step);
+            if place.is_rescue {
+                &mut self.rescues
+            } else {
+                &mut self.nodes
+            }
+            .insert(step.node_id.clone(), step);
         }
         prints
     }
@@ -143,14 +179,26 @@ impl Tracker {
 fn state(step: &StepResult, is_dry: bool) -> String {
     let mut text = step.status.to_string();
     if is_dry && step.status == Status::Succeeded {
-        text = if step.changed { "would change" } else { "would change nothing" }.to_owned();
+        text = if step.changed {
+            "would change"
+        } else {
+            "would change nothing"
+        }
+        .to_owned();
     } else if step.status == Status::Succeeded && step.attempts > 0 {
-        text += if step.changed { " (changed)" } else { " (unchanged)" };
+        text += if step.changed {
+            " (changed)"
+        } else {
+            " (unchanged)"
+        };
     }
     if step.attempts > 1 {
         text += &format!(" on attempt {}", step.attempts);
     }
-    if let Some(ms) = step.duration_ms.filter(|_| step.status.is_final() && step.attempts > 0 && !is_dry) {
+    if let Some(ms) = step
+        .duration_ms
+        .filter(|_| step.status.is_final() && step.attempts > 0 && !is_dry)
+    {
         text += &format!(" in {}", Span(ms).rounded());
     }
     if !step.message.is_empty() {
@@ -187,19 +235,36 @@ mod tests {
     fn a_failure_ends_its_node_and_reaches_the_summary_with_its_last_lines() {
         let mut tracker = tracker();
         for node in ["a", "b"] {
-            let output = Output { stream: Stream::Stderr, offset: 0, data: b"no\x1b space".into() };
+            let output = Output {
+                stream: Stream::Stderr,
+                offset: 0,
+                data: b"no\x1b space".into(),
+            };
             assert_eq!(
-                tracker.apply(Event::Output { node: node.into(), number: 1, name: "build".into(), output }),
+                tracker.apply(Event::Output {
+                    node: node.into(),
+                    number: 1,
+                    name: "build".into(),
+                    output
+                }),
                 []
             );
             let prints = tracker.apply(step(node, 1, "failed", true));
-            assert_eq!(prints[0], Print::Output(format!("{node} | no\\x1b space\n")));
+            assert_eq!(
+                prints[0],
+                Print::Output(format!("{node} | no\\x1b space\n"))
+            );
             assert_eq!(tracker.apply(step(node, 2, "skipped", false)), []);
         }
-        let summary = <[_; 2]>::from(crate::follow::summary::render(&tracker)).concat().join("\n");
-        for expected in
-            ["a, b: step 1 (build) failed: exit 3", "| no\\x1b space", "2 failed", "dialhome retry r1"]
-        {
+        let summary = <[_; 2]>::from(crate::follow::summary::render(&tracker))
+            .concat()
+            .join("\n");
+        for expected in [
+            "a, b: step 1 (build) failed: exit 3",
+            "| no\\x1b space",
+            "2 failed",
+            "dialhome retry r1",
+        ] {
             assert!(summary.contains(expected), "{summary}");
         }
     }

@@ -13,7 +13,10 @@ impl WaitingNotes {
     pub fn update(&mut self, now: &[Waiting]) -> Vec<String> {
         let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         for waiting in now.iter().filter(|waiting| !self.0.contains(waiting)) {
-            by_reason.entry(&waiting.reason).or_default().push(&waiting.node);
+            by_reason
+                .entry(&waiting.reason)
+                .or_default()
+                .push(&waiting.node);
         }
         self.0 = now.to_vec();
         by_reason
@@ -29,7 +32,10 @@ mod tests {
 
     #[test]
     fn a_reason_is_said_once() {
-        let offline = ["a", "b"].map(|node| Waiting { node: node.into(), reason: "offline".into() });
+        let offline = ["a", "b"].map(|node| Waiting {
+            node: node.into(),
+            reason: "offline".into(),
+        });
         let mut notes = WaitingNotes::default();
         assert_eq!(notes.update(&offline), ["Waiting for a, b: offline"]);
         assert!(notes.update(&offline[..1]).is_empty());

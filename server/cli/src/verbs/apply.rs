@@ -51,7 +51,10 @@ impl Args {
     pub fn execute(self, client: Result<Client>) -> Result {
         // A bad plan is reported first, whatever is wrong with the config or the server.
         let reached = client.and_then(|mut client| Ok((client.get::<Info>("/v1/info")?, client)));
-        let limits = reached.as_ref().map(|(info, _)| info.limits.clone()).unwrap_or_default();
+        let limits = reached
+            .as_ref()
+            .map(|(info, _)| info.limits.clone())
+            .unwrap_or_default();
         let checked = plan_file::check(&self.plan, &self.vars, false, &limits)?;
         let (_, mut client) = reached?;
         for (path, blob) in checked.uploads.values() {
@@ -69,7 +72,8 @@ impl Args {
             online: self.online,
             ..NewRun::default()
         };
-        self.start.launch(&mut client, "/v1/runs", &request, Destination::Anywhere)
+        self.start
+            .launch(&mut client, "/v1/runs", &request, Destination::Anywhere)
     }
 }
 
@@ -99,7 +103,9 @@ impl Start {
 /// Shows the server's warnings.
 pub fn create_run(client: &mut Client, path: &str, request: &impl Serialize) -> Result<Run> {
     let run = client.create_run(path, request)?;
-    run.warnings.iter().for_each(|warning| output::warn(warning));
+    run.warnings
+        .iter()
+        .for_each(|warning| output::warn(warning));
     Ok(run)
 }
 

@@ -35,16 +35,40 @@ impl Args {
         let since = self.since.map(|span| span.to_string());
         let path = query(
             "/v1/audit",
-            [("operator", self.operator), ("action", self.action), ("node", self.node), ("since", since)],
+            [
+                ("operator", self.operator),
+                ("action", self.action),
+                ("node", self.node),
+                ("since", since),
+            ],
         );
         let entries: Vec<AuditEntry> = client.list_first(&path, self.limit)?;
         if self.format.json {
             return json::print(&entries);
         }
-        let rows =
-            entries.into_iter().map(|AuditEntry { time, operator, address, action, node, run, detail }| {
-                [time.to_string(), optional(operator), address, action, optional(node.or(run)), detail]
-            });
-        output::print(table::render(["TIME", "OPERATOR", "FROM", "ACTION", "ON", "DETAIL"], rows))
+        let rows = entries.into_iter().map(
+            |AuditEntry {
+                 time,
+                 operator,
+                 address,
+                 action,
+                 node,
+                 run,
+                 detail,
+             }| {
+                [
+                    time.to_string(),
+                    optional(operator),
+                    address,
+                    action,
+                    optional(node.or(run)),
+                    detail,
+                ]
+            },
+        );
+        output::print(table::render(
+            ["TIME", "OPERATOR", "FROM", "ACTION", "ON", "DETAIL"],
+            rows,
+        ))
     }
 }

@@ -61,7 +61,12 @@ pub struct Image {
 pub struct Joining {
     /// The machine's HTTP proxy; other users can read a flag, so give a password in the variable
     // Parsed later, because clap would print its password.
-    #[arg(long, env = "DIALHOME_BOOTSTRAP_PROXY", hide_env_values = true, value_name = "URL")]
+    #[arg(
+        long,
+        env = "DIALHOME_BOOTSTRAP_PROXY",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
     proxy: Option<String>,
     /// Hosts, domains and networks that bypass the proxy, with commas
     #[arg(long, value_name = "LIST")]
@@ -84,23 +89,35 @@ impl Verb {
                 warn(cloud_init::size_warning(&document));
                 document
             }
-            Self::Guestinfo { format, ovf, image, address, joining } => {
+            Self::Guestinfo {
+                format,
+                ovf,
+                image,
+                address,
+                joining,
+            } => {
                 address.check().map_err(Failure::usage)?;
                 let own = image.own_user_data()?;
                 let join_settings = joining.create_join_settings(client, image.baked)?;
                 let JoinSettings { urls, route, .. } = &join_settings;
-                let dialled = urls.iter().filter(|url| route.proxy.is_none() || route.is_direct(url));
+                let dialled = urls
+                    .iter()
+                    .filter(|url| route.proxy.is_none() || route.is_direct(url));
                 warn(dialled.filter_map(|url| address.obstacle(&url.host)));
-                let not_packed =
-                    |error| Failure::new(WORK_FAILED, format!("cannot compress the user-data: {error}"));
+                let not_packed = |error| {
+                    Failure::new(
+                        WORK_FAILED,
+                        format!("cannot compress the user-data: {error}"),
+                    )
+                };
                 if ovf {
-                    let property =
-                        vapp::Property::new(&join_settings, &address, &own.parts).map_err(not_packed)?;
+                    let property = vapp::Property::new(&join_settings, &address, &own.parts)
+                        .map_err(not_packed)?;
                     warn(property.size_warning());
                     property.write(format)
                 } else {
-                    let keys =
-                        Keys::new(&join_settings, image.baked, &address, &own.parts).map_err(not_packed)?;
+                    let keys = Keys::new(&join_settings, image.baked, &address, &own.parts)
+                        .map_err(not_packed)?;
                     warn(keys.size_warning());
                     if !image.baked || !own.parts.is_empty() {
                         output::note(format!("note: {}", vapp::NOTE));
@@ -108,7 +125,9 @@ impl Verb {
                     keys.write(format)
                 }
             }
-            Self::Ignition(joining) => ignition::document(&joining.create_join_settings(client, false)?),
+            Self::Ignition(joining) => {
+                ignition::document(&joining.create_join_settings(client, false)?)
+            }
             Self::Shell(joining) => script::shell(&joining.create_join_settings(client, false)?),
         })
     }
@@ -116,41 +135,68 @@ impl Verb {
 
 impl Image {
     fn own_user_data(&self) -> Result<UserDocument> {
-        let Some(path) = &self.merge else { return Ok(UserDocument::default()) };
-        let refuse = |cause: String| Failure::usage(format!("cannot merge {}: {cause}", path.display()));
+        let Some(path) = &self.merge else {
+            return Ok(UserDocument::default());
+        };
+        let refuse =
+            |cause: String| Failure::usage(format!("cannot merge {}: {cause}", path.display()));
         let mut bytes = Vec::new();
-        let mut fill = |source: &mut dyn Read| source.take(own::MAX_BYTES + 1).read_to_end(&mut bytes);
+        let mut fill =
+            |source: &mut dyn Read| source.take(own::MAX_BYTES + 1).read_to_end(&mut bytes);
         match path.to_str() {
             Some("-") => fill(&mut io::stdin()),
             _ => File::open(path).and_then(|mut file| fill(&mut file)),
         }
         .map_err(|error| refuse(error.to_string()))?;
         let own = own::read(&bytes).map_err(refuse)?;
-        warn(own.warnings.iter().map(|warning| format!("{}: {warning}", path.display())));
+        warn(
+            own.warnings
+                .iter()
+                .map(|warning| format!("{}: {warning}", path.display())),
+        );
         Ok(own)
     }
 }
 
 impl Joining {
     fn create_join_settings(self, client: &mut Client, baked: bool) -> Result<JoinSettings> {
-        let route = Route::new(self.proxy.as_deref(), self.no_proxy.as_deref()).map_err(Failure::usage)?;
-        let given: Option<Token> = self.token.map(|text| text.parse()).transpose().map_err(Failure::usage)?;
-        let Info { urls, agents, ca, .. } = client.get("/v1/info")?;
+        let route =
+            Route::new(self.proxy.as_deref(), self.no_proxy.as_deref()).map_err(Failure::usage)?;
+        let given: Option<Token> = self
+            .token
+            .map(|text| text.parse())
+            .transpose()
+            .map_err(Failure::usage)?;
+        let Info {
+            urls, agents, ca, ..
+        } = client.get("/v1/info")?;
         if agents.is_empty() && !baked {
             return Err(Failure::new(WORK_FAILED, NO_AGENT));
         }
         let token = match given {
             Some(token) => check_usable(client, token)?,
-            None => self.terms.create(client)?.parse().map_err(|error| Failure::new(WORK_FAILED, error))?,
+            None => self
+                .terms
+                .create(client)?
+                .parse()
+                .map_err(|error| Failure::new(WORK_FAILED, error))?,
         };
-        let join_settings = JoinSettings { urls, agents, ca, token, route };
+        let join_settings = JoinSettings {
+            urls,
+            agents,
+            ca,
+            token,
+            route,
+        };
         warn(join_settings.warnings(baked));
         Ok(join_settings)
     }
 }
 
 fn warn(warnings: impl IntoIterator<Item = String>) {
-    warnings.into_iter().for_each(|warning| output::note(format!("warning: {warning}")));
+    warnings
+        .into_iter()
+        .for_each(|warning| output::note(format!("warning: {warning}")));
 }
 
 /// A token that cannot work would otherwise show itself only on the new machine's console.
@@ -167,5 +213,7 @@ fn check_usable(client: &mut Client, token: Token) -> Result<Token> {
         Some(known) if known.status != "active" => format!("is {}", known.status),
         Some(_) => return Ok(token),
     };
-    Err(Failure::usage(format!("token {id} {fault}; leave out --token to make a new one")))
+    Err(Failure::usage(format!(
+        "token {id} {fault}; leave out --token to make a new one"
+    )))
 }

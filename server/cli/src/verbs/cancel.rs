@@ -36,10 +36,17 @@ impl Args {
             return Ok(());
         }
         let steps: Vec<StepResult> = client.list(&self.run.path("/steps")).unwrap_or_default();
-        let mut nodes: Vec<_> =
-            steps.iter().filter(|step| !step.status.is_final()).map(|step| &step.node).collect();
+        let mut nodes: Vec<_> = steps
+            .iter()
+            .filter(|step| !step.status.is_final())
+            .map(|step| &step.node)
+            .collect();
         nodes.dedup();
-        let whom = if nodes.is_empty() { "its nodes".to_owned() } else { some_names(&nodes) };
+        let whom = if nodes.is_empty() {
+            "its nodes".to_owned()
+        } else {
+            some_names(&nodes)
+        };
         output::note(format!(
             "Run {id} is cancelling; yet to confirm: {whom}. `dialhome watch {id}` waits for that"
         ));

@@ -33,19 +33,27 @@ impl Args {
         let mut all_good = true;
         for path in &self.plans {
             let file = path.display().to_string();
-            let checked = plan_file::check(path, &self.vars, true, &limits).map(|checked| checked.plan);
+            let checked =
+                plan_file::check(path, &self.vars, true, &limits).map(|checked| checked.plan);
             all_good &= checked.is_ok();
             match checked {
-                Ok(plan) if self.format.json => reports
-                    .push(json!({"file": file, "ok": true, "diagnostics": [], "warnings": plan.warnings})),
-                Err(Failure { message, diagnostics, .. }) if self.format.json => {
+                Ok(plan) if self.format.json => reports.push(
+                    json!({"file": file, "ok": true, "diagnostics": [], "warnings": plan.warnings}),
+                ),
+                Err(Failure {
+                    message,
+                    diagnostics,
+                    ..
+                }) if self.format.json => {
                     let message = diagnostics.first().map_or(&message, |first| &first.message);
                     reports.push(
                         json!({"file": file, "ok": false, "message": message, "diagnostics": diagnostics}),
                     );
                 }
                 Ok(plan) => {
-                    plan.warnings.iter().for_each(|warning| output::warn(&warning.to_string()));
+                    plan.warnings
+                        .iter()
+                        .for_each(|warning| output::warn(&warning.to_string()));
                     let steps = count(plan.steps.len(), "step");
                     let whom = match &plan.stages[..] {
                         [only] => format!("for `{}`", only.target),
@@ -56,8 +64,16 @@ impl Args {
                 Err(failure) => output::report(&failure),
             }
         }
-        let printed = if self.format.json { json::print(&reports) } else { Ok(()) };
-        if all_good { printed } else { Err(Failure::silent(BAD_USAGE)) }
+        let printed = if self.format.json {
+            json::print(&reports)
+        } else {
+            Ok(())
+        };
+        if all_good {
+            printed
+        } else {
+            Err(Failure::silent(BAD_USAGE))
+        }
     }
 }
 
@@ -65,7 +81,8 @@ fn limits(changes: BTreeMap<String, String>) -> Result<Limits, String> {
     let mut limits = Limits::default();
     for (key, text) in changes {
         let bad = |cause: serde_json::Error| format!("--limit {key}: {cause}");
-        let mut table: BTreeMap<String, Value> = serde_json::from_value(json!(limits)).map_err(bad)?;
+        let mut table: BTreeMap<String, Value> =
+            serde_json::from_value(json!(limits)).map_err(bad)?;
         let value = match table.get(&key) {
             Some(Value::Number(_)) => {
                 json!(
@@ -76,7 +93,10 @@ fn limits(changes: BTreeMap<String, String>) -> Result<Limits, String> {
             Some(_) => json!(text),
             None => {
                 let known: Vec<&str> = table.keys().map(String::as_str).collect();
-                return Err(format!("there is no limit `{key}`; {}", suggest(&key, &known)));
+                return Err(format!(
+                    "there is no limit `{key}`; {}",
+                    suggest(&key, &known)
+                ));
             }
         };
         table.insert(key.clone(), value);
@@ -91,10 +111,21 @@ mod tests {
 
     #[test]
     fn limits_are_set_by_their_names_in_the_server_config() {
-        let set = |key: &str, value: &str| limits(BTreeMap::from([(key.to_owned(), value.to_owned())]));
-        assert_eq!(set("plan_steps", "7").unwrap(), Limits { plan_steps: 7, ..Limits::default() });
+        let set =
+            |key: &str, value: &str| limits(BTreeMap::from([(key.to_owned(), value.to_owned())]));
+        assert_eq!(
+            set("plan_steps", "7").unwrap(),
+            Limits {
+                plan_steps: 7,
+                ..Limits::default()
+            }
+        );
         assert_eq!(set("plan_text", "1KiB").unwrap().plan_text.0, 1024);
-        assert!(set("plan_step", "7").unwrap_err().contains("did you mean `plan_steps`"));
+        assert!(
+            set("plan_step", "7")
+                .unwrap_err()
+                .contains("did you mean `plan_steps`")
+        );
         assert!(set("file", "big").unwrap_err().contains("not a size"));
     }
 }

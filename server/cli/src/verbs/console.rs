@@ -18,8 +18,16 @@ pub struct Args {
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
         let ConsoleLink { path } = client.act("/v1/console/links")?;
-        let link = format!("{}{path}", client.url_in_use().map(ToString::to_string).unwrap_or_default());
-        let has_screen = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
+        let link = format!(
+            "{}{path}",
+            client
+                .url_in_use()
+                .map(ToString::to_string)
+                .unwrap_or_default()
+        );
+        let has_screen = ["DISPLAY", "WAYLAND_DISPLAY"]
+            .iter()
+            .any(|name| std::env::var_os(name).is_some());
         let open = || {
             Command::new("xdg-open")
                 .arg(&link)

@@ -24,7 +24,9 @@ pub struct Args {
 }
 
 fn on_node(place: &str) -> Option<(&str, &str)> {
-    place.split_once(':').filter(|(node, _)| !node.is_empty() && !node.contains('/'))
+    place
+        .split_once(':')
+        .filter(|(node, _)| !node.is_empty() && !node.contains('/'))
 }
 
 /// Empty for `.` and for `DIR/.`, whose contents go into the destination itself.
@@ -38,9 +40,11 @@ fn name_of(path: &str) -> &str {
 
 impl Args {
     pub fn execute(self, config: &Config) -> Result {
-        let style =
-            ProgressStyle::with_template("{bar:30} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left");
-        let bar = ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let style = ProgressStyle::with_template(
+            "{bar:30} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
+        );
+        let bar =
+            ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         let mut skipped = 0;
         output::keep_below(&bar);
         let mut progress = |progress: Progress| match progress {
@@ -58,9 +62,12 @@ impl Args {
         };
         output::clear_board();
         copied?;
-        (skipped == 0)
-            .then_some(())
-            .ok_or_else(|| Failure::new(WORK_FAILED, format!("copied all but {skipped} of the entries")))
+        (skipped == 0).then_some(()).ok_or_else(|| {
+            Failure::new(
+                WORK_FAILED,
+                format!("copied all but {skipped} of the entries"),
+            )
+        })
     }
 }
 
@@ -68,18 +75,34 @@ fn failed(error: std::io::Error) -> Failure {
     Failure::new(WORK_FAILED, format!("cannot copy: {error}"))
 }
 
-fn put(config: &Config, source: &str, node: &str, path: &str, progress: &mut dyn FnMut(Progress)) -> Result {
-    std::fs::metadata(source).map_err(|error| Failure::usage(format!("cannot read {source}: {error}")))?;
+fn put(
+    config: &Config,
+    source: &str,
+    node: &str,
+    path: &str,
+    progress: &mut dyn FnMut(Progress),
+) -> Result {
+    std::fs::metadata(source)
+        .map_err(|error| Failure::usage(format!("cannot read {source}: {error}")))?;
     let (sender, mut receiver) = stream::open(
         config,
         node,
-        &Request::Put { path: path.to_owned(), name: name_of(source).to_owned() },
+        &Request::Put {
+            path: path.to_owned(),
+            name: name_of(source).to_owned(),
+        },
     )?;
-    match tree::pack(Path::new(source), &mut BufWriter::new(sender.clone()), progress) {
+    match tree::pack(
+        Path::new(source),
+        &mut BufWriter::new(sender.clone()),
+        progress,
+    ) {
         // If the stream has closed, its last packet says why.
         Err(error) if error.kind() != std::io::ErrorKind::ConnectionAborted => Err(failed(error)),
-        _ => stream::ending(receiver.find(|packet| matches!(packet, Packet::Control(Control::End { .. }))))
-            .map(drop),
+        _ => stream::ending(
+            receiver.find(|packet| matches!(packet, Packet::Control(Control::End { .. }))),
+        )
+        .map(drop),
     }
 }
 
@@ -91,6 +114,12 @@ fn get(
     progress: &mut dyn FnMut(Progress),
 ) -> Result {
     let root = tree::destination(Path::new(destination), name_of(path)).map_err(failed)?;
-    let (_sender, mut receiver) = stream::open(config, node, &Request::Get { path: path.to_owned() })?;
+    let (_sender, mut receiver) = stream::open(
+        config,
+        node,
+        &Request::Get {
+            path: path.to_owned(),
+        },
+    )?;
     tree::unpack(&root, &mut receiver, false, progress).map_err(failed)
 }

@@ -21,8 +21,14 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
-        let Run { id, status, result, .. } = client.get(&self.run.path(""))?;
-        let saved = fetched::save_all(client, &id, &self.into.map_or(Destination::Here, Destination::Under))?;
+        let Run {
+            id, status, result, ..
+        } = client.get(&self.run.path(""))?;
+        let saved = fetched::save_all(
+            client,
+            &id,
+            &self.into.map_or(Destination::Here, Destination::Under),
+        )?;
         match (saved, result) {
             (0, _) => {
                 return Err(Failure::new(

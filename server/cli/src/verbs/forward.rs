@@ -46,29 +46,42 @@ impl FromStr for Ports {
             is_bracketed = character == '[' || is_bracketed && character != ']';
             character == ':' && !is_bracketed
         });
-        let (bind, local, host, remote) =
-            match parts.map(|part| part.trim_matches(['[', ']'])).collect::<Vec<_>>()[..] {
-                [local, remote] => ("127.0.0.1", local, "localhost", remote),
-                [local, host, remote] if local.parse::<u16>().is_ok() => ("127.0.0.1", local, host, remote),
-                [bind, local, remote] => (bind, local, "localhost", remote),
-                [bind, local, host, remote] => (bind, local, host, remote),
-                _ => ("", "", "", ""),
-            };
+        let (bind, local, host, remote) = match parts
+            .map(|part| part.trim_matches(['[', ']']))
+            .collect::<Vec<_>>()[..]
+        {
+            [local, remote] => ("127.0.0.1", local, "localhost", remote),
+            [local, host, remote] if local.parse::<u16>().is_ok() => {
+                ("127.0.0.1", local, host, remote)
+            }
+            [bind, local, remote] => (bind, local, "localhost", remote),
+            [bind, local, host, remote] => (bind, local, host, remote),
+            _ => ("", "", "", ""),
+        };
         let (local, remote) = local
             .parse()
             .ok()
             .zip(remote.parse().ok())
             .ok_or("write it like 8080:80, or 5432:db.internal:5432")?;
-        Ok(Self { local: (bind.to_owned(), local), remote: (host.to_owned(), remote) })
+        Ok(Self {
+            local: (bind.to_owned(), local),
+            remote: (host.to_owned(), remote),
+        })
     }
 }
 
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
         let node: Node = client.get(&self.node.path(""))?;
-        let Ports { local, remote: (host, port) } = self.ports;
+        let Ports {
+            local,
+            remote: (host, port),
+        } = self.ports;
         let deaf = |error: io::Error| {
-            Failure::new(WORK_FAILED, format!("cannot listen on {}:{}: {error}", local.0, local.1))
+            Failure::new(
+                WORK_FAILED,
+                format!("cannot listen on {}:{}: {error}", local.0, local.1),
+            )
         };
         let listener = TcpListener::bind(&local).map_err(deaf)?;
         output::note(format!(
@@ -80,7 +93,10 @@ impl Args {
             let socket = socket.map_err(deaf)?;
             let config = client.config.clone();
             let id = node.id.clone();
-            let request = Request::Connect { host: host.clone(), port };
+            let request = Request::Connect {
+                host: host.clone(),
+                port,
+            };
             session::spawn(move || {
                 if let Err(failure) = carry(&config, &id, &request, &socket) {
                     output::note(format!("A connection failed: {}", failure.message));
@@ -97,10 +113,16 @@ fn carry(config: &Config, node: &str, request: &Request, mut socket: &TcpStream)
     std::thread::scope(|scope| {
         let outward = std::thread::Builder::new().spawn_scoped(scope, {
             let sender = sender.clone();
-            move || sender.send_all(socket).map_err(|error| sender.end(Err(error.to_string())))
+            move || {
+                sender
+                    .send_all(socket)
+                    .map_err(|error| sender.end(Err(error.to_string())))
+            }
         });
         if outward.is_ok()
-            && io::copy(&mut receiver, &mut socket).and_then(|_| socket.shutdown(Shutdown::Write)).is_ok()
+            && io::copy(&mut receiver, &mut socket)
+                .and_then(|_| socket.shutdown(Shutdown::Write))
+                .is_ok()
         {
             // This side may go on sending, until the stream ends.
             receiver.for_each(drop);
@@ -113,7 +135,10 @@ fn carry(config: &Config, node: &str, request: &Request, mut socket: &TcpStream)
 
 impl ProxyArgs {
     pub fn execute(self, config: Result<Config>) -> Result {
-        let request = Request::Connect { host: "localhost".to_owned(), port: self.port };
+        let request = Request::Connect {
+            host: "localhost".to_owned(),
+            port: self.port,
+        };
         let opened = config.and_then(|config| stream::open(&config, &self.node.node, &request));
         session::pass_on(opened.and_then(|stream| session::attach(io::stdin(), stream, true)))
     }
@@ -131,7 +156,13 @@ mod tests {
             ("[::]:1:2", "::", "localhost"),
             ("a:1:[::1]:2", "a", "::1"),
         ] {
-            assert_eq!(text.parse(), Ok(Ports { local: (bind.to_owned(), 1), remote: (host.to_owned(), 2) }));
+            assert_eq!(
+                text.parse(),
+                Ok(Ports {
+                    local: (bind.to_owned(), 1),
+                    remote: (host.to_owned(), 2)
+                })
+            );
         }
         for text in ["", "80", "a:b", "1:70000", "a:1:b:2:3"] {
             assert!(text.parse::<Ports>().is_err(), "{text}");

@@ -36,9 +36,15 @@ impl Args {
                 path.display()
             )));
         }
-        let roots = self.ca.map(|ca| Roots::load(&ca, Path::new(""))).transpose().map_err(Failure::usage)?;
+        let roots = self
+            .ca
+            .map(|ca| Roots::load(&ca, Path::new("")))
+            .transpose()
+            .map_err(Failure::usage)?;
         let key = super::secret::read_value("your API key")?.trim().to_owned();
-        let pin = key.strip_prefix("dhk1-").and_then(|rest| rest.split_once('-')?.1.parse::<Sha256>().ok());
+        let pin = key
+            .strip_prefix("dhk1-")
+            .and_then(|rest| rest.split_once('-')?.1.parse::<Sha256>().ok());
         let pin = pin.ok_or_else(|| {
             Failure::usage(
                 "that is not a whole API key, which starts with `dhk1-`; `dialhome operator add` makes one",
@@ -62,7 +68,10 @@ impl Args {
         let operator: OperatorInfo = client.get("/v1/whoami")?;
         let info: Info = client.get("/v1/info")?;
         save(&path, &text(info.pin)).map_err(|error| {
-            Failure::new(WORK_FAILED, format!("cannot write {}: {error}", path.display()))
+            Failure::new(
+                WORK_FAILED,
+                format!("cannot write {}: {error}", path.display()),
+            )
         })?;
         output::note(format!(
             "Logged in as {}. Wrote {}",
@@ -78,6 +87,8 @@ fn save(path: &Path, text: &str) -> std::io::Result<()> {
     let folder = path.parent().unwrap_or(&path);
     std::fs::create_dir_all(folder)?;
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(text.as_bytes()).and_then(|()| draft.as_file().sync_all())?;
+    draft
+        .write_all(text.as_bytes())
+        .and_then(|()| draft.as_file().sync_all())?;
     Ok(draft.persist(&path).map(drop)?)
 }

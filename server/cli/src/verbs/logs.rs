@@ -44,7 +44,9 @@ impl Args {
         if self.follow && steps.iter().any(|step| !step.status.is_final()) {
             self.print_live(client, steps, &mut printer)?;
         } else {
-            steps.iter().try_for_each(|step| self.print_stored(client, step, &mut printer))?;
+            steps
+                .iter()
+                .try_for_each(|step| self.print_stored(client, step, &mut printer))?;
         }
         match printer {
             Printer::Json { started } => output::print(if started { "\n]\n" } else { "[]\n" }),
@@ -52,22 +54,37 @@ impl Args {
         }
     }
 
-    fn print_stored(&self, client: &mut Client, step: &StepResult, printer: &mut Printer) -> Result {
+    fn print_stored(
+        &self,
+        client: &mut Client,
+        step: &StepResult,
+        printer: &mut Printer,
+    ) -> Result {
         if step.attempts == 0 && step.output_bytes == 0 {
             return Ok(());
         }
-        let which = [("node", Some(step.node_id.clone())), ("step", Some(step.number.to_string()))];
+        let which = [
+            ("node", Some(step.node_id.clone())),
+            ("step", Some(step.number.to_string())),
+        ];
         let path = query(&self.run.path("/output"), which);
         let mut after = Some("0".to_owned());
         while after.is_some() {
             let page: Page<Output> = client.get(&query(&path, [("after", after)]))?;
-            page.items.iter().try_for_each(|chunk| printer.chunk(step, chunk))?;
+            page.items
+                .iter()
+                .try_for_each(|chunk| printer.chunk(step, chunk))?;
             after = page.next;
         }
         printer.end(step)
     }
 
-    fn print_live(&self, client: &mut Client, steps: Vec<StepResult>, printer: &mut Printer) -> Result {
+    fn print_live(
+        &self,
+        client: &mut Client,
+        steps: Vec<StepResult>,
+        printer: &mut Printer,
+    ) -> Result {
         let run: Run = client.get(&self.run.path(""))?;
         let mut open: BTreeMap<_, _> = steps.into_iter().map(|step| (key(&step), step)).collect();
         let mut follower = Follower::new(&run.id);
@@ -76,10 +93,18 @@ impl Args {
         {
             for event in feed.events {
                 match event {
-                    Event::Output { node, number, output, .. } => {
-                        open.get(&(node, number)).map_or(Ok(()), |step| printer.chunk(step, &output))?;
+                    Event::Output {
+                        node,
+                        number,
+                        output,
+                        ..
+                    } => {
+                        open.get(&(node, number))
+                            .map_or(Ok(()), |step| printer.chunk(step, &output))?;
                     }
-                    Event::Step(step) if step.status.is_final() && open.remove(&key(&step)).is_some() => {
+                    Event::Step(step)
+                        if step.status.is_final() && open.remove(&key(&step)).is_some() =>
+                    {
                         printer.end(&step)?;
                     }
                     _ => {}
@@ -115,7 +140,10 @@ impl Printer {
             }
             Self::Lines(open) => {
                 let lines = open.entry(key(step)).or_insert_with(|| {
-                    output::note(format!("{}: step {} ({})", step.node, step.number, step.name));
+                    output::note(format!(
+                        "{}: step {} ({})",
+                        step.node, step.number, step.name
+                    ));
                     Lines::default()
                 });
                 output::print(lines::prefixed(&step.node, &lines.push(chunk)))
@@ -126,7 +154,11 @@ impl Printer {
                 item["number"] = json!(step.number);
                 item["name"] = json!(step.name);
                 item["text"] = json!(String::from_utf8_lossy(&chunk.data));
-                let lead = if std::mem::replace(started, true) { ",\n" } else { "[\n" };
+                let lead = if std::mem::replace(started, true) {
+                    ",\n"
+                } else {
+                    "[\n"
+                };
                 output::print(lead.to_owned() + &json::encode(&item)?)
             }
         }
@@ -134,7 +166,11 @@ impl Printer {
 
     fn end(&mut self, step: &StepResult) -> Result {
         // Until a step ends its last bytes may be on their way, and one that a retry carried over has none.
-        let total = if step.status.is_final() && step.attempts > 0 { step.output_bytes } else { 0 };
+        let total = if step.status.is_final() && step.attempts > 0 {
+            step.output_bytes
+        } else {
+            0
+        };
         match self {
             Self::Bytes(position) => {
                 let before = position.0;
@@ -143,7 +179,10 @@ impl Printer {
             }
             Self::Lines(open) => {
                 let rest = open.remove(&key(step)).unwrap_or_default().finish(total);
-                output::answer(Stream::Stdout, lines::prefixed(&step.node, &rest).as_bytes())
+                output::answer(
+                    Stream::Stdout,
+                    lines::prefixed(&step.node, &rest).as_bytes(),
+                )
             }
             Self::Json { .. } => Ok(()),
         }
@@ -152,6 +191,8 @@ impl Printer {
 
 fn note_cut(bytes: u64, offset: u64) {
     if bytes > 0 {
-        output::note(format!("[dialhome: {bytes} bytes of output were cut after byte {offset}]"));
+        output::note(format!(
+            "[dialhome: {bytes} bytes of output were cut after byte {offset}]"
+        ));
     }
 }

@@ -46,15 +46,21 @@ impl Args {
                     ("step", self.step.map(|step| step.to_string())),
                 ];
                 client
-                    .get::<dialhome_shared::api::Page<Metric>>(&query(&run_path(run, "/metrics"), which))?
+                    .get::<dialhome_shared::api::Page<Metric>>(&query(
+                        &run_path(run, "/metrics"),
+                        which,
+                    ))?
                     .items
             }
             None => {
-                let step =
-                    Some(Span(self.since.0 / 900)).filter(|step| is_chart && *step > Span::seconds(10));
+                let step = Some(Span(self.since.0 / 900))
+                    .filter(|step| is_chart && *step > Span::seconds(10));
                 client.list(&query(
                     &self.node.path("/metrics"),
-                    [("since", Some(self.since.to_string())), ("step", step.map(|step| step.to_string()))],
+                    [
+                        ("since", Some(self.since.to_string())),
+                        ("step", step.map(|step| step.to_string())),
+                    ],
                 ))?
             }
         };
@@ -73,26 +79,32 @@ impl Args {
 fn csv(metrics: &[Metric]) -> String {
     let names: Vec<&str> = Sample::FIGURES.iter().map(|(name, _)| *name).collect();
     let line = |metric: &Metric| {
-        let figures = metric
-            .sample
-            .figures()
-            .into_iter()
-            .map(|figure| table::optional(figure.map(|figure| (figure * 100.0).round() / 100.0)));
-        format!("{},{}\n", metric.time, figures.collect::<Vec<_>>().join(","))
+        let figures =
+            metric.sample.figures().into_iter().map(|figure| {
+                table::optional(figure.map(|figure| (figure * 100.0).round() / 100.0))
+            });
+        format!(
+            "{},{}\n",
+            metric.time,
+            figures.collect::<Vec<_>>().join(",")
+        )
     };
     format!("time,{}\n", names.join(",")) + &metrics.iter().map(line).collect::<String>()
 }
 
 fn charts(metrics: &[Metric], first: &Metric, width: usize) -> String {
     let Metric { time, sample } = metrics.last().unwrap_or(first);
-    let mut text: String =
-        CHARTS.iter().filter_map(|chart| chart.draw(metrics, (first.time, *time), width)).collect();
+    let mut text: String = CHARTS
+        .iter()
+        .filter_map(|chart| chart.draw(metrics, (first.time, *time), width))
+        .collect();
     let start = table::ago(first.time);
     let end = table::ago(*time);
     let room = width.saturating_sub(start.len());
     text += &format!("└{}\n {start}{end:>room$}\n\n", "─".repeat(width));
     let filesystems = sample.filesystems.iter().map(|found| {
-        let used = [found.space_percent(), found.inodes_percent()].map(|used| chart::percent(used.into()));
+        let used =
+            [found.space_percent(), found.inodes_percent()].map(|used| chart::percent(used.into()));
         [
             found.mount.clone(),
             Size(found.size_bytes).to_string(),
@@ -101,7 +113,10 @@ fn charts(metrics: &[Metric], first: &Metric, width: usize) -> String {
             used[1].clone(),
         ]
     });
-    text += &table::render(["FILESYSTEM", "SIZE", "FREE", "USED", "INODES"], filesystems);
+    text += &table::render(
+        ["FILESYSTEM", "SIZE", "FREE", "USED", "INODES"],
+        filesystems,
+    );
     if !sample.processes.is_empty() {
         let programs = sample.processes.iter().map(|program| {
             [
@@ -111,7 +126,10 @@ fn charts(metrics: &[Metric], first: &Metric, width: usize) -> String {
                 Size(program.memory_bytes).to_string(),
             ]
         });
-        text += &format!("\n{}", table::render(["PROGRAM", "PROCESSES", "CPU", "MEMORY"], programs));
+        text += &format!(
+            "\n{}",
+            table::render(["PROGRAM", "PROCESSES", "CPU", "MEMORY"], programs)
+        );
     }
     text
 }

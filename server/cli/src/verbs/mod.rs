@@ -184,7 +184,9 @@ mod tests {
     #[test]
     fn nothing_replaces_the_description_of_a_verb() {
         let descriptions = |command: &clap::Command| -> Vec<_> {
-            let verbs = command.get_subcommands().filter(|verb| verb.get_name() != "help");
+            let verbs = command
+                .get_subcommands()
+                .filter(|verb| verb.get_name() != "help");
             verbs.map(|verb| verb.get_about().cloned()).collect()
         };
         let mut command = <Cli as clap::CommandFactory>::command();

@@ -66,7 +66,9 @@ fn label_change(text: &str) -> Result<(String, Option<String>), String> {
     if text.contains('=') {
         return text.parse().map(|Label(key, value)| (key, Some(value)));
     }
-    let key = text.strip_suffix('-').ok_or("write KEY=VALUE to set a label, or KEY- to remove it")?;
+    let key = text
+        .strip_suffix('-')
+        .ok_or("write KEY=VALUE to set a label, or KEY- to remove it")?;
     name::check_label_key(key).map(|()| (key.to_owned(), None))
 }
 
@@ -75,35 +77,60 @@ impl Verb {
         let done = match self {
             Self::Show { node, format } => {
                 let node: Node = client.get(&node.path(""))?;
-                return if format.json { json::print(&node) } else { output::print(describe(&node)) };
+                return if format.json {
+                    json::print(&node)
+                } else {
+                    output::print(describe(&node))
+                };
             }
             Self::Label { node, changes } => label(client, &node, changes)?,
             Self::Rename { node, name } => {
-                let change = NodeChange { name: Some(name), ..NodeChange::default() };
+                let change = NodeChange {
+                    name: Some(name),
+                    ..NodeChange::default()
+                };
                 let renamed: Node = client.send(Method::PATCH, &node.path(""), &change)?;
                 format!("Renamed {} to {}", node.node, renamed.name)
             }
-            Self::Approve(node) => format!("Approved {}", client.act::<Node>(&node.path("/approve"))?.name),
+            Self::Approve(node) => format!(
+                "Approved {}",
+                client.act::<Node>(&node.path("/approve"))?.name
+            ),
             Self::RotateKey(node) => format!(
                 "Asked {0} for a new key; `dialhome node show {0}` shows the one in use",
                 client.act::<Node>(&node.path("/rotate-key"))?.name
             ),
-            Self::Revoke(node) => format!("Revoked {}", client.act::<Node>(&node.path("/revoke"))?.name),
-            Self::Remove(node) => format!("Removed {}", client.delete::<Node>(&node.path(""))?.name),
+            Self::Revoke(node) => format!(
+                "Revoked {}",
+                client.act::<Node>(&node.path("/revoke"))?.name
+            ),
+            Self::Remove(node) => {
+                format!("Removed {}", client.delete::<Node>(&node.path(""))?.name)
+            }
         };
         output::note(done);
         Ok(())
     }
 }
 
-fn label(client: &mut Client, node: &Which, changes: Vec<(String, Option<String>)>) -> Result<String> {
+fn label(
+    client: &mut Client,
+    node: &Which,
+    changes: Vec<(String, Option<String>)>,
+) -> Result<String> {
     let mut labels = BTreeMap::new();
     for (key, value) in changes {
         if labels.insert(key.clone(), value).is_some() {
-            return Err(Failure::usage(format!("the label `{key}` is given twice; a key has one value")));
+            return Err(Failure::usage(format!(
+                "the label `{key}` is given twice; a key has one value"
+            )));
         }
     }
-    let node: Node = client.send(Method::PATCH, &node.path(""), &NodeChange { name: None, labels })?;
+    let node: Node = client.send(
+        Method::PATCH,
+        &node.path(""),
+        &NodeChange { name: None, labels },
+    )?;
     Ok(match table::labels(&node.labels).as_str() {
         "" => format!("{} now has no labels", node.name),
         labels => format!("{} now has the labels {labels}", node.name),
@@ -131,22 +158,38 @@ fn describe(node: &Node) -> String {
         ("Boot ID", optional(facts.boot_id.as_ref())),
         ("Agent", optional(facts.agent_version.as_ref())),
     ];
-    rows.extend(facts.cloud_init.as_ref().map(|state| ("cloud-init", cloud_init(state))));
     rows.extend(
         facts
-            .disks
-            .iter()
-            .map(|disk| ("Disk", format!("{} ({}, {})", disk.mount, disk.filesystem, Size(disk.size)))),
+            .cloud_init
+            .as_ref()
+            .map(|state| ("cloud-init", cloud_init(state))),
     );
+    rows.extend(facts.disks.iter().map(|disk| {
+        (
+            "Disk",
+            format!("{} ({}, {})", disk.mount, disk.filesystem, Size(disk.size)),
+        )
+    }));
     rows.extend(
-        node.warnings.iter().map(|warning| ("Warning", format!("{} ({})", warning.message, warning.code))),
+        node.warnings
+            .iter()
+            .map(|warning| ("Warning", format!("{} ({})", warning.message, warning.code))),
     );
-    table::align(rows.into_iter().map(|(key, value)| [format!("{key}:"), value]))
+    table::align(
+        rows.into_iter()
+            .map(|(key, value)| [format!("{key}:"), value]),
+    )
 }
 
 fn cloud_init(state: &CloudInit) -> String {
     let status = serde_json::json!(state.status).as_str().map(str::to_owned);
-    let stage = state.stage.as_ref().map(|stage| format!("in the stage {stage}"));
-    let parts = status.into_iter().chain(stage).chain(state.errors.iter().chain(&state.warnings).cloned());
+    let stage = state
+        .stage
+        .as_ref()
+        .map(|stage| format!("in the stage {stage}"));
+    let parts = status
+        .into_iter()
+        .chain(stage)
+        .chain(state.errors.iter().chain(&state.warnings).cloned());
     parts.collect::<Vec<_>>().join("; ")
 }

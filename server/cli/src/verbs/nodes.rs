@@ -50,20 +50,35 @@ impl Args {
             return json::print(&self.list::<Node>(client)?);
         }
         let mut nodes: Vec<Row> = self.list(client)?;
-        let rows = nodes.iter_mut().map(|Row { name, status, labels, facts, last_seen_at, .. }| {
-            [
-                name.clone(),
-                status.as_str().into(),
-                facts.address.take().unwrap_or_default(),
-                os_text(&facts.os, &facts.os_version),
-                seen_text(*status, *last_seen_at),
-                std::mem::take(labels),
-            ]
-        });
-        output::print(table::render(["NAME", "STATUS", "ADDRESS", "OS", "SEEN", "LABELS"], rows))?;
+        let rows = nodes.iter_mut().map(
+            |Row {
+                 name,
+                 status,
+                 labels,
+                 facts,
+                 last_seen_at,
+                 ..
+             }| {
+                [
+                    name.clone(),
+                    status.as_str().into(),
+                    facts.address.take().unwrap_or_default(),
+                    os_text(&facts.os, &facts.os_version),
+                    seen_text(*status, *last_seen_at),
+                    std::mem::take(labels),
+                ]
+            },
+        );
+        output::print(table::render(
+            ["NAME", "STATUS", "ADDRESS", "OS", "SEEN", "LABELS"],
+            rows,
+        ))?;
         for node in &nodes {
             for warning in &node.warnings {
-                output::note(format!("warning: {}: {} ({})", node.name, warning.message, warning.code));
+                output::note(format!(
+                    "warning: {}: {} ({})",
+                    node.name, warning.message, warning.code
+                ));
             }
         }
         if nodes.is_empty() {
@@ -91,7 +106,10 @@ pub fn matching(client: &mut Client, selector: Option<&Selector>) -> Result<Vec<
 }
 
 fn path(selector: Option<&Selector>) -> String {
-    query("/v1/nodes", [("selector", selector.map(ToString::to_string))])
+    query(
+        "/v1/nodes",
+        [("selector", selector.map(ToString::to_string))],
+    )
 }
 
 /// Warns of each `KEY!=VALUE` that leaves out no node. The server refuses those that are slips.
@@ -99,7 +117,10 @@ pub fn warn_of_exclusions(client: &mut Client, selector: &Selector) -> Result<()
     if selector.has_exclusions() {
         let fleet = matching(client, None)?;
         let warnings = selector.check_exclusions(fleet.iter().map(|node| &node.labels));
-        warnings.iter().flatten().for_each(|warning| output::warn(warning));
+        warnings
+            .iter()
+            .flatten()
+            .for_each(|warning| output::warn(warning));
     }
     Ok(())
 }
@@ -108,8 +129,11 @@ pub fn warn_of_exclusions(client: &mut Client, selector: &Selector) -> Result<()
 pub fn advice(client: &mut Client, selector: &Selector) -> Result<String, Error> {
     let fleet = matching(client, None)?;
     let names: Vec<_> = fleet.iter().map(|node| node.name.clone()).collect();
-    let labels: Vec<_> =
-        fleet.iter().flat_map(|node| &node.labels).map(|(key, value)| format!("{key}={value}")).collect();
+    let labels: Vec<_> = fleet
+        .iter()
+        .flat_map(|node| &node.labels)
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
     Ok(selector.advice(&names, &labels))
 }
 
@@ -120,7 +144,11 @@ pub fn os(node: &Node) -> String {
 fn os_text(name: &Option<String>, version: &Option<String>) -> String {
     match (name, version) {
         (Some(name), Some(version)) => [name, " ", version].concat(),
-        _ => name.as_ref().or(version.as_ref()).cloned().unwrap_or_default(),
+        _ => name
+            .as_ref()
+            .or(version.as_ref())
+            .cloned()
+            .unwrap_or_default(),
     }
 }
 

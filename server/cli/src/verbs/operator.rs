@@ -37,17 +37,41 @@ pub enum Verb {
 }
 
 pub fn describe(operator: &OperatorInfo) -> String {
-    let confined = operator.scope.as_ref().map(|scope| format!(" for `{scope}`")).unwrap_or_default();
-    let until = operator.expires_at.map(|time| format!(" until {time}")).unwrap_or_default();
-    format!("{}, with the role {}{confined}{until}", operator.name, operator.role.as_str())
+    let confined = operator
+        .scope
+        .as_ref()
+        .map(|scope| format!(" for `{scope}`"))
+        .unwrap_or_default();
+    let until = operator
+        .expires_at
+        .map(|time| format!(" until {time}"))
+        .unwrap_or_default();
+    format!(
+        "{}, with the role {}{confined}{until}",
+        operator.name,
+        operator.role.as_str()
+    )
 }
 
 impl Verb {
     pub fn execute(self, client: &mut Client) -> Result {
         match self {
-            Self::Add { name, role, scope, ttl } => {
-                let made: OperatorInfo =
-                    client.send(Method::POST, "/v1/operators", &NewOperator { name, role, scope, ttl })?;
+            Self::Add {
+                name,
+                role,
+                scope,
+                ttl,
+            } => {
+                let made: OperatorInfo = client.send(
+                    Method::POST,
+                    "/v1/operators",
+                    &NewOperator {
+                        name,
+                        role,
+                        scope,
+                        ttl,
+                    },
+                )?;
                 if let Some(scope) = &made.scope {
                     let _ = super::nodes::warn_of_exclusions(client, scope);
                 }
@@ -63,7 +87,14 @@ impl Verb {
                     return json::print(&operators);
                 }
                 let rows = operators.into_iter().map(
-                    |OperatorInfo { name, role, scope, status, expires_at, .. }| {
+                    |OperatorInfo {
+                         name,
+                         role,
+                         scope,
+                         status,
+                         expires_at,
+                         ..
+                     }| {
                         [
                             name,
                             role.as_str().to_owned(),
@@ -73,10 +104,14 @@ impl Verb {
                         ]
                     },
                 );
-                output::print(table::render(["NAME", "ROLE", "SCOPE", "STATUS", "EXPIRES"], rows))
+                output::print(table::render(
+                    ["NAME", "ROLE", "SCOPE", "STATUS", "EXPIRES"],
+                    rows,
+                ))
             }
             Self::Revoke { name } => {
-                let revoked: OperatorInfo = client.act(&format!("/v1/operators/{}/revoke", escape(&name)))?;
+                let revoked: OperatorInfo =
+                    client.act(&format!("/v1/operators/{}/revoke", escape(&name)))?;
                 output::note(format!(
                     "Revoked {0}. Its runs and join tokens stay; `dialhome audit --operator {0}` lists them",
                     revoked.name

@@ -27,16 +27,29 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
-        let mut outputs: Vec<Captured> = client
-            .list(&query(&self.run.path("/outputs"), [("reveal", self.reveal.then(|| "true".to_owned()))]))?;
-        narrow(&mut outputs, self.node.as_deref(), "from the node", |output| &output.node)?;
-        narrow(&mut outputs, self.name.as_deref(), "named", |output| &output.name)?;
+        let mut outputs: Vec<Captured> = client.list(&query(
+            &self.run.path("/outputs"),
+            [("reveal", self.reveal.then(|| "true".to_owned()))],
+        ))?;
+        narrow(
+            &mut outputs,
+            self.node.as_deref(),
+            "from the node",
+            |output| &output.node,
+        )?;
+        narrow(&mut outputs, self.name.as_deref(), "named", |output| {
+            &output.name
+        })?;
         if self.format.json {
             return json::print(&outputs);
         }
         let is_hidden = |output: &Captured| output.secret && !self.reveal;
-        let plain =
-            |output: &Captured| output.value.as_str().map_or_else(|| output.value.to_string(), str::to_owned);
+        let plain = |output: &Captured| {
+            output
+                .value
+                .as_str()
+                .map_or_else(|| output.value.to_string(), str::to_owned)
+        };
         match &outputs[..] {
             _ if self.name.is_none() => {
                 let row = |output: &Captured| {
@@ -45,13 +58,22 @@ impl Args {
                     } else {
                         text::shorten(&plain(output), 200)
                     };
-                    [output.stage.clone(), output.node.clone(), output.name.clone(), value]
+                    [
+                        output.stage.clone(),
+                        output.node.clone(),
+                        output.name.clone(),
+                        value,
+                    ]
                 };
-                output::print(table::render(["STAGE", "NODE", "NAME", "VALUE"], outputs.iter().map(row)))
+                output::print(table::render(
+                    ["STAGE", "NODE", "NAME", "VALUE"],
+                    outputs.iter().map(row),
+                ))
             }
-            [.., last] if is_hidden(last) => {
-                Err(Failure::usage(format!("`{}` is a secret; add --reveal to read it", last.name)))
-            }
+            [.., last] if is_hidden(last) => Err(Failure::usage(format!(
+                "`{}` is a secret; add --reveal to read it",
+                last.name
+            ))),
             [.., last] if outputs.iter().all(|output| output.node == last.node) => {
                 output::value(&plain(last))
             }
@@ -74,7 +96,10 @@ fn narrow(
 ) -> Result {
     let Some(wanted) = wanted else { return Ok(()) };
     if !outputs.iter().any(|output| field(output) == wanted) {
-        let mut known: Vec<&str> = outputs.iter().map(|output| field(output).as_str()).collect();
+        let mut known: Vec<&str> = outputs
+            .iter()
+            .map(|output| field(output).as_str())
+            .collect();
         known.dedup();
         return Err(Failure::usage(format!(
             "the run has no output {what} `{wanted}`; {}",

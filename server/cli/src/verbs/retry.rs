@@ -21,7 +21,9 @@ impl Args {
         self.start.launch(
             client,
             &self.run.path("/retry"),
-            &Retry { start_within: self.start.start_within },
+            &Retry {
+                start_within: self.start.start_within,
+            },
             Destination::Here,
         )
     }

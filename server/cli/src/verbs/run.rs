@@ -64,10 +64,28 @@ impl Args {
             pass_through: passes_through,
         };
         if self.interactive {
-            let NewCommand { target, run: command, user, cwd, env, .. } = command;
-            let node = target.literal().ok_or_else(|| Failure::usage("-i needs one node's name or ID"))?;
+            let NewCommand {
+                target,
+                run: command,
+                user,
+                cwd,
+                env,
+                ..
+            } = command;
+            let node = target
+                .literal()
+                .ok_or_else(|| Failure::usage("-i needs one node's name or ID"))?;
             let opened = client.and_then(|client| {
-                stream::open(&client.config, node, &Request::Exec { command, user, cwd, env })
+                stream::open(
+                    &client.config,
+                    node,
+                    &Request::Exec {
+                        command,
+                        user,
+                        cwd,
+                        env,
+                    },
+                )
             });
             return session::pass_on(
                 opened.and_then(|stream| session::attach(std::io::stdin(), stream, false)),
@@ -85,7 +103,10 @@ impl Args {
         match client.and_then(|mut client| run_and_follow(&mut client, &request, passes_through)) {
             Ok(0) => Ok(()),
             Ok(code) => Err(Failure::silent(code)),
-            Err(failure) if passes_through => Err(Failure { code: OWN_FAILURE, ..failure }),
+            Err(failure) if passes_through => Err(Failure {
+                code: OWN_FAILURE,
+                ..failure
+            }),
             Err(failure) => Err(failure),
         }
     }
@@ -98,9 +119,9 @@ fn run_and_follow(client: &mut Client, request: &NewRun, passes_through: bool) -
     interrupt.set_run(&run.id);
     let ended = match passes_through {
         true => pass_through::follow(client, &run),
-        false => {
-            mixed::follow(client, run, Default::default()).and_then(|run| mixed::verdict(&run)).map(|()| 0)
-        }
+        false => mixed::follow(client, run, Default::default())
+            .and_then(|run| mixed::verdict(&run))
+            .map(|()| 0),
     };
     match ended {
         Ok(1..) if interrupt.was_pressed() => Ok(CTRL_C),

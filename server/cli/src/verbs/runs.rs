@@ -37,19 +37,39 @@ impl Args {
         if has_more && self.limit.is_none() {
             // However old they are, they still act.
             let standing: Vec<Run> = client.list(STANDING)?;
-            let older: Vec<Run> =
-                standing.into_iter().filter(|old| runs.iter().all(|run| run.id != old.id)).collect();
+            let older: Vec<Run> = standing
+                .into_iter()
+                .filter(|old| runs.iter().all(|run| run.id != old.id))
+                .collect();
             runs.extend(older);
         }
         let rows = runs.into_iter().map(|run| {
             let status = status(&run);
-            let took = table::optional(run.finished_at.map(|end| end.since(run.created_at).rounded()));
+            let took = table::optional(
+                run.finished_at
+                    .map(|end| end.since(run.created_at).rounded()),
+            );
             let target = shorten(&run.target, 30);
             let name = shorten(&run.name, 60);
-            let name = if run.kind == RunKind::DryRun { name + " (dry run)" } else { name };
-            [run.id, status, table::ago(run.created_at), took, run.nodes.to_string(), target, name]
+            let name = if run.kind == RunKind::DryRun {
+                name + " (dry run)"
+            } else {
+                name
+            };
+            [
+                run.id,
+                status,
+                table::ago(run.created_at),
+                took,
+                run.nodes.to_string(),
+                target,
+                name,
+            ]
         });
-        output::print(table::render(["ID", "STATUS", "CREATED", "TOOK", "NODES", "TARGET", "NAME"], rows))?;
+        output::print(table::render(
+            ["ID", "STATUS", "CREATED", "TOOK", "NODES", "TARGET", "NAME"],
+            rows,
+        ))?;
         if has_more {
             output::note("There are older runs; raise --limit to see them");
         }

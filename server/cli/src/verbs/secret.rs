@@ -49,14 +49,19 @@ impl Verb {
     pub fn execute(self, client: &mut Client) -> Result {
         match self {
             Self::Set { name, scope } => {
-                let new = NewSecret { value: read_value(&format!("the value of {name}"))?, scope };
+                let new = NewSecret {
+                    value: read_value(&format!("the value of {name}"))?,
+                    scope,
+                };
                 let set: SecretInfo = client.send(Method::PUT, &path(&name), &new)?;
                 if let Some(scope) = &new.scope {
                     let _ = super::nodes::warn_of_exclusions(client, scope);
                 }
                 let whom = set
                     .scope
-                    .map_or("any node whose steps use it".to_owned(), |scope| format!("`{scope}` only"));
+                    .map_or("any node whose steps use it".to_owned(), |scope| {
+                        format!("`{scope}` only")
+                    });
                 output::note(format!("Set the secret {name}, for {whom}"));
                 if new.value.len() < SHORT_BYTES {
                     output::note("warning: it is short, so masking it may hide other text too");
@@ -68,12 +73,18 @@ impl Verb {
                     return json::print(&secrets);
                 }
                 let rows = secrets.into_iter().map(|secret| {
-                    [secret.name, table::optional(secret.scope), table::ago(secret.updated_at)]
+                    [
+                        secret.name,
+                        table::optional(secret.scope),
+                        table::ago(secret.updated_at),
+                    ]
                 });
                 return output::print(table::render(["NAME", "SCOPE", "SET"], rows));
             }
             Self::Get(Which { name }) => {
-                return output::value(&client.act::<SecretValue>(&(path(&name) + "/reveal"))?.value);
+                return output::value(
+                    &client.act::<SecretValue>(&(path(&name) + "/reveal"))?.value,
+                );
             }
             Self::Remove(Which { name }) => output::note(format!(
                 "Removed the secret {}",
@@ -86,19 +97,24 @@ impl Verb {
 
 /// One line loses its line end and any byte-order mark. Several, such as a key, are kept as they are.
 pub fn read_value(what: &str) -> Result<String> {
-    let unreadable = |error: io::Error| Failure::usage(format!("cannot read {what} from stdin: {error}"));
+    let unreadable =
+        |error: io::Error| Failure::usage(format!("cannot read {what} from stdin: {error}"));
     let terminal = console::Term::stderr();
     if io::stdin().is_terminal() && terminal.is_term() {
         output::note(format!("Type {what}; it is not shown"));
         return terminal.read_secure_line().map_err(unreadable);
     }
     let mut bytes = Vec::new();
-    io::stdin().take(MAX_READ_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
-    let mended =
-        text::decode(&bytes).map_err(|_| Failure::usage("a secret is text; encode other data in base64"))?;
+    io::stdin()
+        .take(MAX_READ_BYTES)
+        .read_to_end(&mut bytes)
+        .map_err(unreadable)?;
+    let mended = text::decode(&bytes)
+        .map_err(|_| Failure::usage("a secret is text; encode other data in base64"))?;
     Ok(match mended.strip_suffix('\n').unwrap_or(&mended) {
         line if !line.contains('\n') => line.to_owned(),
-        _ => String::from_utf8(bytes)
-            .map_or(mended.clone(), |exact| exact.trim_start_matches('\u{FEFF}').to_owned()),
+        _ => String::from_utf8(bytes).map_or(mended.clone(), |exact| {
+            exact.trim_start_matches('\u{FEFF}').to_owned()
+        }),
     })
 }

@@ -34,10 +34,18 @@ impl Args {
 
     fn run_session(self, config: &Config) -> Result<u8> {
         let term = std::env::var("TERM").unwrap_or_else(|_| "xterm".to_owned());
-        let (sender, receiver) =
-            stream::open(config, &self.node.node, &Request::Shell { user: self.user, term, size: size() })?;
-        follow_size(sender.clone())
-            .map_err(|error| Failure::new(WORK_FAILED, format!("cannot use the terminal: {error}")))?;
+        let (sender, receiver) = stream::open(
+            config,
+            &self.node.node,
+            &Request::Shell {
+                user: self.user,
+                term,
+                size: size(),
+            },
+        )?;
+        follow_size(sender.clone()).map_err(|error| {
+            Failure::new(WORK_FAILED, format!("cannot use the terminal: {error}"))
+        })?;
         let mut raw = RawMode::enter()?;
         let ended = session::attach(Keys(*b"\r\r"), (sender, receiver), false);
         raw.is_screen_changed = ended.is_err();
@@ -51,10 +59,14 @@ fn size() -> Size {
 }
 
 fn follow_size(sender: Sender) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()?;
     let mut changes = runtime.block_on(async { signal(SignalKind::window_change()) })?;
     let follow = move || {
-        while sender.control(Control::Resize(size())).is_ok() && runtime.block_on(changes.recv()).is_some() {}
+        while sender.control(Control::Resize(size())).is_ok()
+            && runtime.block_on(changes.recv()).is_some()
+        {}
     };
     std::thread::Builder::new().spawn(follow).map(drop)
 }

@@ -60,23 +60,41 @@ impl Args {
             ("Name", run.name.clone()),
             ("Target", run.target.clone()),
             ("Status", super::runs::status(&run)),
-            ("Created", format!("{} ({})", run.created_at, table::ago(run.created_at))),
+            (
+                "Created",
+                format!("{} ({})", run.created_at, table::ago(run.created_at)),
+            ),
         ];
         head.extend(Some(("Message", run.message.clone())).filter(|_| !run.message.is_empty()));
-        head.extend(run.finished_at.map(|end| ("Took", end.since(run.created_at).rounded().to_string())));
+        head.extend(
+            run.finished_at
+                .map(|end| ("Took", end.since(run.created_at).rounded().to_string())),
+        );
         head.extend(run.retry_of.clone().map(|earlier| ("Retry of", earlier)));
-        let is_worth_a_line =
-            |stage: &&Stage| run.stages.len() > 1 || !stage.message.is_empty() && run.message.is_empty();
-        head.extend(run.stages.iter().filter(is_worth_a_line).map(|stage| ("Stage", stages::state(stage))));
+        let is_worth_a_line = |stage: &&Stage| {
+            run.stages.len() > 1 || !stage.message.is_empty() && run.message.is_empty()
+        };
+        head.extend(
+            run.stages
+                .iter()
+                .filter(is_worth_a_line)
+                .map(|stage| ("Stage", stages::state(stage))),
+        );
         if !run.status.is_final() {
             let feed: Feed = client.get(&self.run.path("/feed?after=0&wait=0s"))?;
             head.extend(
-                feed.waiting.iter().map(|entry| ("Waiting for", format!("{}: {}", entry.node, entry.reason))),
+                feed.waiting
+                    .iter()
+                    .map(|entry| ("Waiting for", format!("{}: {}", entry.node, entry.reason))),
             );
         }
-        let head = table::align(head.into_iter().map(|(key, value)| [format!("{key}:"), value]));
+        let head = table::align(
+            head.into_iter()
+                .map(|(key, value)| [format!("{key}:"), value]),
+        );
         let header = [
-            "NODE", "STEP", "NAME", "STATUS", "CHANGED", "EXIT", "TRIES", "TOOK", "CPU", "MEMORY", "MESSAGE",
+            "NODE", "STEP", "NAME", "STATUS", "CHANGED", "EXIT", "TRIES", "TOOK", "CPU", "MEMORY",
+            "MESSAGE",
         ];
         output::print(format!(
             "{head}\n{}",
@@ -90,12 +108,23 @@ fn row(run: &Run, step: StepResult) -> [String; 11] {
     [
         step.node,
         step.number.to_string(),
-        shorten(&if run.stages.len() > 1 { format!("{}: {}", step.stage, step.name) } else { step.name }, 50),
+        shorten(
+            &if run.stages.len() > 1 {
+                format!("{}: {}", step.stage, step.name)
+            } else {
+                step.name
+            },
+            50,
+        ),
         step.status.to_string(),
         optional(step.changed.then_some("yes")),
         optional(step.exit_code),
         optional(has_run.then_some(step.attempts)),
-        optional(step.duration_ms.filter(|_| has_run).map(|ms| Span(ms).rounded())),
+        optional(
+            step.duration_ms
+                .filter(|_| has_run)
+                .map(|ms| Span(ms).rounded()),
+        ),
         optional(step.usage.map(|usage| Span(usage.cpu_ms).rounded())),
         optional(step.usage.map(|usage| Size(usage.peak_memory_bytes))),
         step.message,

@@ -68,7 +68,10 @@ fn uses(text: &str) -> Result<Bound<u32>, &'static str> {
 fn ttl(text: &str) -> Result<Bound<Span>, String> {
     match text {
         "never" => Ok(Bound(None)),
-        _ => text.parse().map(|span| Bound(Some(span))).map_err(|error| format!("{error}, or write `never`")),
+        _ => text
+            .parse()
+            .map(|span| Bound(Some(span)))
+            .map_err(|error| format!("{error}, or write `never`")),
     }
 }
 
@@ -86,7 +89,10 @@ impl Verb {
                     .next()
                     .unwrap_or_default();
                 let token: TokenInfo = client.act(&format!("/v1/tokens/{}/revoke", escape(id)))?;
-                output::note(format!("Revoked token {}; nodes that have joined with it stay", token.id));
+                output::note(format!(
+                    "Revoked token {}; nodes that have joined with it stay",
+                    token.id
+                ));
                 Ok(())
             }
         }
@@ -96,21 +102,47 @@ impl Verb {
 impl Terms {
     /// Makes the token, and says on stderr what it is good for.
     pub fn create(self, client: &mut Client) -> Result<String> {
-        let Self { labels, name, replace, uses, ttl, from, ephemeral, approval } = self;
+        let Self {
+            labels,
+            name,
+            replace,
+            uses,
+            ttl,
+            from,
+            ephemeral,
+            approval,
+        } = self;
         let labels = name::collect_labels(labels).map_err(Failure::usage)?;
-        let terms = NewToken { labels, name, replace, uses: uses.0, ttl: ttl.0, from, ephemeral, approval };
+        let terms = NewToken {
+            labels,
+            name,
+            replace,
+            uses: uses.0,
+            ttl: ttl.0,
+            from,
+            ephemeral,
+            approval,
+        };
         let made: TokenInfo = client.send(Method::POST, "/v1/tokens", &terms)?;
-        let uses = terms.uses.map_or("unlimited uses".to_owned(), |uses| count(uses as usize, "use"));
+        let uses = terms.uses.map_or("unlimited uses".to_owned(), |uses| {
+            count(uses as usize, "use")
+        });
         let life = match terms.ttl {
             Some(Span(86_400_000)) => "expires in 24h".to_owned(),
             Some(ttl) => format!("expires in {ttl}"),
             None => "never expires".to_owned(),
         };
-        output::note(format!("Token {} is good for {uses} and {life} (see --uses and --ttl)", made.id));
+        output::note(format!(
+            "Token {} is good for {uses} and {life} (see --uses and --ttl)",
+            made.id
+        ));
         if terms.uses.is_none() && terms.from.is_empty() && !terms.approval {
-            output::note("warning: anyone who reads this token can join; consider --from CIDR or --approval");
+            output::note(
+                "warning: anyone who reads this token can join; consider --from CIDR or --approval",
+            );
         }
-        made.token.ok_or_else(|| Failure::new(NO_ACCESS, "the server's answer holds no token"))
+        made.token
+            .ok_or_else(|| Failure::new(NO_ACCESS, "the server's answer holds no token"))
     }
 }
 
@@ -119,21 +151,46 @@ fn list(client: &mut Client, format: &Format) -> Result {
     if format.json {
         return json::print(&tokens);
     }
-    let rows = tokens.into_iter().map(|TokenInfo { id, status, used, expires_at, terms, .. }| {
-        let expires = match expires_at {
-            None => "never".to_owned(),
-            Some(time) if time < table::now() => table::ago(time),
-            Some(time) => format!("in {}", time.since(table::now()).rounded()),
-        };
-        let rest = [
-            (!terms.from.is_empty()).then(|| format!("from {}", terms.from.join(","))),
-            terms.ephemeral.map(|span| format!("ephemeral {span}")),
-            terms.approval.then(|| "approval".to_owned()),
-            terms.replace.then(|| "replace".to_owned()),
-        ];
-        let used = format!("{used}/{}", terms.uses.map_or("unlimited".to_owned(), |uses| uses.to_string()));
-        let rest = rest.into_iter().flatten().collect::<Vec<_>>().join("; ");
-        [id, status, used, expires, table::optional(terms.name), table::labels(&terms.labels), rest]
-    });
-    output::print(table::render(["ID", "STATUS", "USED", "EXPIRES", "NAME", "LABELS", "TERMS"], rows))
+    let rows = tokens.into_iter().map(
+        |TokenInfo {
+             id,
+             status,
+             used,
+             expires_at,
+             terms,
+             ..
+         }| {
+            let expires = match expires_at {
+                None => "never".to_owned(),
+                Some(time) if time < table::now() => table::ago(time),
+                Some(time) => format!("in {}", time.since(table::now()).rounded()),
+            };
+            let rest = [
+                (!terms.from.is_empty()).then(|| format!("from {}", terms.from.join(","))),
+                terms.ephemeral.map(|span| format!("ephemeral {span}")),
+                terms.approval.then(|| "approval".to_owned()),
+                terms.replace.then(|| "replace".to_owned()),
+            ];
+            let used = format!(
+                "{used}/{}",
+                terms
+                    .uses
+                    .map_or("unlimited".to_owned(), |uses| uses.to_string())
+            );
+            let rest = rest.into_iter().flatten().collect::<Vec<_>>().join("; ");
+            [
+                id,
+                status,
+                used,
+                expires,
+                table::optional(terms.name),
+                table::labels(&terms.labels),
+                rest,
+            ]
+        },
+    );
+    output::print(table::render(
+        ["ID", "STATUS", "USED", "EXPIRES", "NAME", "LABELS", "TERMS"],
+        rows,
+    ))
 }

@@ -17,8 +17,7 @@ use crate::json::{self, Format};
 use crate::{output, table};
 
 const REFRESH: Duration = Duration::from_secs(2);
-const KEYS: &str =
-    "sort: [t]rouble [c]pu [m]emory [d]isk [p]ressure [l]oad net[w]ork [n]ame; [r]everse, ↑↓, [q]uit";
+const KEYS: &str = "sort: [t]rouble [c]pu [m]emory [d]isk [p]ressure [l]oad net[w]ork [n]ame; [r]everse, ↑↓, [q]uit";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +35,9 @@ pub struct Args {
 
 fn render<'a>(fleet: impl Iterator<Item = &'a NodeSummary>) -> String {
     let row = |summary: &NodeSummary| {
-        let cell = |order: Order, show: fn(f64) -> String| table::optional(order.figure(summary).map(show));
+        let cell = |order: Order, show: fn(f64) -> String| {
+            table::optional(order.figure(summary).map(show))
+        };
         let busiest = summary
             .latest
             .iter()
@@ -51,12 +52,20 @@ fn render<'a>(fleet: impl Iterator<Item = &'a NodeSummary>) -> String {
             cell(Order::Pressure, percent),
             cell(Order::Load, |load| format!("{load:.2}")),
             cell(Order::Network, rate),
-            table::optional(Order::Cpu.figure(summary).and(busiest).map(|program| &program.name)),
+            table::optional(
+                Order::Cpu
+                    .figure(summary)
+                    .and(busiest)
+                    .map(|program| &program.name),
+            ),
             summary.trouble.join(","),
         ]
     };
     table::render(
-        ["NAME", "STATUS", "CPU", "MEMORY", "DISK", "PRESSURE", "LOAD", "NETWORK", "BUSIEST", "TROUBLE"],
+        [
+            "NAME", "STATUS", "CPU", "MEMORY", "DISK", "PRESSURE", "LOAD", "NETWORK", "BUSIEST",
+            "TROUBLE",
+        ],
         fleet.map(row),
     )
 }
@@ -76,14 +85,20 @@ impl Args {
     }
 
     fn fetch(&self, client: &mut Client) -> std::result::Result<Vec<NodeSummary>, Error> {
-        client.list(&query("/v1/fleet", [("selector", self.selector.as_ref().map(ToString::to_string))]))
+        client.list(&query(
+            "/v1/fleet",
+            [("selector", self.selector.as_ref().map(ToString::to_string))],
+        ))
     }
 
     fn follow(mut self, client: &mut Client, mut fleet: Vec<NodeSummary>) -> Result {
         let (sender, keys) = mpsc::sync_channel(16);
-        std::thread::spawn(
-            move || while Term::stdout().read_key_raw().is_ok_and(|key| sender.send(key).is_ok()) {},
-        );
+        std::thread::spawn(move || {
+            while Term::stdout()
+                .read_key_raw()
+                .is_ok_and(|key| sender.send(key).is_ok())
+            {}
+        });
         let mut is_reversed = false;
         let mut skipped = 0_usize;
         let mut fault = None::<Error>;
@@ -98,22 +113,37 @@ impl Args {
             let count = |wanted: fn(&&NodeSummary) -> bool| fleet.iter().filter(wanted).count();
             let online = count(|summary| summary.node.status == NodeStatus::Online);
             let troubled = count(|summary| summary.needs_attention());
-            let order =
-                self.sort.to_possible_value().map(|order| order.get_name().to_owned()).unwrap_or_default();
+            let order = self
+                .sort
+                .to_possible_value()
+                .map(|order| order.get_name().to_owned())
+                .unwrap_or_default();
             let head = fault.as_ref().map_or(
-                format!("{online} of {} online, {troubled} in trouble; by {order}", fleet.len()),
+                format!(
+                    "{online} of {} online, {troubled} in trouble; by {order}",
+                    fleet.len()
+                ),
                 |error| format!("STALE: {}", harmless(&error.to_string())),
             );
-            let screen = format!("{head}\n{KEYS}\n{}", render(fleet.iter().skip(skipped).take(rows)));
-            let lines: Vec<_> =
-                screen.lines().map(|line| truncate_str(line, usize::from(width) - 1, "…")).collect();
+            let screen = format!(
+                "{head}\n{KEYS}\n{}",
+                render(fleet.iter().skip(skipped).take(rows))
+            );
+            let lines: Vec<_> = screen
+                .lines()
+                .map(|line| truncate_str(line, usize::from(width) - 1, "…"))
+                .collect();
             output::print(format!("\x1b[H{}\x1b[J", lines.join("\x1b[K\r\n")))?;
             match keys.recv_timeout(REFRESH) {
-                Err(RecvTimeoutError::Timeout) => fault = self.fetch(client).map(|fresh| fleet = fresh).err(),
+                Err(RecvTimeoutError::Timeout) => {
+                    fault = self.fetch(client).map(|fresh| fleet = fresh).err()
+                }
                 Ok(Key::Char('q' | '\x03') | Key::CtrlC | Key::Escape) | Err(_) => return Ok(()),
                 Ok(Key::Char('r')) => is_reversed = !is_reversed,
                 Ok(Key::Char(key)) => {
-                    self.sort = "tcmdplwn".find(key).map_or(self.sort, |index| Order::value_variants()[index])
+                    self.sort = "tcmdplwn"
+                        .find(key)
+                        .map_or(self.sort, |index| Order::value_variants()[index])
                 }
                 Ok(Key::ArrowDown) => skipped += 1,
                 Ok(Key::PageDown) => skipped += rows,

@@ -45,14 +45,34 @@ impl Args {
             } else {
                 Err(std::io::Error::other("there is no such file"))
             };
-            let blob =
-                read.map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))?;
+            let blob = read.map_err(|error| {
+                Failure::usage(format!("cannot read {}: {error}", path.display()))
+            })?;
             client.upload(path, blob)?;
             agents.push(blob.sha256);
         }
-        let Self { selector: target, batch, max_failures, within, online, start, .. } = self;
-        let upgrade = Some(NewUpgrade { target, agents, batch, max_failures, within });
-        let request = NewRun { upgrade, start_within: start.start_within, online, ..NewRun::default() };
+        let Self {
+            selector: target,
+            batch,
+            max_failures,
+            within,
+            online,
+            start,
+            ..
+        } = self;
+        let upgrade = Some(NewUpgrade {
+            target,
+            agents,
+            batch,
+            max_failures,
+            within,
+        });
+        let request = NewRun {
+            upgrade,
+            start_within: start.start_within,
+            online,
+            ..NewRun::default()
+        };
         start.launch(client, "/v1/runs", &request, Destination::Here)
     }
 }

@@ -39,7 +39,9 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
-        let Self { selector, timeout, .. } = &self;
+        let Self {
+            selector, timeout, ..
+        } = &self;
         let wanted = self.count;
         let began = Instant::now();
         let left = || timeout.duration().saturating_sub(began.elapsed());
@@ -55,16 +57,24 @@ impl Args {
                 }
                 _ => error.into(),
             })?;
-            let (online, others): (Vec<_>, Vec<_>) =
-                matching.into_iter().partition(|node| node.status == NodeStatus::Online);
+            let (online, others): (Vec<_>, Vec<_>) = matching
+                .into_iter()
+                .partition(|node| node.status == NodeStatus::Online);
             let have = online.len();
             if have >= self.count as usize || left().is_zero() {
                 // Only now, as the nodes that have the label may have been the ones to wait for.
                 let _ = nodes::warn_of_exclusions(client, selector);
             }
             if have >= self.count as usize {
-                output::note(format!("{} matching `{selector}` online", count(have, "node")));
-                return if self.format.json { json::print(&online) } else { Ok(()) };
+                output::note(format!(
+                    "{} matching `{selector}` online",
+                    count(have, "node")
+                ));
+                return if self.format.json {
+                    json::print(&online)
+                } else {
+                    Ok(())
+                };
             }
             if left().is_zero() {
                 output::note(format!(
@@ -76,7 +86,9 @@ impl Args {
                 return Err(Failure::silent(WORK_FAILED));
             }
             if said.replace(have) != Some(have) {
-                output::note(format!("Waiting up to {timeout} for `{selector}`: {have} of {wanted} online"));
+                output::note(format!(
+                    "Waiting up to {timeout} for `{selector}`: {have} of {wanted} online"
+                ));
             }
             std::thread::sleep(pause.min(left()));
             pause = (pause * 2).min(SLOWEST_POLL);
@@ -90,13 +102,20 @@ impl Args {
                 NodeStatus::Expected => "its token has not been used".to_owned(),
                 _ => format!("last seen {}", nodes::seen(node)),
             };
-            output::note(format!("  {} is {}; {detail}", node.name, node.status.as_str()));
+            output::note(format!(
+                "  {} is {}; {detail}",
+                node.name,
+                node.status.as_str()
+            ));
         }
         if others.len() > MAX_LISTED_NODES {
             output::note(format!("  … and {} more", others.len() - MAX_LISTED_NODES));
         }
         match online + others.len() {
-            0 => output::note(format!("  No node matches; {}", nodes::advice(client, &self.selector)?)),
+            0 => output::note(format!(
+                "  No node matches; {}",
+                nodes::advice(client, &self.selector)?
+            )),
             known if known < self.count as usize => {
                 output::note(format!("  No more than {known} match so far"))
             }
@@ -105,8 +124,17 @@ impl Args {
         let since = table::now().minus(self.timeout).minus(RECENT);
         let mut refusals: Vec<Refused> = client.list_first("/v1/refusals", MAX_LISTED_REFUSALS)?;
         refusals.retain(|refused| refused.time >= since);
-        for Refused { time, address, message, .. } in &refusals {
-            output::note(format!("  The server refused {address} {}: {message}", table::ago(*time)));
+        for Refused {
+            time,
+            address,
+            message,
+            ..
+        } in &refusals
+        {
+            output::note(format!(
+                "  The server refused {address} {}: {message}",
+                table::ago(*time)
+            ));
         }
         if refusals.is_empty() {
             output::note(

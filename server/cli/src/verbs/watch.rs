@@ -25,14 +25,27 @@ impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
         let run: Run = client.get(&self.run.path(""))?;
         Interrupt::listen(OnCtrlC::Detach)?.set_run(&run.id);
-        let run = mixed::follow(client, run, Shown { without_output: self.json, late_joiners: self.follow })?;
+        let run = mixed::follow(
+            client,
+            run,
+            Shown {
+                without_output: self.json,
+                late_joiners: self.follow,
+            },
+        )?;
         let verdict = mixed::verdict(&run);
         if self.json {
             let printed = json::print(&Report::fetch(client, run)?);
             return verdict.and(printed);
         }
-        if !client.list_first::<Fetched>(&self.run.path("/files"), 1)?.is_empty() {
-            output::note(format!("To save the files that it fetched: `dialhome fetch {}`", run.id));
+        if !client
+            .list_first::<Fetched>(&self.run.path("/files"), 1)?
+            .is_empty()
+        {
+            output::note(format!(
+                "To save the files that it fetched: `dialhome fetch {}`",
+                run.id
+            ));
         }
         verdict
     }

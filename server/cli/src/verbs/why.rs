@@ -21,15 +21,26 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
-        let path = if is_run(&self.subject) { run_path } else { node_path };
+        let path = if is_run(&self.subject) {
+            run_path
+        } else {
+            node_path
+        };
         let diagnosis: Diagnosis = client.get(&path(&self.subject, "/why"))?;
         if self.format.json {
             return json::print(&diagnosis);
         }
         let mut lines = vec![diagnosis.summary];
         lines.extend(diagnosis.findings.iter().flat_map(findings::describe));
-        for Failure { node, number, name, status, message, machine, last_lines } in
-            diagnosis.failures.iter().take(FAILURES_SHOWN)
+        for Failure {
+            node,
+            number,
+            name,
+            status,
+            message,
+            machine,
+            last_lines,
+        } in diagnosis.failures.iter().take(FAILURES_SHOWN)
         {
             lines.extend([
                 String::new(),
@@ -39,12 +50,21 @@ impl Args {
             lines.extend(last_lines.iter().map(|line| format!("    | {line}")));
         }
         if diagnosis.failures.len() > FAILURES_SHOWN {
-            lines.push(format!("… and more: `dialhome show {}` lists them", self.subject));
+            lines.push(format!(
+                "… and more: `dialhome show {}` lists them",
+                self.subject
+            ));
         }
-        output::print(lines.iter().map(|line| harmless(line) + "\n").collect::<String>())
+        output::print(
+            lines
+                .iter()
+                .map(|line| harmless(line) + "\n")
+                .collect::<String>(),
+        )
     }
 }
 
 pub fn is_run(word: &str) -> bool {
-    word.strip_prefix("run_").is_some_and(|rest| rest.len() == 12 && hex::decode(rest).is_ok())
+    word.strip_prefix("run_")
+        .is_some_and(|rest| rest.len() == 12 && hex::decode(rest).is_ok())
 }

@@ -8,13 +8,18 @@ use super::finding;
 
 /// What would make any work on it slow.
 pub fn overload_findings(sample: &Sample) -> Vec<Finding> {
-    [memory(sample), steal(sample), io(sample), cpu(sample)].into_iter().flatten().collect()
+    [memory(sample), steal(sample), io(sample), cpu(sample)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn memory(sample: &Sample) -> Option<Finding> {
     let is_short = sample
         .pressure_memory_percent
-        .map_or(sample.memory_percent() >= Some(98.0), |pressure| pressure >= 20.0);
+        .map_or(sample.memory_percent() >= Some(98.0), |pressure| {
+            pressure >= 20.0
+        });
     is_short.then(|| {
         let advice = "Give the machine or the service more memory, or stop what holds it; `require: { memory: … }` refuses small machines";
         finding("memory_starved", "The machine was short of memory", memory_figures(sample), advice)
@@ -23,14 +28,31 @@ fn memory(sample: &Sample) -> Option<Finding> {
 
 pub fn memory_figures(sample: &Sample) -> String {
     let of = |what: &str, used: Option<u64>, total: Option<u64>| {
-        Some(format!("{} of {} {what} in use", Size(used?), Size(total.filter(|total| *total > 0)?)))
+        Some(format!(
+            "{} of {} {what} in use",
+            Size(used?),
+            Size(total.filter(|total| *total > 0)?)
+        ))
     };
-    let largest = sample.processes.iter().max_by_key(|program| program.memory_bytes);
+    let largest = sample
+        .processes
+        .iter()
+        .max_by_key(|program| program.memory_bytes);
     join([
         share("tasks waited for memory", sample.pressure_memory_percent),
-        of("memory", sample.memory_used_bytes, sample.memory_total_bytes),
+        of(
+            "memory",
+            sample.memory_used_bytes,
+            sample.memory_total_bytes,
+        ),
         of("swap", sample.swap_used_bytes, sample.swap_total_bytes),
-        largest.map(|program| format!("largest: {} with {}", name(program), Size(program.memory_bytes))),
+        largest.map(|program| {
+            format!(
+                "largest: {} with {}",
+                name(program),
+                Size(program.memory_bytes)
+            )
+        }),
     ])
 }
 
@@ -52,7 +74,9 @@ fn io(sample: &Sample) -> Option<Finding> {
         let rate = |what: &str, bytes: Option<u64>| Some(format!("{}/s {what}", Size(bytes?)));
         let evidence = join([
             share("tasks waited for a disk", Some(waited)),
-            sample.disk_latency_ms.map(|ms| format!("{ms:.0} ms a request")),
+            sample
+                .disk_latency_ms
+                .map(|ms| format!("{ms:.0} ms a request")),
             rate("read", sample.disk_read_bytes_per_second),
             rate("written", sample.disk_written_bytes_per_second),
         ]);
@@ -69,7 +93,9 @@ fn cpu(sample: &Sample) -> Option<Finding> {
     let busy = sample.cpu_percent?;
     let is_queued = sample
         .pressure_cpu_percent
-        .map_or(busy >= 98.0, |pressure| pressure >= if busy >= 90.0 { 40.0 } else { 60.0 });
+        .map_or(busy >= 98.0, |pressure| {
+            pressure >= if busy >= 90.0 { 40.0 } else { 60.0 }
+        });
     (busy >= 70.0 && is_queued).then(|| {
         let busiest = sample.processes.iter().filter(|program| program.cpu_percent >= 10);
         let busiest: Vec<String> = busiest.map(|program| format!("{} at {}% of a CPU", name(program), program.cpu_percent)).collect();
@@ -95,7 +121,14 @@ pub fn read_only(found: &Filesystem) -> Option<Finding> {
 
 /// If at least `percent` of its inodes or its space is used.
 pub fn exhausted(found: &Filesystem, percent: f32) -> Option<Finding> {
-    let Filesystem { mount, size_bytes, free_bytes, inodes, free_inodes, .. } = found;
+    let Filesystem {
+        mount,
+        size_bytes,
+        free_bytes,
+        inodes,
+        free_inodes,
+        ..
+    } = found;
     if found.inodes_percent() >= percent && found.inodes_percent() > found.space_percent() {
         let evidence = format!(
             "{} of {} inodes are free, and {} of space",
@@ -103,9 +136,13 @@ pub fn exhausted(found: &Filesystem, percent: f32) -> Option<Finding> {
             inodes.unwrap_or(0),
             Size(*free_bytes)
         );
-        let advice =
-            "Delete small files, which `du --inodes -x` finds, or make the filesystem again with more inodes";
-        return Some(finding("inodes_exhausted", format!("{mount} is out of inodes"), evidence, advice));
+        let advice = "Delete small files, which `du --inodes -x` finds, or make the filesystem again with more inodes";
+        return Some(finding(
+            "inodes_exhausted",
+            format!("{mount} is out of inodes"),
+            evidence,
+            advice,
+        ));
     }
     (found.space_percent() >= percent).then(|| {
         let evidence = format!("{} of {} is free in {mount}", Size(*free_bytes), Size(*size_bytes));
@@ -117,18 +154,32 @@ pub fn exhausted(found: &Filesystem, percent: f32) -> Option<Finding> {
 /// Its main figures in one line.
 pub fn figures(sample: &Sample) -> String {
     let percent = |what: &str, value: Option<f32>| Some(format!("{what} {:.0}%", value?));
-    let fullest = sample.filesystems.iter().max_by(|one, other| one.fullness().total_cmp(&other.fullness()));
-    let pressures = [sample.pressure_cpu_percent, sample.pressure_memory_percent, sample.pressure_io_percent];
+    let fullest = sample
+        .filesystems
+        .iter()
+        .max_by(|one, other| one.fullness().total_cmp(&other.fullness()));
+    let pressures = [
+        sample.pressure_cpu_percent,
+        sample.pressure_memory_percent,
+        sample.pressure_io_percent,
+    ];
     join([
         percent("CPU", sample.cpu_percent),
         percent("memory", sample.memory_percent()),
-        percent("pressure at most", pressures.into_iter().flatten().reduce(f32::max)),
+        percent(
+            "pressure at most",
+            pressures.into_iter().flatten().reduce(f32::max),
+        ),
         fullest.map(|found| format!("fullest disk {:.0}% ({})", found.fullness(), found.mount)),
     ])
 }
 
 fn name(program: &Program) -> String {
-    if program.count > 1 { format!("{} ×{}", program.name, program.count) } else { program.name.clone() }
+    if program.count > 1 {
+        format!("{} ×{}", program.name, program.count)
+    } else {
+        program.name.clone()
+    }
 }
 
 fn share(what: &str, percent: Option<f32>) -> Option<String> {

@@ -41,7 +41,14 @@ pub fn finding(
     let summary = summary.into();
     let evidence = evidence.into();
     let advice = advice.into();
-    Finding { code: code.to_owned(), summary, evidence, advice, nodes: Vec::new(), step: None }
+    Finding {
+        code: code.to_owned(),
+        summary,
+        evidence,
+        advice,
+        nodes: Vec::new(),
+        step: None,
+    }
 }
 
 /// Puts causes first, and makes one finding of those that say the same of several nodes.
@@ -49,9 +56,14 @@ pub fn sort_and_merge(found: Vec<Finding>) -> Vec<Finding> {
     let mut arranged: Vec<Finding> = Vec::new();
     for finding in found {
         let is_alike = |other: &&mut Finding| {
-            (&other.code, &other.summary, other.step) == (&finding.code, &finding.summary, finding.step)
+            (&other.code, &other.summary, other.step)
+                == (&finding.code, &finding.summary, finding.step)
         };
-        match arranged.iter_mut().filter(|_| !finding.nodes.is_empty()).find(is_alike) {
+        match arranged
+            .iter_mut()
+            .filter(|_| !finding.nodes.is_empty())
+            .find(is_alike)
+        {
             Some(first) if finding.nodes.iter().all(|node| first.nodes.contains(node)) => {}
             Some(first) => first.nodes.extend(finding.nodes),
             None => arranged.push(finding),
@@ -62,5 +74,12 @@ pub fn sort_and_merge(found: Vec<Finding>) -> Vec<Finding> {
 }
 
 fn about(node: &str, step: Option<u32>, found: impl IntoIterator<Item = Finding>) -> Vec<Finding> {
-    found.into_iter().map(|finding| Finding { nodes: vec![node.to_owned()], step, ..finding }).collect()
+    found
+        .into_iter()
+        .map(|finding| Finding {
+            nodes: vec![node.to_owned()],
+            step,
+            ..finding
+        })
+        .collect()
 }

@@ -59,41 +59,74 @@ impl Evidence<'_> {
             "Its clock is wrong",
             "Turn on time sync there; dialhome does not mind, but TLS and package signatures do",
         );
-        let mut found: Vec<Finding> = [refused, absent, clone, skew, self.cloud_init(), self.flapping()]
-            .into_iter()
-            .flatten()
-            .collect();
+        let mut found: Vec<Finding> = [
+            refused,
+            absent,
+            clone,
+            skew,
+            self.cloud_init(),
+            self.flapping(),
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
         if node.online {
-            let filesystems = self.latest.iter().flat_map(|latest| &latest.sample.filesystems);
+            let filesystems = self
+                .latest
+                .iter()
+                .flat_map(|latest| &latest.sample.filesystems);
             found.extend(filesystems.clone().filter_map(machine::read_only));
             found.extend(filesystems.filter_map(|filesystem| machine::exhausted(filesystem, 99.0)));
-            let present =
-                |strain: Finding| Finding { summary: strain.summary.replace(" was ", " is "), ..strain };
+            let present = |strain: Finding| Finding {
+                summary: strain.summary.replace(" was ", " is "),
+                ..strain
+            };
             found.extend(
-                self.state.map(machine::overload_findings).unwrap_or_default().into_iter().map(present),
+                self.state
+                    .map(machine::overload_findings)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .map(present),
             );
         }
         about(&node.name, None, found)
     }
 
     fn ago(&self, time: Time) -> String {
-        format!("{} ({} ago)", time.on_clock(self.ahead), self.now.since(time).rounded())
+        format!(
+            "{} ({} ago)",
+            time.on_clock(self.ahead),
+            self.now.since(time).rounded()
+        )
     }
 
     fn never_dialled(&self) -> Finding {
         let token = self
             .token
-            .map(|join_token| format!("; token {} is {}", join_token.id, join_token.info(self.now).status))
+            .map(|join_token| {
+                format!(
+                    "; token {} is {}",
+                    join_token.id,
+                    join_token.info(self.now).status
+                )
+            })
             .unwrap_or_default();
-        let (fetch, advice) = match self.token.and_then(|join_token| join_token.fetched.as_ref()) {
+        let (fetch, advice) = match self
+            .token
+            .and_then(|join_token| join_token.fetched.as_ref())
+        {
             Some((time, address)) => (
-                format!("its agent was downloaded from {address} at {}", self.ago(*time)),
+                format!(
+                    "its agent was downloaded from {address} at {}",
+                    self.ago(*time)
+                ),
                 format!(
                     "It has booted and can reach the server, so the install or the link failed: {ON_THE_MACHINE}"
                 ),
             ),
             None => (
-                "its agent has not been downloaded; an image that has one does not need to".to_owned(),
+                "its agent has not been downloaded; an image that has one does not need to"
+                    .to_owned(),
                 format!(
                     "Check that it has booted, with the boot document, and has a route to the server; {ON_THE_MACHINE}"
                 ),
@@ -102,7 +135,10 @@ impl Evidence<'_> {
         finding(
             "never_dialled",
             "It is expected, and has never dialled home",
-            format!("expected since {}{token}\n{fetch}", self.ago(self.node.created_at)),
+            format!(
+                "expected since {}{token}\n{fetch}",
+                self.ago(self.node.created_at)
+            ),
             advice,
         )
     }
@@ -127,30 +163,46 @@ impl Evidence<'_> {
             ),
         };
         let heard = self.ago(self.node.last_seen_at.unwrap_or(self.node.created_at));
-        let figures =
-            self.latest.map(|latest| format!("\nits last figures: {}", machine::figures(&latest.sample)));
+        let figures = self
+            .latest
+            .map(|latest| format!("\nits last figures: {}", machine::figures(&latest.sample)));
         finding(
             "went_silent",
             summary,
-            format!("last heard at {heard}; {how}{}", figures.unwrap_or_default()),
+            format!(
+                "last heard at {heard}; {how}{}",
+                figures.unwrap_or_default()
+            ),
             advice,
         )
     }
 
     fn cloud_init(&self) -> Option<Finding> {
-        let state =
-            self.node.facts.parse().cloud_init.filter(|state| state.status == CloudInitStatus::Error)?;
+        let state = self
+            .node
+            .facts
+            .parse()
+            .cloud_init
+            .filter(|state| state.status == CloudInitStatus::Error)?;
         let advice = if state.has_died() {
             "The rest of the user-data may not have run; `journalctl -b -u 'cloud-*'` on the node says what ended it"
         } else {
             "Mend the user-data; /var/log/cloud-init-output.log on the node has the rest"
         };
-        Some(finding("cloud_init_failed", "cloud-init failed in this boot", state.errors.join("\n"), advice))
+        Some(finding(
+            "cloud_init_failed",
+            "cloud-init failed in this boot",
+            state.errors.join("\n"),
+            advice,
+        ))
     }
 
     fn flapping(&self) -> Option<Finding> {
         let drops = &self.node.history.drops;
-        let recent = drops.iter().filter(|time| self.now.since(**time) <= FLAPPING_WITHIN).count();
+        let recent = drops
+            .iter()
+            .filter(|time| self.now.since(**time) <= FLAPPING_WITHIN)
+            .count();
         let last = self.node.history.last_drop.as_deref().unwrap_or_default();
         (recent >= FLAPS).then(|| {
             let advice = "Look for a proxy or firewall that ends long connections, an address conflict, or an agent that keeps being killed";
@@ -159,7 +211,15 @@ impl Evidence<'_> {
     }
 }
 
-pub fn token_refused(Refused { time, address, message, .. }: &Refused, ahead: Span) -> Finding {
+pub fn token_refused(
+    Refused {
+        time,
+        address,
+        message,
+        ..
+    }: &Refused,
+    ahead: Span,
+) -> Finding {
     let advice = "Give the machine a good token; a running agent notices a new one in its settings";
     finding(
         "token_refused",

@@ -9,9 +9,20 @@ use super::{about, finding, machine};
 
 /// Over less time than this, no figure can show that the machine slowed a step.
 const LEAST_SLOW_MS: u64 = 900;
-const WAITED: [&str; 5] = ["timed out", "timeout", "time-out", "deadline exceeded", "start operation"];
-const NO_SPACE: [&str; 5] =
-    ["no space left", "enough free space", "disk is full", "disk full", "more space on the"];
+const WAITED: [&str; 5] = [
+    "timed out",
+    "timeout",
+    "time-out",
+    "deadline exceeded",
+    "start operation",
+];
+const NO_SPACE: [&str; 5] = [
+    "no space left",
+    "enough free space",
+    "disk is full",
+    "disk full",
+    "more space on the",
+];
 const LOCKED: [&str; 6] = [
     "waiting for the package lock",
     "could not get lock /var/",
@@ -54,12 +65,21 @@ impl Evidence<'_> {
 
     /// What can be said of the machine, whether or not it is to blame.
     pub fn machine(&self) -> String {
-        let Some(MachineState { sample, duration_ms, .. }) = self.machine_state else {
+        let Some(MachineState {
+            sample,
+            duration_ms,
+            ..
+        }) = self.machine_state
+        else {
             return "The node has no figures for it".to_owned();
         };
-        let is_strained = *duration_ms >= LEAST_SLOW_MS && !machine::overload_findings(sample).is_empty()
+        let is_strained = *duration_ms >= LEAST_SLOW_MS
+            && !machine::overload_findings(sample).is_empty()
             || sample.oom_kills > Some(0)
-            || sample.filesystems.iter().any(|found| found.read_only || found.fullness() >= 99.5);
+            || sample
+                .filesystems
+                .iter()
+                .any(|found| found.read_only || found.fullness() >= 99.5);
         let state = match is_strained {
             false
                 if self
@@ -69,14 +89,21 @@ impl Evidence<'_> {
             {
                 "was healthy"
             }
-            _ if self.findings().is_empty() => "was under strain, but nothing ties this failure to that",
+            _ if self.findings().is_empty() => {
+                "was under strain, but nothing ties this failure to that"
+            }
             _ => "was under strain",
         };
         format!("The machine {state}: {}", machine::figures(sample))
     }
 
     fn said(&self, signs: &[&str], among_last: usize) -> Option<&String> {
-        let mut lines = self.lines.iter().rev().take(among_last).chain([&self.step.message]);
+        let mut lines = self
+            .lines
+            .iter()
+            .rev()
+            .take(among_last)
+            .chain([&self.step.message]);
         lines.find(|line| signs.iter().any(|sign| line.to_lowercase().contains(sign)))
     }
 
@@ -92,27 +119,40 @@ impl Evidence<'_> {
     }
 
     fn requirement(&self) -> Option<Finding> {
-        (self.cause() == Some(Cause::RequirementUnmet)).then(|| requirement_unmet(&self.step.message))
+        (self.cause() == Some(Cause::RequirementUnmet))
+            .then(|| requirement_unmet(&self.step.message))
     }
 
     fn lock(&self) -> Option<Finding> {
         let advice = "Let it finish, with a longer `timeout` or `wait: { cloud_init: true }` first, or stop it; `package` steps wait for it by themselves";
-        let holder = self.said(&["held by process"], LAST_WORDS).or(self.said(&LOCKED, LAST_WORDS));
+        let holder = self
+            .said(&["held by process"], LAST_WORDS)
+            .or(self.said(&LOCKED, LAST_WORDS));
         self.said(&LOCKED, LAST_WORDS).and(holder).map(|line| {
-            finding("package_lock_held", "Another process holds the package manager's lock", line, advice)
+            finding(
+                "package_lock_held",
+                "Another process holds the package manager's lock",
+                line,
+                advice,
+            )
         })
     }
 
     fn missing_command(&self) -> Option<Finding> {
-        let line = self
-            .lines
-            .iter()
-            .rfind(|line| line.ends_with("not found") || line.contains("No such file or directory"));
-        let line = line.or(Some(&self.step.message).filter(|message| message.starts_with("cannot run")))?;
-        let advice =
-            "Install it in an earlier step, or give its full path; steps do not read a login shell's profile";
-        (self.step.exit_code == Some(127))
-            .then(|| finding("command_not_found", "A command is not on the node's PATH", line, advice))
+        let line = self.lines.iter().rfind(|line| {
+            line.ends_with("not found") || line.contains("No such file or directory")
+        });
+        let line =
+            line.or(Some(&self.step.message).filter(|message| message.starts_with("cannot run")))?;
+        let advice = "Install it in an earlier step, or give its full path; steps do not read a login shell's profile";
+        (self.step.exit_code == Some(127)).then(|| {
+            finding(
+                "command_not_found",
+                "A command is not on the node's PATH",
+                line,
+                advice,
+            )
+        })
     }
 
     fn service(&self) -> Option<Finding> {
@@ -135,7 +175,12 @@ impl Evidence<'_> {
         let sample = &self.machine_state?.sample;
         let kills = sample.oom_kills.filter(|kills| *kills > 0)?;
         let was_hit = self.step.exit_code == Some(137)
-            || self.said(&["killed", "oom-kill", "signal 9", "signal=kill"], usize::MAX).is_some();
+            || self
+                .said(
+                    &["killed", "oom-kill", "signal 9", "signal=kill"],
+                    usize::MAX,
+                )
+                .is_some();
         was_hit.then(|| {
             let peak = self.step.usage.map(|usage| {
                 format!(
@@ -160,7 +205,10 @@ impl Evidence<'_> {
 
     fn names(&self, found: &Filesystem) -> bool {
         let path = format!("{}/", found.mount);
-        let mut texts = self.lines.iter().chain([&self.step.name, &self.step.message]);
+        let mut texts = self
+            .lines
+            .iter()
+            .chain([&self.step.name, &self.step.message]);
         found.mount != "/" && texts.any(|text| text.contains(&path))
     }
 
@@ -168,27 +216,43 @@ impl Evidence<'_> {
     fn read_only_disk(&self) -> Option<Finding> {
         let complaint = self.said(&["read-only file system"], usize::MAX)?;
         let filesystems = &self.machine_state?.sample.filesystems;
-        let named = filesystems.iter().filter(|found| self.names(found)).max_by_key(|found| found.read_only);
-        let found = machine::read_only(named.or(filesystems.iter().find(|found| found.mount == "/"))?)?;
-        Some(Finding { evidence: format!("{}\n{complaint}", found.evidence), ..found })
+        let named = filesystems
+            .iter()
+            .filter(|found| self.names(found))
+            .max_by_key(|found| found.read_only);
+        let found =
+            machine::read_only(named.or(filesystems.iter().find(|found| found.mount == "/"))?)?;
+        Some(Finding {
+            evidence: format!("{}\n{complaint}", found.evidence),
+            ..found
+        })
     }
 
     /// A full disk that the step has no dealings with explains nothing.
     fn full_disk(&self) -> Option<Finding> {
         let complaint = self.said(&NO_SPACE, usize::MAX);
-        let filesystems =
-            || self.machine_state.into_iter().flat_map(|machine_state| &machine_state.sample.filesystems);
+        let filesystems = || {
+            self.machine_state
+                .into_iter()
+                .flat_map(|machine_state| &machine_state.sample.filesystems)
+        };
         // Tools remove what they had half written.
         let percent = if complaint.is_some() { 90.0 } else { 99.9 };
-        let suspects = filesystems().filter(|found| self.names(found)).chain(
-            filesystems().filter(|found| complaint.is_some() || found.mount == "/" && found.free_bytes == 0),
-        );
+        let suspects = filesystems()
+            .filter(|found| self.names(found))
+            .chain(filesystems().filter(|found| {
+                complaint.is_some() || found.mount == "/" && found.free_bytes == 0
+            }));
         let found = suspects
             .into_iter()
             .find_map(|found| machine::exhausted(found, percent))
             .filter(|_| complaint.is_some() || self.step.exit_code != Some(127))?;
         Some(Finding {
-            evidence: [found.evidence].into_iter().chain(complaint.cloned()).collect::<Vec<_>>().join("\n"),
+            evidence: [found.evidence]
+                .into_iter()
+                .chain(complaint.cloned())
+                .collect::<Vec<_>>()
+                .join("\n"),
             ..found
         })
     }

@@ -13,7 +13,9 @@ impl RunChange {
     /// Lets these withheld jobs start.
     pub fn release_batch(&mut self, batch: Vec<Job>) {
         for mut job in batch {
-            let Some(stage) = self.run.stages.get(job.stage as usize) else { continue };
+            let Some(stage) = self.run.stages.get(job.stage as usize) else {
+                continue;
+            };
             job.release(self.now, self.run.start_within(stage));
             let progress = &mut self.run.stages[job.stage as usize].progress;
             progress.withheld = progress.withheld.saturating_sub(1);
@@ -38,9 +40,12 @@ impl RunChange {
     /// `open_jobs` are the next that the cancel has not reached, in order: [`CANCELLED_AT_ONCE`], or the last.
     pub fn cancel(&mut self, open_jobs: Vec<Job>) {
         self.run.status = Status::Cancelling;
-        self.run.uncancelled_from = open_jobs.get(CANCELLED_AT_ONCE - 1).map(|last| last.seq + 1);
+        self.run.uncancelled_from = open_jobs
+            .get(CANCELLED_AT_ONCE - 1)
+            .map(|last| last.seq + 1);
         for job in open_jobs {
-            self.woken.extend((job.offered || job.released_at.is_some()).then(|| job.node.clone()));
+            self.woken
+                .extend((job.offered || job.released_at.is_some()).then(|| job.node.clone()));
             self.update_job(JobUpdate::of(job, self.now, Job::cancel));
         }
     }

@@ -75,7 +75,10 @@ impl RunChange {
 
     /// Roughly how many rows storing it touches.
     pub fn cost(&self) -> usize {
-        let carried = self.carried.iter().map(|carried| carried.end_place as usize);
+        let carried = self
+            .carried
+            .iter()
+            .map(|carried| carried.end_place as usize);
         let updates = self.updates.iter().map(|(_, update)| update.cost());
         self.new_jobs.len() + self.members.len() + carried.chain(updates).sum::<usize>()
     }
@@ -105,9 +108,17 @@ impl RunChange {
         self.revision + 1 - count
     }
 
-    fn count_end(&mut self, JobUpdate { job, can_rescue, .. }: &JobUpdate, status: Status) {
+    fn count_end(
+        &mut self,
+        JobUpdate {
+            job, can_rescue, ..
+        }: &JobUpdate,
+        status: Status,
+    ) {
         let is_late = self.run.result.is_some();
-        let Some(stage) = self.run.stages.get_mut(job.stage as usize) else { return };
+        let Some(stage) = self.run.stages.get_mut(job.stage as usize) else {
+            return;
+        };
         stage.count(job, status, is_late);
         if job.is_rescue {
             return;
@@ -121,11 +132,19 @@ impl RunChange {
             job: Some(job.id),
         };
         if is_late && status.is_failure() {
-            self.failures
-                .push(FailureNotice { run: self.run.view(), late_joiner: Some(job.node_name.clone()) });
+            self.failures.push(FailureNotice {
+                run: self.run.view(),
+                late_joiner: Some(job.node_name.clone()),
+            });
         }
-        let is_real_work = self.run.status != Status::Cancelling && self.run.kind != RunKind::DryRun;
-        if *can_rescue && job.offered && status.is_failure() && is_real_work && !on_failure.is_empty() {
+        let is_real_work =
+            self.run.status != Status::Cancelling && self.run.kind != RunKind::DryRun;
+        if *can_rescue
+            && job.offered
+            && status.is_failure()
+            && is_real_work
+            && !on_failure.is_empty()
+        {
             let rescue = Job {
                 id: job_id(&self.run.id, job.stage, &job.node, true),
                 is_rescue: true,
@@ -140,7 +159,10 @@ impl RunChange {
 
     pub(super) fn new_job(&self, member: &Member) -> Job {
         let run = &self.run;
-        let places = run.stages.get(member.stage as usize).map_or(0..0, |stage| stage.plan.steps.clone());
+        let places = run
+            .stages
+            .get(member.stage as usize)
+            .map_or(0..0, |stage| stage.plan.steps.clone());
         Job {
             id: job_id(&run.id, member.stage, &member.node, false),
             run: run.id.clone(),
@@ -151,7 +173,11 @@ impl RunChange {
             first_place: places.start,
             total: places.len() as u32,
             // A restored server makes the job again, and the node must then doubt it as an old one.
-            issued_at: if run.result.is_some() { self.now } else { run.created_at },
+            issued_at: if run.result.is_some() {
+                self.now
+            } else {
+                run.created_at
+            },
             keep_output: self.keep_output,
             reader_at: run.options.pass_through.then_some(0),
             ..Job::default()
@@ -160,7 +186,9 @@ impl RunChange {
 
     /// One that does not start now waits for its batch.
     pub(super) fn add_job(&mut self, mut job: Job, starts_now: bool) {
-        let Some(stage) = self.run.stages.get(job.stage as usize) else { return };
+        let Some(stage) = self.run.stages.get(job.stage as usize) else {
+            return;
+        };
         let start_within = self.run.start_within(stage);
         let progress = &mut self.run.stages[job.stage as usize].progress;
         if starts_now {
@@ -192,7 +220,10 @@ impl RunChange {
             && run.result.is_some_and(Status::is_failure)
             && run.kind != RunKind::DryRun
         {
-            self.failures.push(FailureNotice { run: run.view(), late_joiner: None });
+            self.failures.push(FailureNotice {
+                run: run.view(),
+                late_joiner: None,
+            });
         }
         self.revision += u64::from(self.run != self.before);
     }

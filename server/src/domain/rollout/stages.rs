@@ -24,9 +24,19 @@ pub struct RetriedMember {
 
 impl RunChange {
     /// `fleet` holds the nodes that match the stage's target, by name. `pick` is what the stage has picked before.
-    pub fn open_stage(&mut self, index: u32, fleet: &[Node], results: &NodeResults, pick: Option<&Pick>) {
-        let Some(stage) = self.run.stages.get(index as usize).cloned() else { return };
-        let Some((chosen, note)) = self.choose(index, &stage, fleet, results, pick) else { return };
+    pub fn open_stage(
+        &mut self,
+        index: u32,
+        fleet: &[Node],
+        results: &NodeResults,
+        pick: Option<&Pick>,
+    ) {
+        let Some(stage) = self.run.stages.get(index as usize).cloned() else {
+            return;
+        };
+        let Some((chosen, note)) = self.choose(index, &stage, fleet, results, pick) else {
+            return;
+        };
         if let Some(why) = stage_selection::unmet_requirement(&stage.plan, &chosen) {
             return self.give_up(index, Status::Failed, Blocker::Requirement, why);
         }
@@ -34,18 +44,27 @@ impl RunChange {
 
         // Before they catch up, so that what they are given there cannot change the choice.
         if stage.plan.pick.is_some() && self.run.kind != RunKind::DryRun {
-            let pick = chosen.iter().map(|node| (node.id.clone(), node.name.clone())).collect();
+            let pick = chosen
+                .iter()
+                .map(|node| (node.id.clone(), node.name.clone()))
+                .collect();
             self.pick = Some((stage.plan.name.clone(), pick));
         }
         let missed_by = |node: &Node| results.missed(&self.run, node, index);
         if let Some(missed) = chosen.iter().filter_map(|node| missed_by(node)).min() {
-            let late: Vec<&Node> =
-                chosen.into_iter().filter(|node| missed_by(node) == Some(missed)).collect();
+            let late: Vec<&Node> = chosen
+                .into_iter()
+                .filter(|node| missed_by(node) == Some(missed))
+                .collect();
             let names: Vec<&String> = late.iter().map(|node| &node.name).collect();
             let earlier = &self.run.stages[missed as usize].plan.name;
-            self.run.stages[index as usize].progress.message =
-                format!("waiting for {}, which came late, to do the stage {earlier}", some_names(&names));
-            return late.into_iter().for_each(|node| self.add_member(missed, node));
+            self.run.stages[index as usize].progress.message = format!(
+                "waiting for {}, which came late, to do the stage {earlier}",
+                some_names(&names)
+            );
+            return late
+                .into_iter()
+                .for_each(|node| self.add_member(missed, node));
         }
 
         let progress = &mut self.run.stages[index as usize].progress;
@@ -57,10 +76,15 @@ impl RunChange {
                 && results.has_failed(&node.id)
                 && results.is_for(&self.run, index, node)
             {
-                self.members.push(Member { status: Some(Status::Skipped), ..Member::new(index, node) });
+                self.members.push(Member {
+                    status: Some(Status::Skipped),
+                    ..Member::new(index, node)
+                });
             }
         }
-        chosen.into_iter().for_each(|node| self.add_member(index, node));
+        chosen
+            .into_iter()
+            .for_each(|node| self.add_member(index, node));
     }
 
     /// The stage's nodes, and a dry run's note on them. `None` if the stage waits or has given up.
@@ -83,11 +107,20 @@ impl RunChange {
                 eager.standing = false;
                 eager.stages[index as usize].plan.count = None;
                 let found = stage_selection::select(&eager, index, fleet, results, pick);
-                let chosen = if let Selection::Ready(chosen) = found { chosen } else { Vec::new() };
+                let chosen = if let Selection::Ready(chosen) = found {
+                    chosen
+                } else {
+                    Vec::new()
+                };
                 return Some((chosen, format!("would wait for `{target}`: {have}")));
             }
             Selection::Impossible(why)
-                if is_dry && self.run.stages.iter().any(|stage| !stage.progress.message.is_empty()) =>
+                if is_dry
+                    && self
+                        .run
+                        .stages
+                        .iter()
+                        .any(|stage| !stage.progress.message.is_empty()) =>
             {
                 return Some((Vec::new(), format!("as yet, {why}")));
             }
@@ -110,8 +143,11 @@ impl RunChange {
     fn give_up(&mut self, index: u32, status: Status, blocker: Blocker, why: String) {
         let is_only_stage = self.run.stages.len() == 1;
         let Stage { plan, progress } = &mut self.run.stages[index as usize];
-        let message =
-            if is_only_stage { why.clone() } else { format!("the stage {} cannot start: {why}", plan.name) };
+        let message = if is_only_stage {
+            why.clone()
+        } else {
+            format!("the stage {} cannot start: {why}", plan.name)
+        };
         progress.worst = Some(status);
         progress.blocker = Some(blocker);
         progress.message = why;
@@ -144,11 +180,17 @@ impl RunChange {
     /// Gives the members of a retry jobs that go on where they stopped. A large stage takes several moves, and
     /// none of its jobs starts before the last.
     pub fn reopen_stage(&mut self, index: u32, members: Vec<RetriedMember>, results: &NodeResults) {
-        let Some(stage) = self.run.stages.get(index as usize) else { return };
-        let carried_by =
-            |retried: &RetriedMember| retried.earlier_job.as_ref().map_or(0, |job| job.last_place() as usize);
-        let is_one_move =
-            stage.progress.nodes == 0 && members.iter().map(carried_by).sum::<usize>() <= CARRIED_AT_ONCE;
+        let Some(stage) = self.run.stages.get(index as usize) else {
+            return;
+        };
+        let carried_by = |retried: &RetriedMember| {
+            retried
+                .earlier_job
+                .as_ref()
+                .map_or(0, |job| job.last_place() as usize)
+        };
+        let is_one_move = stage.progress.nodes == 0
+            && members.iter().map(carried_by).sum::<usize>() <= CARRIED_AT_ONCE;
         let starts_now = is_one_move && stage.plan.batch.is_none();
         let mut carried = 0;
         for retried in members {
@@ -156,7 +198,10 @@ impl RunChange {
                 return;
             }
             if results.has_failed(&retried.member.node) {
-                self.members.push(Member { status: Some(Status::Skipped), ..retried.member });
+                self.members.push(Member {
+                    status: Some(Status::Skipped),
+                    ..retried.member
+                });
             } else {
                 carried += carried_by(&retried);
                 self.go_on_from(retried, starts_now);
@@ -167,11 +212,16 @@ impl RunChange {
 
     fn go_on_from(
         &mut self,
-        RetriedMember { member, earlier_job, is_gone }: RetriedMember,
+        RetriedMember {
+            member,
+            earlier_job,
+            is_gone,
+        }: RetriedMember,
         starts_now: bool,
     ) {
         let mut job = self.new_job(&member);
-        if let Some(earlier) = earlier_job.filter(|earlier| earlier.last_place() > job.first_place) {
+        if let Some(earlier) = earlier_job.filter(|earlier| earlier.last_place() > job.first_place)
+        {
             job.total = job.end_place().saturating_sub(earlier.last_place());
             job.first_place = earlier.last_place();
             let revision = self.take_revisions(job.first_place.into());
@@ -186,7 +236,9 @@ impl RunChange {
         self.add_job(job, starts_now);
         self.run.stages[member.stage as usize].progress.nodes += 1;
         if is_gone && let Some(job) = self.new_jobs.last() {
-            self.update_job(JobUpdate::of(job.clone(), self.now, |job| job.node_gone("removed or revoked")));
+            self.update_job(JobUpdate::of(job.clone(), self.now, |job| {
+                job.node_gone("removed or revoked")
+            }));
         }
     }
 }

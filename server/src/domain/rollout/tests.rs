@@ -34,14 +34,26 @@ impl Stored {
         let node = |number| Node {
             membership: Membership::Member,
             online: true,
-            ..Node::expected(format!("id{number}"), format!("n{number}"), BTreeMap::new(), Time(0))
+            ..Node::expected(
+                format!("id{number}"),
+                format!("n{number}"),
+                BTreeMap::new(),
+                Time(0),
+            )
         };
-        let stage = |plan| Stage { plan, progress: Progress::default() };
+        let stage = |plan| Stage {
+            plan,
+            progress: Progress::default(),
+        };
         let run = Run {
             id: "run".to_owned(),
             name: String::new(),
             kind: RunKind::Plan,
-            options: RunOptions { start_within: Span::seconds(60), issued_at: NOW, ..RunOptions::default() },
+            options: RunOptions {
+                start_within: Span::seconds(60),
+                issued_at: NOW,
+                ..RunOptions::default()
+            },
             status: Status::Pending,
             result: None,
             message: String::new(),
@@ -65,7 +77,11 @@ impl Stored {
     }
 
     fn open_jobs(&self, is_wanted: impl Fn(&Job) -> bool) -> Vec<Job> {
-        self.jobs.values().filter(|job| job.ended.is_none() && is_wanted(job)).cloned().collect()
+        self.jobs
+            .values()
+            .filter(|job| job.ended.is_none() && is_wanted(job))
+            .cloned()
+            .collect()
     }
 
     fn active(&self) -> Vec<Job> {
@@ -78,10 +94,23 @@ impl Stored {
         change.conclude();
         for mut job in change.new_jobs {
             job.seq = self.jobs.len() as i64 + 1;
-            assert!(self.jobs.insert(job.id, job).is_none(), "a job was made twice");
+            assert!(
+                self.jobs.insert(job.id, job).is_none(),
+                "a job was made twice"
+            );
         }
-        self.jobs.extend(change.updates.into_iter().map(|(_, update)| (update.job.id, update.job)));
-        self.members.extend(change.members.into_iter().map(|it| ((it.stage, it.node.clone()), it)));
+        self.jobs.extend(
+            change
+                .updates
+                .into_iter()
+                .map(|(_, update)| (update.job.id, update.job)),
+        );
+        self.members.extend(
+            change
+                .members
+                .into_iter()
+                .map(|it| ((it.stage, it.node.clone()), it)),
+        );
         self.run = change.run;
         self.revision = change.revision;
     }
@@ -92,11 +121,13 @@ impl Stored {
             Move::Cancel(from) => self.cancel(change, from),
             Move::Halt(message) => change.halt(self.open_jobs(|_| true), message),
             Move::Release { stage, count } => {
-                let withheld = self.open_jobs(|job| job.stage == stage && job.released_at.is_none());
+                let withheld =
+                    self.open_jobs(|job| job.stage == stage && job.released_at.is_none());
                 change.release_batch(withheld.into_iter().take(count as usize).collect());
             }
             Move::Open(index) if self.run.stages[index as usize].progress.is_inherited => {
-                let has_job = |member: &&Member| self.jobs.values().any(|job| job.node == member.node);
+                let has_job =
+                    |member: &&Member| self.jobs.values().any(|job| job.node == member.node);
                 let retried = |member: &Member| RetriedMember {
                     member: member.clone(),
                     earlier_job: member.job.map(|id| self.earlier[&id].clone()),
@@ -123,12 +154,18 @@ impl Stored {
         let mut update = JobUpdate::new(job);
         while update.job.ended.is_none() {
             let outcome = match status {
-                Status::Succeeded => {
-                    Outcome { verdict: Verdict::new(status, ""), halts: false, ..Outcome::halt(status, "") }
-                }
+                Status::Succeeded => Outcome {
+                    verdict: Verdict::new(status, ""),
+                    halts: false,
+                    ..Outcome::halt(status, "")
+                },
                 _ => Outcome::halt(status, ""),
             };
-            let report = Report::Finished { step: update.job.stored.step, after: 0, outcome };
+            let report = Report::Finished {
+                step: update.job.stored.step,
+                after: 0,
+                outcome,
+            };
             update.apply(NOW, |job| job.report(report));
         }
         self.change(|_, change| change.update_job(update));
@@ -139,13 +176,20 @@ impl Stored {
         for (index, Stage { progress, .. }) in (0..).zip(&self.run.stages) {
             let open = self.open_jobs(|job| job.stage == index);
             let active = open.iter().filter(|job| job.released_at.is_some()).count() as u32;
-            assert_eq!((progress.active, progress.withheld), (active, open.len() as u32 - active));
+            assert_eq!(
+                (progress.active, progress.withheld),
+                (active, open.len() as u32 - active)
+            );
         }
     }
 }
 
 fn random_stage(random: &mut fastrand::Rng, place: u32) -> plan::Stage {
-    let batches = [None, Some(Share::Count(random.u32(1..4))), Some(Share::Percent(random.u8(1..=100)))];
+    let batches = [
+        None,
+        Some(Share::Count(random.u32(1..4))),
+        Some(Share::Percent(random.u8(1..=100))),
+    ];
     plan::Stage {
         batch: batches[random.usize(..3)],
         max_failures: Share::Count(random.u32(..3)),
@@ -159,7 +203,10 @@ fn no_rollout_passes_its_batch_starts_after_a_halt_or_claims_what_it_did_not_do(
     for seed in 0..1000 {
         let random = &mut fastrand::Rng::with_seed(seed);
         let nodes = random.u32(1..8);
-        let mut stored = Stored::new(nodes, (0..3).map(|place| random_stage(random, place)).collect());
+        let mut stored = Stored::new(
+            nodes,
+            (0..3).map(|place| random_stage(random, place)).collect(),
+        );
         while !stored.run.status.is_final() {
             let active = stored.active();
             if stored.run.is_due() {
@@ -175,20 +222,42 @@ fn no_rollout_passes_its_batch_starts_after_a_halt_or_claims_what_it_did_not_do(
                 let started = stored.active();
                 assert!(started == active || may_start, "seed {seed}");
                 if let Some(job) = started.first() {
-                    let batch = stored.run.stages[job.stage as usize].batch().unwrap_or(nodes);
+                    let batch = stored.run.stages[job.stage as usize]
+                        .batch()
+                        .unwrap_or(nodes);
                     assert!(started.len() as u32 <= batch, "seed {seed}");
-                    assert!(stored.open_jobs(|other| other.stage != job.stage).is_empty(), "seed {seed}");
+                    assert!(
+                        stored
+                            .open_jobs(|other| other.stage != job.stage)
+                            .is_empty(),
+                        "seed {seed}"
+                    );
                 }
             } else if random.u8(..40) == 0 {
                 stored.change(|stored, change| stored.cancel(change, 0));
             } else {
-                let status = if random.u8(..8) == 0 { Status::Failed } else { Status::Succeeded };
-                stored.end(random.choice(active).expect("the run waits for nothing"), status);
+                let status = if random.u8(..8) == 0 {
+                    Status::Failed
+                } else {
+                    Status::Succeeded
+                };
+                stored.end(
+                    random.choice(active).expect("the run waits for nothing"),
+                    status,
+                );
             }
             stored.assert_counts_agree();
         }
-        let succeeded = stored.jobs.values().filter(|job| job.ended == Some(Status::Succeeded)).count();
-        assert_eq!(stored.run.status == Status::Succeeded, succeeded as u32 == 3 * nodes, "seed {seed}");
+        let succeeded = stored
+            .jobs
+            .values()
+            .filter(|job| job.ended == Some(Status::Succeeded))
+            .count();
+        assert_eq!(
+            stored.run.status == Status::Succeeded,
+            succeeded as u32 == 3 * nodes,
+            "seed {seed}"
+        );
         assert!(stored.open_jobs(|_| true).is_empty(), "seed {seed}");
         seen.insert((stored.run.status, stored.run.halted));
     }
@@ -200,9 +269,16 @@ fn a_large_retry_takes_several_moves_and_starts_no_node_before_the_last() {
     let mut stored = Stored::new(30, vec![plan::Stage::new("all".parse().unwrap(), 0..2000)]);
     stored.run.stages[0].progress.is_inherited = true;
     for (number, node) in (0..).zip(&stored.fleet) {
-        let mut job = Job { id: JobId(number), total: 2000, ..Job::default() };
+        let mut job = Job {
+            id: JobId(number),
+            total: 2000,
+            ..Job::default()
+        };
         job.stored.step = 1501;
-        let member = Member { job: Some(job.id), ..Member::new(0, node) };
+        let member = Member {
+            job: Some(job.id),
+            ..Member::new(0, node)
+        };
         stored.members.insert((0, node.id.clone()), member);
         stored.earlier.insert(job.id, job);
     }
@@ -214,15 +290,21 @@ fn a_large_retry_takes_several_moves_and_starts_no_node_before_the_last() {
         moves += 1;
     }
     assert!(moves > 3, "{moves}");
-    let left: Vec<_> = stored.active().iter().map(|job| (job.first_place, job.total)).collect();
+    let left: Vec<_> = stored
+        .active()
+        .iter()
+        .map(|job| (job.first_place, job.total))
+        .collect();
     assert_eq!(left, [(1500, 500); 30]);
 }
 
 #[test]
 fn a_large_cancel_goes_on_by_itself_and_releases_no_batch_meanwhile() {
     for nodes in [2 * CANCELLED_AT_ONCE, 2 * CANCELLED_AT_ONCE + 1] {
-        let stage =
-            plan::Stage { batch: Some(Share::Count(1)), ..plan::Stage::new("all".parse().unwrap(), 0..1) };
+        let stage = plan::Stage {
+            batch: Some(Share::Count(1)),
+            ..plan::Stage::new("all".parse().unwrap(), 0..1)
+        };
         let mut stored = Stored::new(nodes as u32, vec![stage]);
         stored.change(Stored::make_move);
         stored.change(|stored, change| stored.cancel(change, 0));
@@ -232,6 +314,11 @@ fn a_large_cancel_goes_on_by_itself_and_releases_no_batch_meanwhile() {
             assert_eq!(stored.active(), []);
         }
         assert_eq!(stored.run.status, Status::Cancelled);
-        assert!(stored.jobs.values().all(|job| job.ended == Some(Status::Cancelled)));
+        assert!(
+            stored
+                .jobs
+                .values()
+                .all(|job| job.ended == Some(Status::Cancelled))
+        );
     }
 }

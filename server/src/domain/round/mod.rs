@@ -24,17 +24,26 @@ pub fn round(
 ) -> Outcome {
     let refusal = refusal_of_known(loaded.node.as_ref());
     let is_new = matches!(inbox.first(), Some(Inbound::Connected(_)));
-    let own = loaded.node.take().filter(|node| is_new || node.connection == Some(state.connection));
+    let own = loaded
+        .node
+        .take()
+        .filter(|node| is_new || node.connection == Some(state.connection));
     let node = match own {
         Some(node) if refusal.is_none() => node,
         own => {
             let answers = refusal.map(ToAgent::Refused).into_iter().collect();
-            return Outcome { answers, ..last_round(state, inbox, own) };
+            return Outcome {
+                answers,
+                ..last_round(state, inbox, own)
+            };
         }
     };
     if !loaded.foreign_jobs.is_empty() {
         let offence = Some("it reported on another node's work");
-        return Outcome { offence, ..last_round(state, inbox, Some(node)) };
+        return Outcome {
+            offence,
+            ..last_round(state, inbox, Some(node))
+        };
     }
 
     let mut round = Round::new(state, node, loaded);
@@ -58,7 +67,11 @@ pub fn concerns_work(inbox: &[Inbound], is_woken: bool) -> bool {
 
 /// Stores nothing that the node has sent, only the end of its connection.
 fn last_round(state: &State, inbox: &[Inbound], node: Option<Node>) -> Outcome {
-    let mut outcome = Outcome { state: state.clone(), is_last: true, ..Outcome::default() };
+    let mut outcome = Outcome {
+        state: state.clone(),
+        is_last: true,
+        ..Outcome::default()
+    };
     if let Some(mut node) = node
         && let Some(Inbound::Disconnected { last_heard, cause }) = inbox.last()
     {

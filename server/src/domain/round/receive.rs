@@ -21,10 +21,12 @@ pub fn receive(round: &mut Round, inbound: &Inbound, context: &Context) {
     match inbound {
         Inbound::Connected(connected) => connect(round, connected, context),
         Inbound::Message(message, arrived) => receive_message(round, message, *arrived, context),
-        Inbound::Output(chunk) => {
-            move_job(round, chunk.job, context.now, |job| job.output(chunk.clone(), context.now))
+        Inbound::Output(chunk) => move_job(round, chunk.job, context.now, |job| {
+            job.output(chunk.clone(), context.now)
+        }),
+        Inbound::Disconnected { last_heard, cause } => {
+            round.node.disconnect(*last_heard, cause.clone())
         }
-        Inbound::Disconnected { last_heard, cause } => round.node.disconnect(*last_heard, cause.clone()),
     }
 }
 
@@ -36,7 +38,10 @@ pub fn close_ended(round: &mut Round) {
             round.outcome.warnings.push(format!("the node holds a job that this server does not know, as after a restore; it starts no more of {id}"));
         }
         if job.is_none_or(|job| job.ended.is_some()) {
-            round.outcome.answers.push(round.outcome.state.sent.close(id));
+            round
+                .outcome
+                .answers
+                .push(round.outcome.state.sent.close(id));
         }
     }
 }
@@ -47,7 +52,10 @@ fn connect(round: &mut Round, connected: &Connected, context: &Context) {
     let boot_id = Some(text::shorten(&connected.boot_id, 64));
     if node.boot_id != boot_id {
         let away = now.since(node.last_seen_at.unwrap_or(node.created_at));
-        round.jobs.values_mut().for_each(|update| update.job.rebooted(away));
+        round
+            .jobs
+            .values_mut()
+            .for_each(|update| update.job.rebooted(away));
         node.boot_id = boot_id;
     }
     if connected.next_key.is_some() && connected.next_key != node.public_key {
@@ -82,17 +90,28 @@ fn receive_message(round: &mut Round, message: &ToServer, arrived: Time, context
             round.outcome.state.is_ready = true;
             round.node.online = true;
             for id in jobs {
-                round.jobs.entry(*id).and_modify(|update| update.job.held_by_node());
+                round
+                    .jobs
+                    .entry(*id)
+                    .and_modify(|update| update.job.held_by_node());
             }
         }
         ToServer::Facts { facts } => match FactsJson::of(facts) {
             facts if facts.0.len() <= MAX_FACTS_BYTES => round.node.facts = facts,
-            _ => round.outcome.warnings.push("dropped facts of more than 64 KiB".to_owned()),
+            _ => round
+                .outcome
+                .warnings
+                .push("dropped facts of more than 64 KiB".to_owned()),
         },
         ToServer::Storage { problem } => {
             round.node.storage_problem = problem.as_ref().map(|problem| text::shorten(problem, 400))
         }
-        ToServer::Metrics { uptime_ms, samples, clock_ms, totals } => {
+        ToServer::Metrics {
+            uptime_ms,
+            samples,
+            clock_ms,
+            totals,
+        } => {
             let batch = samples::Batch {
                 uptime_ms: *uptime_ms,
                 clock: Time(*clock_ms),
@@ -105,7 +124,12 @@ fn receive_message(round: &mut Round, message: &ToServer, arrived: Time, context
     }
 }
 
-fn move_job(round: &mut Round, id: JobId, time: Time, decide: impl FnOnce(&mut Job) -> Vec<Change>) {
+fn move_job(
+    round: &mut Round,
+    id: JobId,
+    time: Time,
+    decide: impl FnOnce(&mut Job) -> Vec<Change>,
+) {
     let has_moved = round.jobs.get_mut(&id).is_some_and(|update| {
         let before = (update.job.stored, update.job.accepted);
         update.apply(time, decide);
@@ -116,9 +140,20 @@ fn move_job(round: &mut Round, id: JobId, time: Time, decide: impl FnOnce(&mut J
 
 /// Keeps the product that a result tells of. If that is not whole, the result must not pass for a success.
 fn keep_product(round: &mut Round, id: JobId, report: &mut Report) {
-    let Report::Finished { step, after, outcome } = report else { return };
-    let Some(blob) = outcome.verdict.product else { return };
-    let Some(job) = round.jobs.get(&id).map(|update| &update.job) else { return };
+    let Report::Finished {
+        step,
+        after,
+        outcome,
+    } = report
+    else {
+        return;
+    };
+    let Some(blob) = outcome.verdict.product else {
+        return;
+    };
+    let Some(job) = round.jobs.get(&id).map(|update| &update.job) else {
+        return;
+    };
     if !job.takes_result(*step, *after) {
         return;
     }
@@ -130,8 +165,15 @@ fn keep_product(round: &mut Round, id: JobId, report: &mut Report) {
                 .checked_sub(blob.size)
                 .is_some_and(|start| whole.bytes == (start..outcome.output_end))
     };
-    let Some(WholeProduct { product, bytes, secret_parts }) =
-        round.loaded.products.remove(&(id, *step)).filter(is_as_reported)
+    let Some(WholeProduct {
+        product,
+        bytes,
+        secret_parts,
+    }) = round
+        .loaded
+        .products
+        .remove(&(id, *step))
+        .filter(is_as_reported)
     else {
         *outcome = Outcome {
             verdict: Verdict::new(Status::Interrupted, PRODUCT_LOST),
@@ -158,12 +200,19 @@ fn keep_product(round: &mut Round, id: JobId, report: &mut Report) {
 /// A result may come long after its step ended.
 fn time_measurements(report: &mut Report, node: &Node, arrived: Time) {
     if let Report::Finished { outcome, .. } = report
-        && let Some(machine_state) =
-            outcome.verdict.measurements.as_mut().and_then(|measurements| measurements.machine_state.as_mut())
+        && let Some(machine_state) = outcome
+            .verdict
+            .measurements
+            .as_mut()
+            .and_then(|measurements| measurements.machine_state.as_mut())
     {
         machine_state.sample.bound();
         let is_this_boot = node.boot_id == Some(std::mem::take(&mut machine_state.boot_id));
-        machine_state.ended_at =
-            is_this_boot.then(|| node.history.booted_at.plus(Span(machine_state.ended_ms)).min(arrived));
+        machine_state.ended_at = is_this_boot.then(|| {
+            node.history
+                .booted_at
+                .plus(Span(machine_state.ended_ms))
+                .min(arrived)
+        });
     }
 }

@@ -26,17 +26,26 @@ pub fn record(round: &mut Round, batch: &Batch, arrived: Time, context: &Context
         recent.sampled_through = 0;
     }
     let round_trip = round.loaded.round_trip;
-    let sent = arrived.minus(Span(round_trip.map_or(0, |time| time.as_millis() as u64 / 2)));
+    let sent = arrived.minus(Span(
+        round_trip.map_or(0, |time| time.as_millis() as u64 / 2),
+    ));
     let mut fresh = Vec::new();
     for (taken_ms, mut sample) in batch.samples.iter().take(MAX_SAMPLES).cloned() {
         if taken_ms > recent.sampled_through {
             sample.bound();
-            fresh.push(Metric { time: sent.minus(Span(batch.uptime_ms.saturating_sub(taken_ms))), sample });
+            fresh.push(Metric {
+                time: sent.minus(Span(batch.uptime_ms.saturating_sub(taken_ms))),
+                sample,
+            });
             recent.sampled_through = taken_ms;
         }
     }
-    round.outcome.answers.push(ToAgent::MetricsStored { uptime_ms: recent.sampled_through });
-    let Some(mut latest) = fresh.pop() else { return };
+    round.outcome.answers.push(ToAgent::MetricsStored {
+        uptime_ms: recent.sampled_through,
+    });
+    let Some(mut latest) = fresh.pop() else {
+        return;
+    };
     if batch.totals.is_some() {
         let wall = sent.on_clock(context.ahead);
         latest.sample.clock_skew_ms = Some(batch.clock.0.saturating_sub(wall.0));
@@ -45,14 +54,28 @@ pub fn record(round: &mut Round, batch: &Batch, arrived: Time, context: &Context
     }
 
     let mut recent = std::mem::take(recent);
-    let mut full_blocks =
-        round.outcome.writes.samples.take().map(|earlier| earlier.full_blocks).unwrap_or_default();
+    let mut full_blocks = round
+        .outcome
+        .writes
+        .samples
+        .take()
+        .map(|earlier| earlier.full_blocks)
+        .unwrap_or_default();
     for metric in fresh.iter().chain([&latest]) {
         recent.block.push(metric);
         if recent.block.is_full() {
             full_blocks.push(std::mem::take(&mut recent.block));
         }
     }
-    let totals = batch.totals.filter(|totals| totals.is_bounded()).cloned().map(Box::new);
-    round.outcome.writes.samples = Some(NewSamples { recent, latest, totals, full_blocks });
+    let totals = batch
+        .totals
+        .filter(|totals| totals.is_bounded())
+        .cloned()
+        .map(Box::new);
+    round.outcome.writes.samples = Some(NewSamples {
+        recent,
+        latest,
+        totals,
+        full_blocks,
+    });
 }

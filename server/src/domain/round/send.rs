@@ -26,15 +26,26 @@ const MAX_INLINE_BYTES: usize = 16 << 10;
 const ENVELOPE_BYTES: u64 = 2 << 10;
 
 pub fn send_due_steps(round: &mut Round, context: &Context) {
-    let has_ended = |update: &&JobUpdate| matches!(update.changes.last(), Some((_, Change::Ended(_))));
-    let ended: Vec<&Job> = round.jobs.values().filter(has_ended).map(|update| &update.job).collect();
+    let has_ended =
+        |update: &&JobUpdate| matches!(update.changes.last(), Some((_, Change::Ended(_))));
+    let ended: Vec<&Job> = round
+        .jobs
+        .values()
+        .filter(has_ended)
+        .map(|update| &update.job)
+        .collect();
     // Its `on_failure` steps are queued by this commit, and go before the node's next plan.
-    let has_plan_failed = ended.iter().any(|job| job.is_plan && job.ended.is_some_and(Status::is_failure));
-    round.outcome.is_unfinished = has_plan_failed || !ended.is_empty() && round.loaded.has_more_jobs;
+    let has_plan_failed = ended
+        .iter()
+        .any(|job| job.is_plan && job.ended.is_some_and(Status::is_failure));
+    round.outcome.is_unfinished =
+        has_plan_failed || !ended.is_empty() && round.loaded.has_more_jobs;
 
     let mut due = Vec::new();
     for id in dispatch::due(round.jobs.values().map(|update| &update.job)) {
-        let Some(mut update) = round.jobs.remove(&id) else { continue };
+        let Some(mut update) = round.jobs.remove(&id) else {
+            continue;
+        };
         if !(has_plan_failed && update.job.is_plan && !update.job.offered) {
             send_job(round, &mut update, context);
             due.push(update.job.clone());
@@ -57,8 +68,9 @@ fn send_job(round: &mut Round, update: &mut JobUpdate, context: &Context) {
         store_next_steps(round, job, context.limits)
     } else {
         round.outcome.is_unfinished = true;
-        let stored: Vec<Step> =
-            unsent.map_while(|number| round.loaded.unsent.remove(&(job.id, number))).collect();
+        let stored: Vec<Step> = unsent
+            .map_while(|number| round.loaded.unsent.remove(&(job.id, number)))
+            .collect();
         if stored.is_empty() {
             return;
         }
@@ -73,23 +85,38 @@ fn send_job(round: &mut Round, update: &mut JobUpdate, context: &Context) {
             server_started: context.server_started,
             now: context.now,
         };
-        round.outcome.answers.extend(round.outcome.state.sent.tell(job, steps, &context));
+        round
+            .outcome
+            .answers
+            .extend(round.outcome.state.sent.tell(job, steps, &context));
     }
 }
 
 /// Takes one message of the job's rendered steps, up to the first that waits for a result. Gives those that the node lacks.
 fn store_next_steps(round: &mut Round, job: &mut Job, limits: &Limits) -> Vec<Step> {
     let next = round.loaded.next_steps.remove(&job.id).unwrap_or_default();
-    let waiting = next.steps.iter().skip(job.rendered.saturating_sub(next.first) as usize);
+    let waiting = next
+        .steps
+        .iter()
+        .skip(job.rendered.saturating_sub(next.first) as usize);
     let may_render = |step: &&NextStep| step.rendered_from <= job.next_place();
     // The node's labels may have changed since a step was rendered.
     let refusal = out_of_scope(next.scope.as_ref(), &round.node);
-    let ready = waiting.clone().take_while(may_render).map_while(|step| step.rendered.as_deref());
-    let ready: Vec<&Rendered> = ready.map(|rendered| refusal.as_ref().unwrap_or(rendered)).collect();
+    let ready = waiting
+        .clone()
+        .take_while(may_render)
+        .map_while(|step| step.rendered.as_deref());
+    let ready: Vec<&Rendered> = ready
+        .map(|rendered| refusal.as_ref().unwrap_or(rendered))
+        .collect();
     let following = waiting.clone().nth(ready.len());
     let needs_rendering = following.filter(may_render).is_some();
     let parts = ready.iter().flat_map(|rendered| &rendered.secret_parts);
-    let masks = if next.has_masks && !ready.is_empty() { round.masks(&job.run, parts) } else { Vec::new() };
+    let masks = if next.has_masks && !ready.is_empty() {
+        round.masks(&job.run, parts)
+    } else {
+        Vec::new()
+    };
 
     let mut steps = Vec::new();
     let mut bytes = 0;
@@ -105,7 +132,10 @@ fn store_next_steps(round: &mut Round, job: &mut Job, limits: &Limits) -> Vec<St
         round.outcome.writes.steps.push(prepared);
         job.rendered += 1;
     }
-    round.outcome.to_render.extend(needs_rendering.then_some(job.id));
+    round
+        .outcome
+        .to_render
+        .extend(needs_rendering.then_some(job.id));
     round.outcome.is_unfinished |= following.is_none() && job.rendered < job.total;
     steps
 }
@@ -113,13 +143,26 @@ fn store_next_steps(round: &mut Round, job: &mut Job, limits: &Limits) -> Vec<St
 /// What stands in for every step of a node that the run may no longer reach.
 pub fn out_of_scope(scope: Option<&Selector>, node: &Node) -> Option<Rendered> {
     let message = || "the node has left the scope of the key that issued this run".to_owned();
-    (!node.is_in(scope))
-        .then(|| Step::new(Action::Decided { status: Status::Failed, message: message() }).into())
+    (!node.is_in(scope)).then(|| {
+        Step::new(Action::Decided {
+            status: Status::Failed,
+            message: message(),
+        })
+        .into()
+    })
 }
 
 /// Makes the job's next step small enough for one message.
-fn prepare(job: &Job, rendered: &Rendered, masks: Vec<Mask>, limits: &Limits) -> (Step, PreparedStep) {
-    let mut step = Step { masks, ..rendered.step.clone() };
+fn prepare(
+    job: &Job,
+    rendered: &Rendered,
+    masks: Vec<Mask>,
+    limits: &Limits,
+) -> (Step, PreparedStep) {
+    let mut step = Step {
+        masks,
+        ..rendered.step.clone()
+    };
     let content = take_large_content(&mut step.action);
     let mut json = wire::to_json(&step);
     let size = Size(json.len() as u64);
@@ -129,8 +172,15 @@ fn prepare(job: &Job, rendered: &Rendered, masks: Vec<Mask>, limits: &Limits) ->
             true => "most of it is masks, one for each line of the run's secrets",
             false => "move large values into a file",
         };
-        let message = format!("the rendered step is {size}, and one message may be {limit}; {advice}");
-        step = Step { policy: step.policy, ..Step::new(Action::Decided { status: Status::Failed, message }) };
+        let message =
+            format!("the rendered step is {size}, and one message may be {limit}; {advice}");
+        step = Step {
+            policy: step.policy,
+            ..Step::new(Action::Decided {
+                status: Status::Failed,
+                message,
+            })
+        };
         json = wire::to_json(&step);
     }
     let blob = step.action.blob().map(|blob| blob.sha256);
@@ -151,7 +201,9 @@ fn prepare(job: &Job, rendered: &Rendered, masks: Vec<Mask>, limits: &Limits) ->
 /// Leaves its hash in its place.
 fn take_large_content(action: &mut Action) -> Option<String> {
     match action {
-        Action::Preview { action: Some(real), .. } => take_large_content(real),
+        Action::Preview {
+            action: Some(real), ..
+        } => take_large_content(real),
         Action::File { content, .. } | Action::Script { content } => match content {
             Content::Text(text) if text.len() > MAX_INLINE_BYTES => {
                 let text = std::mem::take(text);

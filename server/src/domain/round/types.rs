@@ -56,7 +56,11 @@ pub struct Connected {
 
 impl Inbound {
     pub fn message(&self) -> Option<&ToServer> {
-        if let Self::Message(message, _) = self { Some(message) } else { None }
+        if let Self::Message(message, _) = self {
+            Some(message)
+        } else {
+            None
+        }
     }
 
     pub fn is_metrics(&self) -> bool {
@@ -68,16 +72,30 @@ impl Inbound {
     }
 
     pub fn is_product_part(&self) -> bool {
-        matches!(self, Self::Output(Chunk { stream: Stream::Product, .. }))
+        matches!(
+            self,
+            Self::Output(Chunk {
+                stream: Stream::Product,
+                ..
+            })
+        )
     }
 
     /// Of a result that names a product: its job, its step, and where the product lies in the step's output.
     pub fn finished_product(&self) -> Option<(JobId, u32, std::ops::Range<u64>)> {
-        let ToServer::Report { job, report: Report::Finished { step, outcome, .. } } = self.message()? else {
+        let ToServer::Report {
+            job,
+            report: Report::Finished { step, outcome, .. },
+        } = self.message()?
+        else {
             return None;
         };
         let size = outcome.verdict.product?.size;
-        Some((*job, *step, outcome.output_end.saturating_sub(size)..outcome.output_end))
+        Some((
+            *job,
+            *step,
+            outcome.output_end.saturating_sub(size)..outcome.output_end,
+        ))
     }
 }
 
@@ -101,7 +119,9 @@ impl State {
         match (inbound, inbound.message()) {
             (Inbound::Output(chunk), _) => std::slice::from_ref(&chunk.job),
             (_, Some(ToServer::Report { job, .. })) => std::slice::from_ref(job),
-            (_, Some(ToServer::Holding { jobs })) if !self.is_ready => &jobs[..jobs.len().min(MAX_HELD_JOBS)],
+            (_, Some(ToServer::Holding { jobs })) if !self.is_ready => {
+                &jobs[..jobs.len().min(MAX_HELD_JOBS)]
+            }
             _ => &[],
         }
     }
@@ -249,7 +269,10 @@ pub struct Writes {
 impl Writes {
     /// Roughly how many rows they touch.
     pub fn cost(&self) -> usize {
-        let steps = self.steps.iter().map(|step| 1 + cost_of_bytes(step.bytes()));
+        let steps = self
+            .steps
+            .iter()
+            .map(|step| 1 + cost_of_bytes(step.bytes()));
         let jobs = self.jobs.iter().map(JobUpdate::cost);
         1 + steps.chain(jobs).sum::<usize>()
             + usize::from(self.node.is_some())

@@ -24,14 +24,25 @@ pub struct Round {
 impl Round {
     pub fn new(state: &State, node: Node, loaded: Loaded) -> Self {
         let can_rescue = node.membership == Membership::Member;
-        let update = |job: &Job| (job.id, JobUpdate { can_rescue, ..JobUpdate::new(job.clone()) });
+        let update = |job: &Job| {
+            (
+                job.id,
+                JobUpdate {
+                    can_rescue,
+                    ..JobUpdate::new(job.clone())
+                },
+            )
+        };
         Self {
             node_before: node.clone(),
             node,
             jobs: loaded.jobs.iter().map(update).collect(),
             named: BTreeSet::new(),
             loaded,
-            outcome: Outcome { state: state.clone(), ..Outcome::default() },
+            outcome: Outcome {
+                state: state.clone(),
+                ..Outcome::default()
+            },
         }
     }
 
@@ -42,7 +53,10 @@ impl Round {
         let salt = job_id(run, 0, &self.node.id, false).0;
         masks.extend(parts.map(|part| Mask::of(part, salt)));
         if masks.len() > known {
-            self.outcome.writes.masks.insert(run.to_owned(), masks.clone());
+            self.outcome
+                .writes
+                .masks
+                .insert(run.to_owned(), masks.clone());
         }
         masks.iter().cloned().collect()
     }
@@ -51,10 +65,13 @@ impl Round {
         let mut outcome = self.outcome;
         for before in &self.loaded.jobs {
             let update = self.jobs.remove(&before.id);
-            outcome.writes.jobs.extend(update.filter(|update| update.job != *before));
+            outcome
+                .writes
+                .jobs
+                .extend(update.filter(|update| update.job != *before));
         }
-        outcome.changes_fleet =
-            self.node.online != self.node_before.online || self.node.labels != self.node_before.labels;
+        outcome.changes_fleet = self.node.online != self.node_before.online
+            || self.node.labels != self.node_before.labels;
         outcome.writes.node = Some(self.node).filter(|node| *node != self.node_before);
         outcome
     }

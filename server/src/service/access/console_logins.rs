@@ -29,7 +29,16 @@ async fn issue(db: &mut Db, caller: &Caller, is_link: bool) -> Result<String> {
         now(),
     )
     .await?;
-    AuditEvent::new(if is_link { "console.link" } else { "console.sign_in" }, "").record(db, caller).await?;
+    AuditEvent::new(
+        if is_link {
+            "console.link"
+        } else {
+            "console.sign_in"
+        },
+        "",
+    )
+    .record(db, caller)
+    .await?;
     Ok(secret)
 }
 
@@ -41,17 +50,24 @@ impl Access {
     }
 
     /// Gives the cookie's value.
-    pub async fn sign_in(&self, SignIn { key, code }: SignIn, from: IpAddr) -> Result<(Caller, String)> {
+    pub async fn sign_in(
+        &self,
+        SignIn { key, code }: SignIn,
+        from: IpAddr,
+    ) -> Result<(Caller, String)> {
         let spent = || {
             Error::Unauthorized(
-                "this link has been used or has expired; `dialhome console` makes another".to_owned(),
+                "this link has been used or has expired; `dialhome console` makes another"
+                    .to_owned(),
             )
         };
         let link = code.map(|code| Sha256::of(code.as_bytes()));
         let key_hash = match link {
-            Some(link) => console_logins::key_hash(&mut self.database.read().await?, link, true, now())
-                .await?
-                .ok_or_else(spent)?,
+            Some(link) => {
+                console_logins::key_hash(&mut self.database.read().await?, link, true, now())
+                    .await?
+                    .ok_or_else(spent)?
+            }
             None => Sha256::of(key.unwrap_or_default().trim().as_bytes()),
         };
         let caller = self.authenticate(key_hash, from).await?;
@@ -80,7 +96,9 @@ impl Access {
     pub async fn sign_out(&self, caller: &Caller, cookie: &str) -> Result<()> {
         let mut db = self.database.write().await?;
         console_logins::delete(&mut db, Sha256::of(cookie.as_bytes())).await?;
-        AuditEvent::new("console.sign_out", "").record(&mut db, caller).await?;
+        AuditEvent::new("console.sign_out", "")
+            .record(&mut db, caller)
+            .await?;
         db.commit().await
     }
 }

@@ -49,7 +49,12 @@ impl Access {
     }
 
     /// What does not exist is no concern here.
-    pub async fn check_reach(&self, caller: &Caller, node: Option<&str>, run: Option<&str>) -> Result<()> {
+    pub async fn check_reach(
+        &self,
+        caller: &Caller,
+        node: Option<&str>,
+        run: Option<&str>,
+    ) -> Result<()> {
         if caller.scope().is_none() {
             return Ok(());
         }
@@ -59,7 +64,9 @@ impl Access {
         }
         if let Some(id) = run {
             caller.confine(
-                caller.operator.covers(lookup::run(&mut db, id).await?.options.scope.as_ref()),
+                caller
+                    .operator
+                    .covers(lookup::run(&mut db, id).await?.options.scope.as_ref()),
                 id,
             )?;
         }
@@ -73,7 +80,9 @@ impl Access {
             let _ = tokio::time::timeout(RECHECK, changes.changed()).await;
             let checked = async {
                 self.check_reach(
-                    &self.authenticate(caller.operator.key_hash, caller.address).await?,
+                    &self
+                        .authenticate(caller.operator.key_hash, caller.address)
+                        .await?,
                     node,
                     None,
                 )
@@ -90,7 +99,10 @@ impl Access {
     pub async fn set_admin_key(&self, key: &str, is_new: bool) -> Result<()> {
         let key_hash = Sha256::of(key.as_bytes());
         let operators = operators::page(&mut self.database.read().await?, "", usize::MAX).await?;
-        if let Some(admin) = operators.iter().find(|operator| operator.name == "admin" && !is_new) {
+        if let Some(admin) = operators
+            .iter()
+            .find(|operator| operator.name == "admin" && !is_new)
+        {
             if admin.key_hash != key_hash {
                 tracing::warn!(
                     "the key in admin.toml has been replaced; copy that file from the server that made the new one"
@@ -108,9 +120,14 @@ impl Access {
             revoked: false,
         };
         let mut db = self.database.write().await?;
-        if operators.iter().any(|earlier| earlier.name == "admin" && earlier.is_active(now())) {
+        if operators
+            .iter()
+            .any(|earlier| earlier.name == "admin" && earlier.is_active(now()))
+        {
             let detail = "admin: its key was replaced, as the server started without an admin.toml";
-            AuditEvent::new("operator.revoke", detail).record_by(&mut db, Actor::Server).await?;
+            AuditEvent::new("operator.revoke", detail)
+                .record_by(&mut db, Actor::Server)
+                .await?;
         }
         operators::save(&mut db, &admin).await?;
         db.commit().await
@@ -119,14 +136,20 @@ impl Access {
     pub async fn create_operator(
         &self,
         caller: &Caller,
-        NewOperator { name, role, scope, ttl }: NewOperator,
+        NewOperator {
+            name,
+            role,
+            scope,
+            ttl,
+        }: NewOperator,
     ) -> Result<OperatorInfo> {
         if name.len() > 100
             || !name.starts_with(|first: char| first.is_ascii_alphanumeric())
             || !name.chars().all(|c| name::is_name_character(c) || c == '@')
         {
             return Err(Error::BadRequest(
-                "an operator's name has up to 100 letters, digits, `-`, `_`, `.` and `@`".to_owned(),
+                "an operator's name has up to 100 letters, digits, `-`, `_`, `.` and `@`"
+                    .to_owned(),
             ));
         }
         if scope.as_ref().is_some_and(Selector::trusts_nodes) {
@@ -136,10 +159,15 @@ impl Access {
         }
         let scope = scope.filter(|scope| scope.to_string() != "all");
         let key = new_api_key(self.pin)?;
-        caller.confine(caller.operator.covers(scope.as_ref()), "a key with that scope")?;
+        caller.confine(
+            caller.operator.covers(scope.as_ref()),
+            "a key with that scope",
+        )?;
         // No key makes one that outlives it.
-        let expires_at =
-            [ttl.map(|ttl| now().plus(ttl)), caller.operator.expires_at].into_iter().flatten().min();
+        let expires_at = [ttl.map(|ttl| now().plus(ttl)), caller.operator.expires_at]
+            .into_iter()
+            .flatten()
+            .min();
         let mut db = self.database.write().await?;
         if let Some(scope) = &scope {
             lookup::check_exclusions(&mut db, caller, scope).await?;
@@ -162,12 +190,22 @@ impl Access {
             revoked: false,
         };
         operators::save(&mut db, &operator).await?;
-        let confined = operator.scope.as_ref().map(|scope| format!(" for {scope}")).unwrap_or_default();
-        AuditEvent::new("operator.create", format!("{} as {}{confined}", operator.name, role.as_str()))
-            .record(&mut db, caller)
-            .await?;
+        let confined = operator
+            .scope
+            .as_ref()
+            .map(|scope| format!(" for {scope}"))
+            .unwrap_or_default();
+        AuditEvent::new(
+            "operator.create",
+            format!("{} as {}{confined}", operator.name, role.as_str()),
+        )
+        .record(&mut db, caller)
+        .await?;
         db.commit().await?;
-        Ok(OperatorInfo { key: Some(key), ..operator.info(now()) })
+        Ok(OperatorInfo {
+            key: Some(key),
+            ..operator.info(now())
+        })
     }
 
     pub async fn operators(&self, caller: &Caller, paging: &Paging) -> Result<Page<OperatorInfo>> {
@@ -177,7 +215,9 @@ impl Access {
             usize::MAX,
         )
         .await?;
-        let seen = rows.into_iter().filter(|other| caller.operator.covers(other.scope.as_ref()));
+        let seen = rows
+            .into_iter()
+            .filter(|other| caller.operator.covers(other.scope.as_ref()));
         Ok(paging.page(seen.map(|operator| (operator.name.clone(), operator.info(now())))))
     }
 
@@ -188,11 +228,15 @@ impl Access {
                 "there is no operator of that name; `dialhome operator list` shows them".to_owned(),
             )
         };
-        let operator =
-            Operator { revoked: true, ..operators::get(&mut db, name).await?.ok_or_else(missing)? };
+        let operator = Operator {
+            revoked: true,
+            ..operators::get(&mut db, name).await?.ok_or_else(missing)?
+        };
         caller.confine(caller.operator.covers(operator.scope.as_ref()), name)?;
         operators::save(&mut db, &operator).await?;
-        AuditEvent::new("operator.revoke", name).record(&mut db, caller).await?;
+        AuditEvent::new("operator.revoke", name)
+            .record(&mut db, caller)
+            .await?;
         db.note_access_change();
         db.commit().await?;
         Ok(operator.info(now()))
@@ -216,8 +260,14 @@ impl Access {
             paging.reach(caller),
         )
         .await?;
-        let rows = rows.into_iter().map(|(key, scope, entry)| (key, (scope, entry))).collect();
+        let rows = rows
+            .into_iter()
+            .map(|(key, scope, entry)| (key, (scope, entry)))
+            .collect();
         let Page { items, next } = paging.page_of_seen(caller, rows, |(scope, _)| scope.as_ref());
-        Ok(Page { items: items.into_iter().map(|(_, entry)| entry).collect(), next })
+        Ok(Page {
+            items: items.into_iter().map(|(_, entry)| entry).collect(),
+            next,
+        })
     }
 }

@@ -104,7 +104,9 @@ impl Connection {
 
     /// False once the link is gone.
     pub async fn send(&self, message: Outbound) -> bool {
-        let Ok(room) = self.outbox_room.acquire().await else { return false };
+        let Ok(room) = self.outbox_room.acquire().await else {
+            return false;
+        };
         room.forget();
         lock(&self.outbox).push(message);
         self.has_output.notify_one();
@@ -136,7 +138,11 @@ impl Connection {
     pub fn note_pong(&self, nonce: u64) {
         let mut pings = lock(&self.pings);
         pings.answered = nonce.max(pings.answered);
-        pings.round_trip = pings.unanswered_since.take().map(|sent| sent.elapsed()).or(pings.round_trip);
+        pings.round_trip = pings
+            .unanswered_since
+            .take()
+            .map(|sent| sent.elapsed())
+            .or(pings.round_trip);
         self.has_pong.notify_waiters();
     }
 

@@ -84,7 +84,10 @@ pub struct Mailbox {
 impl Mailbox {
     pub fn new(connection: i64, open: watch::Receiver<()>) -> Self {
         Self {
-            state: State { connection, ..State::default() },
+            state: State {
+                connection,
+                ..State::default()
+            },
             inbox: Vec::new(),
             bytes: 0,
             is_woken: false,
@@ -151,7 +154,11 @@ impl Mailbox {
         if !self.can_start() {
             return Vec::new();
         }
-        let mut lanes = if self.lanes.is_empty() { vec![Lane::general()] } else { self.lanes.clone() };
+        let mut lanes = if self.lanes.is_empty() {
+            vec![Lane::general()]
+        } else {
+            self.lanes.clone()
+        };
         lanes.retain(|lane| !self.queued_in.contains(lane));
         self.queued_in.extend(&lanes);
         lanes
@@ -164,18 +171,34 @@ impl Mailbox {
             return None;
         }
         // A round finds out from the database whether a product is whole, so its parts go in an earlier one.
-        let first_part = self.inbox.iter().position(Inbound::is_product_part).unwrap_or(self.inbox.len());
-        let result =
-            self.inbox.iter().skip(first_part).position(|inbound| inbound.finished_product().is_some());
-        let later = result.map(|index| self.inbox.split_off(first_part + index)).unwrap_or_default();
+        let first_part = self
+            .inbox
+            .iter()
+            .position(Inbound::is_product_part)
+            .unwrap_or(self.inbox.len());
+        let result = self
+            .inbox
+            .iter()
+            .skip(first_part)
+            .position(|inbound| inbound.finished_product().is_some());
+        let later = result
+            .map(|index| self.inbox.split_off(first_part + index))
+            .unwrap_or_default();
         self.is_urgent = !later.is_empty();
         self.is_in_round = true;
         self.due_at = None;
-        let drafts = self.drafts.iter().filter_map(|(job, draft)| Some((*job, draft.clone()?)));
+        let drafts = self
+            .drafts
+            .iter()
+            .filter_map(|(job, draft)| Some((*job, draft.clone()?)));
         Some(Taken {
             state: self.state.clone(),
             drafts: drafts.collect(),
-            bytes: if later.is_empty() { std::mem::take(&mut self.bytes) } else { self.bytes },
+            bytes: if later.is_empty() {
+                std::mem::take(&mut self.bytes)
+            } else {
+                self.bytes
+            },
             inbox: std::mem::replace(&mut self.inbox, later),
             is_woken: std::mem::take(&mut self.is_woken),
         })
@@ -210,13 +233,15 @@ impl Mailbox {
             self.lanes = Vec::new();
         }
         for lane in due.iter().map(|job| Lane::of(&job.run)) {
-            self.lanes.extend(Some(lane).filter(|lane| !self.lanes.contains(lane)));
+            self.lanes
+                .extend(Some(lane).filter(|lane| !self.lanes.contains(lane)));
         }
         self.drafts.retain(|id, draft| {
             let goes_on = |job: &Job, draft: &Draft| {
                 (draft.first..draft.first + draft.steps.len() as u32).contains(&job.rendered)
             };
-            due.iter().any(|job| job.id == *id && draft.as_ref().is_none_or(|draft| goes_on(job, draft)))
+            due.iter()
+                .any(|job| job.id == *id && draft.as_ref().is_none_or(|draft| goes_on(job, draft)))
         });
     }
 
@@ -230,7 +255,8 @@ impl Mailbox {
     /// `None` if rendering has failed.
     pub fn end_draft(&mut self, job: JobId, draft: Option<Draft>) {
         if self.drafts.remove(&job).is_some() {
-            self.drafts.extend(draft.map(|draft| (job, Some(Arc::new(draft)))));
+            self.drafts
+                .extend(draft.map(|draft| (job, Some(Arc::new(draft)))));
         }
     }
 
@@ -242,7 +268,8 @@ impl Mailbox {
 
     /// Also says whether the connection ends after them. The next round waits until they are written.
     pub fn take_answers(&mut self) -> Option<(Vec<String>, bool)> {
-        self.is_sending.then(|| (std::mem::take(&mut self.answers), self.is_over))
+        self.is_sending
+            .then(|| (std::mem::take(&mut self.answers), self.is_over))
     }
 
     pub fn is_sending(&self) -> bool {

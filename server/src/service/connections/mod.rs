@@ -39,20 +39,27 @@ impl Connections {
     /// Makes this the node's connection, or gives the one that is.
     pub fn claim(&self, connection: &Arc<Connection>) -> Option<Arc<Connection>> {
         let mut by_node = lock(&self.by_node);
-        let holder = by_node.entry(connection.node.clone()).or_insert_with(|| Arc::clone(connection));
+        let holder = by_node
+            .entry(connection.node.clone())
+            .or_insert_with(|| Arc::clone(connection));
         (holder.id != connection.id).then(|| Arc::clone(holder))
     }
 
     pub fn end(&self, connection: &Connection) {
         connection.end();
         let mut by_node = lock(&self.by_node);
-        if by_node.get(&connection.node).is_some_and(|holder| holder.id == connection.id) {
+        if by_node
+            .get(&connection.node)
+            .is_some_and(|holder| holder.id == connection.id)
+        {
             by_node.remove(&connection.node);
         }
     }
 
     pub fn end_all(&self) {
-        self.all().iter().for_each(|connection| self.end(connection));
+        self.all()
+            .iter()
+            .for_each(|connection| self.end(connection));
     }
 
     pub async fn until_all_are_closed(&self) {
@@ -84,6 +91,8 @@ impl Connections {
     }
 
     pub fn is_banned(&self, node: &str) -> bool {
-        lock(&self.banned).get(node).is_some_and(|since| since.elapsed() < BAN)
+        lock(&self.banned)
+            .get(node)
+            .is_some_and(|since| since.elapsed() < BAN)
     }
 }

@@ -38,7 +38,11 @@ pub struct Turn {
 
 impl Default for Queue {
     fn default() -> Self {
-        Self { waiting: Mutex::default(), has_work: Notify::new(), first_tick: Instant::now() }
+        Self {
+            waiting: Mutex::default(),
+            has_work: Notify::new(),
+            first_tick: Instant::now(),
+        }
     }
 }
 
@@ -57,14 +61,28 @@ impl Queue {
     }
 
     /// Changes a mailbox, and queues its connection if that is then due.
-    pub fn update<T>(&self, connection: &Arc<Connection>, change: impl FnOnce(&mut Mailbox) -> T) -> T {
+    pub fn update<T>(
+        &self,
+        connection: &Arc<Connection>,
+        change: impl FnOnce(&mut Mailbox) -> T,
+    ) -> T {
         self.update_and_queue(connection, VecDeque::push_back, change)
     }
 
     /// Without a `pause` it is the next, so that it cannot be left out of one group after another.
-    pub fn put_back(&self, Turn { connection, lane, taken }: Turn, pause: Option<Duration>) {
+    pub fn put_back(
+        &self,
+        Turn {
+            connection,
+            lane,
+            taken,
+        }: Turn,
+        pause: Option<Duration>,
+    ) {
         let retry_at = pause.map(|pause| self.tick_after(pause));
-        self.update_and_queue(&connection, VecDeque::push_front, |mailbox| mailbox.put_back(taken, retry_at));
+        self.update_and_queue(&connection, VecDeque::push_front, |mailbox| {
+            mailbox.put_back(taken, retry_at)
+        });
         if let Some(time) = retry_at {
             return self.set_timer(time, &connection);
         }
@@ -83,7 +101,9 @@ impl Queue {
     ) -> T {
         let mut mailbox = lock(&connection.mailbox);
         let result = change(&mut mailbox);
-        let timer = mailbox.needs_timer().then(|| *mailbox.due_at.insert(self.tick_after(TICK)));
+        let timer = mailbox
+            .needs_timer()
+            .then(|| *mailbox.due_at.insert(self.tick_after(TICK)));
         let lanes = mailbox.join_lanes();
         drop(mailbox);
 
@@ -101,7 +121,9 @@ impl Queue {
     }
 
     fn tick_after(&self, delay: Duration) -> Instant {
-        let ticks = (self.first_tick.elapsed() + delay).as_millis().div_ceil(TICK.as_millis());
+        let ticks = (self.first_tick.elapsed() + delay)
+            .as_millis()
+            .div_ceil(TICK.as_millis());
         self.first_tick + Duration::from_millis((ticks * TICK.as_millis()) as u64)
     }
 
@@ -117,11 +139,17 @@ impl Queue {
     /// Queues those whose time has come, and gives the next such time.
     fn fire_timers(&self) -> Option<Instant> {
         let now = Instant::now();
-        let due: Vec<_> = lock(&self.waiting).timers.extract_if(..=now, |_, _| true).collect();
+        let due: Vec<_> = lock(&self.waiting)
+            .timers
+            .extract_if(..=now, |_, _| true)
+            .collect();
         for connection in due.iter().flat_map(|(_, connections)| connections) {
             self.update(connection, |mailbox| mailbox.note_time(now));
         }
-        lock(&self.waiting).timers.first_key_value().map(|(time, _)| *time)
+        lock(&self.waiting)
+            .timers
+            .first_key_value()
+            .map(|(time, _)| *time)
     }
 
     pub async fn next(&self) -> Turn {
@@ -143,7 +171,11 @@ impl Queue {
             let taken = lock(&connection.mailbox).take(lane);
             if let Some(taken) = taken {
                 connection.has_room.notify_one();
-                return Some(Turn { connection, lane, taken });
+                return Some(Turn {
+                    connection,
+                    lane,
+                    taken,
+                });
             }
         }
     }
@@ -172,7 +204,14 @@ mod tests {
     async fn runs_take_turns_even_if_each_group_has_room_for_one_round() {
         let connections = Connections::default();
         let queue = &connections.queue;
-        for (node, run) in [("a1", "a"), ("a2", "a"), ("a3", "a"), ("b1", "b"), ("b2", "b"), ("c1", "c")] {
+        for (node, run) in [
+            ("a1", "a"),
+            ("a2", "a"),
+            ("a3", "a"),
+            ("b1", "b"),
+            ("b2", "b"),
+            ("c1", "c"),
+        ] {
             let connection = connections.create(node.to_owned());
             lock(&connection.mailbox).is_paused = false;
             queue.wake(&connection, Lane::of(run));
@@ -181,7 +220,9 @@ mod tests {
         while let Some(first) = queue.try_next() {
             served.push(first.connection.node.clone());
             let left: Vec<Turn> = std::iter::from_fn(|| queue.try_next()).take(3).collect();
-            left.into_iter().rev().for_each(|turn| queue.put_back(turn, None));
+            left.into_iter()
+                .rev()
+                .for_each(|turn| queue.put_back(turn, None));
         }
         assert_eq!(served, ["a1", "b1", "c1", "a2", "b2", "a3"]);
     }

@@ -18,7 +18,10 @@ impl Default for RateLimit {
 impl RateLimit {
     /// False once it is used up.
     pub fn spend(&mut self, messages: usize) -> bool {
-        let earned = std::mem::replace(&mut self.1, Instant::now()).elapsed().as_secs_f64() * PER_SECOND;
+        let earned = std::mem::replace(&mut self.1, Instant::now())
+            .elapsed()
+            .as_secs_f64()
+            * PER_SECOND;
         self.0 = (self.0 + earned).min(BURST) - messages as f64;
         self.0 >= 0.0
     }

@@ -22,13 +22,16 @@ impl StreamTable {
         }
         let (queue, packets) = mpsc::unbounded_channel();
         self.last = self.last.wrapping_add(1);
-        self.open.insert(self.last, (queue, Arc::new(Semaphore::new(MAX_IN_FLIGHT))));
+        self.open
+            .insert(self.last, (queue, Arc::new(Semaphore::new(MAX_IN_FLIGHT))));
         Some((self.last, packets))
     }
 
     /// Never waits, so a slow operator holds up nobody else. False if there is no such stream, or no longer.
     pub fn deliver(&mut self, id: u32, packet: Vec<u8>) -> bool {
-        let Some((queue, room)) = self.open.get(&id) else { return false };
+        let Some((queue, room)) = self.open.get(&id) else {
+            return false;
+        };
         let room = Arc::clone(room).try_acquire_many_owned(stream::cost(packet.len()) as u32);
         let is_queued = room.is_ok_and(|room| queue.send((packet, room)).is_ok());
         if !is_queued {

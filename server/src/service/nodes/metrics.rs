@@ -34,9 +34,15 @@ fn summary((node, latest): Reading) -> NodeSummary {
         now: now(),
         ahead: clock::ahead(),
     };
-    let trouble =
-        findings::sort_and_merge(evidence.findings()).into_iter().map(|finding| finding.code).collect();
-    NodeSummary { node: node.view(now()), latest, trouble }
+    let trouble = findings::sort_and_merge(evidence.findings())
+        .into_iter()
+        .map(|finding| finding.code)
+        .collect();
+    NodeSummary {
+        node: node.view(now()),
+        latest,
+        trouble,
+    }
 }
 
 impl Nodes {
@@ -52,10 +58,18 @@ impl Nodes {
         let node = lookup::node(&mut db, caller, name_or_id).await?;
         let after = Time(paging.number(now().minus(since).0)?);
         let blocks = step.map_or(BLOCKS, |_| BLOCKS_TO_THIN);
-        let (found, more) = metrics::between(&mut db, &node.id, after, Time(i64::MAX), blocks).await?;
-        let found = if let Some(step) = step { series::peaks(&found, step) } else { found };
+        let (found, more) =
+            metrics::between(&mut db, &node.id, after, Time(i64::MAX), blocks).await?;
+        let found = if let Some(step) = step {
+            series::peaks(&found, step)
+        } else {
+            found
+        };
         let page = paging.page(found.into_iter().map(|metric| (metric.time.0, metric)));
-        Ok(Page { next: page.next.or(more.map(|time| time.0.to_string())), ..page })
+        Ok(Page {
+            next: page.next.or(more.map(|time| time.0.to_string())),
+            ..page
+        })
     }
 
     /// The samples around one step.
@@ -66,15 +80,25 @@ impl Nodes {
             Some(kept) => (kept.metrics, kept.window),
             None => {
                 let step = steps::at(&mut db, &[(&job, place)]).await?.pop();
-                let end = step.as_ref().and_then(|step| step.finished_at).unwrap_or(now());
+                let end = step
+                    .as_ref()
+                    .and_then(|step| step.finished_at)
+                    .unwrap_or(now());
                 (
                     Vec::new(),
-                    failures::window(end, end.since(step.and_then(|step| step.started_at).unwrap_or(end))),
+                    failures::window(
+                        end,
+                        end.since(step.and_then(|step| step.started_at).unwrap_or(end)),
+                    ),
                 )
             }
         };
         let after = items.last().map_or(from, |kept| kept.time);
-        items.extend(metrics::between(&mut db, &job.node, after, until, BLOCKS_TO_THIN).await?.0);
+        items.extend(
+            metrics::between(&mut db, &job.node, after, until, BLOCKS_TO_THIN)
+                .await?
+                .0,
+        );
         Ok(Page { items, next: None })
     }
 
@@ -88,7 +112,9 @@ impl Nodes {
     ) -> Result<Vec<Reading>> {
         let mut db = self.database.read().await?;
         let found = lookup::list(&mut db, caller, selector, after, limit).await?;
-        let (Some(first), Some(last)) = (found.first(), found.last()) else { return Ok(Vec::new()) };
+        let (Some(first), Some(last)) = (found.first(), found.last()) else {
+            return Ok(Vec::new());
+        };
         let mut latest = metrics::latest(&mut db, &first.name, &last.name, with_totals).await?;
         Ok(found
             .into_iter()
@@ -104,9 +130,20 @@ impl Nodes {
         paging: &Paging,
     ) -> Result<Page<NodeSummary>> {
         let readings = self
-            .readings(caller, selector, paging.after.as_deref().unwrap_or_default(), paging.limit + 1, false)
+            .readings(
+                caller,
+                selector,
+                paging.after.as_deref().unwrap_or_default(),
+                paging.limit + 1,
+                false,
+            )
             .await?;
-        Ok(paging.page(readings.into_iter().map(summary).map(|summary| (summary.node.name.clone(), summary))))
+        Ok(paging.page(
+            readings
+                .into_iter()
+                .map(summary)
+                .map(|summary| (summary.node.name.clone(), summary)),
+        ))
     }
 
     pub async fn overview(
@@ -116,22 +153,38 @@ impl Nodes {
         order: Option<Order>,
         limit: usize,
     ) -> Result<Overview> {
-        let readings = self.readings(caller, selector, "", usize::MAX, false).await?;
+        let readings = self
+            .readings(caller, selector, "", usize::MAX, false)
+            .await?;
         let mut items: Vec<NodeSummary> = readings.into_iter().map(summary).collect();
         match order {
             Some(order) => order.sort(&mut items),
             None => items.sort_by_cached_key(|summary| !summary.needs_attention()),
         }
-        let online = items.iter().filter(|summary| summary.node.status == NodeStatus::Online).count();
+        let online = items
+            .iter()
+            .filter(|summary| summary.node.status == NodeStatus::Online)
+            .count();
         let total = items.len();
-        let troubled = items.iter().filter(|summary| summary.needs_attention()).count();
+        let troubled = items
+            .iter()
+            .filter(|summary| summary.needs_attention())
+            .count();
         items.truncate(limit);
-        Ok(Overview { total, online, troubled, items })
+        Ok(Overview {
+            total,
+            online,
+            troubled,
+            items,
+        })
     }
 
     /// How many runs are open, and how many webhook calls are still to be made.
     pub async fn backlog(&self) -> Result<(u64, u64)> {
         let mut db = self.database.read().await?;
-        Ok((runs::count_open(&mut db).await?, deliveries::count(&mut db, Time(i64::MAX)).await?))
+        Ok((
+            runs::count_open(&mut db).await?,
+            deliveries::count(&mut db, Time(i64::MAX)).await?,
+        ))
     }
 }

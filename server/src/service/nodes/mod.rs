@@ -21,15 +21,26 @@ use crate::domain::token;
 use crate::store::{nodes, tokens};
 
 /// For a node that has waited for approval to replace another. Gives the one that is revoked.
-async fn take_over_name(db: &mut Transaction<'_>, caller: &Caller, node: &mut Node) -> Result<Option<Node>> {
+async fn take_over_name(
+    db: &mut Transaction<'_>,
+    caller: &Caller,
+    node: &mut Node,
+) -> Result<Option<Node>> {
     let before = node.clone();
-    let Some(Replacement { name, token }) = node.stop_replacing() else { return Ok(None) };
+    let Some(Replacement { name, token }) = node.stop_replacing() else {
+        return Ok(None);
+    };
     node.name = name;
     check_gain(db, caller, Some(&before), node).await?;
     let mut holder = nodes::find(db, &node.name).await?;
     if let Some(holder) = &mut holder {
-        caller.confine(caller.operator.reaches(holder), format!("{}, which it replaces,", holder.name))?;
-        let scope = tokens::get(db, &token).await?.and_then(|join_token| join_token.scope);
+        caller.confine(
+            caller.operator.reaches(holder),
+            format!("{}, which it replaces,", holder.name),
+        )?;
+        let scope = tokens::get(db, &token)
+            .await?
+            .and_then(|join_token| join_token.scope);
         if !holder.is_in(scope.as_ref()) {
             return Err(Error::Conflict(format!(
                 "{} is now outside the scope of the token {token}, which may not replace it; \
@@ -62,7 +73,11 @@ impl Nodes {
     }
 
     pub async fn node(&self, caller: &Caller, name_or_id: &str) -> Result<api::Node> {
-        Ok(lookup::node(&mut self.database.read().await?, caller, name_or_id).await?.view(now()))
+        Ok(
+            lookup::node(&mut self.database.read().await?, caller, name_or_id)
+                .await?
+                .view(now()),
+        )
     }
 
     pub async fn change_node(
@@ -73,11 +88,15 @@ impl Nodes {
     ) -> Result<api::Node> {
         let mut db = self.database.write().await?;
         let mut node = lookup::node(&mut db, caller, name_or_id).await?;
-        let labels = change
-            .labels
+        let labels = change.labels.iter().map(|(key, value)| {
+            value
+                .as_ref()
+                .map_or(format!("{key}-"), |value| format!("{key}={value}"))
+        });
+        let renaming = change
+            .name
             .iter()
-            .map(|(key, value)| value.as_ref().map_or(format!("{key}-"), |value| format!("{key}={value}")));
-        let renaming = change.name.iter().map(|name| format!("{} becomes {name}", node.name));
+            .map(|name| format!("{} becomes {name}", node.name));
         let detail = renaming.chain(labels).collect::<Vec<_>>().join(", ");
         let before = node.clone();
         if let Some(name) = change.name {
@@ -88,7 +107,10 @@ impl Nodes {
                     node.name
                 )));
             }
-            if nodes::find(&mut db, &name).await?.is_some_and(|holder| holder.id != node.id) {
+            if nodes::find(&mut db, &name)
+                .await?
+                .is_some_and(|holder| holder.id != node.id)
+            {
                 return Err(Error::Conflict(format!(
                     "another node is named {name}; rename or remove it first"
                 )));
@@ -98,8 +120,10 @@ impl Nodes {
             node.set_warning(NAME_CLASH, None);
             node.stop_replacing();
         }
-        let (claimed, mut given): (Labels, Labels) =
-            node.labels.into_iter().partition(|(key, _)| key.starts_with(name::SELF_PREFIX));
+        let (claimed, mut given): (Labels, Labels) = node
+            .labels
+            .into_iter()
+            .partition(|(key, _)| key.starts_with(name::SELF_PREFIX));
         for (key, value) in change.labels {
             match value {
                 Some(value) => _ = given.insert(key, value),
@@ -115,13 +139,23 @@ impl Nodes {
         name::check_labels(&given).map_err(Error::BadRequest)?;
         node.labels = given.into_iter().chain(claimed).collect();
         check_gain(&mut db, caller, Some(&before), &node).await?;
-        conclude(db, caller, node, AuditEvent::new("node.change", detail), "changed").await
+        conclude(
+            db,
+            caller,
+            node,
+            AuditEvent::new("node.change", detail),
+            "changed",
+        )
+        .await
     }
 
     /// It takes effect when the node is next connected.
     pub async fn rotate_node_key(&self, caller: &Caller, name_or_id: &str) -> Result<api::Node> {
         let mut db = self.database.write().await?;
-        let node = Node { is_key_due: true, ..lookup::node(&mut db, caller, name_or_id).await? };
+        let node = Node {
+            is_key_due: true,
+            ..lookup::node(&mut db, caller, name_or_id).await?
+        };
         if matches!(node.membership, Membership::Expected | Membership::Revoked) {
             return Err(Error::Conflict(format!(
                 "{} is {}, and has no key in use",
@@ -129,7 +163,14 @@ impl Nodes {
                 node.status().as_str()
             )));
         }
-        conclude(db, caller, node, AuditEvent::new("node.rotate_key", ""), "asked for a new key").await
+        conclude(
+            db,
+            caller,
+            node,
+            AuditEvent::new("node.rotate_key", ""),
+            "asked for a new key",
+        )
+        .await
     }
 
     /// Also clears the warnings that asked for an operator's look.
@@ -139,7 +180,10 @@ impl Nodes {
         match node.membership {
             Membership::Unapproved | Membership::Member => node.membership = Membership::Member,
             Membership::Expected => {
-                return Err(Error::Conflict(format!("{} has not dialled home yet", node.name)));
+                return Err(Error::Conflict(format!(
+                    "{} has not dialled home yet",
+                    node.name
+                )));
             }
             Membership::Revoked => {
                 return Err(Error::Conflict(format!(
@@ -152,7 +196,14 @@ impl Nodes {
         node.set_warning(CLONE_SUSPECTED, None);
         node.set_warning(CUT_OFF, None);
         let replaced = take_over_name(&mut db, caller, &mut node).await?;
-        let node = conclude(db, caller, node, AuditEvent::new("node.approve", ""), "approved").await?;
+        let node = conclude(
+            db,
+            caller,
+            node,
+            AuditEvent::new("node.approve", ""),
+            "approved",
+        )
+        .await?;
         replaced.inspect(|old| removal::log(old, "replaced"));
         Ok(node)
     }

@@ -49,12 +49,18 @@ type SizedCache<K, V> = Cache<K, (V, usize), BySize>;
 
 fn sized_cache<K: Eq + Hash, V: Clone>() -> SizedCache<K, V> {
     // One shard, so that an entry may be nearly as large as the whole.
-    let options =
-        OptionsBuilder::new().shards(1).estimated_items_capacity(1000).weight_capacity(CACHE_BYTES).build();
+    let options = OptionsBuilder::new()
+        .shards(1)
+        .estimated_items_capacity(1000)
+        .weight_capacity(CACHE_BYTES)
+        .build();
     match options {
-        Ok(options) => {
-            Cache::with_options(options, BySize, DefaultHashBuilder::default(), DefaultLifecycle::default())
-        }
+        Ok(options) => Cache::with_options(
+            options,
+            BySize,
+            DefaultHashBuilder::default(),
+            DefaultLifecycle::default(),
+        ),
         Err(_) => Cache::with_weighter(1000, CACHE_BYTES, BySize),
     }
 }
@@ -69,7 +75,11 @@ pub struct PlanCache {
 
 impl Default for PlanCache {
     fn default() -> Self {
-        Self { runs: sized_cache(), planned: sized_cache(), shared: sized_cache() }
+        Self {
+            runs: sized_cache(),
+            planned: sized_cache(),
+            shared: sized_cache(),
+        }
     }
 }
 
@@ -80,8 +90,13 @@ impl PlanCache {
 
     pub fn add_run(&self, run: Run, vars: runs::Vars) -> Arc<CachedRun> {
         let bytes = wire::to_json(&vars).len();
-        let cached = Arc::new(CachedRun { run, vars: Arc::new(Vars::new(vars)), key: fastrand::u64(..) });
-        self.runs.insert(cached.run.id.clone(), (Arc::clone(&cached), bytes));
+        let cached = Arc::new(CachedRun {
+            run,
+            vars: Arc::new(Vars::new(vars)),
+            key: fastrand::u64(..),
+        });
+        self.runs
+            .insert(cached.run.id.clone(), (Arc::clone(&cached), bytes));
         cached
     }
 
@@ -107,7 +122,8 @@ impl PlanCache {
         bytes: usize,
     ) -> Arc<PlannedStep> {
         let step = Arc::new(step);
-        self.planned.insert((run.key, place), (Arc::clone(&step), bytes));
+        self.planned
+            .insert((run.key, place), (Arc::clone(&step), bytes));
         step
     }
 
@@ -120,16 +136,20 @@ impl PlanCache {
         if let Some(step) = self.planned(run, place) {
             return Ok(step);
         }
-        let (step, bytes) = runs::planned_step(&mut database.read().await?, &run.run.id, place).await?;
+        let (step, bytes) =
+            runs::planned_step(&mut database.read().await?, &run.run.id, place).await?;
         Ok(self.add_planned(run, place, step, bytes))
     }
 
     pub fn shared(&self, run: &CachedRun, place: u32, is_online: bool) -> Option<SharedStep> {
-        self.shared.get(&(run.key, place, is_online)).map(|(step, _)| step)
+        self.shared
+            .get(&(run.key, place, is_online))
+            .map(|(step, _)| step)
     }
 
     pub fn add_shared(&self, run: &CachedRun, place: u32, is_online: bool, step: SharedStep) {
         let bytes = wire::to_json(&step.rendered.step).len();
-        self.shared.insert((run.key, place, is_online), (step, bytes));
+        self.shared
+            .insert((run.key, place, is_online), (step, bytes));
     }
 }

@@ -38,7 +38,12 @@ pub struct Renderer {
 
 impl Renderer {
     pub fn new(database: Arc<Database>, limits: Limits) -> Self {
-        Self { database, limits, cache: PlanCache::default(), slots: Slots::default() }
+        Self {
+            database,
+            limits,
+            cache: PlanCache::default(),
+            slots: Slots::default(),
+        }
     }
 
     /// `group` is a run, or the operator whose plan is checked.
@@ -51,9 +56,13 @@ impl Renderer {
         let run = self.cache.add_run(run.clone(), plan.vars.clone());
         let render = || {
             let began = Instant::now();
-            let inputs = RenderInputs { vars: Arc::clone(&run.vars), ..RenderInputs::default() };
+            let inputs = RenderInputs {
+                vars: Arc::clone(&run.vars),
+                ..RenderInputs::default()
+            };
             for (place, planned) in (0..STEPS_PER_ROUND).zip(&plan.steps) {
-                self.cache.add_planned(&run, place, planned.clone(), wire::to_json(planned).len());
+                self.cache
+                    .add_planned(&run, place, planned.clone(), wire::to_json(planned).len());
                 if !planned.is_same_for_all_nodes()
                     || !planned.reads.stages.is_empty()
                     || began.elapsed() > TURN_TIME
@@ -61,7 +70,15 @@ impl Renderer {
                     break;
                 }
                 let rendered = Arc::new(job::render(&run, planned, &inputs, true, &self.limits));
-                self.cache.add_shared(&run, place, true, SharedStep { rendered, as_of: None });
+                self.cache.add_shared(
+                    &run,
+                    place,
+                    true,
+                    SharedStep {
+                        rendered,
+                        as_of: None,
+                    },
+                );
             }
         };
         if plan.steps.iter().any(|step| step.has_templates()) {
@@ -76,12 +93,16 @@ impl Renderer {
     /// The steps that come next in an online node's job, as far as they are at hand.
     pub fn next_steps(&self, job: &Job, draft: Option<&Draft>) -> NextSteps {
         let first = job.rendered.max(job.stored.step);
-        let mut next = NextSteps { first, ..NextSteps::default() };
+        let mut next = NextSteps {
+            first,
+            ..NextSteps::default()
+        };
         if let Some(draft) = draft.filter(|draft| draft.first <= first) {
             let steps = draft.steps.iter().skip((first - draft.first) as usize);
-            next.steps.extend(
-                steps.map(|rendered| NextStep { rendered_from: 0, rendered: Some(Arc::clone(rendered)) }),
-            );
+            next.steps.extend(steps.map(|rendered| NextStep {
+                rendered_from: 0,
+                rendered: Some(Arc::clone(rendered)),
+            }));
             next.scope.clone_from(&draft.scope);
             next.has_masks = draft.has_masks;
         }
@@ -102,7 +123,11 @@ impl Renderer {
                     .map(|shared| shared.rendered),
             });
             next.steps.push(step.unwrap_or_default());
-            if next.steps.last().is_some_and(|step| step.rendered.is_none()) {
+            if next
+                .steps
+                .last()
+                .is_some_and(|step| step.rendered.is_none())
+            {
                 break;
             }
         }
@@ -118,7 +143,10 @@ impl Renderer {
         asked_at: Instant,
     ) -> Result<JobRenderer<'a>> {
         let run = self.cache.load_run(&self.database, &job.run).await?;
-        let inputs = RenderInputs { vars: Arc::clone(&run.vars), ..RenderInputs::default() };
+        let inputs = RenderInputs {
+            vars: Arc::clone(&run.vars),
+            ..RenderInputs::default()
+        };
         Ok(JobRenderer {
             database: &self.database,
             cache: &self.cache,
@@ -142,7 +170,9 @@ impl Renderer {
         let mut steps = Vec::new();
         let mut bytes = 0;
         for number in job.rendered..job.total.min(job.rendered + STEPS_PER_ROUND) {
-            let Some(rendered) = renderer.render(job, number).await? else { break };
+            let Some(rendered) = renderer.render(job, number).await? else {
+                break;
+            };
             // One that is shared is counted by the cache.
             if Arc::strong_count(&rendered) == 1 {
                 bytes += wire::to_json(&(&rendered.step, &rendered.secret_parts)).len();

@@ -48,14 +48,20 @@ impl Slots {
     /// `group` is a run, or the operator whose plan is checked.
     pub fn queue(&self, group: &str) -> Arc<RenderQueue> {
         let mut queues = lock(&self.queues);
-        queues.get(group).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let own = Arc::new(Semaphore::new(self.cores));
-            let queue =
-                Arc::new(RenderQueue { own, at_work: Arc::clone(&self.at_work), stages: Default::default() });
-            queues.retain(|_, queue| queue.strong_count() > 0);
-            queues.insert(group.to_owned(), Arc::downgrade(&queue));
-            queue
-        })
+        queues
+            .get(group)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let own = Arc::new(Semaphore::new(self.cores));
+                let queue = Arc::new(RenderQueue {
+                    own,
+                    at_work: Arc::clone(&self.at_work),
+                    stages: Default::default(),
+                });
+                queues.retain(|_, queue| queue.strong_count() > 0);
+                queues.insert(group.to_owned(), Arc::downgrade(&queue));
+                queue
+            })
     }
 
     pub async fn take_room(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
@@ -65,7 +71,10 @@ impl Slots {
 
 impl RenderQueue {
     pub async fn take_slot(&self) -> Result<[OwnedSemaphorePermit; 2]> {
-        Ok([acquire(&self.own, 1).await?, acquire(&self.at_work, 1).await?])
+        Ok([
+            acquire(&self.own, 1).await?,
+            acquire(&self.at_work, 1).await?,
+        ])
     }
 }
 

@@ -21,7 +21,11 @@ pub struct GroupSize {
 
 impl Default for GroupSize {
     fn default() -> Self {
-        Self { nodes: MAX_NODES, rows: MAX_ROWS, shared_until: None }
+        Self {
+            nodes: MAX_NODES,
+            rows: MAX_ROWS,
+            shared_until: None,
+        }
     }
 }
 
@@ -29,7 +33,10 @@ impl GroupSize {
     /// `lanes` are those of the group that is about to be decided.
     pub fn note_lanes(&mut self, lanes: impl Iterator<Item = Lane>, now: Instant) {
         let mut runs = lanes.filter(|lane| *lane != Lane::general());
-        if runs.next().is_some_and(|first| runs.any(|lane| lane != first)) {
+        if runs
+            .next()
+            .is_some_and(|first| runs.any(|lane| lane != first))
+        {
             self.shared_until = Some(now + SHARED_FOR);
         }
         let is_shared = self.shared_until.is_some_and(|until| now < until);
@@ -38,7 +45,9 @@ impl GroupSize {
 
     /// `served` is how many rounds the group had room for, if that was not all. Loading many more would be waste.
     pub fn note_served(&mut self, served: Option<usize>) {
-        self.nodes = served.map_or(self.nodes * 2, |served| served + served / 4).clamp(MIN_NODES, MAX_NODES);
+        self.nodes = served
+            .map_or(self.nodes * 2, |served| served + served / 4)
+            .clamp(MIN_NODES, MAX_NODES);
     }
 }
 
@@ -55,7 +64,10 @@ mod tests {
             size.rows
         };
         assert_eq!(rows(&["large", "", "large"], Duration::ZERO), MAX_ROWS);
-        assert_eq!(rows(&["large", "", "small"], Duration::ZERO), MAX_SHARED_ROWS);
+        assert_eq!(
+            rows(&["large", "", "small"], Duration::ZERO),
+            MAX_SHARED_ROWS
+        );
         assert_eq!(rows(&["large"], SHARED_FOR / 2), MAX_SHARED_ROWS);
         assert_eq!(rows(&["large"], SHARED_FOR), MAX_ROWS);
     }

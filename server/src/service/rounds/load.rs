@@ -30,7 +30,12 @@ pub async fn load(
     renderer: &Renderer,
     turns: &[Turn],
 ) -> Result<Vec<Option<Loaded>>> {
-    let blank = |turn: &Turn| Some(Loaded { round_trip: turn.connection.round_trip(), ..Loaded::default() });
+    let blank = |turn: &Turn| {
+        Some(Loaded {
+            round_trip: turn.connection.round_trip(),
+            ..Loaded::default()
+        })
+    };
     let mut group = Group {
         turns,
         loaded: turns.iter().map(blank).collect(),
@@ -59,22 +64,37 @@ impl<'a> Group<'a> {
     /// The turns whose nodes exist and are locked, each with what it has so far.
     fn each(&self) -> impl Iterator<Item = (&'a Turn, &Loaded)> {
         let all = self.turns.iter().zip(&self.loaded);
-        all.filter_map(|(turn, loaded)| Some((turn, loaded.as_ref().filter(|loaded| loaded.node.is_some())?)))
+        all.filter_map(|(turn, loaded)| {
+            Some((
+                turn,
+                loaded.as_ref().filter(|loaded| loaded.node.is_some())?,
+            ))
+        })
     }
 
     fn nodes_where(&self, is_wanted: impl Fn(&Turn) -> bool) -> Vec<&'a String> {
-        self.each().filter(|(turn, _)| is_wanted(turn)).map(|(turn, _)| &turn.connection.node).collect()
+        self.each()
+            .filter(|(turn, _)| is_wanted(turn))
+            .map(|(turn, _)| &turn.connection.node)
+            .collect()
     }
 
     async fn load_nodes(&mut self, db: &mut Db) -> Result<()> {
-        let ids: Vec<&String> = self.turns.iter().map(|turn| &turn.connection.node).collect();
+        let ids: Vec<&String> = self
+            .turns
+            .iter()
+            .map(|turn| &turn.connection.node)
+            .collect();
         let (locked, busy) = nodes::lock(db, &ids).await?;
         for node in locked {
             if let Some(loaded) = self.of_node(&node.id) {
                 loaded.node = Some(node);
             }
         }
-        for index in busy.iter().filter_map(|node| self.index_of.get(node.as_str())) {
+        for index in busy
+            .iter()
+            .filter_map(|node| self.index_of.get(node.as_str()))
+        {
             self.loaded[*index] = None;
         }
         Ok(())
@@ -91,7 +111,8 @@ impl<'a> Group<'a> {
     }
 
     async fn load_queues(&mut self, db: &mut Db) -> Result<()> {
-        let wanted = self.nodes_where(|turn| round::concerns_work(&turn.taken.inbox, turn.taken.is_woken));
+        let wanted =
+            self.nodes_where(|turn| round::concerns_work(&turn.taken.inbox, turn.taken.is_woken));
         let (found, long) = jobs::queue_fronts(db, wanted.into_iter()).await?;
         for job in found {
             if let Some(loaded) = self.of_node(&job.node) {
@@ -106,7 +127,13 @@ impl<'a> Group<'a> {
     async fn load_named_jobs(&mut self, db: &mut Db) -> Result<()> {
         let mut named: BTreeSet<(JobId, &String)> = BTreeSet::new();
         let mut reported = BTreeSet::new();
-        for (Turn { connection, taken, .. }, loaded) in self.each() {
+        for (
+            Turn {
+                connection, taken, ..
+            },
+            loaded,
+        ) in self.each()
+        {
             for inbound in &taken.inbox {
                 let lacking = taken
                     .state
@@ -119,8 +146,11 @@ impl<'a> Group<'a> {
             }
         }
         let ids: BTreeSet<JobId> = named.iter().map(|(id, _)| *id).collect();
-        let found: HashMap<JobId, Job> =
-            jobs::with_ids(db, ids.into_iter()).await?.into_iter().map(|job| (job.id, job)).collect();
+        let found: HashMap<JobId, Job> = jobs::with_ids(db, ids.into_iter())
+            .await?
+            .into_iter()
+            .map(|job| (job.id, job))
+            .collect();
         for (id, node) in named {
             let Some(job) = found.get(&id) else { continue };
             let is_foreign = job.node != *node
@@ -129,7 +159,9 @@ impl<'a> Group<'a> {
                     .await?
                     .is_some_and(|owner| owner.membership != Membership::Revoked);
             if let Some(loaded) = self.of_node(node) {
-                loaded.jobs.extend(Some(job).filter(|job| job.node == *node).cloned());
+                loaded
+                    .jobs
+                    .extend(Some(job).filter(|job| job.node == *node).cloned());
                 loaded.foreign_jobs.extend(is_foreign.then_some(id));
             }
         }
@@ -139,7 +171,12 @@ impl<'a> Group<'a> {
     async fn load_products(&mut self, db: &mut Db, seal: &Seal) -> Result<()> {
         let mut named = Vec::new();
         for (turn, loaded) in self.each() {
-            for (id, step, bytes) in turn.taken.inbox.iter().filter_map(Inbound::finished_product) {
+            for (id, step, bytes) in turn
+                .taken
+                .inbox
+                .iter()
+                .filter_map(Inbound::finished_product)
+            {
                 named.extend(
                     loaded
                         .jobs
@@ -150,8 +187,10 @@ impl<'a> Group<'a> {
             }
         }
         let whole = products::whole(db, seal, &named).await?;
-        let node_of: HashMap<JobId, String> =
-            named.iter().map(|(job, ..)| (job.id, job.node.clone())).collect();
+        let node_of: HashMap<JobId, String> = named
+            .iter()
+            .map(|(job, ..)| (job.id, job.node.clone()))
+            .collect();
         for (key, product) in whole {
             if let Some(loaded) = node_of.get(&key.0).and_then(|node| self.of_node(node)) {
                 loaded.products.insert(key, product);
@@ -162,18 +201,22 @@ impl<'a> Group<'a> {
 
     async fn load_unsent_steps(&mut self, db: &mut Db, seal: &Seal) -> Result<()> {
         let mut wanted = Vec::new();
-        for (Turn { taken, .. }, loaded) in
-            self.each().filter(|(turn, _)| turn.taken.state.is_ready_after(&turn.taken.inbox))
+        for (Turn { taken, .. }, loaded) in self
+            .each()
+            .filter(|(turn, _)| turn.taken.state.is_ready_after(&turn.taken.inbox))
         {
             let open = loaded.jobs.iter().filter(|job| job.ended.is_none());
             wanted.extend(
-                open.map(|job| (job, taken.state.sent.unsent(job))).filter(|(_, steps)| !steps.is_empty()),
+                open.map(|job| (job, taken.state.sent.unsent(job)))
+                    .filter(|(_, steps)| !steps.is_empty()),
             );
         }
         wanted.truncate(MAX_RESENT_JOBS);
         let steps = rendered_steps::load(db, seal, &wanted).await?;
-        let node_of: HashMap<JobId, String> =
-            wanted.iter().map(|(job, _)| (job.id, job.node.clone())).collect();
+        let node_of: HashMap<JobId, String> = wanted
+            .iter()
+            .map(|(job, _)| (job.id, job.node.clone()))
+            .collect();
         for (key, step) in steps {
             if let Some(loaded) = node_of.get(&key.0).and_then(|node| self.of_node(node)) {
                 loaded.unsent.insert(key, step);
@@ -185,14 +228,25 @@ impl<'a> Group<'a> {
     /// From memory: nothing is rendered in a transaction.
     fn find_next_steps(&mut self, renderer: &Renderer) {
         for (Turn { taken, .. }, loaded) in self.turns.iter().zip(&mut self.loaded) {
-            let Some(Loaded { jobs, next_steps, .. }) = loaded else { continue };
+            let Some(Loaded {
+                jobs, next_steps, ..
+            }) = loaded
+            else {
+                continue;
+            };
             // Of a short queue all, since the one that is due now may end in this round and leave its place to the next.
             let due = dispatch::due(jobs.iter());
             let is_near = |job: &&Job| jobs.len() < jobs::SHORT_QUEUE || due.contains(&job.id);
-            for job in
-                jobs.iter().filter(|job| job.ended.is_none() && job.rendered < job.total).filter(is_near)
+            for job in jobs
+                .iter()
+                .filter(|job| job.ended.is_none() && job.rendered < job.total)
+                .filter(is_near)
             {
-                let draft = taken.drafts.iter().find(|(id, _)| *id == job.id).map(|(_, draft)| &**draft);
+                let draft = taken
+                    .drafts
+                    .iter()
+                    .find(|(id, _)| *id == job.id)
+                    .map(|(_, draft)| &**draft);
                 next_steps.insert(job.id, renderer.next_steps(job, draft));
             }
         }
@@ -208,7 +262,13 @@ impl<'a> Group<'a> {
                 loaded.next_steps.get(&job.id).is_some_and(has_steps)
                     || loaded.products.keys().any(|(id, _)| *id == job.id)
             };
-            wanted.extend(loaded.jobs.iter().filter(needs_masks).map(|job| (&job.run, &job.node)));
+            wanted.extend(
+                loaded
+                    .jobs
+                    .iter()
+                    .filter(needs_masks)
+                    .map(|job| (&job.run, &job.node)),
+            );
         }
         for (run, node, masks) in masks::load(db, seal, wanted).await? {
             if let Some(loaded) = self.of_node(&node) {

@@ -56,7 +56,13 @@ impl Rounds {
         renderer: Arc<Renderer>,
         settings: Arc<Settings>,
     ) -> Self {
-        Self { database, connections, renderer, settings, started_at: now() }
+        Self {
+            database,
+            connections,
+            renderer,
+            settings,
+            started_at: now(),
+        }
     }
 
     pub async fn run(self: Arc<Self>) {
@@ -68,7 +74,9 @@ impl Rounds {
             self.fill(&mut turns, size.nodes);
             size.note_lanes(turns.iter().map(|turn| turn.lane), Instant::now());
             match transaction {
-                Ok(transaction) => size.note_served(self.run_group(transaction, turns, size.rows).await),
+                Ok(transaction) => {
+                    size.note_served(self.run_group(transaction, turns, size.rows).await)
+                }
                 Err(error) => turns.into_iter().for_each(|turn| self.fail(turn, &error)),
             }
         }
@@ -76,7 +84,10 @@ impl Rounds {
 
     fn fill(&self, turns: &mut Vec<Turn>, size: usize) {
         let queue = &self.connections.queue;
-        let mut nodes: HashSet<String> = turns.iter().map(|turn| turn.connection.node.clone()).collect();
+        let mut nodes: HashSet<String> = turns
+            .iter()
+            .map(|turn| turn.connection.node.clone())
+            .collect();
         let mut bytes: usize = turns.iter().map(|turn| turn.taken.bytes).sum();
         while turns.len() < size
             && bytes < MAX_BYTES
@@ -109,18 +120,28 @@ impl Rounds {
             };
             let decided = match begun {
                 Ok(transaction) => {
-                    AssertUnwindSafe(self.decide(transaction, &turns, max_rows)).catch_unwind().await
+                    AssertUnwindSafe(self.decide(transaction, &turns, max_rows))
+                        .catch_unwind()
+                        .await
                 }
                 Err(error) => {
-                    groups.into_iter().flatten().chain(turns).for_each(|turn| self.fail(turn, &error));
+                    groups
+                        .into_iter()
+                        .flatten()
+                        .chain(turns)
+                        .for_each(|turn| self.fail(turn, &error));
                     return None;
                 }
             };
             match decided.unwrap_or_else(|_| {
-                Err(Error::Unavailable("the server failed while handling this".to_owned()))
+                Err(Error::Unavailable(
+                    "the server failed while handling this".to_owned(),
+                ))
             }) {
                 Ok(decisions) => {
-                    room = decisions.iter().position(|decision| matches!(decision, Decision::Left));
+                    room = decisions
+                        .iter()
+                        .position(|decision| matches!(decision, Decision::Left));
                     self.conclude(turns, decisions);
                 }
                 Err(error) if turns.len() == 1 || matches!(error, Error::StorageFull) => {
@@ -138,7 +159,8 @@ impl Rounds {
         turns: &[Turn],
         max_rows: usize,
     ) -> Result<Vec<Decision>> {
-        let all_loaded = load::load(&mut transaction, &self.database.seal, &self.renderer, turns).await?;
+        let all_loaded =
+            load::load(&mut transaction, &self.database.seal, &self.renderer, turns).await?;
         let context = Context {
             now: now(),
             ahead: clock::ahead(),
@@ -153,16 +175,21 @@ impl Rounds {
                 None => Decision::Locked,
                 Some(_) if rows > max_rows => Decision::Left,
                 Some(loaded) => {
-                    let outcome = round::round(&taken.state, &taken.inbox, taken.is_woken, loaded, &context);
+                    let outcome =
+                        round::round(&taken.state, &taken.inbox, taken.is_woken, loaded, &context);
                     rows += outcome.writes.cost();
                     Decision::Decided(Box::new(outcome))
                 }
             });
         }
-        let decided = turns.iter().zip(&mut decisions).filter_map(|(turn, decision)| match decision {
-            Decision::Decided(outcome) => Some((&turn.connection.node, &mut **outcome)),
-            _ => None,
-        });
+        let decided =
+            turns
+                .iter()
+                .zip(&mut decisions)
+                .filter_map(|(turn, decision)| match decision {
+                    Decision::Decided(outcome) => Some((&turn.connection.node, &mut **outcome)),
+                    _ => None,
+                });
         let decided = decided.collect();
         store::store(&mut transaction, &self.database.seal, decided).await?;
         transaction.commit().await?;
@@ -179,10 +206,18 @@ impl Rounds {
                 Decision::Left => left.push(turn),
             }
         }
-        left.into_iter().rev().for_each(|turn| queue.put_back(turn, None));
+        left.into_iter()
+            .rev()
+            .for_each(|turn| queue.put_back(turn, None));
     }
 
-    fn answer(self: &Arc<Self>, Turn { connection, taken, .. }: Turn, outcome: Outcome) {
+    fn answer(
+        self: &Arc<Self>,
+        Turn {
+            connection, taken, ..
+        }: Turn,
+        outcome: Outcome,
+    ) {
         for warning in &outcome.warnings {
             tracing::warn!(node = connection.node, "{warning}");
         }
@@ -206,12 +241,20 @@ impl Rounds {
                 return Vec::new();
             }
             if let Some(admitted) = mailbox.admitted.take() {
-                let _ = admitted.send(outcome.writes.node.ok_or_else(|| refusal_among(&outcome.answers)));
+                let _ = admitted.send(
+                    outcome
+                        .writes
+                        .node
+                        .ok_or_else(|| refusal_among(&outcome.answers)),
+                );
             }
             if mailbox.is_sending() {
                 connection.has_output.notify_one();
             }
-            let wanted = due.into_iter().flatten().filter(|job| outcome.to_render.contains(&job.id));
+            let wanted = due
+                .into_iter()
+                .flatten()
+                .filter(|job| outcome.to_render.contains(&job.id));
             wanted.filter(|job| mailbox.begin_draft(job.id)).collect()
         });
         for job in to_render {
@@ -223,8 +266,10 @@ impl Rounds {
     fn fail(&self, turn: Turn, error: &Error) {
         let mut mailbox = lock(&turn.connection.mailbox);
         if let Some(admitted) = mailbox.admitted.take() {
-            let _ =
-                admitted.send(Err(Refusal { code: RefusalCode::Unavailable, message: error.to_string() }));
+            let _ = admitted.send(Err(Refusal {
+                code: RefusalCode::Unavailable,
+                message: error.to_string(),
+            }));
             return mailbox.close();
         }
         if is_closing(&turn.taken.inbox) {
@@ -247,7 +292,10 @@ impl Rounds {
             () = connection.until_it_ends() => return,
         };
         if let Err(error) = &drafted {
-            tracing::error!(run = job.run, "cannot render a step, and will keep trying: {error}");
+            tracing::error!(
+                run = job.run,
+                "cannot render a step, and will keep trying: {error}"
+            );
             tokio::time::sleep(RETRY_PAUSE).await;
         }
         lock(&connection.mailbox).end_draft(job.id, drafted.ok());
@@ -265,15 +313,23 @@ impl Rounds {
 
     async fn note_offence(&self, node: &str, offence: &str) -> Result<()> {
         let mut db = self.database.write().await?;
-        let Some(mut node) = nodes::find(&mut db, node).await? else { return Ok(()) };
+        let Some(mut node) = nodes::find(&mut db, node).await? else {
+            return Ok(());
+        };
         tracing::warn!(node = node.name, "cut a node off for a minute: {offence}");
         node.set_warning(
             CUT_OFF,
-            Some(format!("it was cut off at {}: {offence}; it may be compromised", clock::wall())),
+            Some(format!(
+                "it was cut off at {}: {offence}; it may be compromised",
+                clock::wall()
+            )),
         );
         nodes::save(&mut db, &node).await?;
         let address = node.remote_address.as_deref().unwrap_or_default();
-        AuditEvent::new("node.cut_off", offence).on(Some(&node.name)).record_from(&mut db, address).await?;
+        AuditEvent::new("node.cut_off", offence)
+            .on(Some(&node.name))
+            .record_from(&mut db, address)
+            .await?;
         db.commit().await
     }
 }

@@ -34,7 +34,10 @@ pub async fn store(
         all_products.extend(&writes.products);
         if let Some(node) = writes.node.as_ref().filter(|_| writes.has_new_key) {
             let address = node.remote_address.as_deref().unwrap_or_default();
-            AuditEvent::new("node.new_key", "").on(Some(&node.name)).record_from(db, address).await?;
+            AuditEvent::new("node.new_key", "")
+                .on(Some(&node.name))
+                .record_from(db, address)
+                .await?;
         }
     }
     nodes::save_all(db, changed_nodes.into_iter()).await?;

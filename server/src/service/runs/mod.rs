@@ -45,23 +45,47 @@ pub struct Runs {
 
 impl Runs {
     pub(super) fn new(database: Arc<Database>, renderer: Arc<Renderer>, limits: Limits) -> Self {
-        Self { database, renderer, limits, downloads: Default::default(), waiting: Default::default() }
+        Self {
+            database,
+            renderer,
+            limits,
+            downloads: Default::default(),
+            waiting: Default::default(),
+        }
     }
 
-    pub async fn create_run(&self, caller: &Caller, new: NewRun, key: Option<String>) -> Result<api::Run> {
+    pub async fn create_run(
+        &self,
+        caller: &Caller,
+        new: NewRun,
+        key: Option<String>,
+    ) -> Result<api::Run> {
         let request = request(caller, key, &new);
         let scope = caller.scope().cloned();
         let command = new.command.as_ref().map(|command| command.run.to_string());
-        let pass_through = new.command.as_ref().is_some_and(|command| command.pass_through);
-        let (standing, repick, is_dry) =
-            new.plan.as_ref().map(|plan| (plan.standing, plan.repick, plan.dry_run)).unwrap_or_default();
+        let pass_through = new
+            .command
+            .as_ref()
+            .is_some_and(|command| command.pass_through);
+        let (standing, repick, is_dry) = new
+            .plan
+            .as_ref()
+            .map(|plan| (plan.standing, plan.repick, plan.dry_run))
+            .unwrap_or_default();
         let sent = new.plan.iter().flat_map(|plan| plan.files.values());
-        let mut files: Vec<Sha256> =
-            sent.chain(new.upgrade.iter().flat_map(|upgrade| &upgrade.agents)).copied().collect();
+        let mut files: Vec<Sha256> = sent
+            .chain(new.upgrade.iter().flat_map(|upgrade| &upgrade.agents))
+            .copied()
+            .collect();
         let (kind, plan) = match (new.plan, new.command, new.upgrade) {
-            (Some(plan), None, None) => {
-                (if is_dry { RunKind::DryRun } else { RunKind::Plan }, self.check_plan(caller, plan).await?)
-            }
+            (Some(plan), None, None) => (
+                if is_dry {
+                    RunKind::DryRun
+                } else {
+                    RunKind::Plan
+                },
+                self.check_plan(caller, plan).await?,
+            ),
             (None, Some(command), None) => (RunKind::Command, self.check_command(command)?),
             (None, None, Some(upgrade)) => (RunKind::Upgrade, self.check_upgrade(upgrade).await?),
             _ => {
@@ -79,14 +103,26 @@ impl Runs {
         let stages = plan
             .stages
             .iter()
-            .map(|plan| Stage { plan: plan.clone(), progress: Progress::default() })
+            .map(|plan| Stage {
+                plan: plan.clone(),
+                progress: Progress::default(),
+            })
             .collect();
         let start_within = new.start_within.or(is_dry.then_some(DRY_START_WITHIN));
         let mut run = new_run(name, kind, stages, start_within)?;
-        let generated =
-            plan.generated.keys().map(|name| (name.clone(), format!("{}/{name}", run.name))).collect();
-        run.options =
-            RunOptions { only_online: new.online, repick, pass_through, generated, scope, ..run.options };
+        let generated = plan
+            .generated
+            .keys()
+            .map(|name| (name.clone(), format!("{}/{name}", run.name)))
+            .collect();
+        run.options = RunOptions {
+            only_online: new.online,
+            repick,
+            pass_through,
+            generated,
+            scope,
+            ..run.options
+        };
         run.standing = standing;
         // All that takes long comes before the transaction.
         let warnings = self.check_fleet(caller, &run, &plan).await;
@@ -104,16 +140,28 @@ impl Runs {
         let action = if is_dry { "run.dry" } else { "run.create" };
         AuditEvent::new(
             action,
-            format!("{} on {}", command.as_ref().unwrap_or(&run.name), run.view().target),
+            format!(
+                "{} on {}",
+                command.as_ref().unwrap_or(&run.name),
+                run.view().target
+            ),
         )
         .in_run(&run.id)
         .record(&mut db, caller)
         .await?;
         if !is_dry {
             replace_standing(&mut db, &run).await?;
-            for (stored_name, generator) in run.options.generated.values().zip(plan.generated.values()) {
-                secrets::generate(&mut db, &self.database.seal, stored_name, *generator, caller.scope())
-                    .await?;
+            for (stored_name, generator) in
+                run.options.generated.values().zip(plan.generated.values())
+            {
+                secrets::generate(
+                    &mut db,
+                    &self.database.seal,
+                    stored_name,
+                    *generator,
+                    caller.scope(),
+                )
+                .await?;
             }
         }
         runs::insert(&mut db, &run, &request).await?;
@@ -122,7 +170,10 @@ impl Runs {
             files.push(blobs::put_listing(&mut db, listing, now()).await?);
         }
         expiry::name_blobs(&mut db, &run.id, &files).await?;
-        Ok(api::Run { warnings, ..start(db, &run.id).await? })
+        Ok(api::Run {
+            warnings,
+            ..start(db, &run.id).await?
+        })
     }
 
     /// Gives the warnings, or refuses now what would otherwise stop the run half-way.
@@ -142,9 +193,15 @@ impl Runs {
         let mut db = self.database.write().await?;
         let mut change = db.change_run(id).await?;
         if change.run.status.is_final() {
-            return Err(Error::Conflict(format!("{id} has already ended as {}", change.run.status)));
+            return Err(Error::Conflict(format!(
+                "{id} has already ended as {}",
+                change.run.status
+            )));
         }
-        AuditEvent::new("run.cancel", &change.run.name).in_run(id).record(&mut db, caller).await?;
+        AuditEvent::new("run.cancel", &change.run.name)
+            .in_run(id)
+            .record(&mut db, caller)
+            .await?;
         change.cancel(jobs::open_from(&mut db, id, 0, CANCELLED_AT_ONCE).await?);
         let mut run = db.apply(change).await?;
         db.commit().await?;
@@ -161,10 +218,17 @@ impl Runs {
 
 /// The earlier one's nodes finish what they have begun.
 async fn replace_standing(db: &mut Transaction<'_>, run: &Run) -> Result<()> {
-    let earlier = if run.standing { runs::standing_named(db, &run.name).await? } else { None };
+    let earlier = if run.standing {
+        runs::standing_named(db, &run.name).await?
+    } else {
+        None
+    };
     let Some(id) = earlier else { return Ok(()) };
     let mut change = db.change_run(&id).await?;
-    change.halt(jobs::open_in(db, &id).await?, format!("replaced by {}", run.id));
+    change.halt(
+        jobs::open_in(db, &id).await?,
+        format!("replaced by {}", run.id),
+    );
     db.apply(change).await.map(drop)
 }
 
@@ -177,10 +241,16 @@ async fn start(mut db: Transaction<'_>, id: &str) -> Result<api::Run> {
 }
 
 /// It gets its time when it is stored.
-fn new_run(name: String, kind: RunKind, stages: Vec<Stage>, start_within: Option<Span>) -> Result<Run> {
+fn new_run(
+    name: String,
+    kind: RunKind,
+    stages: Vec<Stage>,
+    start_within: Option<Span>,
+) -> Result<Run> {
     if start_within == Some(Span(0)) {
         return Err(Error::BadRequest(
-            "the start deadline must be above zero; to leave out offline nodes, use --online".to_owned(),
+            "the start deadline must be above zero; to leave out offline nodes, use --online"
+                .to_owned(),
         ));
     }
     let start_within = start_within.unwrap_or(DEFAULT_START_WITHIN);
@@ -188,7 +258,10 @@ fn new_run(name: String, kind: RunKind, stages: Vec<Stage>, start_within: Option
         id: new_id("run_")?,
         name,
         kind,
-        options: RunOptions { start_within, ..RunOptions::default() },
+        options: RunOptions {
+            start_within,
+            ..RunOptions::default()
+        },
         status: Status::Pending,
         result: None,
         message: String::new(),
@@ -206,11 +279,16 @@ fn new_run(name: String, kind: RunKind, stages: Vec<Stage>, start_within: Option
 /// An idempotency key is one operator's own.
 fn request(caller: &Caller, key: Option<String>, body: &impl serde::Serialize) -> Request {
     let key = key.map(|key| format!("{} {key}", caller.operator.key_hash));
-    Request { key, hash: Sha256::of(wire::to_json(body).as_bytes()) }
+    Request {
+        key,
+        hash: Sha256::of(wire::to_json(body).as_bytes()),
+    }
 }
 
 async fn already_made(db: &mut Db, request: &Request) -> Result<Option<api::Run>> {
-    let Some(key) = &request.key else { return Ok(None) };
+    let Some(key) = &request.key else {
+        return Ok(None);
+    };
     match runs::with_key(db, key).await? {
         Some((id, hash)) if hash != request.hash => Err(Error::Conflict(format!(
             "this idempotency key made {id} from another request; use a new key"
@@ -225,11 +303,18 @@ async fn check_targets(db: &mut Db, caller: &Caller, run: &Run) -> Result<()> {
     let mut fleet_is_known = !run.standing;
     for (index, Stage { plan, .. }) in (0..).zip(&run.stages) {
         let selector = &plan.target;
-        let place = if run.stages.len() > 1 { format!("the stage {}: ", plan.name) } else { String::new() };
+        let place = if run.stages.len() > 1 {
+            format!("the stage {}: ", plan.name)
+        } else {
+            String::new()
+        };
         let matching = lookup::select(db, Some(selector), caller.scope(), "", usize::MAX).await?;
-        if matching.is_empty() && plan.count.is_none() && !run.standing && caller.scope().is_some() {
+        if matching.is_empty() && plan.count.is_none() && !run.standing && caller.scope().is_some()
+        {
             caller.confine(
-                lookup::select(db, Some(selector), None, "", 1).await?.is_empty(),
+                lookup::select(db, Some(selector), None, "", 1)
+                    .await?
+                    .is_empty(),
                 format!("all that matches `{selector}`"),
             )?;
         }
@@ -238,7 +323,9 @@ async fn check_targets(db: &mut Db, caller: &Caller, run: &Run) -> Result<()> {
         } else {
             None
         };
-        if let Some(fault) = pick.and_then(|pick| stage_selection::pick_fault(run, index, &matching, &pick)) {
+        if let Some(fault) =
+            pick.and_then(|pick| stage_selection::pick_fault(run, index, &matching, &pick))
+        {
             return Err(Error::Conflict(format!("the stage {}: {fault}", plan.name)));
         }
         if matching.len().saturating_mul(plan.steps.len()) > MAX_STAGE_STEPS {
@@ -249,7 +336,9 @@ async fn check_targets(db: &mut Db, caller: &Caller, run: &Run) -> Result<()> {
         fleet_is_known &= plan.count.unwrap_or(0) == 0;
         if !fleet_is_known
             || plan.count.is_some()
-            || matching.iter().any(|node| node.takes_work(selector, run.options.only_online))
+            || matching
+                .iter()
+                .any(|node| node.takes_work(selector, run.options.only_online))
         {
             continue;
         }

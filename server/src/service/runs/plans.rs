@@ -37,26 +37,44 @@ impl Runs {
         let caller = caller.clone();
         let check = move || {
             let _slot = slot;
-            let source = Source { file: &new.file, bytes: new.text.as_bytes() };
+            let source = Source {
+                file: &new.file,
+                bytes: new.text.as_bytes(),
+            };
             let files = new
                 .var_files
                 .iter()
-                .map(|given| Source { file: &given.file, bytes: given.text.as_bytes() })
+                .map(|given| Source {
+                    file: &given.file,
+                    bytes: given.text.as_bytes(),
+                })
                 .collect();
-            let given = Given { vars: new.vars.clone(), files };
+            let given = Given {
+                vars: new.vars.clone(),
+                files,
+            };
             let checked = plan::check(
                 source,
                 Some(&given),
-                &mut Uploaded { database: &database, limits: &limits, caller: &caller, new: &new },
+                &mut Uploaded {
+                    database: &database,
+                    limits: &limits,
+                    caller: &caller,
+                    new: &new,
+                },
                 &limits,
             );
             let plan = checked.map_err(Error::BadPlan)?;
             if new.standing && plan.name.is_none() {
                 return Err(Error::BadRequest(
-                    "a standing plan is replaced by its name; add `name:` at the top of the plan".to_owned(),
+                    "a standing plan is replaced by its name; add `name:` at the top of the plan"
+                        .to_owned(),
                 ));
             }
-            Ok(Plan { name: plan.name.or(new.file.rsplit('/').next().map(str::to_owned)), ..plan })
+            Ok(Plan {
+                name: plan.name.or(new.file.rsplit('/').next().map(str::to_owned)),
+                ..plan
+            })
         };
         tokio::task::spawn_blocking(check)
             .await
@@ -66,11 +84,17 @@ impl Runs {
     pub(super) async fn check_upgrade(&self, new: NewUpgrade) -> Result<Plan> {
         let within = new.within.unwrap_or(DEFAULT_TRIAL);
         if within == Span(0) || new.batch.is_some_and(Share::is_zero) {
-            return Err(Error::BadRequest("`within` and `batch` must be above zero".to_owned()));
+            return Err(Error::BadRequest(
+                "`within` and `batch` must be above zero".to_owned(),
+            ));
         }
         let mut db = self.database.read().await?;
         let hashes = if new.agents.is_empty() {
-            blobs::latest_agents(&mut db).await?.iter().map(|agent| agent.sha256).collect()
+            blobs::latest_agents(&mut db)
+                .await?
+                .iter()
+                .map(|agent| agent.sha256)
+                .collect()
         } else {
             new.agents
         };
@@ -96,7 +120,13 @@ impl Runs {
             };
             let arch = described.ok_or_else(not_one)?.arch;
             if steps
-                .insert(arch.clone(), Step { policy, ..Step::new(Action::Upgrade { agent, within }) })
+                .insert(
+                    arch.clone(),
+                    Step {
+                        policy,
+                        ..Step::new(Action::Upgrade { agent, within })
+                    },
+                )
                 .is_some()
             {
                 return Err(Error::BadRequest(format!(
@@ -119,7 +149,12 @@ impl Runs {
     }
 
     pub(super) fn check_command(&self, new: NewCommand) -> Result<Plan> {
-        let process = Process { env: new.env, user: new.user, cwd: new.cwd, ..Process::default() };
+        let process = Process {
+            env: new.env,
+            user: new.user,
+            cwd: new.cwd,
+            ..Process::default()
+        };
         plan::check_process(&new.run, &process, &self.limits).map_err(Error::BadRequest)?;
         if new.pass_through && new.target.literal().is_none() {
             return Err(Error::BadRequest(
@@ -127,7 +162,9 @@ impl Runs {
             ));
         }
         if [new.timeout, new.idle_timeout].contains(&Some(Span(0))) {
-            return Err(Error::BadRequest("a time-out must be above zero".to_owned()));
+            return Err(Error::BadRequest(
+                "a time-out must be above zero".to_owned(),
+            ));
         }
         let name = text::shorten(&new.run.to_string().replace('\n', " "), 80);
         let policy = Policy {
@@ -137,7 +174,11 @@ impl Runs {
         };
         let step = PlannedStep::literal(
             name.clone(),
-            Step { process, policy, ..Step::new(Action::Run { command: new.run }) },
+            Step {
+                process,
+                policy,
+                ..Step::new(Action::Run { command: new.run })
+            },
         );
         Ok(Plan {
             name: Some(name),
@@ -169,7 +210,11 @@ impl Uploaded<'_> {
 
 impl Files for Uploaded<'_> {
     fn blob(&mut self, path: &str) -> std::result::Result<Blob, String> {
-        let hash = *self.new.files.get(path).ok_or("no such file among the request's `files`")?;
+        let hash = *self
+            .new
+            .files
+            .get(path)
+            .ok_or("no such file among the request's `files`")?;
         self.query(async |db| blobs::find(db, hash).await)?
             .ok_or_else(|| format!("not uploaded; PUT it to /v1/blobs/{hash} first"))
     }
@@ -195,7 +240,9 @@ impl Files for Uploaded<'_> {
         });
         Some(lacking.and_then(|hash| {
             hash.map_or(Ok(listing.clone()), |hash| {
-                Err(format!("a file is not uploaded; PUT it to /v1/blobs/{hash} first"))
+                Err(format!(
+                    "a file is not uploaded; PUT it to /v1/blobs/{hash} first"
+                ))
             })
         }))
     }

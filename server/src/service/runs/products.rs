@@ -29,31 +29,50 @@ impl Runs {
     ) -> Result<Page<Captured>> {
         if reveal {
             caller.needs(crate::domain::access::Need::Operate)?;
-            let event = AuditEvent::new("secret.read", "its secret outputs").in_run(&self.run(id).await?.id);
+            let event = AuditEvent::new("secret.read", "its secret outputs")
+                .in_run(&self.run(id).await?.id);
             event.commit(&self.database, caller).await?;
         }
 
         let mut db = self.database.read().await?;
         let run = lookup::run(&mut db, id).await?.view();
         let (place, node) = paging.pair::<u32, String>()?;
-        let mut found = products::page(&mut db, id, false, (place, &node), paging.limit + 1).await?;
+        let mut found =
+            products::page(&mut db, id, false, (place, &node), paging.limit + 1).await?;
         let mut bytes = 0;
         let is_past_page = |stored: &StoredProduct| {
             let is_past = bytes > PAGE_BYTES;
             bytes += stored.bytes.end - stored.bytes.start;
             is_past
         };
-        let limit = found.iter().position(is_past_page).unwrap_or(paging.limit).min(paging.limit);
+        let limit = found
+            .iter()
+            .position(is_past_page)
+            .unwrap_or(paging.limit)
+            .min(paging.limit);
         found.truncate(limit + 1);
         let mut rows = Vec::new();
         for (stored, name, Output { value, is_secret }) in
             products::values(&mut db, &self.database.seal, &found).await?
         {
-            let stage = run.stage_of(stored.place + 1).map(|stage| stage.name.clone()).unwrap_or_default();
-            let value = if is_secret && !reveal { Default::default() } else { value };
+            let stage = run
+                .stage_of(stored.place + 1)
+                .map(|stage| stage.name.clone())
+                .unwrap_or_default();
+            let value = if is_secret && !reveal {
+                Default::default()
+            } else {
+                value
+            };
             rows.push((
                 key(stored),
-                Captured { stage, node: stored.node_name.clone(), name, secret: is_secret, value },
+                Captured {
+                    stage,
+                    node: stored.node_name.clone(),
+                    name,
+                    secret: is_secret,
+                    value,
+                },
             ));
         }
         if reveal {
@@ -69,7 +88,9 @@ impl Runs {
         let found = products::page(&mut db, id, true, (place, &node), paging.limit + 1).await?;
         let fetched = |stored: StoredProduct| {
             let key = key(&stored);
-            let Product::File { to } = stored.product else { return None };
+            let Product::File { to } = stored.product else {
+                return None;
+            };
             let size = stored.bytes.end - stored.bytes.start;
             Some((
                 key,
@@ -96,13 +117,19 @@ impl Runs {
         offset: u64,
     ) -> Result<Vec<u8>> {
         let mut db = self.database.read().await?;
-        let found = products::of_nodes(&mut db, id, &[node], number.saturating_sub(1)..number).await?.pop();
+        let found = products::of_nodes(&mut db, id, &[node], number.saturating_sub(1)..number)
+            .await?
+            .pop();
         let file = found.filter(|stored| matches!(stored.product, Product::File { .. }));
-        let file =
-            file.ok_or_else(|| Error::NotFound("that step has fetched no file from that node".to_owned()))?;
+        let file = file.ok_or_else(|| {
+            Error::NotFound("that step has fetched no file from that node".to_owned())
+        })?;
         let data = products::read(&mut db, &self.database.seal, &file, offset).await?;
         drop(db);
-        let download = format!("{} {} {id} {node} {number}", caller.operator.name, caller.address);
+        let download = format!(
+            "{} {} {id} {node} {number}",
+            caller.operator.name, caller.address
+        );
         if offset == 0 || !data.is_empty() && !self.downloads.has(&download) {
             AuditEvent::new("copy.fetched", format!("the file of step {number}"))
                 .on(Some(&file.node_name))
@@ -124,7 +151,9 @@ impl AuditedDownloads {
     const KEPT: usize = 1000;
 
     fn has(&self, download: &str) -> bool {
-        crate::lock(&self.0).iter().any(|(at, known)| known == download && at.elapsed() < Self::PERIOD)
+        crate::lock(&self.0)
+            .iter()
+            .any(|(at, known)| known == download && at.elapsed() < Self::PERIOD)
     }
 
     fn add(&self, download: String) {

@@ -34,12 +34,18 @@ impl Runs {
             only_standing,
         )
         .await?;
-        let Page { items, next } = paging.page_of_seen(caller, found, |run| run.options.scope.as_ref());
-        Ok(Page { items: items.iter().map(Run::view).collect(), next })
+        let Page { items, next } =
+            paging.page_of_seen(caller, found, |run| run.options.scope.as_ref());
+        Ok(Page {
+            items: items.iter().map(Run::view).collect(),
+            next,
+        })
     }
 
     pub async fn run(&self, id: &str) -> Result<api::Run> {
-        Ok(lookup::run(&mut self.database.read().await?, id).await?.view())
+        Ok(lookup::run(&mut self.database.read().await?, id)
+            .await?
+            .view())
     }
 
     pub async fn steps(
@@ -75,8 +81,13 @@ impl Runs {
                 (job.seq != resumed || *place >= from_place)
                     && places.as_ref().is_none_or(|places| places.contains(place))
             };
-            let all = some.iter().flat_map(|job| run.places_of(job).map(move |place| (job, place)));
-            let wanted: Vec<_> = all.filter(is_wanted).take(paging.limit + 1 - rows.len()).collect();
+            let all = some
+                .iter()
+                .flat_map(|job| run.places_of(job).map(move |place| (job, place)));
+            let wanted: Vec<_> = all
+                .filter(is_wanted)
+                .take(paging.limit + 1 - rows.len())
+                .collect();
             let found = steps::at(&mut db, &wanted).await?;
             rows.extend(
                 wanted
@@ -88,13 +99,24 @@ impl Runs {
         Ok(paging.page(rows))
     }
 
-    pub async fn history(&self, caller: &Caller, node: &str, paging: &Paging) -> Result<Page<PastStep>> {
+    pub async fn history(
+        &self,
+        caller: &Caller,
+        node: &str,
+        paging: &Paging,
+    ) -> Result<Page<PastStep>> {
         let mut db = self.database.read().await?;
         let node = lookup::node(&mut db, caller, node).await?;
-        let before = if paging.after.is_some() { paging.pair()? } else { (i64::MAX, 0) };
+        let before = if paging.after.is_some() {
+            paging.pair()?
+        } else {
+            (i64::MAX, 0)
+        };
         let rows = steps::of_node(&mut db, &node.id, before, paging.limit + 1).await?;
-        let Page { items, next } = paging
-            .page(rows.into_iter().map(|(job, run, step)| (format!("{job}:{}", step.number), (run, step))));
+        let Page { items, next } = paging.page(
+            rows.into_iter()
+                .map(|(job, run, step)| (format!("{job}:{}", step.number), (run, step))),
+        );
         let mut seen = Vec::new();
         for same_run in items.chunk_by(|one, other| one.0 == other.0) {
             let run = lookup::run(&mut db, &same_run[0].0).await?;
@@ -120,7 +142,10 @@ impl Runs {
         let mut db = self.database.read().await?;
         let (job, place) = lookup::step(&mut db, id, node, number).await?;
         let (items, next) = output::page(&mut db, job.id, place, after, limit).await?;
-        Ok(Page { items, next: next.map(|offset| offset.to_string()) })
+        Ok(Page {
+            items,
+            next: next.map(|offset| offset.to_string()),
+        })
     }
 
     /// Waits up to `wait` for something after the cursor.
@@ -129,7 +154,9 @@ impl Runs {
         let deadline = Instant::now() + wait.duration();
         let (mut db, run, revision) = loop {
             let mut db = self.database.read().await?;
-            let (run, revision) = runs::get(&mut db, id).await?.ok_or_else(|| no_such_run(id))?;
+            let (run, revision) = runs::get(&mut db, id)
+                .await?
+                .ok_or_else(|| no_such_run(id))?;
             if revision != after || run.status.is_final() || Instant::now() >= deadline {
                 break (db, run, revision);
             }
@@ -137,31 +164,46 @@ impl Runs {
             let _ = timeout_at(deadline, changes.changed()).await;
             // Each answer costs in proportion to the run's nodes, so a large run's news is gathered for a moment.
             if run.nodes >= 100 {
-                tokio::time::sleep(std::time::Duration::from_micros(u64::from(run.nodes) * 10)).await;
+                tokio::time::sleep(std::time::Duration::from_micros(u64::from(run.nodes) * 10))
+                    .await;
             }
         };
         // A cursor from the future, as after a restore, goes on from the present.
         let changed = steps::revised(&mut db, id, after, revision, FEED_STEPS).await?;
-        let through = changed.get(FEED_STEPS - 1).map_or(revision, |(last, _)| *last);
+        let through = changed
+            .get(FEED_STEPS - 1)
+            .map_or(revision, |(last, _)| *last);
         let (mut events, cursor) = if with_output {
             output::revised(&mut db, id, after, through).await?
         } else {
             (Vec::new(), through)
         };
         events.extend(
-            changed.into_iter().filter(|(at, _)| *at <= cursor).map(|(at, step)| (at, Event::Step(step))),
+            changed
+                .into_iter()
+                .filter(|(at, _)| *at <= cursor)
+                .map(|(at, step)| (at, Event::Step(step))),
         );
         events.sort_by_key(|(at, _)| *at);
 
         let waiting = self.waiting.of(&mut db, &run).await?;
         let events = events.into_iter().map(|(_, event)| event).collect();
-        Ok(Feed { run: run.view(), events, cursor, caught_up: cursor == revision, waiting })
+        Ok(Feed {
+            run: run.view(),
+            events,
+            cursor,
+            caught_up: cursor == revision,
+            waiting,
+        })
     }
 
     pub async fn reader_reached(&self, id: &str, offset: u64) -> Result<()> {
         let mut db = self.database.write().await?;
         lookup::run(&mut db, id).await?;
-        let Some(mut job) = jobs::open_in(&mut db, id).await?.into_iter().find(|job| job.reader_at.is_some())
+        let Some(mut job) = jobs::open_in(&mut db, id)
+            .await?
+            .into_iter()
+            .find(|job| job.reader_at.is_some())
         else {
             return Ok(());
         };
@@ -175,8 +217,11 @@ impl Runs {
 /// By its name, which several steps may share, or else by its number.
 async fn places_named(db: &mut Db, run: &Run, step: &str) -> Result<BTreeSet<u32>> {
     let names = runs::step_names(db, &run.id).await?;
-    let named: BTreeSet<u32> =
-        (0..).zip(&names).filter(|(_, name)| *name == step).map(|(place, _)| place).collect();
+    let named: BTreeSet<u32> = (0..)
+        .zip(&names)
+        .filter(|(_, name)| *name == step)
+        .map(|(place, _)| place)
+        .collect();
     match step.parse() {
         _ if !named.is_empty() => Ok(named),
         Ok(number) => Ok([lookup::place_of(run, number)?].into()),

@@ -58,10 +58,19 @@ impl Runs {
         };
         let stages = old.stages.iter().map(stage).collect();
         let blank = new_run(old.name.clone(), old.kind, stages, retry.start_within)?;
-        let options =
-            RunOptions { start_within: blank.options.start_within, pass_through: false, ..old.options };
+        let options = RunOptions {
+            start_within: blank.options.start_within,
+            pass_through: false,
+            ..old.options
+        };
         let created_at = clock_mark::time_of_issue(&mut db).await?;
-        let run = Run { options, created_at, standing: old.standing, retry_of: Some(old.id), ..blank };
+        let run = Run {
+            options,
+            created_at,
+            standing: old.standing,
+            retry_of: Some(old.id),
+            ..blank
+        };
         replace_standing(&mut db, &run).await?;
         runs::insert(&mut db, &run, &request).await?;
         AuditEvent::new("run.retry", format!("{}, after {id}", run.name))
@@ -71,22 +80,40 @@ impl Runs {
         runs::copy_plan(&mut db, id, &run.id).await?;
         masks::copy(&mut db, id, &run.id).await?;
 
-        members
-            .iter_mut()
-            .for_each(|member| member.status = member.status.filter(|status| *status == Status::Succeeded));
+        members.iter_mut().for_each(|member| {
+            member.status = member.status.filter(|status| *status == Status::Succeeded)
+        });
         let undone = members.iter().filter(|member| member.status.is_none());
         let earlier = jobs::with_ids(&mut db, undone.filter_map(|member| member.job)).await?;
-        let stopped_at: HashMap<_, _> = earlier.iter().map(|job| (job.id, job.last_place())).collect();
+        let stopped_at: HashMap<_, _> = earlier
+            .iter()
+            .map(|job| (job.id, job.last_place()))
+            .collect();
         let done = |member: &Member| {
-            let places = run.stages.get(member.stage as usize).map_or(0..0, |stage| stage.plan.steps.clone());
-            let stop = || member.job.and_then(|job| stopped_at.get(&job).copied()).unwrap_or(places.start);
-            places.start..if member.status.is_some() { places.end } else { stop() }
+            let places = run
+                .stages
+                .get(member.stage as usize)
+                .map_or(0..0, |stage| stage.plan.steps.clone());
+            let stop = || {
+                member
+                    .job
+                    .and_then(|job| stopped_at.get(&job).copied())
+                    .unwrap_or(places.start)
+            };
+            places.start..if member.status.is_some() {
+                places.end
+            } else {
+                stop()
+            }
         };
         products::carry_over(
             &mut db,
             id,
             &run.id,
-            members.iter().map(|member| (&member.node, done(member))).collect(),
+            members
+                .iter()
+                .map(|member| (&member.node, done(member)))
+                .collect(),
         )
         .await?;
         members::save(&mut db, members.iter().map(|member| (&run.id, member))).await?;
@@ -98,20 +125,28 @@ async fn check_can_be_retried(db: &mut Db, old: &Run) -> Result<()> {
     let id = &old.id;
     let is_standing = old.is_standing() && old.result.is_some();
     let successor = if old.standing {
-        runs::standing_named(db, &old.name).await?.filter(|other| other != id)
+        runs::standing_named(db, &old.name)
+            .await?
+            .filter(|other| other != id)
     } else {
         None
     };
     let obstacle = if old.kind == RunKind::DryRun {
         format!("{id} is a dry run; apply the plan again")
     } else if let Some(successor) = successor {
-        format!("{successor} is now the standing plan {}; retry that one", old.name)
+        format!(
+            "{successor} is now the standing plan {}; retry that one",
+            old.name
+        )
     } else if is_standing && old.stages.iter().all(|stage| stage.progress.failed == 0) {
         format!("no node has failed in {id}")
     } else if is_standing && old.stages.iter().any(|stage| stage.progress.active > 0) {
         format!("nodes are at work in {id}; retry it when they are done")
     } else if !is_standing && (!old.status.is_final() || old.status == Status::Succeeded) {
-        format!("{id} is {}; only a run that has ended badly can be retried", old.status)
+        format!(
+            "{id} is {}; only a run that has ended badly can be retried",
+            old.status
+        )
     } else {
         return Ok(());
     };

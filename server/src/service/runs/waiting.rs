@@ -31,11 +31,20 @@ impl WaitingNodes {
         if let Some((_, waiting)) = lock(&self.0).get(&run.id) {
             return Ok(waiting.clone());
         }
-        let stuck = stuck_jobs::find(db, &run.id, MAX_WAITING).await?.into_iter();
-        let waiting: Vec<Waiting> =
-            stuck.map(|stuck| Waiting { node: stuck.node_name, reason: stuck.reason }).collect();
+        let stuck = stuck_jobs::find(db, &run.id, MAX_WAITING)
+            .await?
+            .into_iter();
+        let waiting: Vec<Waiting> = stuck
+            .map(|stuck| Waiting {
+                node: stuck.node_name,
+                reason: stuck.reason,
+            })
+            .collect();
         if run.nodes >= LARGE_RUN {
-            lock(&self.0).insert(run.id.clone(), (now + KEPT_FOR_A_NODE * run.nodes, waiting.clone()));
+            lock(&self.0).insert(
+                run.id.clone(),
+                (now + KEPT_FOR_A_NODE * run.nodes, waiting.clone()),
+            );
         }
         Ok(waiting)
     }

@@ -38,9 +38,18 @@ impl Checker<'_> {
         };
         let path = path?;
         if path.source.ends_with('/') && !matches!(payload, Payload::Folder(_)) {
-            return self.refuse(fields.get("path")?.offset, "`path` names a folder; add the file's name");
+            return self.refuse(
+                fields.get("path")?.offset,
+                "`path` names a folder; add the file's name",
+            );
         }
-        Some(Task::File { path, payload, mode, owner, group })
+        Some(Task::File {
+            path,
+            payload,
+            mode,
+            owner,
+            group,
+        })
     }
 
     fn fetch(&mut self, node: &Node) -> Option<Task> {
@@ -68,18 +77,28 @@ impl Checker<'_> {
         let mut places = Vec::new();
         for node in fields.get(key).map_or(&[][..], Node::one_or_many) {
             let found = self.title(node, key).map(|name| self.earlier_step(&name));
-            places.extend(found.and_then(|found| self.accept(node.offset, found)).unwrap_or_default());
+            places.extend(
+                found
+                    .and_then(|found| self.accept(node.offset, found))
+                    .unwrap_or_default(),
+            );
         }
         places
     }
 
     fn package(&mut self, node: &Node) -> Option<Task> {
         if !matches!(node.data, Data::Map(_)) {
-            return Some(Task::Package { names: self.names(node, "package")?, present: true });
+            return Some(Task::Package {
+                names: self.names(node, "package")?,
+                present: true,
+            });
         }
         let fields = self.fields(node, &keys::PACKAGE)?;
         let present = self.choice(&fields, "state", keys::PACKAGE_STATES) != Some("absent");
-        Some(Task::Package { names: self.names(fields.get("name")?, "name")?, present })
+        Some(Task::Package {
+            names: self.names(fields.get("name")?, "name")?,
+            present,
+        })
     }
 
     fn service(&mut self, node: &Node) -> Option<Task> {
@@ -95,8 +114,11 @@ impl Checker<'_> {
         }
         let fields = self.fields(node, &keys::SERVICE)?;
         let enabled = self.flag(&fields, "enabled");
-        let [restart_on, reload_on] = ["restart_on", "reload_on"].map(|key| self.named_steps(&fields, key));
-        let trigger = fields.key_offset("restart_on").or(fields.key_offset("reload_on"));
+        let [restart_on, reload_on] =
+            ["restart_on", "reload_on"].map(|key| self.named_steps(&fields, key));
+        let trigger = fields
+            .key_offset("restart_on")
+            .or(fields.key_offset("reload_on"));
         let state = match self.choice(&fields, "state", keys::SERVICE_STATES) {
             Some(state)
                 if state != "started"
@@ -113,7 +135,13 @@ impl Checker<'_> {
             None if enabled.is_some() && trigger.is_none() => None,
             _ => Some(ServiceState::Started),
         };
-        Some(Task::Service { name: self.field(&fields, "name")?, state, enabled, restart_on, reload_on })
+        Some(Task::Service {
+            name: self.field(&fields, "name")?,
+            state,
+            enabled,
+            restart_on,
+            reload_on,
+        })
     }
 
     fn wait(&mut self, node: &Node) -> Option<Until> {
@@ -123,10 +151,13 @@ impl Checker<'_> {
             (key @ "http", _) => self.field(&fields, key).map(Until::Http),
             (key @ "path", _) => self.field(&fields, key).map(Until::Path),
             ("cloud_init", node) if node.is_null() || is_true(node) => Some(Until::CloudInit),
-            ("cloud_init", node) => {
-                self.refuse(node.offset, "`cloud_init` takes true; to make it depend on a value, use `if`")
+            ("cloud_init", node) => self.refuse(
+                node.offset,
+                "`cloud_init` takes true; to make it depend on a value, use `if`",
+            ),
+            ("headroom", node) if node.is_null() || is_true(node) => {
+                Some(Until::Headroom(Headroom::USUAL))
             }
-            ("headroom", node) if node.is_null() || is_true(node) => Some(Until::Headroom(Headroom::USUAL)),
             ("headroom", node) => self.headroom(node).map(Until::Headroom),
             (key, node) => self.words(node, key).map(Until::Command),
         }
@@ -137,8 +168,7 @@ impl Checker<'_> {
             return Some(Task::Reboot(None));
         }
         if !matches!(node.data, Data::Map(_)) {
-            let message =
-                "`reboot` takes true, nothing, or { command: … }; to make it depend on a value, use `if`";
+            let message = "`reboot` takes true, nothing, or { command: … }; to make it depend on a value, use `if`";
             return self.refuse(node.offset, message);
         }
         match self.fields(node, &keys::REBOOT)?.get("command") {

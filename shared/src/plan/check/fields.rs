@@ -73,7 +73,9 @@ impl<'n> Fields<'n> {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = (&'static str, usize)> {
-        self.found.iter().map(|(key, entry)| (key.name, entry.offset))
+        self.found
+            .iter()
+            .map(|(key, entry)| (key.name, entry.offset))
     }
 
     pub fn key_offset(&self, name: &str) -> Option<usize> {
@@ -82,9 +84,17 @@ impl<'n> Fields<'n> {
 }
 
 impl Checker<'_> {
-    pub(super) fn fields<'n>(&mut self, node: &'n Node, table: &'static Table) -> Option<Fields<'n>> {
+    pub(super) fn fields<'n>(
+        &mut self,
+        node: &'n Node,
+        table: &'static Table,
+    ) -> Option<Fields<'n>> {
         let Data::Map(entries) = &node.data else {
-            let required = table.keys.iter().filter(|key| key.required).map(|key| key.name);
+            let required = table
+                .keys
+                .iter()
+                .filter(|key| key.required)
+                .map(|key| key.name);
             let mut wanted: Vec<&str> = required.chain(table.one_of.iter().copied()).collect();
             if wanted.is_empty() {
                 wanted.extend(table.keys.iter().map(|key| key.name));
@@ -95,7 +105,10 @@ impl Checker<'_> {
                 &format!("a map with keys such as {}", wanted.join(", ")),
             );
         };
-        let mut fields = Fields { found: Vec::new(), chosen: None };
+        let mut fields = Fields {
+            found: Vec::new(),
+            chosen: None,
+        };
         for entry in entries.iter() {
             match table.keys.iter().find(|key| key.name == &*entry.key) {
                 Some(key) => fields.found.push((key, entry)),
@@ -103,17 +116,27 @@ impl Checker<'_> {
                 None => self.error(entry.offset, unknown_key(&entry.key, table)),
             }
         }
-        let mut choices = fields.found.iter().filter(|(key, _)| table.one_of.contains(&key.name));
+        let mut choices = fields
+            .found
+            .iter()
+            .filter(|(key, _)| table.one_of.contains(&key.name));
         fields.chosen = choices.next().map(|(key, entry)| (key.name, &entry.value));
         if let (Some((first, _)), Some((second, entry))) = (fields.chosen, choices.next()) {
             let what = table.what;
             let all = table.one_of.join(", ");
-            let message = format!("{what} takes only one of {all}; this has `{first}` and `{}`", second.name);
+            let message = format!(
+                "{what} takes only one of {all}; this has `{first}` and `{}`",
+                second.name
+            );
             self.error(entry.offset, message);
         }
         // A key that is missing beside an unknown one is most likely that one, mistyped.
         if fields.found.len() == entries.len() {
-            for key in table.keys.iter().filter(|key| key.required && fields.get(key.name).is_none()) {
+            for key in table
+                .keys
+                .iter()
+                .filter(|key| key.required && fields.get(key.name).is_none())
+            {
                 self.error(node.offset, format!("{} needs `{}`", table.what, key.name));
             }
             if fields.chosen.is_none() && !table.one_of.is_empty() {
@@ -123,7 +146,11 @@ impl Checker<'_> {
                 };
                 self.error(
                     node.offset,
-                    format!("{} needs one of {}{advice}", table.what, table.one_of.join(", ")),
+                    format!(
+                        "{} needs one of {}{advice}",
+                        table.what,
+                        table.one_of.join(", ")
+                    ),
                 );
             }
         }
@@ -132,7 +159,16 @@ impl Checker<'_> {
 
     /// Reads a key that its table declares as text, under the rule given there.
     pub(super) fn field(&mut self, fields: &Fields, name: &str) -> Option<Text> {
-        let (Key { shape: Shape::Text(rule), .. }, entry) = fields.find(name)? else { return None };
+        let (
+            Key {
+                shape: Shape::Text(rule),
+                ..
+            },
+            entry,
+        ) = fields.find(name)?
+        else {
+            return None;
+        };
         self.text(&entry.value, name, *rule)
     }
 }
@@ -142,12 +178,19 @@ fn unknown_key(name: &str, table: &Table) -> String {
     let is_inside_step = table.what.starts_with('`');
     // As in `ansible.builtin.apt`.
     let short = name.rsplit('.').next().unwrap_or(name).to_lowercase();
-    let advice = match OTHER_NAMES.iter().find(|(other, ours)| *other == short && known.contains(ours)) {
+    let advice = match OTHER_NAMES
+        .iter()
+        .find(|(other, ours)| *other == short && known.contains(ours))
+    {
         Some((_, ours)) => format!("did you mean `{ours}`?"),
         None if is_inside_step && keys::STEP.keys.iter().any(|key| key.name == name) => {
             format!("it is a key of the step, so put it beside {}", table.what)
         }
         None => text::suggest(name, &known),
     };
-    format!("unknown key `{}` in {}; {advice}", text::shorten(name, 80), table.what)
+    format!(
+        "unknown key `{}` in {}; {advice}",
+        text::shorten(name, 80),
+        table.what
+    )
 }

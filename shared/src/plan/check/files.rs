@@ -32,9 +32,14 @@ impl Checker<'_> {
     /// From the plan's folder.
     pub(super) fn path(&mut self, node: &Node, key: &str) -> Option<String> {
         let limits = self.limits;
-        let path =
-            self.setting(node, key, |path| Rule::Path.check(path, limits).map(|()| path.to_owned()))?;
-        Some(if path.starts_with('/') { path } else { format!("{}{path}", self.source_file.folder) })
+        let path = self.setting(node, key, |path| {
+            Rule::Path.check(path, limits).map(|()| path.to_owned())
+        })?;
+        Some(if path.starts_with('/') {
+            path
+        } else {
+            format!("{}{path}", self.source_file.folder)
+        })
     }
 
     pub(super) fn source(&mut self, node: &Node) -> Option<Payload> {
@@ -50,7 +55,10 @@ impl Checker<'_> {
         }
         match self.loaded.folders.get(&path)?.clone() {
             Some(listed) => self
-                .accept(node.offset, listed.map_err(|cause| format!("cannot read `{path}`: {cause}")))
+                .accept(
+                    node.offset,
+                    listed.map_err(|cause| format!("cannot read `{path}`: {cause}")),
+                )
                 .map(Payload::Folder),
             None => self.blob(node, "source").map(Payload::Source),
         }
@@ -58,13 +66,22 @@ impl Checker<'_> {
 
     pub(super) fn blob(&mut self, node: &Node, key: &str) -> Option<Blob> {
         if key == "script" && node.text().is_some_and(|text| text.trim().contains('\n')) {
-            return self
-                .refuse(node.offset, "`script` names a file beside the plan; for shell text use `run`");
+            return self.refuse(
+                node.offset,
+                "`script` names a file beside the plan; for shell text use `run`",
+            );
         }
         let path = self.path(node, key)?;
-        let blob = self.loaded.blobs.entry(path.clone()).or_insert_with(|| self.files.blob(&path)).clone();
-        let blob =
-            self.accept(node.offset, blob.map_err(|cause| format!("cannot read `{path}`: {cause}")))?;
+        let blob = self
+            .loaded
+            .blobs
+            .entry(path.clone())
+            .or_insert_with(|| self.files.blob(&path))
+            .clone();
+        let blob = self.accept(
+            node.offset,
+            blob.map_err(|cause| format!("cannot read `{path}`: {cause}")),
+        )?;
         if blob.size > self.limits.file.0 {
             let size = Size(blob.size);
             let most = self.limits.file;
@@ -92,7 +109,15 @@ impl Checker<'_> {
         for problem in problems {
             self.record(node.offset, in_template(&file, &source, &problem));
         }
-        Some(Payload::Template { file, text: Text { source, rule: Rule::Any, line: 1, keeps_lines: true } })
+        Some(Payload::Template {
+            file,
+            text: Text {
+                source,
+                rule: Rule::Any,
+                line: 1,
+                keeps_lines: true,
+            },
+        })
     }
 
     /// A template is a payload, so its line ends and byte-order mark stay as they are.
@@ -103,23 +128,37 @@ impl Checker<'_> {
         if self.loaded.template_bytes > budget.0 {
             return None;
         }
-        let bytes = self.files.bytes(file).map_err(|cause| format!("cannot read `{file}`: {cause}"));
+        let bytes = self
+            .files
+            .bytes(file)
+            .map_err(|cause| format!("cannot read `{file}`: {cause}"));
         let bytes = self.accept(node.offset, bytes)?;
         self.loaded.template_bytes += bytes.len() as u64;
         if bytes.len() as u64 > most.0 {
-            let message =
-                format!("a template may be at most {most} (limits.plan_text); send `{file}` with `source`");
+            let message = format!(
+                "a template may be at most {most} (limits.plan_text); send `{file}` with `source`"
+            );
             return self.refuse(node.offset, message);
         }
         if self.loaded.template_bytes > budget.0 {
-            return self
-                .refuse(node.offset, format!("the templates of all steps may add up to at most {budget}"));
+            return self.refuse(
+                node.offset,
+                format!("the templates of all steps may add up to at most {budget}"),
+            );
         }
         String::from_utf8(bytes)
             .map_err(|error| {
-                let good = error.as_bytes().utf8_chunks().next().map_or("", |chunk| chunk.valid());
-                let message = "a template must be UTF-8 text; save it so, or send it unchanged with `source`";
-                self.record(node.offset, in_template(file, good, &Problem::new(good.len(), message)));
+                let good = error
+                    .as_bytes()
+                    .utf8_chunks()
+                    .next()
+                    .map_or("", |chunk| chunk.valid());
+                let message =
+                    "a template must be UTF-8 text; save it so, or send it unchanged with `source`";
+                self.record(
+                    node.offset,
+                    in_template(file, good, &Problem::new(good.len(), message)),
+                );
             })
             .ok()
     }

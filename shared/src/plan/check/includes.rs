@@ -20,7 +20,12 @@ const MAX_DEPTH: usize = 8;
 const KEYS: [&str; 5] = ["include", "with", "name", "if", "for_each"];
 
 impl Checker<'_> {
-    pub(super) fn include(&mut self, node: &Node, fields: &Fields, name: Option<String>) -> Option<()> {
+    pub(super) fn include(
+        &mut self,
+        node: &Node,
+        fields: &Fields,
+        name: Option<String>,
+    ) -> Option<()> {
         for (key, offset) in fields.keys().filter(|(key, _)| !KEYS.contains(key)) {
             self.error(
                 offset,
@@ -49,8 +54,9 @@ impl Checker<'_> {
             );
         }
         let (source_file, root) = self.step_file(node, &path)?;
-        let (declared, steps) =
-            self.in_sheet(source_file.clone(), node.offset, |checker| checker.parts(&root))?;
+        let (declared, steps) = self.in_sheet(source_file.clone(), node.offset, |checker| {
+            checker.parts(&root)
+        })?;
 
         let mut conditions = self.frame.conditions.clone();
         let bound = fields.get("if").and_then(|node| self.condition(node));
@@ -66,7 +72,9 @@ impl Checker<'_> {
             ..Frame::with_params(params)
         };
         let outer = std::mem::replace(&mut self.frame, inner);
-        let places = self.in_sheet(source_file, node.offset, |checker| checker.steps(steps, "steps"));
+        let places = self.in_sheet(source_file, node.offset, |checker| {
+            checker.steps(steps, "steps")
+        });
         self.frame = outer;
         places.map(drop)
     }
@@ -76,17 +84,22 @@ impl Checker<'_> {
             return known.clone();
         }
         self.loaded.step_files.insert(path.to_owned(), None);
-        let bytes = self.files.bytes(path).map_err(|cause| format!("cannot read `{path}`: {cause}"));
+        let bytes = self
+            .files
+            .bytes(path)
+            .map_err(|cause| format!("cannot read `{path}`: {cause}"));
         let bytes = self.accept(node.offset, bytes)?;
         self.spend(node, bytes.len())?;
-        let source =
-            diagnostic::decode(path, &bytes).map_err(|error| self.record(node.offset, error)).ok()?;
+        let source = diagnostic::decode(path, &bytes)
+            .map_err(|error| self.record(node.offset, error))
+            .ok()?;
         let source_file = SourceFile {
             folder: path[..path.rfind('/').map_or(0, |slash| slash + 1)].into(),
             ..SourceFile::new(path, &source)
         };
-        let read =
-            self.in_sheet(source_file.clone(), node.offset, Self::parse).map(|root| (source_file, root));
+        let read = self
+            .in_sheet(source_file.clone(), node.offset, Self::parse)
+            .map(|root| (source_file, root));
         self.loaded.step_files.insert(path.to_owned(), read.clone());
         read
     }
@@ -97,7 +110,10 @@ impl Checker<'_> {
             return Some((&[], root));
         }
         let fields = self.fields(root, &keys::STEP_FILE)?;
-        Some((self.entries(fields.get("params"), "`params`"), fields.get("steps")?))
+        Some((
+            self.entries(fields.get("params"), "`params`"),
+            fields.get("steps")?,
+        ))
     }
 
     fn params(
@@ -108,19 +124,40 @@ impl Checker<'_> {
         is_conditional: bool,
     ) -> BTreeMap<String, Param> {
         let known = |value: Value| {
-            let needs = if value.is_null() { Needs::MissingVar } else { Needs::Vars };
-            Param { binding: Binding::Known(value), needs, reads: Reads::default() }
+            let needs = if value.is_null() {
+                Needs::MissingVar
+            } else {
+                Needs::Vars
+            };
+            Param {
+                binding: Binding::Known(value),
+                needs,
+                reads: Reads::default(),
+            }
         };
-        let mut params: BTreeMap<_, _> =
-            declared.iter().map(|entry| (entry.key.to_string(), known(vars::value(&entry.value)))).collect();
+        let mut params: BTreeMap<_, _> = declared
+            .iter()
+            .map(|entry| (entry.key.to_string(), known(vars::value(&entry.value))))
+            .collect();
         let given = self.entries(with, "`with`");
         for Entry { key, offset, value } in given {
             if !params.contains_key(&**key) {
-                let advice = text::suggest(key, &params.keys().map(String::as_str).collect::<Vec<_>>());
-                self.error(*offset, format!("the file has no param `{}`; {advice}", text::shorten(key, 80)));
+                let advice =
+                    text::suggest(key, &params.keys().map(String::as_str).collect::<Vec<_>>());
+                self.error(
+                    *offset,
+                    format!(
+                        "the file has no param `{}`; {advice}",
+                        text::shorten(key, 80)
+                    ),
+                );
                 continue;
             }
-            self.step = Current { is_conditional, may_hold_secret: true, ..Current::default() };
+            self.step = Current {
+                is_conditional,
+                may_hold_secret: true,
+                ..Current::default()
+            };
             let param = match value.text().filter(|text| engine::is_template(text)) {
                 Some(source) => match self.needs(value, source, Form::Inline) {
                     Some(needs) if needs > Needs::MissingVar => self.late(value, key, needs),
@@ -134,13 +171,15 @@ impl Checker<'_> {
             };
             params.insert(key.to_string(), param.unwrap_or_else(|| known(Value::Null)));
         }
-        for entry in declared
-            .iter()
-            .filter(|entry| entry.value.is_null() && !given.iter().any(|given| given.key == entry.key))
-        {
+        for entry in declared.iter().filter(|entry| {
+            entry.value.is_null() && !given.iter().any(|given| given.key == entry.key)
+        }) {
             self.error(
                 include.offset,
-                format!("the file needs the param `{0}`; add `with: {{ {0}: VALUE }}`", entry.key),
+                format!(
+                    "the file needs the param `{0}`; add `with: {{ {0}: VALUE }}`",
+                    entry.key
+                ),
             );
         }
         params
@@ -150,6 +189,10 @@ impl Checker<'_> {
         let text = self.unchecked_text(node, key, Rule::Any)?;
         let binding = Binding::Late(Box::new(self.bind(text)));
         self.spend(node, wire::to_json(&binding).len())?;
-        Some(Param { binding, needs, reads: std::mem::take(&mut self.step.reads) })
+        Some(Param {
+            binding,
+            needs,
+            reads: std::mem::take(&mut self.step.reads),
+        })
     }
 }

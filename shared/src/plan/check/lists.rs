@@ -20,7 +20,11 @@ impl Checker<'_> {
     /// Gives the places of the steps.
     pub(super) fn steps(&mut self, node: &Node, key: &str) -> Option<Range<u32>> {
         let Data::List(items) = &node.data else {
-            return self.wrong_type(node, &format!("`{key}`"), "a list whose items start with `- `");
+            return self.wrong_type(
+                node,
+                &format!("`{key}`"),
+                "a list whose items start with `- `",
+            );
         };
         if items.is_empty() {
             return self.refuse(node.offset, format!("`{key}` needs at least one step"));
@@ -29,7 +33,10 @@ impl Checker<'_> {
             let most = self.limits.plan_steps;
             return self.refuse(
                 extra.offset,
-                format!("a plan may have at most {most} steps (limits.plan_steps); this has {}", items.len()),
+                format!(
+                    "a plan may have at most {most} steps (limits.plan_steps); this has {}",
+                    items.len()
+                ),
             );
         }
         // Names come first, so that a step that comes later can be told from one that is missing.
@@ -39,7 +46,9 @@ impl Checker<'_> {
             let start = self.next_place();
             self.repeat(item, name.as_deref());
             let places = (start..self.next_place()).collect();
-            self.frame.names.extend(name.map(|name| (name, Some(places))));
+            self.frame
+                .names
+                .extend(name.map(|name| (name, Some(places))));
         }
         Some(first..self.next_place())
     }
@@ -50,8 +59,9 @@ impl Checker<'_> {
 
     /// A name that is a template, on a step that repeats, is one for each item.
     fn step_name(&mut self, step: &Node) -> Option<String> {
-        let is_per_item =
-            |node: &Node| step.get("for_each").is_some() && node.text().is_some_and(engine::is_template);
+        let is_per_item = |node: &Node| {
+            step.get("for_each").is_some() && node.text().is_some_and(engine::is_template)
+        };
         let node = step.get("name").filter(|node| !is_per_item(node))?;
         let name = self.title(node, "name")?;
         if self.frame.names.insert(name.clone(), None).is_some() {
@@ -79,8 +89,10 @@ impl Checker<'_> {
             Value::Array(items) => items,
             Value::Null if self.lacks_a_var => vec![Value::Null],
             _ => {
-                return self
-                    .refuse(list.offset, "`for_each` takes a list, or one `${{ }}` that gives a list");
+                return self.refuse(
+                    list.offset,
+                    "`for_each` takes a list, or one `${{ }}` that gives a list",
+                );
             }
         };
         if items.is_empty() {
@@ -94,13 +106,24 @@ impl Checker<'_> {
         for item in items {
             let shown = item.get("name").unwrap_or(&item);
             let shown = text::harmless(&text::shorten(
-                &shown.as_str().map_or_else(|| shown.to_string(), str::to_owned),
+                &shown
+                    .as_str()
+                    .map_or_else(|| shown.to_string(), str::to_owned),
                 MAX_ITEM_SHOWN,
             ));
             self.frame.set_item(Some(item));
-            match fields.get("name").filter(|_| name.is_none()).map(|own| self.title(own, "name")) {
+            match fields
+                .get("name")
+                .filter(|_| name.is_none())
+                .map(|own| self.title(own, "name"))
+            {
                 Some(own) => self.once(node, &fields, own, ""),
-                None => self.once(node, &fields, name.map(str::to_owned), &format!(" ({shown})")),
+                None => self.once(
+                    node,
+                    &fields,
+                    name.map(str::to_owned),
+                    &format!(" ({shown})"),
+                ),
             };
             if self.loaded.is_over_budget {
                 break;
@@ -110,7 +133,13 @@ impl Checker<'_> {
         Some(())
     }
 
-    fn once(&mut self, node: &Node, fields: &Fields, name: Option<String>, suffix: &str) -> Option<()> {
+    fn once(
+        &mut self,
+        node: &Node,
+        fields: &Fields,
+        name: Option<String>,
+        suffix: &str,
+    ) -> Option<()> {
         self.spend(node, 0)?;
         self.loaded.steps += 1;
         self.step = Current {
@@ -135,13 +164,22 @@ impl Checker<'_> {
     ) -> Option<()> {
         self.add(
             node,
-            PlannedStep::literal(name, Step::new(Action::Decided { status, message: message.to_owned() })),
+            PlannedStep::literal(
+                name,
+                Step::new(Action::Decided {
+                    status,
+                    message: message.to_owned(),
+                }),
+            ),
         )
     }
 
     fn add(&mut self, node: &Node, step: PlannedStep) -> Option<()> {
         let bytes = wire::to_json(&step).len();
-        self.plan.steps.push(PlannedStep { name: self.frame.prefix.clone() + &step.name, ..step });
+        self.plan.steps.push(PlannedStep {
+            name: self.frame.prefix.clone() + &step.name,
+            ..step
+        });
         self.spend(node, bytes)
     }
 
@@ -150,12 +188,16 @@ impl Checker<'_> {
         self.loaded.expanded_bytes += bytes as u64;
         let most = self.limits.plan_steps;
         let room = self.limits.plan_text.0.saturating_mul(EXPANSION_FACTOR);
-        let message = if self.plan.steps.len() > most || self.loaded.steps > most.saturating_mul(2) {
+        let message = if self.plan.steps.len() > most || self.loaded.steps > most.saturating_mul(2)
+        {
             format!(
                 "a plan may have at most {most} steps (limits.plan_steps), with those of `for_each` and `include`"
             )
         } else if self.loaded.expanded_bytes > room {
-            format!("repeated and included steps may add up to at most {}", crate::units::Size(room))
+            format!(
+                "repeated and included steps may add up to at most {}",
+                crate::units::Size(room)
+            )
         } else {
             return Some(());
         };

@@ -68,9 +68,16 @@ struct SourceFile {
 
 impl SourceFile {
     fn new(file: &str, source: &str) -> Self {
-        let line_starts =
-            std::iter::once(0).chain(source.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { file: file.into(), source: source.into(), line_starts, folder: "".into(), anchor: None }
+        let line_starts = std::iter::once(0)
+            .chain(source.match_indices('\n').map(|(at, _)| at + 1))
+            .collect();
+        Self {
+            file: file.into(),
+            source: source.into(),
+            line_starts,
+            folder: "".into(),
+            anchor: None,
+        }
     }
 }
 
@@ -96,12 +103,19 @@ pub fn plan(
         step: state::Current::default(),
         loaded: files::Loaded::default(),
     };
-    let is_whole = checker.parse().and_then(|root| checker.document(&root, given)).is_some();
+    let is_whole = checker
+        .parse()
+        .and_then(|root| checker.document(&root, given))
+        .is_some();
     let mut errors = checker.errors;
     errors.sort_by_key(|(offset, _)| *offset);
     match is_whole && errors.is_empty() {
         true => Ok(checker.plan),
-        false => Err(errors.into_iter().map(|(_, error)| error).take(MAX_ERRORS).collect()),
+        false => Err(errors
+            .into_iter()
+            .map(|(_, error)| error)
+            .take(MAX_ERRORS)
+            .collect()),
     }
 }
 
@@ -109,7 +123,9 @@ impl Checker<'_> {
     fn parse(&mut self) -> Option<Node> {
         match tree::parse(&self.source_file.source, self.limits) {
             Ok((root, duplicates)) => {
-                duplicates.into_iter().for_each(|problem| self.error(problem.offset, problem.message));
+                duplicates
+                    .into_iter()
+                    .for_each(|problem| self.error(problem.offset, problem.message));
                 Some(root)
             }
             Err(Problem { offset, message }) => self.refuse(offset, message),
@@ -123,7 +139,9 @@ impl Checker<'_> {
         self.vars = Serde(&self.plan.vars).into();
         self.plan.name = fields.get("name").and_then(|node| self.title(node, "name"));
         self.plan_context.is_named = fields.get("name").is_some();
-        fields.get("secrets").and_then(|node| self.declare_secrets(node));
+        fields
+            .get("secrets")
+            .and_then(|node| self.declare_secrets(node));
         self.stages(root, &fields)
     }
 
@@ -135,7 +153,13 @@ impl Checker<'_> {
         read: impl FnOnce(&mut Self) -> T,
     ) -> T {
         let anchor = self.source_file.anchor.or(Some(offset));
-        let outer = std::mem::replace(&mut self.source_file, SourceFile { anchor, ..source_file });
+        let outer = std::mem::replace(
+            &mut self.source_file,
+            SourceFile {
+                anchor,
+                ..source_file
+            },
+        );
         let value = read(self);
         self.source_file = outer;
         value
@@ -147,11 +171,19 @@ impl Checker<'_> {
 
     fn error(&mut self, offset: usize, message: impl AsRef<str>) {
         if !self.has_enough_errors() {
-            let message =
-                format!("{}{}", message.as_ref(), hints::look_alikes(&self.source_file.source, offset));
+            let message = format!(
+                "{}{}",
+                message.as_ref(),
+                hints::look_alikes(&self.source_file.source, offset)
+            );
             self.record(
                 offset,
-                Diagnostic::at(&self.source_file.file, &self.source_file.source, offset, message),
+                Diagnostic::at(
+                    &self.source_file.file,
+                    &self.source_file.source,
+                    offset,
+                    message,
+                ),
             );
         }
     }
@@ -168,7 +200,8 @@ impl Checker<'_> {
     /// An error in a value that aliases repeat is recorded once.
     fn record(&mut self, offset: usize, error: Diagnostic) {
         if !self.errors.iter().any(|(_, known)| *known == error) {
-            self.errors.push((self.source_file.anchor.unwrap_or(offset), error));
+            self.errors
+                .push((self.source_file.anchor.unwrap_or(offset), error));
         }
     }
 
@@ -182,11 +215,16 @@ impl Checker<'_> {
     }
 
     fn wrong_type<T>(&mut self, node: &Node, what: &str, expected: &str) -> Option<T> {
-        self.refuse(node.offset, format!("{what} must be {expected}, but here is {}", node.kind()))
+        self.refuse(
+            node.offset,
+            format!("{what} must be {expected}, but here is {}", node.kind()),
+        )
     }
 
     fn line(&self, offset: usize) -> usize {
-        self.source_file.line_starts.partition_point(|start| *start <= offset)
+        self.source_file
+            .line_starts
+            .partition_point(|start| *start <= offset)
     }
 
     /// Where the byte `inner` of a scalar's text was typed. Quotes, escapes and indentation come
@@ -196,7 +234,11 @@ impl Checker<'_> {
         let typed = self.source_file.source.get(node.offset..node.end);
         let mut typed = typed.unwrap_or_default().bytes().enumerate();
         let mut found = node.offset;
-        for (index, byte) in text.bytes().enumerate().filter(|(_, byte)| byte.is_ascii_graphic()) {
+        for (index, byte) in text
+            .bytes()
+            .enumerate()
+            .filter(|(_, byte)| byte.is_ascii_graphic())
+        {
             let Some((position, _)) = typed.find(|(_, candidate)| *candidate == byte) else {
                 return node.offset;
             };

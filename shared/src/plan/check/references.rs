@@ -11,7 +11,9 @@ use crate::plan::problem::Problem;
 use crate::plan::scan;
 use crate::{facts, text};
 
-const ROOTS: &[&str] = &["vars", "secrets", "node", "steps", "stages", "item", "params"];
+const ROOTS: &[&str] = &[
+    "vars", "secrets", "node", "steps", "stages", "item", "params",
+];
 
 type Part = (String, usize);
 
@@ -46,11 +48,17 @@ impl Checker<'_> {
                     .take(MAX_ERRORS),
             );
         }
-        if problems.is_empty() { Ok(needs) } else { Err(problems) }
+        if problems.is_empty() {
+            Ok(needs)
+        } else {
+            Err(problems)
+        }
     }
 
     fn resolve(&mut self, reference: &[Part], source: &str) -> Result<Needs, Problem> {
-        let [root, rest @ ..] = reference else { return Ok(Needs::Vars) };
+        let [root, rest @ ..] = reference else {
+            return Ok(Needs::Vars);
+        };
         match (root.0.as_str(), rest) {
             ("vars", []) if self.lacks_a_var => Ok(Needs::MissingVar),
             ("vars", []) => Ok(Needs::Vars),
@@ -66,29 +74,38 @@ impl Checker<'_> {
                     Problem::new(root.1, "there is an `item` only on a step with `for_each`")
                 })?;
                 self.step.locals.item.get_or_insert_with(|| item.clone());
-                Ok(if self.lacks_a_var && lacks_a_value(item) { Needs::MissingVar } else { Needs::Vars })
+                Ok(if self.lacks_a_var && lacks_a_value(item) {
+                    Needs::MissingVar
+                } else {
+                    Needs::Vars
+                })
             }
-            (what @ ("steps" | "stages" | "secrets" | "params"), []) => {
-                Err(Problem::new(root.1, format!("name one: {what}.NAME or {what}[\"NAME\"]")))
-            }
+            (what @ ("steps" | "stages" | "secrets" | "params"), []) => Err(Problem::new(
+                root.1,
+                format!("name one: {what}.NAME or {what}[\"NAME\"]"),
+            )),
             (what @ ("steps" | "stages" | "secrets" | "params"), [(name, offset), ..])
                 if self.is_dashed(what, name, dashed_name(source, *offset)) =>
             {
                 Err(dashed(what, source, *offset))
             }
             ("steps", [(name, offset), fields @ ..]) => {
-                self.earlier_step(name).map_err(|message| Problem::new(*offset, message))?;
-                fields.first().map_or(Ok(()), |field| one_of(field, "a step has no field", STEP_FIELDS))?;
+                self.earlier_step(name)
+                    .map_err(|message| Problem::new(*offset, message))?;
+                fields.first().map_or(Ok(()), |field| {
+                    one_of(field, "a step has no field", STEP_FIELDS)
+                })?;
                 Ok(Needs::Node)
             }
-            ("stages", [name, fields @ ..]) => {
-                self.stage_reference(name, fields, source).map(|()| Needs::Node)
-            }
+            ("stages", [name, fields @ ..]) => self
+                .stage_reference(name, fields, source)
+                .map(|()| Needs::Node),
             ("secrets", [name, ..]) => self.secret(name).map(|()| Needs::Node),
             ("params", [name, ..]) => self.param(name),
-            (name, _) if self.plan.vars.contains_key(name) => {
-                Err(Problem::new(root.1, format!("unknown name `{name}`; did you mean `vars.{name}`?")))
-            }
+            (name, _) if self.plan.vars.contains_key(name) => Err(Problem::new(
+                root.1,
+                format!("unknown name `{name}`; did you mean `vars.{name}`?"),
+            )),
             _ => one_of(root, "unknown name", ROOTS).map(|()| Needs::Vars),
         }
     }
@@ -100,7 +117,11 @@ impl Checker<'_> {
             && match root {
                 "steps" => self.frame.names.contains_key(whole),
                 "stages" => self.plan_context.stages.iter().any(|name| name == whole),
-                "params" => self.frame.params.as_ref().is_some_and(|params| params.contains_key(whole)),
+                "params" => self
+                    .frame
+                    .params
+                    .as_ref()
+                    .is_some_and(|params| params.contains_key(whole)),
                 _ => true,
             }
     }
@@ -108,29 +129,53 @@ impl Checker<'_> {
     fn var(&self, (name, offset): &Part, source: &str) -> Result<Needs, Problem> {
         let vars = &self.plan.vars;
         match vars.get(name) {
-            Some(value) => Ok(if value.is_null() { Needs::MissingVar } else { Needs::Vars }),
-            None if vars.contains_key(dashed_name(source, *offset)) => Err(dashed("vars", source, *offset)),
+            Some(value) => Ok(if value.is_null() {
+                Needs::MissingVar
+            } else {
+                Needs::Vars
+            }),
+            None if vars.contains_key(dashed_name(source, *offset)) => {
+                Err(dashed("vars", source, *offset))
+            }
             None => {
                 let near = text::near(name, vars.keys().map(String::as_str));
                 let advice = near
                     .first()
-                    .map_or("add it under `vars`".to_owned(), |near| format!("did you mean `{near}`?"));
-                Err(Problem::new(*offset, format!("the var `{name}` is not declared; {advice}")))
+                    .map_or("add it under `vars`".to_owned(), |near| {
+                        format!("did you mean `{near}`?")
+                    });
+                Err(Problem::new(
+                    *offset,
+                    format!("the var `{name}` is not declared; {advice}"),
+                ))
             }
         }
     }
 
     fn param(&mut self, part @ (name, offset): &Part) -> Result<Needs, Problem> {
-        let params = self
-            .frame
-            .params
-            .as_ref()
-            .ok_or_else(|| Problem::new(*offset, "only an included file has `params`; use `vars`"))?;
-        one_of(part, "the file has no param", &params.keys().map(String::as_str).collect::<Vec<_>>())?;
-        let Some(Param { binding, needs, reads }) = params.get(name) else { return Ok(Needs::Vars) };
+        let params = self.frame.params.as_ref().ok_or_else(|| {
+            Problem::new(*offset, "only an included file has `params`; use `vars`")
+        })?;
+        one_of(
+            part,
+            "the file has no param",
+            &params.keys().map(String::as_str).collect::<Vec<_>>(),
+        )?;
+        let Some(Param {
+            binding,
+            needs,
+            reads,
+        }) = params.get(name)
+        else {
+            return Ok(Needs::Vars);
+        };
         let needs = *needs;
         let reads = reads.clone();
-        self.step.locals.params.entry(name.clone()).or_insert_with(|| binding.clone());
+        self.step
+            .locals
+            .params
+            .entry(name.clone())
+            .or_insert_with(|| binding.clone());
         if reads.is_secret {
             self.use_secret(*offset)?;
         }
@@ -148,12 +193,15 @@ impl Checker<'_> {
         match self.frame.names.get(name) {
             Some(Some(places)) => {
                 self.step.reads.places.extend(places);
-                self.step.locals.steps.insert(name.to_owned(), places.clone());
+                self.step
+                    .locals
+                    .steps
+                    .insert(name.to_owned(), places.clone());
                 Ok(places.clone())
             }
-            Some(None) => {
-                Err(format!("the step `{name}` has not run yet; a step can read only earlier ones"))
-            }
+            Some(None) => Err(format!(
+                "the step `{name}` has not run yet; a step can read only earlier ones"
+            )),
             None => {
                 let known: Vec<&str> = self.frame.names.keys().map(String::as_str).collect();
                 Err(format!(
@@ -170,9 +218,21 @@ impl Checker<'_> {
         fields: &[Part],
         source: &str,
     ) -> Result<(), Problem> {
-        let PlanContext { stages, current, captures, .. } = &self.plan_context;
-        one_of(part, "no stage has the name", &stages.iter().map(String::as_str).collect::<Vec<_>>())?;
-        let stage = stages.iter().position(|known| known == name).unwrap_or_default();
+        let PlanContext {
+            stages,
+            current,
+            captures,
+            ..
+        } = &self.plan_context;
+        one_of(
+            part,
+            "no stage has the name",
+            &stages.iter().map(String::as_str).collect::<Vec<_>>(),
+        )?;
+        let stage = stages
+            .iter()
+            .position(|known| known == name)
+            .unwrap_or_default();
         if stage > *current {
             return Err(Problem::new(
                 *offset,
@@ -181,7 +241,9 @@ impl Checker<'_> {
                 ),
             ));
         }
-        fields.first().map_or(Ok(()), |field| one_of(field, "a stage has no field", &["nodes"]))?;
+        fields.first().map_or(Ok(()), |field| {
+            one_of(field, "a stage has no field", &["nodes"])
+        })?;
         match fields {
             [_, (index, offset), ..] if index != scan::INDEX => {
                 return Err(Problem::new(
@@ -207,7 +269,8 @@ impl Checker<'_> {
             _ => {}
         }
         // The node is one of its own stage.
-        self.step.reads.facts |= stage == *current && reads_facts(fields.get(2..).unwrap_or_default());
+        self.step.reads.facts |=
+            stage == *current && reads_facts(fields.get(2..).unwrap_or_default());
         self.step.reads.stages.insert(name.clone());
         Ok(())
     }
@@ -217,18 +280,29 @@ impl Checker<'_> {
         one_of(
             part,
             "no earlier step captures",
-            &captures.iter().map(|(_, name, _)| name.as_str()).collect::<Vec<_>>(),
+            &captures
+                .iter()
+                .map(|(_, name, _)| name.as_str())
+                .collect::<Vec<_>>(),
         )?;
         self.step.reads.outputs.insert(name.clone());
-        let is_secret = captures.iter().any(|(_, known, is_secret)| known == name && *is_secret);
-        if is_secret { self.use_secret(*offset) } else { Ok(()) }
+        let is_secret = captures
+            .iter()
+            .any(|(_, known, is_secret)| known == name && *is_secret);
+        if is_secret {
+            self.use_secret(*offset)
+        } else {
+            Ok(())
+        }
     }
 
     fn secret(&mut self, (name, offset): &Part) -> Result<(), Problem> {
         self.use_secret(*offset)?;
         // A step under `if` may never need it.
         if !self.plan.generated.contains_key(name) && !self.step.is_conditional {
-            self.files.secret(name).map_err(|cause| Problem::new(*offset, cause))?;
+            self.files
+                .secret(name)
+                .map_err(|cause| Problem::new(*offset, cause))?;
         }
         self.step.reads.secrets.insert(name.clone());
         Ok(())
@@ -258,17 +332,23 @@ fn lacks_a_value(value: &Value) -> bool {
 fn reads_facts(path: &[Part]) -> bool {
     match path {
         [] => true,
-        [(field, _), rest @ ..] => field == "facts" && rest.first().is_none_or(|(fact, _)| fact != "arch"),
+        [(field, _), rest @ ..] => {
+            field == "facts" && rest.first().is_none_or(|(fact, _)| fact != "arch")
+        }
     }
 }
 
 fn node(path: &[Part], source: &str) -> Result<(), Problem> {
-    let [field, rest @ ..] = path else { return Ok(()) };
+    let [field, rest @ ..] = path else {
+        return Ok(());
+    };
     match (field.0.as_str(), rest) {
         ("facts", [fact, ..]) => one_of(fact, "unknown fact", facts::NAMES),
         ("labels", [(first, offset), (second, _), ..]) => Err(Problem::new(
             *offset,
-            format!("a label is text; for a key with a dot, write node.labels[\"{first}.{second}\"]"),
+            format!(
+                "a label is text; for a key with a dot, write node.labels[\"{first}.{second}\"]"
+            ),
         )),
         ("labels", [(key, offset)]) if dashed_name(source, *offset).len() > key.len() => {
             Err(dashed("node.labels", source, *offset))
@@ -285,17 +365,25 @@ fn one_of((name, offset): &Part, complaint: &str, known: &[&str]) -> Result<(), 
     if known.contains(&name.as_str()) {
         return Ok(());
     }
-    Err(Problem::new(*offset, format!("{complaint} `{name}`; {}", text::suggest(name, known))))
+    Err(Problem::new(
+        *offset,
+        format!("{complaint} `{name}`; {}", text::suggest(name, known)),
+    ))
 }
 
 /// The word at `offset`, read on through dashes.
 fn dashed_name(source: &str, offset: usize) -> &str {
     let rest = source.get(offset..).unwrap_or_default();
-    let word = rest.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '-')).next();
+    let word = rest
+        .split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '-'))
+        .next();
     word.unwrap_or_default().trim_end_matches('-')
 }
 
 fn dashed(parent: &str, source: &str, offset: usize) -> Problem {
     let name = dashed_name(source, offset);
-    Problem::new(offset, format!("a dash reads as a minus; write {parent}[\"{name}\"]"))
+    Problem::new(
+        offset,
+        format!("a dash reads as a minus; write {parent}[\"{name}\"]"),
+    )
 }

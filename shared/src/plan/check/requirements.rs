@@ -15,20 +15,39 @@ impl Checker<'_> {
             Some((_, Data::Map(entries))) => {
                 for entry in entries.iter() {
                     if !entry.key.starts_with('/') {
-                        self.error(entry.offset, "a key of `disk` is an absolute path, such as /var");
+                        self.error(
+                            entry.offset,
+                            "a key of `disk` is an absolute path, such as /var",
+                        );
                     }
-                    disk.extend(self.size(&entry.value, "disk").map(|size| (entry.key.to_string(), size)));
+                    disk.extend(
+                        self.size(&entry.value, "disk")
+                            .map(|size| (entry.key.to_string(), size)),
+                    );
                 }
             }
-            Some((node, _)) => disk.extend(self.size(node, "disk").map(|size| ("/".to_owned(), size))),
+            Some((node, _)) => {
+                disk.extend(self.size(node, "disk").map(|size| ("/".to_owned(), size)))
+            }
             None => {}
         }
         let [arch, os] = ["arch", "os"].map(|key| {
             let items = fields.get(key).map_or(&[][..], Node::one_or_many);
-            items.iter().filter_map(|item| self.title(item, key)).collect()
+            items
+                .iter()
+                .filter_map(|item| self.title(item, key))
+                .collect()
         });
-        let memory = fields.get("memory").and_then(|node| self.size(node, "memory"));
-        Some(Requirement { cpus: self.number(&fields, "cpus", 1..=100_000), memory, disk, arch, os })
+        let memory = fields
+            .get("memory")
+            .and_then(|node| self.size(node, "memory"));
+        Some(Requirement {
+            cpus: self.number(&fields, "cpus", 1..=100_000),
+            memory,
+            disk,
+            arch,
+            os,
+        })
     }
 
     fn size(&mut self, node: &Node, key: &str) -> Option<Size> {
@@ -49,8 +68,12 @@ impl Checker<'_> {
 
     fn percentage(&mut self, fields: &Fields, key: &str) -> Option<u8> {
         self.setting(fields.get(key)?, key, |text| {
-            let number =
-                text.trim_end_matches('%').trim().parse().ok().filter(|number| (1..=100).contains(number));
+            let number = text
+                .trim_end_matches('%')
+                .trim()
+                .parse()
+                .ok()
+                .filter(|number| (1..=100).contains(number));
             number.ok_or_else(|| format!("`{key}` is the most pressure to accept, from 1% to 100%"))
         })
     }

@@ -17,18 +17,21 @@ impl Checker<'_> {
         };
         self.needs_a_name(node.offset, "a generated secret is kept");
         for entry in entries.iter() {
-            self.accept(entry.offset, name::check_secret_name(&entry.key.replace('/', " ")));
+            self.accept(
+                entry.offset,
+                name::check_secret_name(&entry.key.replace('/', " ")),
+            );
             let fields = self.fields(&entry.value, &keys::SECRET);
             let length = fields
                 .as_ref()
                 .and_then(|fields| self.number(fields, "length", 8..=1024))
                 .unwrap_or(DEFAULT_LENGTH);
-            let generator = match fields.and_then(|fields| self.choice(&fields, "generate", keys::ALPHABETS))
-            {
-                Some("hex") => Generator::Hex { bytes: length },
-                Some("base64") => Generator::Base64 { bytes: length },
-                _ => Generator::Alphanumeric { characters: length },
-            };
+            let generator =
+                match fields.and_then(|fields| self.choice(&fields, "generate", keys::ALPHABETS)) {
+                    Some("hex") => Generator::Hex { bytes: length },
+                    Some("base64") => Generator::Base64 { bytes: length },
+                    _ => Generator::Alphanumeric { characters: length },
+                };
             self.plan.generated.insert(entry.key.to_string(), generator);
         }
         Some(())
@@ -41,16 +44,25 @@ impl Checker<'_> {
             None => {
                 let fields = self.fields(node, &keys::CAPTURE)?;
                 let json = self.choice(&fields, "format", keys::FORMATS) == Some("json");
-                (fields.get("name")?, self.flag(&fields, "secret").unwrap_or(false), json)
+                (
+                    fields.get("name")?,
+                    self.flag(&fields, "secret").unwrap_or(false),
+                    json,
+                )
             }
         };
         let name = self.setting(name, "capture", |name| match rules::env_name(name) {
             Ok(()) => Ok(name.to_owned()),
-            Err(_) => {
-                Err("a captured value's name has letters, digits and `_`, with no digit first".to_owned())
-            }
+            Err(_) => Err(
+                "a captured value's name has letters, digits and `_`, with no digit first"
+                    .to_owned(),
+            ),
         })?;
-        for (stage, _, was_secret) in self.plan_context.captures.iter().filter(|(_, known, _)| *known == name)
+        for (stage, _, was_secret) in self
+            .plan_context
+            .captures
+            .iter()
+            .filter(|(_, known, _)| *known == name)
         {
             if *was_secret != secret {
                 return self.refuse(
@@ -65,7 +77,9 @@ impl Checker<'_> {
                 );
             }
         }
-        self.plan_context.captures.push((self.plan_context.current, name.clone(), secret));
+        self.plan_context
+            .captures
+            .push((self.plan_context.current, name.clone(), secret));
         Some(Capture { name, secret, json })
     }
 }

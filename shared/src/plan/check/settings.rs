@@ -35,7 +35,9 @@ impl Checker<'_> {
             Needs::Vars => {
                 let context = self.context();
                 let rendered = self.settings_engine.render(source, &context);
-                let value = rendered.map_err(|problem| self.error_inside(node, problem)).ok()?;
+                let value = rendered
+                    .map_err(|problem| self.error_inside(node, problem))
+                    .ok()?;
                 self.accept(node.offset, parse(&value))
             }
             Needs::MissingVar => None,
@@ -46,7 +48,10 @@ impl Checker<'_> {
     /// A value of any type, with its templates filled in. Null stands for one that needs a missing var.
     pub(super) fn shared_value(&mut self, node: &Node, key: &str) -> Option<Value> {
         match &node.data {
-            Data::List(items) => items.iter().map(|item| self.shared_value(item, key)).collect(),
+            Data::List(items) => items
+                .iter()
+                .map(|item| self.shared_value(item, key))
+                .collect(),
             Data::Map(entries) => entries
                 .iter()
                 .map(|entry| Some((entry.key.to_string(), self.shared_value(&entry.value, key)?)))
@@ -56,7 +61,9 @@ impl Checker<'_> {
                     Needs::Vars => {
                         let context = self.context();
                         let value = render::typed(source, &mut self.settings_engine, &context);
-                        value.map_err(|problem| self.error_inside(node, problem)).ok()
+                        value
+                            .map_err(|problem| self.error_inside(node, problem))
+                            .ok()
                     }
                     Needs::MissingVar => Some(Value::Null),
                     _ => self.refuse(node.offset, same_for_all(key)),
@@ -69,11 +76,20 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn number(&mut self, fields: &Fields, key: &str, range: RangeInclusive<u32>) -> Option<u32> {
+    pub(super) fn number(
+        &mut self,
+        fields: &Fields,
+        key: &str,
+        range: RangeInclusive<u32>,
+    ) -> Option<u32> {
         self.setting(fields.get(key)?, key, |value| {
             let number = value.parse().ok().filter(|number| range.contains(number));
             number.ok_or_else(|| {
-                format!("`{key}` must be a whole number from {} to {}", range.start(), range.end())
+                format!(
+                    "`{key}` must be a whole number from {} to {}",
+                    range.start(),
+                    range.end()
+                )
             })
         })
     }
@@ -83,7 +99,9 @@ impl Checker<'_> {
         let limits = self.limits;
         self.setting(node, key, |title| {
             if title.chars().count() > MAX_TITLE_CHARACTERS {
-                return Err(format!("a name may be at most {MAX_TITLE_CHARACTERS} characters"));
+                return Err(format!(
+                    "a name may be at most {MAX_TITLE_CHARACTERS} characters"
+                ));
             }
             Rule::Line.check(title, limits).map(|()| title.to_owned())
         })
@@ -91,8 +109,12 @@ impl Checker<'_> {
 
     pub(super) fn flag(&mut self, fields: &Fields, key: &str) -> Option<bool> {
         self.setting(fields.get(key)?, key, |value| {
-            engine::truth::word(value)
-                .ok_or_else(|| format!("`{key}` must be true or false, not `{}`", text::shorten(value, 80)))
+            engine::truth::word(value).ok_or_else(|| {
+                format!(
+                    "`{key}` must be true or false, not `{}`",
+                    text::shorten(value, 80)
+                )
+            })
         })
     }
 
@@ -103,9 +125,17 @@ impl Checker<'_> {
         choices: &[&'static str],
     ) -> Option<&'static str> {
         self.setting(fields.get(key)?, key, |value| {
-            choices.iter().copied().find(|choice| *choice == value).ok_or_else(|| {
-                format!("`{key}` must be one of {}, not `{}`", choices.join(", "), text::shorten(value, 80))
-            })
+            choices
+                .iter()
+                .copied()
+                .find(|choice| *choice == value)
+                .ok_or_else(|| {
+                    format!(
+                        "`{key}` must be one of {}, not `{}`",
+                        choices.join(", "),
+                        text::shorten(value, 80)
+                    )
+                })
         })
     }
 
@@ -119,16 +149,21 @@ impl Checker<'_> {
     pub(super) fn policy(&mut self, fields: &Fields, is_safe_to_repeat: bool) -> Policy {
         let default = Policy::default();
         let retries = self.number(fields, "retries", 0..=MAX_RETRIES);
-        let retry_delay =
-            fields.get("retry_delay").and_then(|node| self.setting(node, "retry_delay", str::parse));
+        let retry_delay = fields
+            .get("retry_delay")
+            .and_then(|node| self.setting(node, "retry_delay", str::parse));
         let read_only = self.flag(fields, "read_only").unwrap_or(default.read_only);
         let on_interrupt = self.choice(fields, "on_interrupt", keys::ON_INTERRUPT);
         Policy {
-            timeout: self.time_limit(fields, "timeout").unwrap_or(default.timeout),
+            timeout: self
+                .time_limit(fields, "timeout")
+                .unwrap_or(default.timeout),
             idle_timeout: self.time_limit(fields, "idle_timeout"),
             retries: retries.unwrap_or(default.retries),
             retry_delay: retry_delay.unwrap_or(default.retry_delay),
-            continue_on_error: self.flag(fields, "continue_on_error").unwrap_or(default.continue_on_error),
+            continue_on_error: self
+                .flag(fields, "continue_on_error")
+                .unwrap_or(default.continue_on_error),
             retry_on_interrupt: on_interrupt
                 .map_or(is_safe_to_repeat || read_only, |choice| choice == "retry"),
             read_only,

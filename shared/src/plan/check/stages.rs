@@ -23,14 +23,21 @@ impl Checker<'_> {
             return self.stage(fields);
         };
         let is_a_stages = |key: &str| {
-            key != "name" && key != "steps" && keys::STAGE.keys.iter().any(|known| known.name == key)
+            key != "name"
+                && key != "steps"
+                && keys::STAGE.keys.iter().any(|known| known.name == key)
         };
         for (key, offset) in fields.keys().filter(|(key, _)| is_a_stages(key)) {
-            self.error(offset, format!("in a plan with `stages`, `{key}` belongs in a stage"));
+            self.error(
+                offset,
+                format!("in a plan with `stages`, `{key}` belongs in a stage"),
+            );
         }
         let items = match &node.data {
             Data::List(items) if (1..=MAX_STAGES).contains(&items.len()) => items,
-            Data::List(_) => return self.refuse(node.offset, format!("a plan has 1 to {MAX_STAGES} stages")),
+            Data::List(_) => {
+                return self.refuse(node.offset, format!("a plan has 1 to {MAX_STAGES} stages"));
+            }
             _ => return self.wrong_type(node, "`stages`", "a list whose items start with `- `"),
         };
         // Names come first, so that a stage that comes later can be told from one that is missing.
@@ -49,7 +56,8 @@ impl Checker<'_> {
         }
         for (index, item) in items.iter().enumerate() {
             self.plan_context.current = index;
-            self.fields(item, &keys::STAGE).and_then(|fields| self.stage(&fields));
+            self.fields(item, &keys::STAGE)
+                .and_then(|fields| self.stage(&fields));
         }
         Some(())
     }
@@ -57,8 +65,9 @@ impl Checker<'_> {
     fn stage(&mut self, fields: &Fields) -> Option<()> {
         self.frame = Frame::default();
         self.step = Current::default();
-        let target =
-            fields.get("target").and_then(|node| self.setting(node, "target", str::parse::<Selector>));
+        let target = fields
+            .get("target")
+            .and_then(|node| self.setting(node, "target", str::parse::<Selector>));
         let count = self.number(fields, "count", 0..=MAX_NODES);
         let pick = self.number(fields, "pick", 1..=MAX_NODES);
         if let Some(offset) = fields.key_offset("pick") {
@@ -76,28 +85,46 @@ impl Checker<'_> {
                 share => Ok(share),
             })
         });
-        let max_failures =
-            fields.get("max_failures").and_then(|node| self.setting(node, "max_failures", str::parse));
-        let except = fields.get("except").map(|node| self.earlier_stages(node)).unwrap_or_default();
+        let max_failures = fields
+            .get("max_failures")
+            .and_then(|node| self.setting(node, "max_failures", str::parse));
+        let except = fields
+            .get("except")
+            .map(|node| self.earlier_stages(node))
+            .unwrap_or_default();
         let start_within = self.time_limit(fields, "start_within");
 
         self.plan_context.last_product = None;
         let first = self.next_place();
-        let require = fields.get("require").and_then(|node| self.requirement(node));
+        let require = fields
+            .get("require")
+            .and_then(|node| self.requirement(node));
         if let Some(requirement) = require.clone().map(Box::new) {
             let step = Step::new(Action::Require { requirement });
-            let policy = Policy { retry_on_interrupt: true, ..step.policy };
-            self.plan.steps.push(PlannedStep::literal("require".to_owned(), Step { policy, ..step }));
+            let policy = Policy {
+                retry_on_interrupt: true,
+                ..step.policy
+            };
+            self.plan.steps.push(PlannedStep::literal(
+                "require".to_owned(),
+                Step { policy, ..step },
+            ));
         }
         let steps = first..self.steps(fields.get("steps")?, "steps")?.end;
         let captured = self.plan_context.captures.len();
-        let on_failure = fields.get("on_failure").and_then(|node| self.steps(node, "on_failure"));
+        let on_failure = fields
+            .get("on_failure")
+            .and_then(|node| self.steps(node, "on_failure"));
         // A later stage sees only nodes that succeeded.
         self.plan_context.captures.truncate(captured);
 
         let plain = Stage::new(target.or_else(|| "unset".parse().ok())?, steps);
         self.plan.stages.push(Stage {
-            name: self.plan_context.stages.get(self.plan_context.current)?.clone(),
+            name: self
+                .plan_context
+                .stages
+                .get(self.plan_context.current)?
+                .clone(),
             count,
             pick,
             except,
@@ -113,19 +140,37 @@ impl Checker<'_> {
 
     pub(super) fn needs_a_name(&mut self, offset: usize, what: &str) {
         if !self.plan_context.is_named {
-            self.error(offset, format!("{what} under the plan's name; add `name:` at the top of the plan"));
+            self.error(
+                offset,
+                format!("{what} under the plan's name; add `name:` at the top of the plan"),
+            );
         }
     }
 
     fn earlier_stages(&mut self, node: &Node) -> Vec<u32> {
         let earlier = self.plan_context.stages[..self.plan_context.current].to_vec();
         let find = |name: &str| {
-            let advice = || text::suggest(name, &earlier.iter().map(String::as_str).collect::<Vec<_>>());
-            let found = earlier.iter().position(|known| known == name).map(|index| index as u32);
+            let advice = || {
+                text::suggest(
+                    name,
+                    &earlier.iter().map(String::as_str).collect::<Vec<_>>(),
+                )
+            };
+            let found = earlier
+                .iter()
+                .position(|known| known == name)
+                .map(|index| index as u32);
             found.ok_or_else(|| {
-                format!("no earlier stage has the name `{}`; {}", text::shorten(name, 80), advice())
+                format!(
+                    "no earlier stage has the name `{}`; {}",
+                    text::shorten(name, 80),
+                    advice()
+                )
             })
         };
-        node.one_or_many().iter().filter_map(|item| self.setting(item, "except", find)).collect()
+        node.one_or_many()
+            .iter()
+            .filter_map(|item| self.setting(item, "except", find))
+            .collect()
     }
 }

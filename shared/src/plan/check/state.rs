@@ -69,17 +69,24 @@ pub struct Param {
 impl Frame {
     /// Of a step file.
     pub fn with_params(params: BTreeMap<String, Param>) -> Self {
-        let known = params.iter().filter_map(|(name, param)| match &param.binding {
-            Binding::Known(value) => Some((name, value)),
-            Binding::Late(_) => None,
-        });
+        let known = params
+            .iter()
+            .filter_map(|(name, param)| match &param.binding {
+                Binding::Known(value) => Some((name, value)),
+                Binding::Late(_) => None,
+            });
         let known = [("params", Serde(known.collect::<BTreeMap<_, _>>()).into())].into();
-        Self { params: Some(params), known, ..Self::default() }
+        Self {
+            params: Some(params),
+            known,
+            ..Self::default()
+        }
     }
 
     pub fn set_item(&mut self, item: Option<Value>) {
         self.known.remove("item");
-        self.known.extend(item.as_ref().map(|item| ("item", Serde(item).into())));
+        self.known
+            .extend(item.as_ref().map(|item| ("item", Serde(item).into())));
         self.item = item;
     }
 }

@@ -20,25 +20,47 @@ const SHELL_IS_PLAIN: &str = "this is sent as it is typed, since shell text is n
 
 impl Checker<'_> {
     pub(super) fn scalar<'n>(&mut self, node: &'n Node, key: &str) -> Option<&'n str> {
-        if node.plain().is_some_and(|text| text.starts_with(CURLY_QUOTES) && text.ends_with(CURLY_QUOTES)) {
-            return self.refuse(node.offset, "YAML would keep these quotes as part of the value");
+        if node
+            .plain()
+            .is_some_and(|text| text.starts_with(CURLY_QUOTES) && text.ends_with(CURLY_QUOTES))
+        {
+            return self.refuse(
+                node.offset,
+                "YAML would keep these quotes as part of the value",
+            );
         }
-        node.text().or_else(|| self.wrong_type(node, &format!("`{key}`"), "text"))
+        node.text()
+            .or_else(|| self.wrong_type(node, &format!("`{key}`"), "text"))
     }
 
     pub(super) fn unchecked_text(&mut self, node: &Node, key: &str, rule: Rule) -> Option<Text> {
         let source = self.scalar(node, key)?.to_owned();
         let keeps_lines = matches!(&node.data, Data::Scalar(_, style) if style.is_literal());
-        let blank_lines = source.bytes().take_while(u8::is_ascii_whitespace).filter(|byte| *byte == b'\n');
-        let line =
-            self.line(self.locate(node, 0)).saturating_sub(if keeps_lines { blank_lines.count() } else { 0 });
-        Some(Text { source, rule, line, keeps_lines })
+        let blank_lines = source
+            .bytes()
+            .take_while(u8::is_ascii_whitespace)
+            .filter(|byte| *byte == b'\n');
+        let line = self
+            .line(self.locate(node, 0))
+            .saturating_sub(if keeps_lines { blank_lines.count() } else { 0 });
+        Some(Text {
+            source,
+            rule,
+            line,
+            keeps_lines,
+        })
     }
 
     /// Checks the templates of a scalar, and says what they need.
     pub(super) fn needs(&mut self, node: &Node, source: &str, form: Form) -> Option<Needs> {
         let needs = self.analyze(source, form);
-        needs.map_err(|problems| problems.into_iter().for_each(|it| self.error_inside(node, it))).ok()
+        needs
+            .map_err(|problems| {
+                problems
+                    .into_iter()
+                    .for_each(|it| self.error_inside(node, it))
+            })
+            .ok()
     }
 
     pub(super) fn error_inside(&mut self, node: &Node, problem: Problem) {
@@ -49,15 +71,24 @@ impl Checker<'_> {
 
     /// Reports what a trial rendering found.
     fn tried<T>(&mut self, node: &Node, result: Option<Result<T, Problem>>) -> Option<T> {
-        result?.map_err(|problem| self.error_inside(node, problem)).ok()
+        result?
+            .map_err(|problem| self.error_inside(node, problem))
+            .ok()
     }
 
     /// Other tools write a template without our `$`, and here that is plain text.
-    pub(super) fn warn_of_plain_template(&mut self, node: &Node, source: &str, advice: Option<&str>) {
+    pub(super) fn warn_of_plain_template(
+        &mut self,
+        node: &Node,
+        source: &str,
+        advice: Option<&str>,
+    ) {
         if let Some((inner, hint)) = hints::plain_template(source, &self.plan.vars) {
             let offset = self.locate(node, inner);
             let message = advice.map_or(hint, str::to_owned);
-            self.warn(|source_file| Diagnostic::at(&source_file.file, &source_file.source, offset, message));
+            self.warn(|source_file| {
+                Diagnostic::at(&source_file.file, &source_file.source, offset, message)
+            });
         }
     }
 
@@ -69,7 +100,9 @@ impl Checker<'_> {
             return Some(text);
         }
         let needs = self.needs(node, &text.source, Form::Inline)?;
-        let rendered = self.trial(needs, |engine, context| engine.render(&text.source, context));
+        let rendered = self.trial(needs, |engine, context| {
+            engine.render(&text.source, context)
+        });
         if let Some(value) = self.tried(node, rendered) {
             self.accept(node.offset, rule.check(&value, self.limits))?;
         }
@@ -78,11 +111,16 @@ impl Checker<'_> {
 
     pub(super) fn names(&mut self, node: &Node, key: &str) -> Option<Vec<Text>> {
         let items = match &node.data {
-            Data::List(items) if items.is_empty() => return self.refuse(node.offset, "the list is empty"),
+            Data::List(items) if items.is_empty() => {
+                return self.refuse(node.offset, "the list is empty");
+            }
             Data::List(items) => items,
             _ => std::slice::from_ref(node),
         };
-        let names: Vec<_> = items.iter().map(|item| self.name_or_names(item, key)).collect();
+        let names: Vec<_> = items
+            .iter()
+            .map(|item| self.name_or_names(item, key))
+            .collect();
         names.into_iter().collect()
     }
 
@@ -92,7 +130,9 @@ impl Checker<'_> {
         }
         let text = self.unchecked_text(node, key, Rule::Package)?;
         let needs = self.needs(node, &text.source, Form::Inline)?;
-        let names = self.trial(needs, |engine, context| render::names(&text, engine, context));
+        let names = self.trial(needs, |engine, context| {
+            render::names(&text, engine, context)
+        });
         for name in self.tried(node, names).unwrap_or_default() {
             self.accept(node.offset, Rule::Package.check(&name, self.limits))?;
         }
@@ -101,11 +141,16 @@ impl Checker<'_> {
 
     pub(super) fn words(&mut self, node: &Node, key: &str) -> Option<Words> {
         match &node.data {
-            Data::List(items) if items.is_empty() => self.refuse(node.offset, "the command is empty"),
+            Data::List(items) if items.is_empty() => {
+                self.refuse(node.offset, "the command is empty")
+            }
             Data::List(items) => {
                 let rules = std::iter::once(Rule::Program).chain(std::iter::repeat(Rule::Argument));
-                let words: Vec<_> =
-                    items.iter().zip(rules).map(|(item, rule)| self.text(item, key, rule)).collect();
+                let words: Vec<_> = items
+                    .iter()
+                    .zip(rules)
+                    .map(|(item, rule)| self.text(item, key, rule))
+                    .collect();
                 words.into_iter().collect::<Option<_>>().map(Words::Argv)
             }
             Data::Scalar(..) => {
@@ -118,11 +163,16 @@ impl Checker<'_> {
                 Some(Words::Shell(shell.to_owned()))
             }
             Data::Map(_) => {
-                let message =
-                    format!("`{key}` must be shell text or a list; put text that holds `: ` in quotes");
+                let message = format!(
+                    "`{key}` must be shell text or a list; put text that holds `: ` in quotes"
+                );
                 self.refuse(node.offset, message)
             }
-            Data::Empty => self.wrong_type(node, &format!("`{key}`"), "shell text or a list of arguments"),
+            Data::Empty => self.wrong_type(
+                node,
+                &format!("`{key}`"),
+                "shell text or a list of arguments",
+            ),
         }
     }
 
@@ -141,11 +191,18 @@ impl Checker<'_> {
 
     pub(super) fn condition(&mut self, node: &Node) -> Option<Bound> {
         let text = self.unchecked_text(node, "if", Rule::Any)?;
-        if text.source.contains(engine::OPEN) && scan::references(&text.source, Form::Expression).is_err() {
-            return self.refuse(node.offset, "`if` is a bare expression; drop the `${{` and `}}`");
+        if text.source.contains(engine::OPEN)
+            && scan::references(&text.source, Form::Expression).is_err()
+        {
+            return self.refuse(
+                node.offset,
+                "`if` is a bare expression; drop the `${{` and `}}`",
+            );
         }
         let needs = self.needs(node, &text.source, Form::Expression)?;
-        let decided = self.trial(needs, |engine, context| condition::decide(&text.source, context, engine));
+        let decided = self.trial(needs, |engine, context| {
+            condition::decide(&text.source, context, engine)
+        });
         self.tried(node, decided);
         Some(self.bind(text))
     }
@@ -159,10 +216,16 @@ fn use_env(rest: &str) -> String {
         .next()
         .unwrap_or_default()
         .rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let name = words.find(|word| rules::env_name(word).is_ok()).unwrap_or("value").to_uppercase();
+    let name = words
+        .find(|word| rules::env_name(word).is_ok())
+        .unwrap_or("value")
+        .to_uppercase();
     // Advice to set one of these would break the step.
-    let name =
-        if ["PATH", "HOME", "USER", "SHELL"].contains(&name.as_str()) { "VALUE".to_owned() } else { name };
+    let name = if ["PATH", "HOME", "USER", "SHELL"].contains(&name.as_str()) {
+        "VALUE".to_owned()
+    } else {
+        name
+    };
     let template = text::shorten(&template.replace('"', "'"), 100);
     format!(
         "shell text is never templated, so that no value can become code; \

@@ -32,7 +32,9 @@ impl Checker<'_> {
         let mut engine = Engine::new(self.limits);
         let result = render(&mut engine, &roots.into());
         self.trial_fuel += engine.fuel_used();
-        let is_too_much = result.as_ref().is_err_and(|problem| problem.message == engine::TOO_MUCH_WORK);
+        let is_too_much = result
+            .as_ref()
+            .is_err_and(|problem| problem.message == engine::TOO_MUCH_WORK);
         (needs == Needs::Vars || is_too_much).then_some(result)
     }
 

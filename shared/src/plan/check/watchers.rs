@@ -9,17 +9,35 @@ use crate::wire;
 
 impl Checker<'_> {
     /// Of the step that is about to be added.
-    pub(super) fn tell_watched_steps(&mut self, node: &Node, step_template: &StepTemplate) -> Option<()> {
-        let Task::Service { name, restart_on, reload_on, .. } = &step_template.task else { return Some(()) };
+    pub(super) fn tell_watched_steps(
+        &mut self,
+        node: &Node,
+        step_template: &StepTemplate,
+    ) -> Option<()> {
+        let Task::Service {
+            name,
+            restart_on,
+            reload_on,
+            ..
+        } = &step_template.task
+        else {
+            return Some(());
+        };
         let mut locals = step_template.locals.clone();
         locals.steps.clear();
         let service = Bound::new(step_template.file.clone(), name.clone(), locals, false);
         for (verb, places) in [(Verb::Restart, restart_on), (Verb::Reload, reload_on)] {
-            let watcher = Watcher { service: service.clone(), verb, place: self.next_place() };
+            let watcher = Watcher {
+                service: service.clone(),
+                verb,
+                place: self.next_place(),
+            };
             let bytes = wire::to_json(&watcher).len();
             for place in places {
                 self.spend(node, bytes)?;
-                if let Body::StepTemplate(watched) = &mut self.plan.steps.get_mut(*place as usize)?.body {
+                if let Body::StepTemplate(watched) =
+                    &mut self.plan.steps.get_mut(*place as usize)?.body
+                {
                     watched.watchers.push(watcher.clone());
                 }
             }

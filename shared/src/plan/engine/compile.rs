@@ -6,7 +6,9 @@
 use std::collections::BTreeSet;
 
 use minijinja::Value;
-use minijinja::machinery::ast::{self, BinOpKind, CallArg, CompareOpKind, Expr, Spanned, Stmt, UnaryOpKind};
+use minijinja::machinery::ast::{
+    self, BinOpKind, CallArg, CompareOpKind, Expr, Spanned, Stmt, UnaryOpKind,
+};
 use minijinja::machinery::{self, CodeGenerator, Instructions, Span};
 
 use super::{ENVIRONMENT, Form, hooks, problem, truth};
@@ -39,12 +41,29 @@ struct Rewriter<'a> {
 }
 
 fn constant<'a>(value: impl Into<Value>, span: Span) -> Expr<'a> {
-    Expr::Const(Spanned::new(ast::Const { value: value.into() }, span))
+    Expr::Const(Spanned::new(
+        ast::Const {
+            value: value.into(),
+        },
+        span,
+    ))
 }
 
 /// With no `input`, it takes the text of the block that it stands on.
-fn filter<'a>(name: &'a str, input: Option<Expr<'a>>, args: Vec<CallArg<'a>>, span: Span) -> Expr<'a> {
-    Expr::Filter(Spanned::new(ast::Filter { name, expr: input, args }, span))
+fn filter<'a>(
+    name: &'a str,
+    input: Option<Expr<'a>>,
+    args: Vec<CallArg<'a>>,
+    span: Span,
+) -> Expr<'a> {
+    Expr::Filter(Spanned::new(
+        ast::Filter {
+            name,
+            expr: input,
+            args,
+        },
+        span,
+    ))
 }
 
 fn through<'a>(hook: &'a str, input: Expr<'a>) -> Expr<'a> {
@@ -54,7 +73,14 @@ fn through<'a>(hook: &'a str, input: Expr<'a>) -> Expr<'a> {
 
 fn test<'a>(name: &'a str, input: Expr<'a>, mut args: Vec<CallArg<'a>>, span: Span) -> Expr<'a> {
     args.insert(0, CallArg::Pos(constant(name, span)));
-    Expr::Test(Spanned::new(ast::Test { name: hooks::TEST, expr: input, args }, span))
+    Expr::Test(Spanned::new(
+        ast::Test {
+            name: hooks::TEST,
+            expr: input,
+            args,
+        },
+        span,
+    ))
 }
 
 fn binary<'a>(op: BinOpKind, left: Expr<'a>, right: Expr<'a>, span: Span) -> Expr<'a> {
@@ -62,7 +88,13 @@ fn binary<'a>(op: BinOpKind, left: Expr<'a>, right: Expr<'a>, span: Span) -> Exp
 }
 
 fn item<'a>(container: Expr<'a>, key: Expr<'a>, span: Span) -> Expr<'a> {
-    Expr::GetItem(Spanned::new(ast::GetItem { expr: container, subscript_expr: key }, span))
+    Expr::GetItem(Spanned::new(
+        ast::GetItem {
+            expr: container,
+            subscript_expr: key,
+        },
+        span,
+    ))
 }
 
 fn list(items: Vec<Expr<'_>>, span: Span) -> Expr<'_> {
@@ -72,7 +104,12 @@ fn list(items: Vec<Expr<'_>>, span: Span) -> Expr<'_> {
 /// Of an operation whose `count` operands each went through `hooks::OPERAND`.
 fn result(operation: Expr<'_>, count: usize) -> Expr<'_> {
     let span = operation.span();
-    filter(hooks::RESULT, Some(operation), vec![CallArg::Pos(constant(count, span))], span)
+    filter(
+        hooks::RESULT,
+        Some(operation),
+        vec![CallArg::Pos(constant(count, span))],
+        span,
+    )
 }
 
 impl<'a> Rewriter<'a> {
@@ -108,7 +145,10 @@ impl<'a> Rewriter<'a> {
     }
 
     fn body(&mut self, statements: &[Stmt<'a>]) -> Vec<Stmt<'a>> {
-        statements.iter().map(|statement| self.statement(statement)).collect()
+        statements
+            .iter()
+            .map(|statement| self.statement(statement))
+            .collect()
     }
 
     fn statement(&mut self, statement: &Stmt<'a>) -> Stmt<'a> {
@@ -117,23 +157,40 @@ impl<'a> Rewriter<'a> {
                 let children = self.scoped(|this| this.body(&old.children));
                 Stmt::Template(Spanned::new(ast::Template { children }, old.span()))
             }
-            Stmt::EmitExpr(old) => {
-                Stmt::EmitExpr(Spanned::new(ast::EmitExpr { expr: self.expression(&old.expr) }, old.span()))
+            Stmt::EmitExpr(old) => Stmt::EmitExpr(Spanned::new(
+                ast::EmitExpr {
+                    expr: self.expression(&old.expr),
+                },
+                old.span(),
+            )),
+            Stmt::EmitRaw(old) => {
+                Stmt::EmitRaw(Spanned::new(ast::EmitRaw { raw: old.raw }, old.span()))
             }
-            Stmt::EmitRaw(old) => Stmt::EmitRaw(Spanned::new(ast::EmitRaw { raw: old.raw }, old.span())),
             Stmt::ForLoop(old) => Stmt::ForLoop(Spanned::new(self.for_loop(old), old.span())),
             Stmt::IfCond(old) => {
                 let expr = self.condition(&old.expr);
                 let true_body = self.body(&old.true_body);
                 let false_body = self.body(&old.false_body);
-                Stmt::IfCond(Spanned::new(ast::IfCond { expr, true_body, false_body }, old.span()))
+                Stmt::IfCond(Spanned::new(
+                    ast::IfCond {
+                        expr,
+                        true_body,
+                        false_body,
+                    },
+                    old.span(),
+                ))
             }
             Stmt::WithBlock(old) => self.scoped(|this| {
-                let assignments =
-                    old.assignments.iter().map(|(target, value)| this.assignment(target, value));
+                let assignments = old
+                    .assignments
+                    .iter()
+                    .map(|(target, value)| this.assignment(target, value));
                 let assignments = assignments.collect();
                 let body = this.body(&old.body);
-                Stmt::WithBlock(Spanned::new(ast::WithBlock { assignments, body }, old.span()))
+                Stmt::WithBlock(Spanned::new(
+                    ast::WithBlock { assignments, body },
+                    old.span(),
+                ))
             }),
             Stmt::Set(old) => {
                 let (target, expr) = self.assignment(&old.target, &old.expr);
@@ -143,7 +200,14 @@ impl<'a> Rewriter<'a> {
                 let body = self.body(&old.body);
                 let filter = Some(self.filter_input(old.filter.as_ref(), old.span()));
                 let target = self.target(&old.target);
-                Stmt::SetBlock(Spanned::new(ast::SetBlock { target, filter, body }, old.span()))
+                Stmt::SetBlock(Spanned::new(
+                    ast::SetBlock {
+                        target,
+                        filter,
+                        body,
+                    },
+                    old.span(),
+                ))
             }
             Stmt::AutoEscape(old) => {
                 let enabled = through(hooks::PAY, self.expression(&old.enabled));
@@ -153,12 +217,21 @@ impl<'a> Rewriter<'a> {
             Stmt::FilterBlock(old) => {
                 let body = self.body(&old.body);
                 let filter = self.expression(&old.filter);
-                let block = ast::FilterBlock { filter, filter_span: old.filter_span, body };
+                let block = ast::FilterBlock {
+                    filter,
+                    filter_span: old.filter_span,
+                    body,
+                };
                 Stmt::FilterBlock(Spanned::new(block, old.span()))
             }
             Stmt::Continue(old) => Stmt::Continue(Spanned::new(ast::Continue, old.span())),
             Stmt::Break(old) => Stmt::Break(Spanned::new(ast::Break, old.span())),
-            Stmt::Do(old) => Stmt::Do(Spanned::new(ast::Do { call: self.call(&old.call) }, old.span())),
+            Stmt::Do(old) => Stmt::Do(Spanned::new(
+                ast::Do {
+                    call: self.call(&old.call),
+                },
+                old.span(),
+            )),
         }
     }
 
@@ -166,16 +239,30 @@ impl<'a> Rewriter<'a> {
         let iter = through(hooks::ITERABLE, self.expression(&old.iter));
         let (target, filter_expr, mut body) = self.scoped(|this| {
             let target = this.target(&old.target);
-            let filter_expr = old.filter_expr.as_ref().map(|filter| this.condition(filter));
+            let filter_expr = old
+                .filter_expr
+                .as_ref()
+                .map(|filter| this.condition(filter));
             this.declare("loop");
             (target, filter_expr, this.body(&old.body))
         });
         // Notes the fuel on each turn, so that a loop which ends in an error is paid for too.
         let expr = through(hooks::PAY, constant((), old.span()));
-        let turn = ast::IfCond { expr, true_body: Vec::new(), false_body: Vec::new() };
+        let turn = ast::IfCond {
+            expr,
+            true_body: Vec::new(),
+            false_body: Vec::new(),
+        };
         body.insert(0, Stmt::IfCond(Spanned::new(turn, old.span())));
         let else_body = self.body(&old.else_body);
-        ast::ForLoop { target, iter, filter_expr, recursive: old.recursive, body, else_body }
+        ast::ForLoop {
+            target,
+            iter,
+            filter_expr,
+            recursive: old.recursive,
+            body,
+            else_body,
+        }
     }
 
     fn assignment(&mut self, target: &Expr<'a>, value: &Expr<'a>) -> (Expr<'a>, Expr<'a>) {
@@ -192,14 +279,24 @@ impl<'a> Rewriter<'a> {
     fn target(&mut self, target: &Expr<'a>) -> Expr<'a> {
         match target {
             Expr::Var(var) => self.declare(var.id),
-            Expr::List(old) => return list(old.items.iter().map(|it| self.target(it)).collect(), old.span()),
+            Expr::List(old) => {
+                return list(
+                    old.items.iter().map(|it| self.target(it)).collect(),
+                    old.span(),
+                );
+            }
             _ => {}
         }
         self.expression(target)
     }
 
     fn condition(&mut self, expression: &Expr<'a>) -> Expr<'a> {
-        test(truth::HOLDS, self.expression(expression), Vec::new(), expression.span())
+        test(
+            truth::HOLDS,
+            self.expression(expression),
+            Vec::new(),
+            expression.span(),
+        )
     }
 
     fn paid(&mut self, expression: &Expr<'a>) -> Expr<'a> {
@@ -211,7 +308,10 @@ impl<'a> Rewriter<'a> {
     }
 
     fn all(&mut self, expressions: &[Expr<'a>]) -> Vec<Expr<'a>> {
-        expressions.iter().map(|expression| self.expression(expression)).collect()
+        expressions
+            .iter()
+            .map(|expression| self.expression(expression))
+            .collect()
     }
 
     fn filter_input(&mut self, input: Option<&Expr<'a>>, span: Span) -> Expr<'a> {
@@ -228,12 +328,23 @@ impl<'a> Rewriter<'a> {
                 if !self.scopes.iter().any(|scope| scope.contains(old.id)) {
                     self.free.insert(old.id);
                 }
-                Expr::Var(Spanned::new(ast::Var { id: self.name(old.id, span) }, span))
+                Expr::Var(Spanned::new(
+                    ast::Var {
+                        id: self.name(old.id, span),
+                    },
+                    span,
+                ))
             }
             Expr::Const(old) => constant(old.value.clone(), span),
             Expr::GetAttr(old) => {
                 let expr = self.container(&old.expr);
-                Expr::GetAttr(Spanned::new(ast::GetAttr { expr, name: self.name(old.name, span) }, span))
+                Expr::GetAttr(Spanned::new(
+                    ast::GetAttr {
+                        expr,
+                        name: self.name(old.name, span),
+                    },
+                    span,
+                ))
             }
             Expr::GetItem(old) => match &old.subscript_expr {
                 Expr::Const(key) if key.value.as_str().is_none() => {
@@ -255,7 +366,14 @@ impl<'a> Rewriter<'a> {
                 let test_expr = self.condition(&old.test_expr);
                 let true_expr = self.expression(&old.true_expr);
                 let false_expr = old.false_expr.as_ref().map(|it| self.expression(it));
-                Expr::IfExpr(Spanned::new(ast::IfExpr { test_expr, true_expr, false_expr }, span))
+                Expr::IfExpr(Spanned::new(
+                    ast::IfExpr {
+                        test_expr,
+                        true_expr,
+                        false_expr,
+                    },
+                    span,
+                ))
             }
             Expr::Filter(old) => {
                 let input = self.filter_input(old.expr.as_ref(), span);
@@ -273,10 +391,21 @@ impl<'a> Rewriter<'a> {
                 _ => through(hooks::CAPTURED, Expr::Call(self.call(old))),
             },
             Expr::List(old) => list(self.all(&old.items), span),
-            Expr::Tuple(old) => Expr::Tuple(Spanned::new(ast::Tuple { items: self.all(&old.items) }, span)),
+            Expr::Tuple(old) => Expr::Tuple(Spanned::new(
+                ast::Tuple {
+                    items: self.all(&old.items),
+                },
+                span,
+            )),
             Expr::Map(old) => {
                 let keys = old.keys.iter().map(|key| self.paid(key)).collect();
-                Expr::Map(Spanned::new(ast::Map { keys, values: self.all(&old.values) }, span))
+                Expr::Map(Spanned::new(
+                    ast::Map {
+                        keys,
+                        values: self.all(&old.values),
+                    },
+                    span,
+                ))
             }
         }
     }
@@ -303,9 +432,18 @@ impl<'a> Rewriter<'a> {
                 CompareOpKind::In => "in",
                 CompareOpKind::NotIn => "not in",
             };
-            args.extend([constant(name, old.span()), self.expression(&next.expr)].map(CallArg::Pos));
+            args.extend(
+                [constant(name, old.span()), self.expression(&next.expr)].map(CallArg::Pos),
+            );
         }
-        Expr::Test(Spanned::new(ast::Test { name: hooks::COMPARE_ALL, expr, args }, old.span()))
+        Expr::Test(Spanned::new(
+            ast::Test {
+                name: hooks::COMPARE_ALL,
+                expr,
+                args,
+            },
+            old.span(),
+        ))
     }
 
     /// A short constant key stays as it is, so that MiniJinja can name the whole path when it is undefined.
@@ -313,20 +451,40 @@ impl<'a> Rewriter<'a> {
         let is_cheap = matches!(&old.subscript_expr, Expr::Const(key) if
             key.value.as_str().is_some_and(|name| name.len() <= MAX_NAME_BYTES)
                 || key.value.as_usize().is_some_and(|index| index <= MAX_CHEAP_INDEX));
-        let container = if is_cheap { self.container(&old.expr) } else { self.expression(&old.expr) };
+        let container = if is_cheap {
+            self.container(&old.expr)
+        } else {
+            self.expression(&old.expr)
+        };
         let key = self.expression(&old.subscript_expr);
         if is_cheap {
             item(container, key, old.span())
         } else {
-            filter(hooks::ITEM, Some(container), vec![CallArg::Pos(key)], old.span())
+            filter(
+                hooks::ITEM,
+                Some(container),
+                vec![CallArg::Pos(key)],
+                old.span(),
+            )
         }
     }
 
     fn slice(&mut self, old: &Spanned<ast::Slice<'a>>) -> Expr<'a> {
         let expr = self.operand(&old.expr);
-        let [start, stop, step] =
-            [&old.start, &old.stop, &old.step].map(|bound| bound.as_ref().map(|it| self.expression(it)));
-        result(Expr::Slice(Spanned::new(ast::Slice { expr, start, stop, step }, old.span())), 1)
+        let [start, stop, step] = [&old.start, &old.stop, &old.step]
+            .map(|bound| bound.as_ref().map(|it| self.expression(it)));
+        result(
+            Expr::Slice(Spanned::new(
+                ast::Slice {
+                    expr,
+                    start,
+                    stop,
+                    step,
+                },
+                old.span(),
+            )),
+            1,
+        )
     }
 
     fn operator(&mut self, old: &Spanned<ast::BinOp<'a>>) -> Expr<'a> {
@@ -343,22 +501,48 @@ impl<'a> Rewriter<'a> {
             BinOpKind::In => "in",
             // Each side is put in a list, so that MiniJinja's own idea of truth never sees it.
             BinOpKind::ScAnd | BinOpKind::ScOr => {
-                let keep = if matches!(old.op, BinOpKind::ScOr) { truth::IF_TRUE } else { truth::IF_FALSE };
-                let chosen = binary(BinOpKind::ScOr, through(keep, left), list(vec![right], span), span);
+                let keep = if matches!(old.op, BinOpKind::ScOr) {
+                    truth::IF_TRUE
+                } else {
+                    truth::IF_FALSE
+                };
+                let chosen = binary(
+                    BinOpKind::ScOr,
+                    through(keep, left),
+                    list(vec![right], span),
+                    span,
+                );
                 return item(chosen, constant(0, span), span);
             }
             BinOpKind::Concat => {
-                let args = vec![CallArg::Pos(constant(hooks::CONCAT, span)), CallArg::Pos(right)];
+                let args = vec![
+                    CallArg::Pos(constant(hooks::CONCAT, span)),
+                    CallArg::Pos(right),
+                ];
                 return filter(hooks::FILTER, Some(left), args, span);
             }
             op => {
-                let operation =
-                    binary(op, through(hooks::OPERAND, left), through(hooks::OPERAND, right), span);
+                let operation = binary(
+                    op,
+                    through(hooks::OPERAND, left),
+                    through(hooks::OPERAND, right),
+                    span,
+                );
                 return result(operation, 2);
             }
         };
-        let args = vec![CallArg::Pos(constant(comparison, span)), CallArg::Pos(right)];
-        Expr::Test(Spanned::new(ast::Test { name: hooks::COMPARE, expr: left, args }, span))
+        let args = vec![
+            CallArg::Pos(constant(comparison, span)),
+            CallArg::Pos(right),
+        ];
+        Expr::Test(Spanned::new(
+            ast::Test {
+                name: hooks::COMPARE,
+                expr: left,
+                args,
+            },
+            span,
+        ))
     }
 
     fn call(&mut self, old: &Spanned<ast::Call<'a>>) -> Spanned<ast::Call<'a>> {
@@ -367,7 +551,12 @@ impl<'a> Rewriter<'a> {
         let mut args = self.arguments(&old.args, span, Self::paid);
         // `loop.changed` keeps its arguments, and one that held the loop would never be freed.
         if matches!(&old.expr, Expr::GetAttr(method) if method.name == "changed") {
-            args = vec![CallArg::Pos(filter(hooks::DESCRIBE, Some(constant((), span)), args, span))];
+            args = vec![CallArg::Pos(filter(
+                hooks::DESCRIBE,
+                Some(constant((), span)),
+                args,
+                span,
+            ))];
         }
         Spanned::new(ast::Call { expr, args }, span)
     }
@@ -380,7 +569,9 @@ impl<'a> Rewriter<'a> {
     ) -> Vec<CallArg<'a>> {
         let rewritten = arguments.iter().map(|argument| match argument {
             CallArg::Pos(value) => CallArg::Pos(rewrite(self, value)),
-            CallArg::Kwarg(name, value) => CallArg::Kwarg(self.name(name, span), rewrite(self, value)),
+            CallArg::Kwarg(name, value) => {
+                CallArg::Kwarg(self.name(name, span), rewrite(self, value))
+            }
             CallArg::PosSplat(values) => CallArg::PosSplat(self.paid(values)),
             CallArg::KwargSplat(values) => CallArg::KwargSplat(self.paid(values)),
         });

@@ -109,7 +109,12 @@ pub fn walk(state: &State, values: &[Value], mut visit: impl FnMut(&Value)) -> R
         }
         match (value.kind(), value.as_object()) {
             (ValueKind::Map, Some(map)) => {
-                open.push(Box::new(map.try_iter_pairs().into_iter().flatten().flat_map(<[Value; 2]>::from)));
+                open.push(Box::new(
+                    map.try_iter_pairs()
+                        .into_iter()
+                        .flatten()
+                        .flat_map(<[Value; 2]>::from),
+                ));
             }
             (ValueKind::Seq | ValueKind::Iterable, _) => open.push(Box::new(value.try_iter()?)),
             _ => {
@@ -141,7 +146,11 @@ pub fn settle(state: &State, value: Value) -> Result<Value, Error> {
         return Err(ErrorKind::OutOfFuel.into());
     }
     // One too many is enough for MiniJinja, which charges for a list that it is given, to refuse it.
-    value.try_iter()?.checked().take(most as usize + 1).collect()
+    value
+        .try_iter()?
+        .checked()
+        .take(most as usize + 1)
+        .collect()
 }
 
 fn attribute(name: &str, args: &[Value]) -> Option<Value> {
@@ -150,7 +159,10 @@ fn attribute(name: &str, args: &[Value]) -> Option<Value> {
         "join" => args.get(1),
         _ => None,
     };
-    positional.filter(|it| !it.is_kwargs() && !it.is_none()).cloned().or_else(|| option(args, "attribute"))
+    positional
+        .filter(|it| !it.is_kwargs() && !it.is_none())
+        .cloned()
+        .or_else(|| option(args, "attribute"))
 }
 
 /// How many numbers a filter's `attribute` has. Each may pick a letter from a text.
@@ -165,29 +177,57 @@ pub fn indexes(name: &str, args: &[Value]) -> u64 {
 /// What a filter compares or joins: its input, or the `attribute` of each item.
 pub fn keys(state: &mut State, name: &str, input: &Value, args: &[Value]) -> Result<Value, Error> {
     let attribute = attribute(name, args);
-    let Some(paths) = attribute.as_ref().and_then(Value::as_str) else { return Ok(input.clone()) };
+    let Some(paths) = attribute.as_ref().and_then(Value::as_str) else {
+        return Ok(input.clone());
+    };
     let mut keys = Vec::new();
-    for path in paths.split(',').map(str::trim).filter(|path| !path.is_empty()) {
-        pay(state, count(input).saturating_mul(TO_MAKE_A_VALUE) + PER_FUEL)?;
-        let options = Kwargs::from_iter([("attribute", Value::from(path)), ("default", Value::from(false))]);
+    for path in paths
+        .split(',')
+        .map(str::trim)
+        .filter(|path| !path.is_empty())
+    {
+        pay(
+            state,
+            count(input).saturating_mul(TO_MAKE_A_VALUE) + PER_FUEL,
+        )?;
+        let options = Kwargs::from_iter([
+            ("attribute", Value::from(path)),
+            ("default", Value::from(false)),
+        ]);
         keys.push(state.apply_filter("map", &[input.clone(), options.into()])?);
     }
-    Ok(if keys.is_empty() { input.clone() } else { keys.into() })
+    Ok(if keys.is_empty() {
+        input.clone()
+    } else {
+        keys.into()
+    })
 }
 
 fn option(args: &[Value], name: &str) -> Option<Value> {
-    args.last().filter(|last| last.is_kwargs())?.get_attr(name).ok().filter(|value| !value.is_undefined())
+    args.last()
+        .filter(|last| last.is_kwargs())?
+        .get_attr(name)
+        .ok()
+        .filter(|value| !value.is_undefined())
 }
 
 /// At least the number of items that a loop over it has.
 fn count(value: &Value) -> u64 {
-    value.as_str().map(str::len).or_else(|| value.len()).unwrap_or(0) as u64
+    value
+        .as_str()
+        .map(str::len)
+        .or_else(|| value.len())
+        .unwrap_or(0) as u64
 }
 
 /// Of the arguments that are text, such as the path to an attribute.
 fn text_bytes(args: &[Value]) -> u64 {
     let attribute = option(args, "attribute");
-    args.iter().chain(&attribute).filter_map(Value::as_str).map(|text| text.len() as u64).sum()
+    args.iter()
+        .chain(&attribute)
+        .filter_map(Value::as_str)
+        .map(|text| text.len() as u64)
+        .sum()
 }
 
 pub fn filter(state: &mut State, name: &str, input: &Value, args: &[Value]) -> Result<(), Error> {
@@ -202,48 +242,90 @@ pub fn filter(state: &mut State, name: &str, input: &Value, args: &[Value]) -> R
     let arguments = read(state, args)?;
     // A letter is found by reading all before it, and a sort does so for each comparison.
     if let indexes @ 1.. = indexes(name, args) {
-        let rounds = if SORTING_FILTERS.contains(&name) { count(input).max(1).ilog2() + 1 } else { 1 };
+        let rounds = if SORTING_FILTERS.contains(&name) {
+            count(input).max(1).ilog2() + 1
+        } else {
+            1
+        };
         let bytes = read(state, std::slice::from_ref(input))?.bytes;
         pay(state, bytes.saturating_mul(indexes * u64::from(rounds)))?;
     }
     if SHALLOW_FILTERS.contains(&name) {
         let is_sized = matches!(name, "batch" | "slice");
-        let made = args.first().filter(|_| is_sized).and_then(Value::as_usize).unwrap_or(0) as u64;
+        let made = args
+            .first()
+            .filter(|_| is_sized)
+            .and_then(Value::as_usize)
+            .unwrap_or(0) as u64;
         let path = option(args, "attribute").filter(|path| path.as_str().is_none());
-        let each = if path.is_some() { arguments.cost() } else { text_bytes(args) };
-        return pay(state, made.saturating_mul(TO_MAKE_A_VALUE).saturating_add(per_item(each + 1)));
+        let each = if path.is_some() {
+            arguments.cost()
+        } else {
+            text_bytes(args)
+        };
+        return pay(
+            state,
+            made.saturating_mul(TO_MAKE_A_VALUE)
+                .saturating_add(per_item(each + 1)),
+        );
     }
 
     let goes_by_key = SORTING_FILTERS.contains(&name) || matches!(name, "join" | "sum");
     if goes_by_key {
         pay(state, per_item(arguments.cost() + 1))?;
     }
-    let keys = if goes_by_key { keys(state, name, input, args)? } else { input.clone() };
+    let keys = if goes_by_key {
+        keys(state, name, input, args)?
+    } else {
+        input.clone()
+    };
     let size = read(state, &[keys])?;
-    let has_fraction = args.iter().chain([input]).any(|value| value.is_number() && !value.is_integer());
+    let has_fraction = args
+        .iter()
+        .chain([input])
+        .any(|value| value.is_number() && !value.is_integer());
     let cost = match name {
         // Each comparison copies both texts, to put them in lower case.
         _ if SORTING_FILTERS.contains(&name) => {
             let rounds = u64::from(count(input).max(1).ilog2());
-            let longest = if text.is_empty() { size.longest_text } else { TO_MAKE_A_VALUE };
-            size.cost().saturating_mul(rounds).saturating_add(per_item(longest))
+            let longest = if text.is_empty() {
+                size.longest_text
+            } else {
+                TO_MAKE_A_VALUE
+            };
+            size.cost()
+                .saturating_mul(rounds)
+                .saturating_add(per_item(longest))
         }
         // Texts and lists are copied again for each item that is added.
-        "sum" if size.bytes > 0 || size.depth > 2 || arguments.depth > 0 => per_item(size.cost() / 32),
+        "sum" if size.bytes > 0 || size.depth > 2 || arguments.depth > 0 => {
+            per_item(size.cost() / 32)
+        }
         "split" | "lines" => {
             let pieces = match args.first().and_then(Value::as_str) {
                 Some(separator) => text.matches(separator).count(),
                 None if name == "lines" => text.lines().count(),
                 None => text.split_whitespace().count(),
             };
-            pieces as u64 * TO_MAKE_A_VALUE + if text.is_empty() { size.cost() * TO_MAKE_A_VALUE } else { 0 }
+            pieces as u64 * TO_MAKE_A_VALUE
+                + if text.is_empty() {
+                    size.cost() * TO_MAKE_A_VALUE
+                } else {
+                    0
+                }
         }
         "zip" | "chain" => (text.len() as u64 + text_bytes(args)) * TO_MAKE_A_VALUE,
         "trim" => size.cost().saturating_mul(arguments.cost()) / TO_READ_A_VALUE,
         "format" => {
             let repeats = text.matches("%(").count() as u64;
-            let fractions = if has_fraction { text.matches('%').count() as u64 } else { repeats };
-            repeats.saturating_mul(arguments.cost()).saturating_add(fractions * TO_ROUND)
+            let fractions = if has_fraction {
+                text.matches('%').count() as u64
+            } else {
+                repeats
+            };
+            repeats
+                .saturating_mul(arguments.cost())
+                .saturating_add(fractions * TO_ROUND)
         }
         "round" if has_fraction => TO_ROUND,
         // Each level of indentation is one more pass over all that is inside it.
@@ -266,6 +348,8 @@ pub fn test(state: &State, name: &str, input: &Value, args: &[Value]) -> Result<
             };
             pay(state, sought.saturating_mul(comparisons))
         }
-        _ => read(state, std::slice::from_ref(input)).and_then(|_| read(state, args)).map(drop),
+        _ => read(state, std::slice::from_ref(input))
+            .and_then(|_| read(state, args))
+            .map(drop),
     }
 }

@@ -24,7 +24,11 @@ pub static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_debug(true);
     environment.set_formatter(|output, state, value| {
         // Only `a if b` with no `else` gets here undefined.
-        let text = if value.is_undefined() { String::new() } else { show(state, value)? };
+        let text = if value.is_undefined() {
+            String::new()
+        } else {
+            show(state, value)?
+        };
         secrets::note_printed(state, value, &text)?;
         Ok(output.write_str(&text)?)
     });

@@ -8,5 +8,9 @@ pub fn invalid(detail: impl Into<String>) -> Error {
 
 /// Only the engine's own error can name a value that is undefined.
 pub fn require_defined(state: &State, value: &Value) -> Result<(), Error> {
-    if value.is_undefined() { minijinja::filters::string(state, value).map(drop) } else { Ok(()) }
+    if value.is_undefined() {
+        minijinja::filters::string(state, value).map(drop)
+    } else {
+        Ok(())
+    }
 }

@@ -18,7 +18,11 @@ pub fn add_to(environment: &mut Environment) {
     environment.add_filter("with_port", |state: &State, host: &Value, port: &Value| {
         let host = paid_text(state, host)?;
         let port = paid_text(state, port)?;
-        Ok(if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
+        Ok(if host.contains(':') {
+            format!("[{host}]:{port}")
+        } else {
+            format!("{host}:{port}")
+        })
     });
     environment.add_filter("prefix", |state: &State, value: &Value, start: &Value| {
         Ok(paid_text(state, start)? + &paid_text(state, value)?)
@@ -49,18 +53,29 @@ fn paid_text(state: &State, value: &Value) -> Result<String, Error> {
 fn address_in(state: &State, value: &Value, network: &str) -> Result<String, Error> {
     let parsed = network.trim().parse::<IpNet>();
     let network = parsed.map_err(|_| {
-        invalid(format!("`{}` is not a network like 10.0.0.0/24", text::shorten(network, 60)))
+        invalid(format!(
+            "`{}` is not a network like 10.0.0.0/24",
+            text::shorten(network, 60)
+        ))
     })?;
     let (who, list) = match value.kind() {
-        ValueKind::Map => {
-            (show(state, &value.get_attr("name")?)?, value.get_attr("facts")?.get_attr("addresses")?)
-        }
+        ValueKind::Map => (
+            show(state, &value.get_attr("name")?)?,
+            value.get_attr("facts")?.get_attr("addresses")?,
+        ),
         _ => ("the list".to_owned(), value.clone()),
     };
     let shown = paid_text(state, &list)?;
-    let mut addresses = list.try_iter()?.filter_map(|item| item.as_str()?.parse::<IpAddr>().ok());
-    let found = addresses.find(|address| network.contains(address)).map(|address| address.to_string());
+    let mut addresses = list
+        .try_iter()?
+        .filter_map(|item| item.as_str()?.parse::<IpAddr>().ok());
+    let found = addresses
+        .find(|address| network.contains(address))
+        .map(|address| address.to_string());
     found.ok_or_else(|| {
-        invalid(format!("{who} has no address in {network}, only {}", text::shorten(&shown, 200)))
+        invalid(format!(
+            "{who} has no address in {network}, only {}",
+            text::shorten(&shown, 200)
+        ))
     })
 }

@@ -33,16 +33,19 @@ pub fn add_to(environment: &mut Environment) {
     environment.add_filter(FILTER, filter);
     environment.add_test(TEST, test);
     environment.add_test(COMPARE, compare);
-    environment.add_test(COMPARE_ALL, |state: &mut State, first: &Value, rest: Rest<Value>| {
-        let mut left = first;
-        for [name, right] in rest.as_chunks().0 {
-            if !compare(state, left, name.as_str().unwrap_or_default(), right)? {
-                return Ok(false);
+    environment.add_test(
+        COMPARE_ALL,
+        |state: &mut State, first: &Value, rest: Rest<Value>| {
+            let mut left = first;
+            for [name, right] in rest.as_chunks().0 {
+                if !compare(state, left, name.as_str().unwrap_or_default(), right)? {
+                    return Ok(false);
+                }
+                left = right;
             }
-            left = right;
-        }
-        Ok(true)
-    });
+            Ok(true)
+        },
+    );
     environment.add_filter(PAY, |state: &State, value: &Value| {
         cost::read(state, std::slice::from_ref(value)).map(|_| value.clone())
     });
@@ -66,7 +69,9 @@ pub fn add_to(environment: &mut Environment) {
         secrets::note_captured(state, value)?;
         cost::settle(state, value.clone())
     });
-    environment.add_filter(DESCRIBE, |values: Rest<ValueOrKwargs>| format!("{:?}", values.into_values()));
+    environment.add_filter(DESCRIBE, |values: Rest<ValueOrKwargs>| {
+        format!("{:?}", values.into_values())
+    });
     environment.add_filter(CONCAT, |state: &State, left: &Value, right: &Value| {
         require_defined(state, left)?;
         require_defined(state, right)?;
@@ -74,7 +79,12 @@ pub fn add_to(environment: &mut Environment) {
     });
 }
 
-fn filter(state: &mut State, input: &Value, name: &str, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
+fn filter(
+    state: &mut State,
+    input: &Value,
+    name: &str,
+    args: Rest<ValueOrKwargs>,
+) -> Result<Value, Error> {
     if name.starts_with('#') {
         return Err(ErrorKind::UnknownFilter.into());
     }
@@ -84,7 +94,10 @@ fn filter(state: &mut State, input: &Value, name: &str, args: Rest<ValueOrKwargs
     let is_secret = secrets::goes_into_filter(state, name, input, &args)?;
 
     // A filter or test that is named in an argument goes through its hook too.
-    let is_given = |at: usize| args.get(at).is_some_and(|arg| !arg.is_kwargs() && !arg.is_none());
+    let is_given = |at: usize| {
+        args.get(at)
+            .is_some_and(|arg| !arg.is_kwargs() && !arg.is_none())
+    };
     match name {
         "map" if is_given(0) => args.insert(0, FILTER.into()),
         "select" | "reject" | "selectattr" | "rejectattr" => {
@@ -98,18 +111,24 @@ fn filter(state: &mut State, input: &Value, name: &str, args: Rest<ValueOrKwargs
         _ => {}
     }
     args.insert(0, input.clone());
-    let result = state.apply_filter(name, &args).map_err(|error| match error.kind() {
-        ErrorKind::UnknownFilter if error.detail().is_none() => unknown(error.kind(), name),
-        // Its message might quote a part of the secret.
-        ErrorKind::InvalidOperation if is_secret => {
-            invalid(format!("`{name}` cannot take this value, which comes from a secret"))
-        }
-        _ => error,
-    })?;
+    let result = state
+        .apply_filter(name, &args)
+        .map_err(|error| match error.kind() {
+            ErrorKind::UnknownFilter if error.detail().is_none() => unknown(error.kind(), name),
+            // Its message might quote a part of the secret.
+            ErrorKind::InvalidOperation if is_secret => invalid(format!(
+                "`{name}` cannot take this value, which comes from a secret"
+            )),
+            _ => error,
+        })?;
     let result = match (name, result.kind()) {
-        ("chain", ValueKind::Map) => {
-            Value::from_pairs(result.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten())
-        }
+        ("chain", ValueKind::Map) => Value::from_pairs(
+            result
+                .as_object()
+                .and_then(|map| map.try_iter_pairs())
+                .into_iter()
+                .flatten(),
+        ),
         ("chain", ValueKind::Seq) => result.try_iter()?.collect(),
         _ => cost::settle(state, result)?,
     };
@@ -119,24 +138,36 @@ fn filter(state: &mut State, input: &Value, name: &str, args: Rest<ValueOrKwargs
     Ok(result)
 }
 
-fn test(state: &mut State, input: &Value, name: &str, args: Rest<ValueOrKwargs>) -> Result<bool, Error> {
+fn test(
+    state: &mut State,
+    input: &Value,
+    name: &str,
+    args: Rest<ValueOrKwargs>,
+) -> Result<bool, Error> {
     if name.starts_with('#') {
         return Err(ErrorKind::UnknownTest.into());
     }
     let mut args = args.into_values();
     cost::test(state, name, input, &args)?;
     args.insert(0, input.clone());
-    state.perform_test(name, &args).map_err(|error| match error.kind() {
-        ErrorKind::UnknownTest => unknown(error.kind(), name),
-        _ => error,
-    })
+    state
+        .perform_test(name, &args)
+        .map_err(|error| match error.kind() {
+            ErrorKind::UnknownTest => unknown(error.kind(), name),
+            _ => error,
+        })
 }
 
 fn compare(state: &mut State, left: &Value, name: &str, right: &Value) -> Result<bool, Error> {
     require_defined(state, left)?;
     require_defined(state, right)?;
     let plain = name.strip_prefix("not ");
-    Ok(test(state, left, plain.unwrap_or(name), Rest(vec![right.clone().into()]))? == plain.is_none())
+    Ok(test(
+        state,
+        left,
+        plain.unwrap_or(name),
+        Rest(vec![right.clone().into()]),
+    )? == plain.is_none())
 }
 
 fn unknown(kind: ErrorKind, name: &str) -> Error {

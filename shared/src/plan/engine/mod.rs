@@ -53,7 +53,9 @@ pub fn is_template(text: &str) -> bool {
 pub fn problem(error: &Error) -> Problem {
     let message = match (error.kind(), error.detail()) {
         (ErrorKind::OutOfFuel, _) => TOO_MUCH_WORK.to_owned(),
-        (ErrorKind::UndefinedError, Some(detail)) => format!("{detail}; `| default(…)` gives a fallback"),
+        (ErrorKind::UndefinedError, Some(detail)) => {
+            format!("{detail}; `| default(…)` gives a fallback")
+        }
         (kind, Some(detail)) => format!("template {kind}: {detail}"),
         (kind, None) => format!("template error: {kind}"),
     };
@@ -82,7 +84,10 @@ impl std::fmt::Debug for SharedNotes {
 
 impl SharedNotes {
     fn of(state: &State) -> Arc<Self> {
-        state.lookup(NOTES).and_then(|notes| notes.downcast_object()).unwrap_or_default()
+        state
+            .lookup(NOTES)
+            .and_then(|notes| notes.downcast_object())
+            .unwrap_or_default()
     }
 
     fn lock(&self) -> MutexGuard<'_, Notes> {
@@ -103,7 +108,11 @@ impl<'a> Engine<'a> {
         notes.lock().fuel_left = Self::fuel_limit(limits);
         let mut environment = ENVIRONMENT.clone();
         environment.add_global(NOTES, Value::from_dyn_object(notes.clone()));
-        Self { limits, environment, notes }
+        Self {
+            limits,
+            environment,
+            notes,
+        }
     }
 
     pub fn fuel_limit(limits: &Limits) -> u64 {
@@ -120,7 +129,11 @@ impl<'a> Engine<'a> {
     }
 
     pub fn add_made_from_secret(&mut self, text: &str) -> Result<(), Problem> {
-        self.notes.lock().secrets.note_made(&text.into()).map_err(|error| problem(&error))
+        self.notes
+            .lock()
+            .secrets
+            .note_made(&text.into())
+            .map_err(|error| problem(&error))
     }
 
     /// Whether the last template printed anything that came from a secret.
@@ -138,14 +151,22 @@ impl<'a> Engine<'a> {
         self.run(source, Form::File, context, &mut output)?;
         let most = self.limits.plan_text;
         if output.len() as u64 > most.0 {
-            return Err(Problem::new(0, format!("a template may give at most {most} (limits.plan_text)")));
+            return Err(Problem::new(
+                0,
+                format!("a template may give at most {most} (limits.plan_text)"),
+            ));
         }
-        self.notes.lock().secrets.end_template(source, &output).map_err(|error| problem(&error))?;
+        self.notes
+            .lock()
+            .secrets
+            .end_template(source, &output)
+            .map_err(|error| problem(&error))?;
         Ok(output)
     }
 
     pub fn evaluate(&mut self, expression: &str, context: &Value) -> Result<Value, Problem> {
-        self.run(expression, Form::Expression, context, &mut String::new()).map(Option::unwrap_or_default)
+        self.run(expression, Form::Expression, context, &mut String::new())
+            .map(Option::unwrap_or_default)
     }
 
     fn run(
@@ -172,8 +193,15 @@ impl<'a> Engine<'a> {
             let blocks = BTreeMap::new();
             let mut output = machinery::make_string_output(output);
             let root = context.clone();
-            machinery::eval(&self.environment, &instructions, root, &blocks, &mut output, AutoEscape::None)
-                .map(|(value, state)| (value, cost::fuel_left(&state)))
+            machinery::eval(
+                &self.environment,
+                &instructions,
+                root,
+                &blocks,
+                &mut output,
+                AutoEscape::None,
+            )
+            .map(|(value, state)| (value, cost::fuel_left(&state)))
         }));
         let mut notes = self.notes.lock();
         match result {
@@ -186,13 +214,17 @@ impl<'a> Engine<'a> {
                 match (error.kind(), error.detail(), &notes.missing_key) {
                     (ErrorKind::OutOfFuel, ..) => notes.fuel_left = 0,
                     (ErrorKind::UndefinedError, None, Some(key)) => {
-                        problem.message = format!("there is no item {key}; `| default(…)` gives a fallback");
+                        problem.message =
+                            format!("there is no item {key}; `| default(…)` gives a fallback");
                     }
                     _ => {}
                 }
                 Err(problem)
             }
-            Err(_) => Err(Problem::new(0, "the template engine cannot run this; check `break` and `loop`")),
+            Err(_) => Err(Problem::new(
+                0,
+                "the template engine cannot run this; check `break` and `loop`",
+            )),
         }
     }
 }

@@ -27,12 +27,13 @@ fn visit(state: &State, value: &Value, depth: usize) -> Result<(), Error> {
     if depth > MAX_DEPTH {
         return Err(invalid("the value nests too deeply"));
     }
-    state.consume_fuel(1 + (value.as_str().map_or(0, str::len) + depth * MAX_INDENT) as u64 / 64)?;
+    state
+        .consume_fuel(1 + (value.as_str().map_or(0, str::len) + depth * MAX_INDENT) as u64 / 64)?;
     match value.kind() {
         ValueKind::Undefined => require_defined(state, value),
-        ValueKind::Seq | ValueKind::Iterable => {
-            value.try_iter()?.try_for_each(|item| visit(state, &item, depth + 1))
-        }
+        ValueKind::Seq | ValueKind::Iterable => value
+            .try_iter()?
+            .try_for_each(|item| visit(state, &item, depth + 1)),
         ValueKind::Map => value.try_iter()?.try_for_each(|key| {
             visit(state, &key, depth + 1)?;
             visit(state, &value.get_item(&key)?, depth + 1)
@@ -50,10 +51,18 @@ pub fn join(
     options: Kwargs,
 ) -> Result<Value, Error> {
     visit(state, value, 0)?;
-    let lower =
-        |item: Value| if item.kind() == ValueKind::Bool { item.is_true().to_string().into() } else { item };
-    let items =
-        if value.kind() == ValueKind::Seq { value.try_iter()?.map(lower).collect() } else { value.clone() };
+    let lower = |item: Value| {
+        if item.kind() == ValueKind::Bool {
+            item.is_true().to_string().into()
+        } else {
+            item
+        }
+    };
+    let items = if value.kind() == ValueKind::Seq {
+        value.try_iter()?.map(lower).collect()
+    } else {
+        value.clone()
+    };
     minijinja::filters::join(state, &items, joiner, attribute, options)
 }
 
@@ -66,7 +75,10 @@ pub fn tojson(
 ) -> Result<Value, Error> {
     visit(state, value, 0)?;
     // Called this way it uses no fuel; `visit` has paid for a modest indent.
-    let width = indent.clone().or(options.peek("indent")?).and_then(|width| width.as_usize());
+    let width = indent
+        .clone()
+        .or(options.peek("indent")?)
+        .and_then(|width| width.as_usize());
     if width.is_some_and(|width| width > MAX_INDENT) {
         return Err(invalid(format!("`indent` may be at most {MAX_INDENT}")));
     }

@@ -71,7 +71,11 @@ impl Tracker {
             Json::Array(items) => items.iter().for_each(|item| self.add_parts(item)),
             Json::Object(entries) => entries.values().for_each(|item| self.add_parts(item)),
             Json::Null | Json::Bool(_) => {}
-            _ => self.add_text(value.as_str().map_or_else(|| value.to_string(), str::to_owned)),
+            _ => self.add_text(
+                value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), str::to_owned),
+            ),
         }
     }
 
@@ -138,30 +142,54 @@ impl Tracker {
 fn tracking<T: Default>(state: &State, look: impl FnOnce(&mut Tracker) -> T) -> T {
     let notes = SharedNotes::of(state);
     let tracker = &mut notes.lock().secrets;
-    if tracker.texts.is_empty() { T::default() } else { look(tracker) }
+    if tracker.texts.is_empty() {
+        T::default()
+    } else {
+        look(tracker)
+    }
 }
 
 pub fn is_inside(state: &State, values: &[Value]) -> Result<bool, Error> {
     let mut found = false;
     if tracking(state, |_| true) {
         let notes = SharedNotes::of(state);
-        cost::walk(state, values, |value| found = found || notes.lock().secrets.has(value))?;
+        cost::walk(state, values, |value| {
+            found = found || notes.lock().secrets.has(value)
+        })?;
     }
     Ok(found)
 }
 
 /// Whether what the filter gives will be made from a secret.
-pub fn goes_into_filter(state: &mut State, name: &str, input: &Value, args: &[Value]) -> Result<bool, Error> {
+pub fn goes_into_filter(
+    state: &mut State,
+    name: &str,
+    input: &Value,
+    args: &[Value],
+) -> Result<bool, Error> {
     if !tracking(state, |_| true) || HARMLESS_FILTERS.contains(&name) {
         return Ok(false);
     }
     if cost::indexes(name, args) > 0 && is_inside(state, std::slice::from_ref(input))? {
-        tracking(state, |tracker| tracker.texts.extend(tracker.letters.iter().map(char::to_string)));
-        cost::pay(state, tracking(state, |tracker| tracker.letters.len() as u64 * 64))?;
+        tracking(state, |tracker| {
+            tracker
+                .texts
+                .extend(tracker.letters.iter().map(char::to_string))
+        });
+        cost::pay(
+            state,
+            tracking(state, |tracker| tracker.letters.len() as u64 * 64),
+        )?;
     }
     if PICKING_FILTERS.contains(&name) {
-        let others = if matches!(name, "chain" | "zip") { args } else { &[] };
-        return Ok(tracking(state, |tracker| others.iter().chain([input]).any(|value| tracker.has(value))));
+        let others = if matches!(name, "chain" | "zip") {
+            args
+        } else {
+            &[]
+        };
+        return Ok(tracking(state, |tracker| {
+            others.iter().chain([input]).any(|value| tracker.has(value))
+        }));
     }
     let read = cost::keys(state, name, input, args)?;
     Ok(is_inside(state, &[read])? || is_inside(state, args)?)
@@ -187,26 +215,41 @@ pub fn note_result(state: &State, value: &Value, operands: usize) -> Result<(), 
         let first = tracker.operands.len().saturating_sub(operands);
         tracker.operands.split_off(first).contains(&true)
     });
-    if is_secret && value.as_object().is_none() { note_made(state, value) } else { Ok(()) }
+    if is_secret && value.as_object().is_none() {
+        note_made(state, value)
+    } else {
+        Ok(())
+    }
 }
 
 pub fn note_loop(state: &State, value: &Value) -> Result<(), Error> {
     if value.as_str().is_none() || !tracking(state, |tracker| tracker.has(value)) {
         return Ok(());
     }
-    value.try_iter()?.try_for_each(|letter| cost::pay(state, 64).and_then(|()| note_made(state, &letter)))
+    value
+        .try_iter()?
+        .try_for_each(|letter| cost::pay(state, 64).and_then(|()| note_made(state, &letter)))
 }
 
 /// What a number in brackets has picked is taken for secret if it is a letter that a secret has.
 pub fn note_picked(state: &State, value: &Value) -> Result<(), Error> {
     let letter = value.as_str().and_then(|text| text.parse::<char>().ok());
-    let is_secret = letter.is_some_and(|letter| tracking(state, |tracker| tracker.letters.contains(&letter)));
-    if is_secret { note_made(state, value) } else { Ok(()) }
+    let is_secret =
+        letter.is_some_and(|letter| tracking(state, |tracker| tracker.letters.contains(&letter)));
+    if is_secret {
+        note_made(state, value)
+    } else {
+        Ok(())
+    }
 }
 
 pub fn note_captured(state: &State, value: &Value) -> Result<(), Error> {
     let is_secret = value.as_str().is_some() && tracking(state, |tracker| tracker.was_printed);
-    if is_secret { note_made(state, value) } else { Ok(()) }
+    if is_secret {
+        note_made(state, value)
+    } else {
+        Ok(())
+    }
 }
 
 pub fn note_printed(state: &State, value: &Value, text: &str) -> Result<(), Error> {
@@ -222,5 +265,12 @@ pub fn note_printed(state: &State, value: &Value, text: &str) -> Result<(), Erro
     // As with a secret itself, the short lines of a long text are everyone's.
     let longest = mask::lines(text).map(str::len).max().unwrap_or(0);
     tracker.was_printed_in_pieces |= (1..SHORTEST_PRINTED).contains(&longest);
-    tracker.mask(text, if longest < mask::SHORTEST_PART { SHORTEST_PRINTED } else { mask::SHORTEST_PART })
+    tracker.mask(
+        text,
+        if longest < mask::SHORTEST_PART {
+            SHORTEST_PRINTED
+        } else {
+            mask::SHORTEST_PART
+        },
+    )
 }

@@ -19,7 +19,11 @@ pub(super) fn add_to(environment: &mut Environment) {
     environment.add_filter("bool", holds);
     for (name, wanted) in [(IF_TRUE, true), (IF_FALSE, false)] {
         environment.add_filter(name, move |state: &State, value: &Value| {
-            Ok(if holds(state, value)? == wanted { vec![value.clone()].into() } else { Value::from(false) })
+            Ok(if holds(state, value)? == wanted {
+                vec![value.clone()].into()
+            } else {
+                Value::from(false)
+            })
         });
     }
     environment.add_test("true", |value: &Value| flag(value) == Some(true));
@@ -40,7 +44,9 @@ pub(super) fn add_to(environment: &mut Environment) {
 
 /// What a text says, if it says yes or no.
 pub fn word(text: &str) -> Option<bool> {
-    let text = Some(text).filter(|text| text.len() <= MAX_FLAG_BYTES)?.trim();
+    let text = Some(text)
+        .filter(|text| text.len() <= MAX_FLAG_BYTES)?
+        .trim();
     let is_among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     match text.parse::<f64>() {
         Ok(0.0) => Some(false),
@@ -70,5 +76,9 @@ fn equal(left: &Value, right: &Value) -> bool {
         Some(text) => text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false"),
         None => value.kind() == ValueKind::Bool,
     };
-    if is_boolean(left) || is_boolean(right) { flag(left) == flag(right) } else { left == right }
+    if is_boolean(left) || is_boolean(right) {
+        flag(left) == flag(right)
+    } else {
+        left == right
+    }
 }

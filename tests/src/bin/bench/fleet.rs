@@ -25,17 +25,31 @@ impl Fleet {
     /// No node has joined yet.
     pub fn on_sqlite(build: &Path, size: u32) -> Self {
         let server = Server::from_programs(build).launch();
-        Self { load: Load::new(&server), servers: vec![server], postgres: None, size }
+        Self {
+            load: Load::new(&server),
+            servers: vec![server],
+            postgres: None,
+            size,
+        }
     }
 
     /// PostgreSQL has its default settings, and counts statements.
     pub fn on_postgres(build: &Path, size: u32, servers: u32) -> Self {
         let mut postgres = Postgres::start().expect("this row needs PostgreSQL");
         postgres.count_statements();
-        let first = Server::from_programs(build).database(&postgres.url()).launch();
-        let others: Vec<_> = (1..servers).map(|_| postgres.beside(&first).launch()).collect();
+        let first = Server::from_programs(build)
+            .database(&postgres.url())
+            .launch();
+        let others: Vec<_> = (1..servers)
+            .map(|_| postgres.beside(&first).launch())
+            .collect();
         let load = Load::new(&first);
-        Self { load, servers: [first].into_iter().chain(others).collect(), postgres: Some(postgres), size }
+        Self {
+            load,
+            servers: [first].into_iter().chain(others).collect(),
+            postgres: Some(postgres),
+            size,
+        }
     }
 
     /// The one that the operator uses.
@@ -55,11 +69,20 @@ impl Fleet {
     pub fn wait_for_all(&mut self, mut meanwhile: impl FnMut(&Server)) {
         let start = Instant::now();
         while self.load.connected() < self.size {
-            assert!(start.elapsed() < JOIN_PATIENCE, "only {} nodes have come", self.load.connected());
+            assert!(
+                start.elapsed() < JOIN_PATIENCE,
+                "only {} nodes have come",
+                self.load.connected()
+            );
             meanwhile(self.server());
             sleep(Duration::from_millis(100));
         }
-        run_all([self.server().cli_command(&["wait", "role=load", "--count", &self.size.to_string()])]);
+        run_all([self.server().cli_command(&[
+            "wait",
+            "role=load",
+            "--count",
+            &self.size.to_string(),
+        ])]);
     }
 
     pub fn last_run(&self) -> serde_json::Value {
@@ -68,21 +91,42 @@ impl Fleet {
 
     /// The operator's command ends when it has seen every result.
     pub fn command_on_all(&self) -> Duration {
-        let took = time_of(self.server().cli_command(&["run", "role=load", "--", "true"]));
+        let took = time_of(
+            self.server()
+                .cli_command(&["run", "role=load", "--", "true"]),
+        );
         let run = self.last_run();
-        assert!(run["status"] == "succeeded" && run["nodes"] == self.size, "{run}");
+        assert!(
+            run["status"] == "succeeded" && run["nodes"] == self.size,
+            "{run}"
+        );
         took
     }
 
     /// The median after a round that does not count, and who used the cores.
     pub fn time_commands(&self, name: &str, rounds: u32) -> (Duration, Vec<Figure>) {
         self.command_on_all();
-        let used = || [self.servers.iter().map(|server| cpu_time(server.pid())).sum(), self.load.cpu_time()];
+        let used = || {
+            [
+                self.servers
+                    .iter()
+                    .map(|server| cpu_time(server.pid()))
+                    .sum(),
+                self.load.cpu_time(),
+            ]
+        };
         let before = used();
         let took = median((0..rounds).map(|_| self.command_on_all()).collect());
         let mut figures = vec![Figure::time(name, took)];
-        for ((who, after), before) in ["servers", "load generators"].iter().zip(used()).zip(before) {
-            figures.push(Figure::time(format!("{name}: CPU of the {who}"), (after - before) / rounds));
+        for ((who, after), before) in ["servers", "load generators"]
+            .iter()
+            .zip(used())
+            .zip(before)
+        {
+            figures.push(Figure::time(
+                format!("{name}: CPU of the {who}"),
+                (after - before) / rounds,
+            ));
         }
         (took, figures)
     }

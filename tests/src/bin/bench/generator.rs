@@ -30,10 +30,18 @@ pub type Request = Option<Order>;
 
 pub fn run() {
     let mut lines = std::io::stdin().lines().map(Result::unwrap);
-    let Setup { numbers, servers, token, facts, samples } =
-        serde_json::from_str(&lines.next().unwrap()).unwrap();
+    let Setup {
+        numbers,
+        servers,
+        token,
+        facts,
+        samples,
+    } = serde_json::from_str(&lines.next().unwrap()).unwrap();
     let environment = Arc::new(Environment::new(facts, samples));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     for number in numbers {
         let mut node = Simulated::new(&format!("load{number}"), &token);
         node.own_address = Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + number).into();

@@ -25,7 +25,13 @@ pub struct Shape {
 /// At the default size, each has the 2,000,000 steps that a stage may have over all its nodes.
 pub fn shapes(options: &Options) -> [Shape; 2] {
     let nodes = options.nodes.min(10_000);
-    [Shape { steps: 10_000, nodes: nodes / 50 }, Shape { steps: 200, nodes }]
+    [
+        Shape {
+            steps: 10_000,
+            nodes: nodes / 50,
+        },
+        Shape { steps: 200, nodes },
+    ]
 }
 
 pub fn run(build: &Path, shape: Shape, watch: Duration) -> Vec<Figure> {
@@ -38,7 +44,14 @@ pub fn run(build: &Path, shape: Shape, watch: Duration) -> Vec<Figure> {
                 go_offline(&mut fleet);
             }
             let name = format!("{state}, {kind}");
-            let has_ended = one_run(fleet.server(), &name, &plan(shape), flags, watch, &mut figures);
+            let has_ended = one_run(
+                fleet.server(),
+                &name,
+                &plan(shape),
+                flags,
+                watch,
+                &mut figures,
+            );
             // What is left of one run would be counted against the next.
             kept = has_ended.then_some((fleet, agent));
         }
@@ -64,7 +77,10 @@ fn go_offline(fleet: &mut Fleet) {
 /// Every second step differs from node to node.
 fn plan(shape: Shape) -> String {
     let pair = "- run: 'true'\n- run: [test, '${{ node.name }}']\n";
-    format!("target: role=load\nsteps:\n{}", pair.repeat(shape.steps as usize / 2))
+    format!(
+        "target: role=load\nsteps:\n{}",
+        pair.repeat(shape.steps as usize / 2)
+    )
 }
 
 /// Says whether the run has ended.
@@ -86,19 +102,29 @@ fn one_run(
     let api = server.api();
     let has_ended = || !api.get(&format!("/v1/runs/{run}")).json()["finished_at"].is_null();
     let mut ending = Duration::ZERO;
-    figures.push(slowest_during(server, &format!("{name}, its cancel"), || {
-        let start = Instant::now();
-        let answer = api.call("POST", &format!("/v1/runs/{run}/cancel"), &[], b"");
-        assert!(answer.status == 200 || has_ended(), "{}", answer.json());
-        while !has_ended() && start.elapsed() < PATIENCE {
-            sleep(4 * PAUSE);
-        }
-        ending = start.elapsed();
-    }));
-    let mut ending = Figure::time(format!("  ({name}: from the cancel to the run's end)"), ending);
+    figures.push(slowest_during(
+        server,
+        &format!("{name}, its cancel"),
+        || {
+            let start = Instant::now();
+            let answer = api.call("POST", &format!("/v1/runs/{run}/cancel"), &[], b"");
+            assert!(answer.status == 200 || has_ended(), "{}", answer.json());
+            while !has_ended() && start.elapsed() < PATIENCE {
+                sleep(4 * PAUSE);
+            }
+            ending = start.elapsed();
+        },
+    ));
+    let mut ending = Figure::time(
+        format!("  ({name}: from the cancel to the run's end)"),
+        ending,
+    );
     let is_over = has_ended();
     ending.is_lower_bound = !is_over;
-    figures.extend([Figure::time(format!("  ({name}: until the plan is accepted)"), issuing), ending]);
+    figures.extend([
+        Figure::time(format!("  ({name}: until the plan is accepted)"), issuing),
+        ending,
+    ]);
     is_over
 }
 
@@ -121,7 +147,9 @@ fn slowest_during(server: &Server, name: &str, work: impl FnOnce() + Send) -> Fi
 /// False if it fails or takes too long.
 fn command_succeeds(server: &Server) -> bool {
     let mut command = server.cli_command(&["run", "n1", "--", "true"]);
-    command.env("DIALHOME_CONFIG", server.folder.join("other.toml")).stdout(Stdio::null());
+    command
+        .env("DIALHOME_CONFIG", server.folder.join("other.toml"))
+        .stdout(Stdio::null());
     let start = Instant::now();
     let mut child = command.spawn().unwrap();
     while child.try_wait().unwrap().is_none() && start.elapsed() < PATIENCE {

@@ -47,7 +47,10 @@ struct Generator {
 impl Load {
     pub fn new(server: &Server) -> Self {
         LazyLock::force(&REAL);
-        Self { token: server.token(&["--uses", "unlimited", "--label", "role=load"]), generators: Vec::new() }
+        Self {
+            token: server.token(&["--uses", "unlimited", "--label", "role=load"]),
+            generators: Vec::new(),
+        }
     }
 
     pub fn start(&mut self, size: u32, servers: &[SocketAddr]) {
@@ -55,8 +58,13 @@ impl Load {
         for first in (0..size).step_by(share as usize) {
             let (facts, samples) = REAL.clone();
             let numbers = first..size.min(first + share);
-            let setup =
-                Setup { numbers, servers: servers.to_vec(), token: self.token.clone(), facts, samples };
+            let setup = Setup {
+                numbers,
+                servers: servers.to_vec(),
+                token: self.token.clone(),
+                facts,
+                samples,
+            };
             self.generators.push(Generator::start(&setup));
         }
     }
@@ -66,7 +74,10 @@ impl Load {
     }
 
     pub fn connected(&mut self) -> u32 {
-        self.generators.iter_mut().map(|generator| generator.ask(None)).sum()
+        self.generators
+            .iter_mut()
+            .map(|generator| generator.ask(None))
+            .sum()
     }
 
     pub fn order(&mut self, order: Order) {
@@ -76,7 +87,10 @@ impl Load {
     }
 
     pub fn cpu_time(&self) -> Duration {
-        self.generators.iter().map(|generator| cpu_time(generator.process.id())).sum()
+        self.generators
+            .iter()
+            .map(|generator| cpu_time(generator.process.id()))
+            .sum()
     }
 
     /// Has one more node send a day of samples.
@@ -94,7 +108,10 @@ impl Load {
             }
             Result::Ok(())
         };
-        tokio::runtime::Runtime::new().unwrap().block_on(send).unwrap();
+        tokio::runtime::Runtime::new()
+            .unwrap()
+            .block_on(send)
+            .unwrap();
     }
 }
 
@@ -102,7 +119,10 @@ impl Generator {
     fn start(setup: &Setup) -> Self {
         // This path still works after a build has replaced the program's file.
         let mut command = Command::new("/proc/self/exe");
-        command.arg(generator::ARGUMENT).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .arg(generator::ARGUMENT)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let answers = BufReader::new(process.stdout.take().unwrap());
         writeln!(process.stdin.as_ref().unwrap(), "{}", wire::to_json(setup)).unwrap();
@@ -110,7 +130,12 @@ impl Generator {
     }
 
     fn ask(&mut self, request: Request) -> u32 {
-        writeln!(self.process.stdin.as_ref().unwrap(), "{}", wire::to_json(&request)).unwrap();
+        writeln!(
+            self.process.stdin.as_ref().unwrap(),
+            "{}",
+            wire::to_json(&request)
+        )
+        .unwrap();
         let mut answer = String::new();
         self.answers.read_line(&mut answer).unwrap();
         answer.trim().parse().expect("the load generator has ended")

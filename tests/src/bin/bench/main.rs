@@ -40,27 +40,45 @@ fn main() -> ExitCode {
     }
     if options.has(Row::Output) {
         for size in &options.print {
-            table.each(&format!("A step prints {} MB", size.0 / 1_000_000), |build| {
-                output::run(build, size.0)
-            });
+            table.each(
+                &format!("A step prints {} MB", size.0 / 1_000_000),
+                |build| output::run(build, size.0),
+            );
         }
     }
     if one_server::ROWS.iter().any(|row| options.has(*row)) {
-        let database = if options.postgres { "PostgreSQL" } else { "SQLite" };
-        let title = format!("{} simulated nodes, one server on {database}", options.nodes);
+        let database = if options.postgres {
+            "PostgreSQL"
+        } else {
+            "SQLite"
+        };
+        let title = format!(
+            "{} simulated nodes, one server on {database}",
+            options.nodes
+        );
         table.each(&title, |build| one_server::run(build, options));
     }
     if options.has(Row::Postgres) {
-        let title = format!("{} simulated nodes, two servers on PostgreSQL", options.postgres_nodes());
+        let title = format!(
+            "{} simulated nodes, two servers on PostgreSQL",
+            options.postgres_nodes()
+        );
         table.each(&title, |build| several_servers::rate(build, options));
     }
     if options.has(Row::Scale) {
-        table.first_only("Several servers on PostgreSQL", |build| several_servers::scale(build, options));
+        table.first_only("Several servers on PostgreSQL", |build| {
+            several_servers::scale(build, options)
+        });
     }
     if options.has(Row::LargePlan) {
         for shape in large_plan::shapes(options) {
-            let title = format!("The slowest command beside {} steps on {} nodes", shape.steps, shape.nodes);
-            table.each(&title, |build| large_plan::run(build, shape, options.watch.duration()));
+            let title = format!(
+                "The slowest command beside {} steps on {} nodes",
+                shape.steps, shape.nodes
+            );
+            table.each(&title, |build| {
+                large_plan::run(build, shape, options.watch.duration())
+            });
         }
     }
     if options.has(Row::Agents) {

@@ -16,7 +16,14 @@ pub fn time(work: impl FnOnce()) -> Duration {
 /// Starts them together. Each must succeed.
 pub fn run_all(commands: impl IntoIterator<Item = Command>) {
     let start = |mut command: Command| {
-        (command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(), command)
+        (
+            command
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+            command,
+        )
     };
     for (mut child, command) in commands.into_iter().map(start).collect::<Vec<_>>() {
         assert!(child.wait().unwrap().success(), "{command:?} failed");
@@ -46,14 +53,22 @@ pub fn take_turns(rounds: usize, rivals: &[impl Fn() -> Duration]) -> Vec<Durati
 /// The same, with their names.
 pub fn race(rounds: usize, rivals: &[(&str, &dyn Fn() -> Duration)]) -> Vec<Figure> {
     let (names, rivals): (Vec<_>, Vec<_>) = rivals.iter().copied().unzip();
-    names.into_iter().zip(take_turns(rounds, &rivals)).map(|(name, time)| Figure::time(name, time)).collect()
+    names
+        .into_iter()
+        .zip(take_turns(rounds, &rivals))
+        .map(|(name, time)| Figure::time(name, time))
+        .collect()
 }
 
 pub fn resident_kib(pid: u32) -> f64 {
-    process::status_field(pid, "VmRSS").and_then(|text| text.strip_suffix(" kB")?.parse().ok()).unwrap_or(0.0)
+    process::status_field(pid, "VmRSS")
+        .and_then(|text| text.strip_suffix(" kB")?.parse().ok())
+        .unwrap_or(0.0)
 }
 
 pub fn cpu_time(pid: u32) -> Duration {
     let clock = nix::time::ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid as i32));
-    clock.and_then(|clock| clock.now()).map_or(Duration::ZERO, Duration::from)
+    clock
+        .and_then(|clock| clock.now())
+        .map_or(Duration::ZERO, Duration::from)
 }

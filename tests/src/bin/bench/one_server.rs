@@ -13,7 +13,13 @@ use crate::options::{Options, Row};
 use crate::table::Figure;
 
 /// They share one fleet.
-pub const ROWS: [Row; 5] = [Row::Memory, Row::Command, Row::Nodes, Row::Restart, Row::Queries];
+pub const ROWS: [Row; 5] = [
+    Row::Memory,
+    Row::Command,
+    Row::Nodes,
+    Row::Restart,
+    Row::Queries,
+];
 
 pub fn run(build: &Path, options: &Options) -> Vec<Figure> {
     let mut fleet = match options.postgres {
@@ -26,7 +32,11 @@ pub fn run(build: &Path, options: &Options) -> Vec<Figure> {
         let before = cpu_time(fleet.server().pid());
         let watched = time(|| sleep(Duration::from_secs(20)));
         let share = (cpu_time(fleet.server().pid()) - before).div_duration_f64(watched);
-        figures.push(Figure::new("CPU of one core, with metrics every 10 s", share * 100.0, "%"));
+        figures.push(Figure::new(
+            "CPU of one core, with metrics every 10 s",
+            share * 100.0,
+            "%",
+        ));
         figures.push(memory("when idle", &fleet, empty_kib));
     }
     if options.has(Row::Command) {
@@ -34,14 +44,25 @@ pub fn run(build: &Path, options: &Options) -> Vec<Figure> {
         figures.push(memory("after those", &fleet, empty_kib));
     }
     if options.has(Row::Nodes) {
-        figures.extend(race(11, &[("dialhome nodes", &|| time_of(fleet.server().cli_command(&["nodes"])))]));
+        figures.extend(race(
+            11,
+            &[("dialhome nodes", &|| {
+                time_of(fleet.server().cli_command(&["nodes"]))
+            })],
+        ));
     }
     if options.has(Row::Queries) {
         fleet.load.order(Order::SendLargeMessage);
         let variable = format!("A={}", "x".repeat(100_000));
-        run_all([fleet.server().cli_command(&["run", "all", "--env", &variable, "--", "true"])]);
+        run_all([fleet
+            .server()
+            .cli_command(&["run", "all", "--env", &variable, "--", "true"])]);
         sleep(Duration::from_secs(15));
-        figures.push(memory("after 60 kB from each and 100 kB to each", &fleet, empty_kib));
+        figures.push(memory(
+            "after 60 kB from each and 100 kB to each",
+            &fleet,
+            empty_kib,
+        ));
     }
     if options.has(Row::Restart) {
         figures.extend(restart(&mut fleet));
@@ -54,7 +75,11 @@ pub fn run(build: &Path, options: &Options) -> Vec<Figure> {
 
 fn memory(when: &str, fleet: &Fleet, empty_kib: f64) -> Figure {
     let grown = resident_kib(fleet.server().pid()) - empty_kib;
-    Figure::new(format!("memory for a node, {when}"), grown / f64::from(fleet.size), "KiB")
+    Figure::new(
+        format!("memory for a node, {when}"),
+        grown / f64::from(fleet.size),
+        "KiB",
+    )
 }
 
 fn restart(fleet: &mut Fleet) -> [Figure; 2] {
@@ -76,7 +101,10 @@ fn queries(fleet: &Fleet, steps: usize) -> Vec<Figure> {
     let server = fleet.server();
     let plan = format!("target: all\nsteps:\n{}", "- run: 'true'\n".repeat(steps));
     let storing = time_of(server.cli_command(&["apply", &server.folder.write("plan.yaml", plan)]));
-    let mut figures = vec![Figure::time(format!("storing {steps} step results for each node"), storing)];
+    let mut figures = vec![Figure::time(
+        format!("storing {steps} step results for each node"),
+        storing,
+    )];
     let run = fleet.last_run();
     fleet.load.add_a_day("day", server.address);
     let command = |args: &[&str]| time_of(server.cli_command(args));
@@ -88,14 +116,17 @@ fn queries(fleet: &Fleet, steps: usize) -> Vec<Figure> {
                 time(|| _ = server.api().get("/v1/overview?limit=100").expect(200))
             }),
             ("then: dialhome why NODE", &|| command(&["why", "load0"])),
-            ("then: dialhome why RUN", &|| command(&["why", run["id"].as_str().unwrap()])),
-            ("then: dialhome metrics NODE --since 24h", &|| command(&["metrics", "day", "--since", "24h"])),
+            ("then: dialhome why RUN", &|| {
+                command(&["why", run["id"].as_str().unwrap()])
+            }),
+            ("then: dialhome metrics NODE --since 24h", &|| {
+                command(&["metrics", "day", "--since", "24h"])
+            }),
         ],
     ));
     if fleet.postgres.is_none() {
         let database = rusqlite::Connection::open(server.data_dir.join("dialhome.db")).unwrap();
-        let query =
-            "SELECT SUM(LENGTH(block)) FROM metric_blocks JOIN nodes ON id = node_id WHERE name = 'day'";
+        let query = "SELECT SUM(LENGTH(block)) FROM metric_blocks JOIN nodes ON id = node_id WHERE name = 'day'";
         let bytes: f64 = database.query_row(query, [], |row| row.get(0)).unwrap();
         figures.push(Figure::new("a node's day of samples", bytes / 1e3, "kB"));
     }

@@ -71,12 +71,19 @@ pub enum Row {
 
 impl Options {
     pub fn has(&self, row: Row) -> bool {
-        if self.rows.is_empty() { row <= Row::LargePlan } else { self.rows.contains(&row) }
+        if self.rows.is_empty() {
+            row <= Row::LargePlan
+        } else {
+            self.rows.contains(&row)
+        }
     }
 
     /// The folders of their programs, this build's first.
     pub fn builds(&self) -> Vec<PathBuf> {
-        [binaries::folder().to_owned()].into_iter().chain(self.beside.clone()).collect()
+        [binaries::folder().to_owned()]
+            .into_iter()
+            .chain(self.beside.clone())
+            .collect()
     }
 
     pub fn postgres_nodes(&self) -> u32 {

@@ -19,11 +19,20 @@ const LINE: &str = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWX
 /// Each way has a fresh server and agent.
 pub fn run(build: &Path, size: u64) -> Vec<Figure> {
     let passed = measure(build, "passed through", size, pass_through);
-    passed.into_iter().chain(measure(build, "stored", size, stored)).collect()
+    passed
+        .into_iter()
+        .chain(measure(build, "stored", size, stored))
+        .collect()
 }
 
 fn mebibytes(pid: u32, field: &str) -> Option<f64> {
-    Some(process::status_field(pid, field)?.strip_suffix(" kB")?.parse::<f64>().ok()? / 1024.0)
+    Some(
+        process::status_field(pid, field)?
+            .strip_suffix(" kB")?
+            .parse::<f64>()
+            .ok()?
+            / 1024.0,
+    )
 }
 
 /// `work` runs the shell text that it is given, and checks the output.
@@ -41,30 +50,55 @@ fn measure(build: &Path, name: &str, size: u64, work: fn(&Server, &str, u64)) ->
         }
     });
     let took = start.elapsed();
-    assert!(!supervisors.is_empty(), "the step ended before its supervisor was seen; print more");
+    assert!(
+        !supervisors.is_empty(),
+        "the step ended before its supervisor was seen; print more"
+    );
     let peak = |pid| mebibytes(pid, "VmHWM").unwrap_or(f64::NAN);
     let on_node = peak(agent.pid()) + supervisors.values().sum::<f64>();
     [
-        Figure::new(format!("{name}: peak of the server"), peak(server.pid()), "MiB"),
-        Figure::new(format!("{name}: peak of agent and supervisor"), on_node, "MiB"),
+        Figure::new(
+            format!("{name}: peak of the server"),
+            peak(server.pid()),
+            "MiB",
+        ),
+        Figure::new(
+            format!("{name}: peak of agent and supervisor"),
+            on_node,
+            "MiB",
+        ),
         Figure::time(format!("{name}: time"), took),
     ]
 }
 
 /// A supervisor's peak goes with it, so it is read for as long as the supervisor lives.
 fn note_peaks(agent: &Agent, peaks: &mut BTreeMap<u32, f64>) {
-    let pids = if peaks.is_empty() { agent.supervisors() } else { peaks.keys().copied().collect() };
-    peaks.extend(pids.into_iter().filter_map(|pid| Some((pid, mebibytes(pid, "VmHWM")?))));
+    let pids = if peaks.is_empty() {
+        agent.supervisors()
+    } else {
+        peaks.keys().copied().collect()
+    };
+    peaks.extend(
+        pids.into_iter()
+            .filter_map(|pid| Some((pid, mebibytes(pid, "VmHWM")?))),
+    );
 }
 
 fn check(offset: u64, data: &[u8]) {
     let skip = (offset % LINE.len() as u64) as usize;
     let due = LINE.repeat(data.len() / LINE.len() + 2);
-    assert!(due.as_bytes()[skip..].starts_with(data), "wrong bytes after offset {offset}");
+    assert!(
+        due.as_bytes()[skip..].starts_with(data),
+        "wrong bytes after offset {offset}"
+    );
 }
 
 fn pass_through(server: &Server, text: &str, size: u64) {
-    let mut cli = server.cli_command(&["run", "bench", "--", text]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut cli = server
+        .cli_command(&["run", "bench", "--", text])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut output = BufReader::with_capacity(1 << 20, cli.stdout.take().unwrap().take(size + 1));
     let mut offset = 0;
     while let data @ [_, ..] = output.fill_buf().unwrap() {
@@ -86,20 +120,36 @@ fn stored(server: &Server, text: &str, size: u64) {
         !api.get(&format!("/v1/runs/{run}")).expect(200)["finished_at"].is_null()
     });
     let step = &server.show(&run)["steps"][0];
-    assert!(step["status"] == "succeeded" && step["output_bytes"] == size, "{step}");
+    assert!(
+        step["status"] == "succeeded" && step["output_bytes"] == size,
+        "{step}"
+    );
     let mut kept = 0;
     let mut end = 0;
     while end < size {
-        let page = api.get(&format!("/v1/runs/{run}/output?node=bench&step=1&after={end}")).expect(200);
+        let page = api
+            .get(&format!(
+                "/v1/runs/{run}/output?node=bench&step=1&after={end}"
+            ))
+            .expect(200);
         let chunks = serde_json::from_value::<Page<Output>>(page).unwrap().items;
-        assert!(!chunks.is_empty(), "the stored output ends at {end} of {size}");
+        assert!(
+            !chunks.is_empty(),
+            "the stored output ends at {end} of {size}"
+        );
         for Output { offset, data, .. } in chunks {
-            assert!(offset == end || (offset > end && end > 0), "a chunk at {offset} follows {end}");
+            assert!(
+                offset == end || (offset > end && end > 0),
+                "a chunk at {offset} follows {end}"
+            );
             check(offset, &data);
             kept += data.len() as u64;
             end = offset + data.len() as u64;
         }
     }
     let due = size.min(Limits::default().step_output.0);
-    assert!(kept.abs_diff(due) <= due / 10, "{kept} bytes were kept, not about {due}");
+    assert!(
+        kept.abs_diff(due) <= due / 10,
+        "{kept} bytes were kept, not about {due}"
+    );
 }

@@ -25,9 +25,21 @@ pub fn rate(build: &Path, options: &Options) -> Vec<Figure> {
     let (idle, idle_time) = statements(&fleet, || sleep(METRICS_INTERVAL));
     let idle_rate = idle / idle_time.as_secs_f64();
     let net = busy - idle_rate * busy_time.as_secs_f64();
-    figures.push(Figure::new("statements a node: all during a command", busy / nodes, ""));
-    figures.push(Figure::new("statements a node: less those of an idle fleet", net / nodes, ""));
-    figures.push(Figure::new("statements a second of an idle fleet", idle_rate, ""));
+    figures.push(Figure::new(
+        "statements a node: all during a command",
+        busy / nodes,
+        "",
+    ));
+    figures.push(Figure::new(
+        "statements a node: less those of an idle fleet",
+        net / nodes,
+        "",
+    ));
+    figures.push(Figure::new(
+        "statements a second of an idle fleet",
+        idle_rate,
+        "",
+    ));
     figures
 }
 
@@ -41,7 +53,10 @@ fn statements(fleet: &Fleet, work: impl FnOnce()) -> (f64, Duration) {
         calls = postgres.sql("SELECT SUM(calls) FROM counts.pg_stat_statements");
     });
     let dropped = postgres.sql("SELECT dealloc FROM counts.pg_stat_statements_info");
-    assert_eq!(dropped, "0", "there were too many different statements to count");
+    assert_eq!(
+        dropped, "0",
+        "there were too many different statements to count"
+    );
     (calls.parse().unwrap(), took)
 }
 
@@ -52,11 +67,18 @@ pub fn scale(build: &Path, options: &Options) -> Vec<Figure> {
     let mut figures = Vec::new();
     let times = sizes.map(|size| {
         let mut fleet = Fleet::on_postgres(build, size, servers);
-        figures.push(Figure::time(format!("{size} nodes join {servers} servers"), fleet.join()));
+        figures.push(Figure::time(
+            format!("{size} nodes join {servers} servers"),
+            fleet.join(),
+        ));
         let (took, timed) = fleet.time_commands(&format!("one command on {size}"), options.rounds);
         figures.extend(timed);
         took
     });
-    figures.push(Figure::new("three times the nodes take", times[1].div_duration_f64(times[0]), "x"));
+    figures.push(Figure::new(
+        "three times the nodes take",
+        times[1].div_duration_f64(times[0]),
+        "x",
+    ));
     figures
 }

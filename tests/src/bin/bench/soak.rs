@@ -29,8 +29,14 @@ pub fn run(build: &Path, options: &Options) -> Vec<Figure> {
         sleep(ROUND);
         if start.elapsed() >= next_reading {
             let when = format!("after {:.1} min", start.elapsed().as_secs_f64() / 60.0);
-            let files = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
-            figures.push(Figure::new(format!("{when}: memory"), resident_kib(pid) / 1024.0, "MiB"));
+            let files = std::fs::read_dir(format!("/proc/{pid}/fd"))
+                .unwrap()
+                .count();
+            figures.push(Figure::new(
+                format!("{when}: memory"),
+                resident_kib(pid) / 1024.0,
+                "MiB",
+            ));
             figures.push(Figure::new(format!("{when}: open files"), files as f64, ""));
             next_reading += ROUND.max(length / READINGS);
         }

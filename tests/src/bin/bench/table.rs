@@ -15,7 +15,12 @@ pub struct Figure {
 
 impl Figure {
     pub fn new(name: impl Into<String>, value: f64, unit: &'static str) -> Self {
-        Self { name: name.into(), value, unit, is_lower_bound: false }
+        Self {
+            name: name.into(),
+            value,
+            unit,
+            is_lower_bound: false,
+        }
     }
 
     pub fn time(name: impl Into<String>, time: Duration) -> Self {
@@ -23,7 +28,10 @@ impl Figure {
     }
 
     fn text(&self) -> String {
-        let decimals = [100.0, 10.0, 0.1].iter().filter(|bound| self.value.abs() < **bound).count();
+        let decimals = [100.0, 10.0, 0.1]
+            .iter()
+            .filter(|bound| self.value.abs() < **bound)
+            .count();
         let over = if self.is_lower_bound { "over " } else { "" };
         format!("{over}{:.decimals$} {:<3}", self.value, self.unit)
     }
@@ -41,14 +49,25 @@ impl Table {
             println!("{name}: {}", folder.display());
         }
         if builds.len() > 1 {
-            println!("\n{:<66}{:>14}{:>18}{:>12}", "", names[0], names[1], "ratio");
+            println!(
+                "\n{:<66}{:>14}{:>18}{:>12}",
+                "", names[0], names[1], "ratio"
+            );
         }
-        Self { builds, has_failed: false }
+        Self {
+            builds,
+            has_failed: false,
+        }
     }
 
     /// Measures one build after the other.
     pub fn each(&mut self, title: &str, measure: impl Fn(&Path) -> Vec<Figure>) {
-        self.section(title, |builds| builds.iter().map(|build| attempt(|| measure(build))).collect());
+        self.section(title, |builds| {
+            builds
+                .iter()
+                .map(|build| attempt(|| measure(build)))
+                .collect()
+        });
     }
 
     pub fn first_only(&mut self, title: &str, measure: impl FnOnce(&Path) -> Vec<Figure>) {
@@ -63,7 +82,11 @@ impl Table {
         });
     }
 
-    fn section(&mut self, title: &str, measure: impl FnOnce(&[PathBuf]) -> Vec<Option<Vec<Figure>>>) {
+    fn section(
+        &mut self,
+        title: &str,
+        measure: impl FnOnce(&[PathBuf]) -> Vec<Option<Vec<Figure>>>,
+    ) {
         println!("\n{title}");
         let start = Instant::now();
         let columns = measure(&self.builds);
@@ -74,10 +97,17 @@ impl Table {
             }
         }
         for name in names {
-            let cells = columns.iter().map(|column| column.iter().flatten().find(|it| it.name == *name));
+            let cells = columns
+                .iter()
+                .map(|column| column.iter().flatten().find(|it| it.name == *name));
             println!("  {name:<64}{}", row(&cells.collect::<Vec<_>>()).trim_end());
         }
-        for (build, _) in self.builds.iter().zip(&columns).filter(|(_, column)| column.is_none()) {
+        for (build, _) in self
+            .builds
+            .iter()
+            .zip(&columns)
+            .filter(|(_, column)| column.is_none())
+        {
             println!("  FAILED for {}; the cause is on stderr", build.display());
             self.has_failed = true;
         }
@@ -85,7 +115,11 @@ impl Table {
     }
 
     pub fn finish(self) -> ExitCode {
-        if self.has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+        if self.has_failed {
+            ExitCode::FAILURE
+        } else {
+            ExitCode::SUCCESS
+        }
     }
 }
 
@@ -97,9 +131,13 @@ fn attempt<T>(measure: impl FnOnce() -> T) -> Option<T> {
 }
 
 fn row(cells: &[Option<&Figure>]) -> String {
-    let texts = cells.iter().map(|cell| format!("{:>18}", cell.map(Figure::text).unwrap_or_default()));
+    let texts = cells
+        .iter()
+        .map(|cell| format!("{:>18}", cell.map(Figure::text).unwrap_or_default()));
     let ratio = match cells {
-        [Some(this), Some(other)] if other.value > 0.0 && !this.is_lower_bound && !other.is_lower_bound => {
+        [Some(this), Some(other)]
+            if other.value > 0.0 && !this.is_lower_bound && !other.is_lower_bound =>
+        {
             format!("{:>8.2}", this.value / other.value)
         }
         _ => String::new(),

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use dialhome_tests::{
-    Background, Finished, Folder, Machine, Server, has_program, is_root, network, process, repository,
-    require, run, wait_for, wait_until,
+    Background, Finished, Folder, Machine, Server, has_program, is_root, network, process,
+    repository, require, run, wait_for, wait_until,
 };
 
 use crate::rig::{Ended, Rig, text};
@@ -17,11 +17,18 @@ pub struct System {
 }
 
 fn script(name: &str) -> String {
-    repository().join("tests/tests/e2e/system").join(name).display().to_string()
+    repository()
+        .join("tests/tests/e2e/system")
+        .join(name)
+        .display()
+        .to_string()
 }
 
 fn machine_with(programs: &[&str]) -> Option<Machine> {
-    let has_all = ["ip"].iter().chain(programs).all(|program| require(program, has_program(program)));
+    let has_all = ["ip"]
+        .iter()
+        .chain(programs)
+        .all(|program| require(program, has_program(program)));
     (has_all && require("root", is_root())).then(|| {
         network::enter();
         Machine::start()
@@ -35,7 +42,10 @@ impl System {
 
     /// `manager` is `dnf` or `zypper`.
     pub fn with_rpm(manager: &str) -> Option<Self> {
-        Self::prepared(&[manager, "rpmbuild", "createrepo_c"], &format!("{} {manager}", script("rpms.sh")))
+        Self::prepared(
+            &[manager, "rpmbuild", "createrepo_c"],
+            &format!("{} {manager}", script("rpms.sh")),
+        )
     }
 
     pub fn with_openrc() -> Option<Self> {
@@ -45,15 +55,26 @@ impl System {
         if !require("the OpenRC that scripts/test unpacks", unpacked.is_dir()) {
             return None;
         }
-        Self::prepared(&[], &format!("{} {}", script("openrc.sh"), unpacked.display()))
+        Self::prepared(
+            &[],
+            &format!("{} {}", script("openrc.sh"), unpacked.display()),
+        )
     }
 
     pub fn with_systemd() -> Option<Self> {
         let machine = machine_with(&["systemctl", "journalctl", "findmnt"])?;
         let systemd = Systemd::boot(&machine)?;
-        let prefix = ["nsenter", "--mount", "--pid", "--target", &systemd.pid().to_string()];
+        let prefix = [
+            "nsenter",
+            "--mount",
+            "--pid",
+            "--target",
+            &systemd.pid().to_string(),
+        ];
         let system = Self::join(prefix.map(str::to_owned).into(), machine, Some(systemd));
-        wait_until("systemd has booted", || system.rig.shell("systemctl is-system-running").code == 0);
+        wait_until("systemd has booted", || {
+            system.rig.shell("systemctl is-system-running").code == 0
+        });
         Some(system)
     }
 
@@ -68,7 +89,11 @@ impl System {
         let mut agent = server.agent("web-1");
         agent.prefix = prefix;
         Self {
-            rig: Rig { agent: server.admit(agent), server, work: Folder::new() },
+            rig: Rig {
+                agent: server.admit(agent),
+                server,
+                work: Folder::new(),
+            },
             machine,
             _systemd: systemd,
         }
@@ -107,15 +132,28 @@ impl System {
     #[track_caller]
     fn succeeds(&self, step: &str, changed: bool) -> Ended {
         let dry = self.dry_run(step);
-        let real = self.rig.apply(&[step]).succeeded().has("changed", [changed]);
-        assert!(!dry.0["steps"][0]["message"].to_string().contains("cannot tell"), "{:#}", dry.0);
+        let real = self
+            .rig
+            .apply(&[step])
+            .succeeded()
+            .has("changed", [changed]);
+        assert!(
+            !dry.0["steps"][0]["message"]
+                .to_string()
+                .contains("cannot tell"),
+            "{:#}",
+            dry.0
+        );
         dry.has("changed", [changed]);
         real
     }
 
     #[track_caller]
     pub fn fails(&self, step: &str, words: &str) -> Ended {
-        self.rig.apply(&[step]).has("status", ["failed"]).says(1, words)
+        self.rig
+            .apply(&[step])
+            .has("status", ["failed"])
+            .says(1, words)
     }
 
     /// The step fails before it changes anything, and a dry run gives the same cause.
@@ -128,7 +166,10 @@ impl System {
 
     #[track_caller]
     pub fn dry_run(&self, step: &str) -> Ended {
-        self.rig.server.cli(&["apply", &self.rig.plan(&[step]), "--dry-run"]).ok();
+        self.rig
+            .server
+            .cli(&["apply", &self.rig.plan(&[step]), "--dry-run"])
+            .ok();
         let newest = self.rig.server.api().list("/v1/runs").remove(0);
         self.rig.finish(text(&newest["id"]))
     }
@@ -144,25 +185,46 @@ impl Systemd {
     fn boot(machine: &Machine) -> Option<Self> {
         let mounts = run(Command::new("findmnt").args(["-nlo", "TARGET", "-t", "cgroup2"])).text();
         let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap();
-        let own = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default();
+        let own = groups
+            .lines()
+            .find_map(|line| line.strip_prefix("0::"))
+            .unwrap_or_default();
         let mount = mounts.lines().next().unwrap_or_default();
-        let group = format!("{mount}{own}/{}", machine.folder.root().file_name().unwrap().display());
-        if !require("cgroup v2", !mount.is_empty() && std::fs::create_dir(&group).is_ok()) {
+        let group = format!(
+            "{mount}{own}/{}",
+            machine.folder.root().file_name().unwrap().display()
+        );
+        if !require(
+            "cgroup v2",
+            !mount.is_empty() && std::fs::create_dir(&group).is_ok(),
+        ) {
             return None;
         }
         let tools = machine.folder.path("systemd-tools");
-        run(Command::new("install").args(["-Dt", &tools, "/bin/systemctl", "/usr/bin/systemd-run"])).ok();
+        run(Command::new("install").args([
+            "-Dt",
+            &tools,
+            "/bin/systemctl",
+            "/usr/bin/systemd-run",
+        ]))
+        .ok();
         let unshare = "unshare --mount --pid --cgroup --ipc --uts --fork --mount-proc --kill-child";
-        let line = format!("echo 0 >{group}/cgroup.procs; exec {unshare} sh {}", script("systemd.sh"));
-        Some(Self { unshare: Background::start(&mut machine.command(&line)), group })
+        let line = format!(
+            "echo 0 >{group}/cgroup.procs; exec {unshare} sh {}",
+            script("systemd.sh")
+        );
+        Some(Self {
+            unshare: Background::start(&mut machine.command(&line)),
+            group,
+        })
     }
 
     fn pid(&self) -> u32 {
         wait_for("systemd starts", || {
             let family = process::with_descendants(&[self.unshare.pid()]);
-            family
-                .into_iter()
-                .find(|pid| process::status_field(*pid, "Name").is_some_and(|name| name == "systemd"))
+            family.into_iter().find(|pid| {
+                process::status_field(*pid, "Name").is_some_and(|name| name == "systemd")
+            })
         })
     }
 }
@@ -173,7 +235,8 @@ impl Drop for Systemd {
             process::signal(pid, process::Signal::SIGKILL);
         }
         wait_until("the control group is removed", || {
-            run(Command::new("find").args([&self.group, "-depth", "-type", "d", "-delete"])).code == 0
+            run(Command::new("find").args([&self.group, "-depth", "-type", "d", "-delete"])).code
+                == 0
         });
     }
 }

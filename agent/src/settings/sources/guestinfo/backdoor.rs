@@ -39,7 +39,10 @@ pub fn ask(port: Port, request: &str) -> Answer {
     for _ in 1..TRIES {
         reply = reply.or_else(|_| send_request(port, request));
     }
-    match reply.map_err(|cause| Failure::Broken(format!("the backdoor: {cause}")))?.as_slice() {
+    match reply
+        .map_err(|cause| Failure::Broken(format!("the backdoor: {cause}")))?
+        .as_slice()
+    {
         [b'1'] => Ok(Some(Vec::new())),
         [b'1', b' ', value @ ..] => Ok(Some(value.to_vec())),
         [b'0', b' ', cause @ ..] if cause.starts_with(NO_VALUE.as_bytes()) => Ok(None),
@@ -51,11 +54,17 @@ pub fn ask(port: Port, request: &str) -> Answer {
 }
 
 fn send_request(port: Port, request: &str) -> Result<Vec<u8>, String> {
-    let mut channel = Channel { port, id: 0, cookie: [0; 2] };
+    let mut channel = Channel {
+        port,
+        id: 0,
+        cookie: [0; 2],
+    };
     let [.., dx, si, di] = channel.call(Call::Open, RPC_WITH_COOKIE)?;
     channel.id = dx & 0xFFFF_0000;
     channel.cookie = [si, di];
-    let reply = channel.send(request.as_bytes()).and_then(|()| channel.receive());
+    let reply = channel
+        .send(request.as_bytes())
+        .and_then(|()| channel.receive());
     // A VM has only eight channels.
     let _ = channel.call(Call::Close, 0);
     reply
@@ -64,18 +73,32 @@ fn send_request(port: Port, request: &str) -> Result<Vec<u8>, String> {
 impl Channel<'_> {
     fn call(&mut self, call: Call, argument: u32) -> Result<[u32; 6], String> {
         let [si, di] = self.cookie;
-        let answer =
-            (self.port)([MAGIC, argument, (call as u32) << 16 | MESSAGE_COMMAND, self.id | PORT, si, di]);
+        let answer = (self.port)([
+            MAGIC,
+            argument,
+            (call as u32) << 16 | MESSAGE_COMMAND,
+            self.id | PORT,
+            si,
+            di,
+        ]);
         match answer[2] >> 16 {
-            status if status & SUCCESS == 0 => Err(format!("{call:?} failed with status {status:#x}")),
+            status if status & SUCCESS == 0 => {
+                Err(format!("{call:?} failed with status {status:#x}"))
+            }
             _ => Ok(answer),
         }
     }
 
     fn send(&mut self, request: &[u8]) -> Result<(), String> {
-        self.call(Call::SendSize, u32::try_from(request.len()).map_err(|error| error.to_string())?)?;
+        self.call(
+            Call::SendSize,
+            u32::try_from(request.len()).map_err(|error| error.to_string())?,
+        )?;
         for piece in request.chunks(4) {
-            let word = piece.iter().rev().fold(0, |word, byte| word << 8 | u32::from(*byte));
+            let word = piece
+                .iter()
+                .rev()
+                .fold(0, |word, byte| word << 8 | u32::from(*byte));
             self.call(Call::SendBytes, word)?;
         }
         Ok(())
@@ -147,7 +170,9 @@ mod tests {
                 4 => {
                     return answer(
                         1,
-                        u32::from_le_bytes([(); 4].map(|()| self.reply.pop_front().unwrap_or(0xEE))),
+                        u32::from_le_bytes(
+                            [(); 4].map(|()| self.reply.pop_front().unwrap_or(0xEE)),
+                        ),
                     );
                 }
                 5 => assert!(self.reply.is_empty() && bx == 1),
@@ -161,9 +186,10 @@ mod tests {
             assert_eq!(self.request.len(), self.size.next_multiple_of(4));
             let request = str::from_utf8(&self.request[..self.size]).unwrap();
             match request.splitn(3, ' ').collect::<Vec<_>>()[..] {
-                ["info-get", key] => {
-                    self.keys.get(key).map_or("0 No value found".into(), |value| format!("1 {value}"))
-                }
+                ["info-get", key] => self
+                    .keys
+                    .get(key)
+                    .map_or("0 No value found".into(), |value| format!("1 {value}")),
                 ["info-set", key, value] => {
                     self.keys.insert(key.into(), value.into());
                     "1 ".into()
@@ -184,8 +210,14 @@ mod tests {
                 ask(&mut |registers| host.exchange(registers), request)
             };
             assert_eq!(ask(&format!("info-get guestinfo.k{length}")), Ok(None));
-            assert_eq!(ask(&format!("info-set guestinfo.k{length} {value}")), Ok(Some(Vec::new())));
-            assert_eq!(ask(&format!("info-get guestinfo.k{length}")), Ok(Some(value.into_bytes())));
+            assert_eq!(
+                ask(&format!("info-set guestinfo.k{length} {value}")),
+                Ok(Some(Vec::new()))
+            );
+            assert_eq!(
+                ask(&format!("info-get guestinfo.k{length}")),
+                Ok(Some(value.into_bytes()))
+            );
             assert!(!host.is_open);
         }
     }

@@ -48,7 +48,9 @@ impl Channel {
             Self::Tool(tool) => tool.ask(request),
             Self::Backdoor => {
                 let port = VmwarePort::find().ok_or(Failure::NoChannel)?;
-                port.with_privilege(|| backdoor::ask(&mut |registers| port.exchange(registers), request))
+                port.with_privilege(|| {
+                    backdoor::ask(&mut |registers| port.exchange(registers), request)
+                })
             }
         }
     }
@@ -65,10 +67,14 @@ impl Channel {
         let mut entries = Vec::new();
         for key in KEYS {
             let place = format!("guestinfo.{PREFIX}{key}");
-            entries.extend(self.get(&place)?.and_then(|value| Entry::new(key, place, &value)));
+            entries.extend(
+                self.get(&place)?
+                    .and_then(|value| Entry::new(key, place, &value)),
+            );
         }
         if let Some(document) = self.get(OVF_KEY)? {
-            let unreadable = |cause| Failure::Broken(format!("{OVF_KEY} is not an OVF environment: {cause}"));
+            let unreadable =
+                |cause| Failure::Broken(format!("{OVF_KEY} is not an OVF environment: {cause}"));
             match ovf::properties(&String::from_utf8_lossy(&document)) {
                 Ok(properties) => entries.extend(properties),
                 // Keys of our own must not be lost to a document that someone else damaged.
@@ -84,7 +90,10 @@ impl Channel {
 pub fn read() -> Result<Vec<Entry>, Failure> {
     let backdoor = backdoor_is_open().then_some(Channel::Backdoor);
     let mut failure = Failure::NoChannel;
-    for channel in backdoor.into_iter().chain([Tool::Rpctool, Tool::Vmtoolsd].map(Channel::Tool)) {
+    for channel in backdoor
+        .into_iter()
+        .chain([Tool::Rpctool, Tool::Vmtoolsd].map(Channel::Tool))
+    {
         match channel.entries() {
             Ok(entries) => {
                 *lock(&WORKING) = Some(channel);
@@ -106,7 +115,8 @@ pub fn read() -> Result<Vec<Entry>, Failure> {
 /// Sets `guestinfo.dialhome.status`, if there is guestinfo.
 pub fn write_status(line: &str) {
     let channel = *lock(&WORKING);
-    if let Some(Err(Failure::Broken(cause))) = channel.map(|channel| channel.set(STATUS_KEY, line)) {
+    if let Some(Err(Failure::Broken(cause))) = channel.map(|channel| channel.set(STATUS_KEY, line))
+    {
         tracing::warn!("cannot set {STATUS_KEY}: {cause}");
     }
 }
@@ -116,14 +126,18 @@ pub fn blank(token: &Token) -> Result<(), Failure> {
     let channel = (*lock(&WORKING)).ok_or(Failure::NoChannel)?;
     let token = token.to_string();
     let holding = |key| {
-        let value = channel.get(key)?.and_then(|bytes| String::from_utf8(bytes).ok());
+        let value = channel
+            .get(key)?
+            .and_then(|bytes| String::from_utf8(bytes).ok());
         Ok(value.filter(|value| value.contains(&token)))
     };
     if holding(TOKEN_KEY)?.is_some() {
         // The host refuses an empty value.
         channel.set(TOKEN_KEY, " ")?;
     }
-    holding(OVF_KEY)?.map_or(Ok(()), |document| channel.set(OVF_KEY, &document.replace(&token, "")))
+    holding(OVF_KEY)?.map_or(Ok(()), |document| {
+        channel.set(OVF_KEY, &document.replace(&token, ""))
+    })
 }
 
 /// A host can shut the port, and then touching it is fatal: a child finds out, once.
@@ -137,5 +151,7 @@ fn backdoor_is_open() -> bool {
 
 /// `dialhome-agent try-backdoor`.
 pub fn try_backdoor() -> ExitCode {
-    Channel::Backdoor.get(STATUS_KEY).map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
+    Channel::Backdoor
+        .get(STATUS_KEY)
+        .map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
 }

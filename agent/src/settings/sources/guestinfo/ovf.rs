@@ -13,26 +13,51 @@ pub fn properties(xml: &str) -> Result<Vec<Entry>, String> {
         return Ok(Vec::new());
     }
     std::thread::scope(|scope| {
-        let parser = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse(xml));
-        parser.map_err(|error| error.to_string())?.join().map_err(|_| "the parser failed".to_owned())?
+        let parser = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, || parse(xml));
+        parser
+            .map_err(|error| error.to_string())?
+            .join()
+            .map_err(|_| "the parser failed".to_owned())?
     })
 }
 
 fn parse(xml: &str) -> Result<Vec<Entry>, String> {
-    let options = ParsingOptions { nodes_limit: MAX_NODES, ..ParsingOptions::default() };
-    let document = Document::parse_with_options(xml.trim(), options).map_err(|error| error.to_string())?;
+    let options = ParsingOptions {
+        nodes_limit: MAX_NODES,
+        ..ParsingOptions::default()
+    };
+    let document =
+        Document::parse_with_options(xml.trim(), options).map_err(|error| error.to_string())?;
     // Sections further down, in an `Entity`, are those of the vApp's other machines.
-    let sections =
-        document.root_element().children().filter(|node| node.tag_name().name() == "PropertySection");
-    Ok(sections.flat_map(|section| section.children()).filter_map(entry).collect())
+    let sections = document
+        .root_element()
+        .children()
+        .filter(|node| node.tag_name().name() == "PropertySection");
+    Ok(sections
+        .flat_map(|section| section.children())
+        .filter_map(entry)
+        .collect())
 }
 
 fn entry(property: Node) -> Option<Entry> {
-    let attribute =
-        |name| property.attributes().find(|found| found.name() == name).map(|found| found.value());
+    let attribute = |name| {
+        property
+            .attributes()
+            .find(|found| found.name() == name)
+            .map(|found| found.value())
+    };
     let name = attribute("key")?;
-    let key = name.strip_prefix("guestinfo.").unwrap_or(name).strip_prefix(PREFIX)?;
-    Entry::new(key, format!("OVF property {name}"), attribute("value")?.as_bytes())
+    let key = name
+        .strip_prefix("guestinfo.")
+        .unwrap_or(name)
+        .strip_prefix(PREFIX)?;
+    Entry::new(
+        key,
+        format!("OVF property {name}"),
+        attribute("value")?.as_bytes(),
+    )
 }
 
 #[cfg(test)]
@@ -51,7 +76,9 @@ mod tests {
               <Entity><PropertySection><Property e:key="dialhome.name" e:value="sibling"/></PropertySection></Entity>
             </Environment>"#;
         let found = properties(xml).unwrap();
-        assert!(matches!(&found[..], [only] if only.key == "labels" && only.value.as_deref() == Ok("a=b&c")));
+        assert!(
+            matches!(&found[..], [only] if only.key == "labels" && only.value.as_deref() == Ok("a=b&c"))
+        );
         assert!(properties(&xml[..400]).is_err());
         assert!(properties(&format!("{}dialhome.", "<a>".repeat(300_000))).is_err());
     }

@@ -27,10 +27,15 @@ impl Tool {
         match (self, output.status.code(), failure.trim()) {
             (_, Some(0), _) => Ok(Some(output.stdout.trim_ascii_end().to_vec())),
             (_, Some(1), failure) if failure.contains(NO_VALUE) => Ok(None),
-            (Self::Rpctool, Some(255), _) | (Self::Vmtoolsd, Some(1), "") => Err(Failure::NotVmware),
+            (Self::Rpctool, Some(255), _) | (Self::Vmtoolsd, Some(1), "") => {
+                Err(Failure::NotVmware)
+            }
             (_, _, failure) => {
                 let failure = config::without_secrets(&text::shorten(failure, 200));
-                Err(Failure::Broken(format!("{program} failed ({}): {failure}", output.status)))
+                Err(Failure::Broken(format!(
+                    "{program} failed ({}): {failure}",
+                    output.status
+                )))
             }
         }
     }

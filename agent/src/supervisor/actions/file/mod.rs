@@ -42,8 +42,10 @@ impl Comparison {
         let shown = path.clone();
         let cannot = |error| cannot_write(&shown, error);
         context.executor.waiting_for = Some(format!("writing {}", path.display()));
-        let mut found =
-            context.executor.in_thread(move || Self::inspect(&path, wanted, rights))?.map_err(cannot)?;
+        let mut found = context
+            .executor
+            .in_thread(move || Self::inspect(&path, wanted, rights))?
+            .map_err(cannot)?;
         // A setting reads differently from how it is written, so its hash says nothing.
         if let Some(InPlace::Setting(setting)) = found.in_place.clone()
             && let Some(old) = &mut found.existing
@@ -51,7 +53,9 @@ impl Comparison {
             context.obtain_content(content)?;
             let source = context.open(content).map_err(cannot)?;
             let value = InPlace::read_setting(source, wanted.size).map_err(cannot)?;
-            let now = context.executor.in_thread(move || InPlace::current_setting(&setting))?;
+            let now = context
+                .executor
+                .in_thread(move || InPlace::current_setting(&setting))?;
             old.has_content = now.is_some_and(|now| InPlace::is_same_setting(&now, &value));
         }
         Ok(found)
@@ -59,11 +63,17 @@ impl Comparison {
 
     fn inspect(path: &Path, wanted: Blob, rights: Rights) -> io::Result<Self> {
         let location = Location::find(path)?;
-        if location.found.as_ref().is_some_and(|old| !old.metadata.is_file()) {
+        if location
+            .found
+            .as_ref()
+            .is_some_and(|old| !old.metadata.is_file())
+        {
             return Err(io::Error::other("it exists and is not a regular file"));
         }
         if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
-            return Err(io::Error::other("a path that ends in `/` names a folder; add the file's name"));
+            return Err(io::Error::other(
+                "a path that ends in `/` names a folder; add the file's name",
+            ));
         }
         let in_place = InPlace::find(&location)?;
         let mut existing = None;
@@ -71,10 +81,22 @@ impl Comparison {
             let size = old.metadata.len();
             let may_be_same = size == wanted.size && !matches!(in_place, Some(InPlace::Setting(_)));
             let has_content = may_be_same && Blob::read(old.open()?)? == wanted;
-            existing = Some(Existing { rights: Rights::of(&old.metadata), size, has_content });
+            existing = Some(Existing {
+                rights: Rights::of(&old.metadata),
+                size,
+                has_content,
+            });
         }
-        let rights = existing.as_ref().map_or(rights.or_new_file(), |old| rights.over(old.rights));
-        Ok(Self { location, existing, wanted, rights, in_place })
+        let rights = existing
+            .as_ref()
+            .map_or(rights.or_new_file(), |old| rights.over(old.rights));
+        Ok(Self {
+            location,
+            existing,
+            wanted,
+            rights,
+            in_place,
+        })
     }
 
     pub fn has_content(&self) -> bool {
@@ -82,7 +104,9 @@ impl Comparison {
     }
 
     pub fn is_right(&self) -> bool {
-        self.existing.as_ref().is_some_and(|old| old.has_content && old.rights == self.rights)
+        self.existing
+            .as_ref()
+            .is_some_and(|old| old.has_content && old.rights == self.rights)
     }
 
     /// The content must be at hand, unless the file has it.
@@ -99,23 +123,34 @@ impl Comparison {
         let cannot = |error| cannot_write(&path, error);
         let is_setting = matches!(self.in_place, Some(InPlace::Setting(_)));
         let source = match &self.location.found {
-            Some(own) if self.has_content() && !is_setting => own.open().map(|own| Box::new(own) as _),
+            Some(own) if self.has_content() && !is_setting => {
+                own.open().map(|own| Box::new(own) as _)
+            }
             _ => context.open(content),
         };
         let source = source.map_err(cannot)?;
-        let Self { location, wanted, rights, in_place, .. } = self;
+        let Self {
+            location,
+            wanted,
+            rights,
+            in_place,
+            ..
+        } = self;
         match in_place {
-            Some(setting @ InPlace::Setting(_)) => {
-                context.executor.in_thread(move || setting.write(source, wanted.size, rights, true))?
-            }
+            Some(setting @ InPlace::Setting(_)) => context
+                .executor
+                .in_thread(move || setting.write(source, wanted.size, rights, true))?,
             // On this thread, so that a cancel cannot leave half of it.
             Some(mounted) => mounted.write(source, wanted.size, rights, true),
             None => {
                 let ownership = ownership.clone();
                 // Only the rename happens here, so a step that was cancelled meanwhile changes no file.
-                let staged =
-                    context.executor.in_thread(move || stage(location, source, rights, &ownership))?;
-                staged.and_then(|(draft, location)| draft.replace().and_then(|()| location.folder.sync()))
+                let staged = context
+                    .executor
+                    .in_thread(move || stage(location, source, rights, &ownership))?;
+                staged.and_then(|(draft, location)| {
+                    draft.replace().and_then(|()| location.folder.sync())
+                })
             }
         }
         .map_err(cannot)
@@ -139,7 +174,9 @@ pub fn write(
     if !found.has_content() && !context.is_preview {
         context.obtain_content(content)?;
     }
-    found.apply(context, content, ownership).map(|()| succeeded(true, ""))
+    found
+        .apply(context, content, ownership)
+        .map(|()| succeeded(true, ""))
 }
 
 /// Writes the replacement beside its target.

@@ -10,13 +10,20 @@ use crate::supervisor::executor::{Exit, Sink};
 pub struct Apk;
 
 /// Reads the lines that start with `NAME-VERSION-rRELEASE`.
-fn list(context: &mut Context, words: &[&str], good_codes: &[i32]) -> Result<Vec<Package>, Verdict> {
+fn list(
+    context: &mut Context,
+    words: &[&str],
+    good_codes: &[i32],
+) -> Result<Vec<Package>, Verdict> {
     let package = |line: &str| {
         let word = line.split([' ', ':']).next()?;
         let (name, version) = word.split_at(word.rmatch_indices('-').nth(1)?.0);
         Some(Package::new(name, version.strip_prefix('-')?, ""))
     };
-    Ok(ask(context, words, good_codes)?.lines().filter_map(package).collect())
+    Ok(ask(context, words, good_codes)?
+        .lines()
+        .filter_map(package)
+        .collect())
 }
 
 /// Also finds the packages that provide the name.
@@ -25,7 +32,10 @@ fn search(context: &mut Context, name: &str) -> Result<Vec<Package>, Verdict> {
 }
 
 fn named(name: &str, packages: Vec<Package>) -> Vec<Package> {
-    packages.into_iter().filter(|package| package.name == name).collect()
+    packages
+        .into_iter()
+        .filter(|package| package.name == name)
+        .collect()
 }
 
 impl Manager for Apk {
@@ -35,7 +45,9 @@ impl Manager for Apk {
 
     fn interpret(&self, spec: PackageSpec) -> Result<PackageSpec, String> {
         match spec.arch {
-            Some(_) => Err(format!("`{spec}` is not a package's name, and apk takes no architecture")),
+            Some(_) => Err(format!(
+                "`{spec}` is not a package's name, and apk takes no architecture"
+            )),
             None => Ok(spec),
         }
     }
@@ -44,7 +56,11 @@ impl Manager for Apk {
         Ok(named(name, list(context, &["apk", "info", "-v"], &[0])?))
     }
 
-    fn installed_providers(&self, context: &mut Context, name: &str) -> Result<Vec<String>, Verdict> {
+    fn installed_providers(
+        &self,
+        context: &mut Context,
+        name: &str,
+    ) -> Result<Vec<String>, Verdict> {
         let providers = list(context, &["apk", "info", "-v", "-e", name], &[0, 1])?;
         Ok(providers.into_iter().map(|package| package.name).collect())
     }
@@ -58,11 +74,18 @@ impl Manager for Apk {
     }
 
     fn offered_providers(&self, context: &mut Context, name: &str) -> Result<Vec<String>, Verdict> {
-        Ok(search(context, name)?.into_iter().map(|package| package.name).collect())
+        Ok(search(context, name)?
+            .into_iter()
+            .map(|package| package.name)
+            .collect())
     }
 
     fn word_to_install(&self, spec: &PackageSpec, offered: &Package) -> String {
-        if spec.version.is_some() { offered.to_string() } else { spec.name.clone() }
+        if spec.version.is_some() {
+            offered.to_string()
+        } else {
+            spec.name.clone()
+        }
     }
 
     fn word_to_remove(&self, installed: &Package) -> String {

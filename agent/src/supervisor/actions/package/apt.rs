@@ -28,16 +28,26 @@ pub struct Apt {
 impl Apt {
     pub fn new(context: &mut Context) -> Result<Self, Verdict> {
         let answer = ask(context, &["dpkg", "--print-architecture"], &[0])?;
-        Ok(Self { native_arch: answer.lines().last().unwrap_or_default().to_owned() })
+        Ok(Self {
+            native_arch: answer.lines().last().unwrap_or_default().to_owned(),
+        })
     }
 
     fn package(&self, name: &str, version: &str, arch: &str) -> Package {
-        let arch = if arch == "all" { &self.native_arch } else { arch };
-        Package { is_native: arch == self.native_arch, ..Package::new(name, version, arch) }
+        let arch = if arch == "all" {
+            &self.native_arch
+        } else {
+            arch
+        };
+        Package {
+            is_native: arch == self.native_arch,
+            ..Package::new(name, version, arch)
+        }
     }
 
     fn parse_status(&self, line: &str) -> Option<Package> {
-        let ["package", name, version, arch, wish, _, status] = line.split(' ').collect::<Vec<_>>()[..]
+        let ["package", name, version, arch, wish, _, status] =
+            line.split(' ').collect::<Vec<_>>()[..]
         else {
             return None;
         };
@@ -84,7 +94,17 @@ fn change(context: &mut Context, verb: &[&str], words: &[&str]) -> Result<Exit, 
     if exit.code == 0 || !exit.output.contains("dpkg was interrupted") {
         return Ok(exit);
     }
-    run(context, &["dpkg", "--force-confdef", "--force-confold", "--configure", "-a"], Sink::Spool)?;
+    run(
+        context,
+        &[
+            "dpkg",
+            "--force-confdef",
+            "--force-confold",
+            "--configure",
+            "-a",
+        ],
+        Sink::Spool,
+    )?;
     run(context, &command, Sink::Spool)
 }
 
@@ -108,17 +128,33 @@ impl Manager for Apt {
 
     fn installed(&self, context: &mut Context, name: &str) -> Result<Vec<Package>, Verdict> {
         let format = "package ${Package} ${Version} ${Architecture} ${Status}\n";
-        let answer = ask(context, &["dpkg-query", "-W", "-f", format, name], &QUERY_CODES)?;
-        Ok(answer.lines().filter_map(|line| self.parse_status(line)).collect())
+        let answer = ask(
+            context,
+            &["dpkg-query", "-W", "-f", format, name],
+            &QUERY_CODES,
+        )?;
+        Ok(answer
+            .lines()
+            .filter_map(|line| self.parse_status(line))
+            .collect())
     }
 
-    fn installed_providers(&self, context: &mut Context, name: &str) -> Result<Vec<String>, Verdict> {
+    fn installed_providers(
+        &self,
+        context: &mut Context,
+        name: &str,
+    ) -> Result<Vec<String>, Verdict> {
         let format = "${db:Status-Status},${Package},${Provides}\n";
         let answer = ask(context, &["dpkg-query", "-W", "-f", format], &QUERY_CODES)?;
         let provider = |line: &str| {
             let mut fields = line.split(',');
-            let package = fields.next().filter(|status| is_on_disk(status)).and(fields.next())?;
-            fields.any(|field| field.split_whitespace().next() == Some(name)).then(|| package.to_owned())
+            let package = fields
+                .next()
+                .filter(|status| is_on_disk(status))
+                .and(fields.next())?;
+            fields
+                .any(|field| field.split_whitespace().next() == Some(name))
+                .then(|| package.to_owned())
         };
         Ok(answer.lines().filter_map(provider).collect())
     }
@@ -128,28 +164,52 @@ impl Manager for Apt {
     }
 
     fn offered(&self, context: &mut Context, spec: &PackageSpec) -> Result<Vec<Package>, Verdict> {
-        let name = PackageSpec { version: None, ..spec.clone() }.to_string();
-        Ok(self.parse_policy(&ask(context, &["apt-cache", NAMES_ONLY, "policy", &name], &[0])?, spec))
+        let name = PackageSpec {
+            version: None,
+            ..spec.clone()
+        }
+        .to_string();
+        Ok(self.parse_policy(
+            &ask(context, &["apt-cache", NAMES_ONLY, "policy", &name], &[0])?,
+            spec,
+        ))
     }
 
     fn offered_providers(&self, context: &mut Context, name: &str) -> Result<Vec<String>, Verdict> {
-        let answer = ask(context, &["apt-cache", NAMES_ONLY, "showpkg", name], &[0, 100])?;
-        let lines = answer.lines().skip_while(|line| line.strip_prefix("Package: ") != Some(name));
-        let lines = lines.skip_while(|line| !line.starts_with("Reverse Provides:")).skip(1);
-        let names = lines.map_while(|line| line.split(' ').next().filter(|word| !word.ends_with(':')));
+        let answer = ask(
+            context,
+            &["apt-cache", NAMES_ONLY, "showpkg", name],
+            &[0, 100],
+        )?;
+        let lines = answer
+            .lines()
+            .skip_while(|line| line.strip_prefix("Package: ") != Some(name));
+        let lines = lines
+            .skip_while(|line| !line.starts_with("Reverse Provides:"))
+            .skip(1);
+        let names =
+            lines.map_while(|line| line.split(' ').next().filter(|word| !word.ends_with(':')));
         Ok(names.map(str::to_owned).collect())
     }
 
     fn word_to_install(&self, spec: &PackageSpec, offered: &Package) -> String {
-        PackageSpec { version: spec.version.as_ref().map(|_| offered.version.clone()), ..spec.clone() }
-            .to_string()
+        PackageSpec {
+            version: spec.version.as_ref().map(|_| offered.version.clone()),
+            ..spec.clone()
+        }
+        .to_string()
     }
 
     fn word_to_remove(&self, installed: &Package) -> String {
         format!("{}:{}", installed.name, installed.arch)
     }
 
-    fn install(&self, context: &mut Context, words: &[&str], needs: Needs) -> Result<Exit, Verdict> {
+    fn install(
+        &self,
+        context: &mut Context,
+        words: &[&str],
+        needs: Needs,
+    ) -> Result<Exit, Verdict> {
         let mut verb = vec!["install"];
         verb.extend(needs.downgrade.then_some("--allow-downgrades"));
         verb.extend(needs.reinstall.then_some("--reinstall"));

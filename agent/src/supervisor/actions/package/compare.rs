@@ -54,7 +54,10 @@ pub fn is_short_version(asked: &str, version: &str) -> bool {
         _ => version,
     };
     let asked = without_zero_epoch(asked);
-    asked == version || version.rsplit_once('-').is_some_and(|(upstream, _)| asked == upstream)
+    asked == version
+        || version
+            .rsplit_once('-')
+            .is_some_and(|(upstream, _)| asked == upstream)
 }
 
 fn without_zero_epoch(version: &str) -> &str {
@@ -74,17 +77,32 @@ pub struct Request {
 impl Request {
     fn means(&self, package: &Package) -> bool {
         package.name == self.spec.name
-            && self.spec.arch.as_ref().is_none_or(|arch| *arch == package.arch)
-            && self.spec.version.as_ref().is_none_or(|asked| (self.is_version)(asked, &package.version))
+            && self
+                .spec
+                .arch
+                .as_ref()
+                .is_none_or(|arch| *arch == package.arch)
+            && self
+                .spec
+                .version
+                .as_ref()
+                .is_none_or(|asked| (self.is_version)(asked, &package.version))
     }
 
     /// A name alone installs the node's own architecture, and removes every one.
     fn covers_arch(&self, package: &Package) -> bool {
-        self.spec.arch.as_ref().map_or(package.is_native || !self.present, |arch| *arch == package.arch)
+        self.spec
+            .arch
+            .as_ref()
+            .map_or(package.is_native || !self.present, |arch| {
+                *arch == package.arch
+            })
     }
 
     pub fn matching(&self) -> impl Iterator<Item = &Package> {
-        self.installed.iter().filter(|package| self.means(package) && self.covers_arch(package))
+        self.installed
+            .iter()
+            .filter(|package| self.means(package) && self.covers_arch(package))
     }
 
     pub fn is_met(&self) -> bool {
@@ -97,7 +115,11 @@ impl Request {
 
     /// Refuses what can be seen to be wrong before anything changes.
     pub fn check(&self) -> Result<(), String> {
-        for package in self.installed.iter().filter(|package| self.covers_arch(package)) {
+        for package in self
+            .installed
+            .iter()
+            .filter(|package| self.covers_arch(package))
+        {
             // rpm also answers to NAME-VERSION, and dpkg to capitals. Success would leave what was meant.
             if !self.present && package.name != self.spec.name {
                 return Err(format!(
@@ -116,7 +138,10 @@ impl Request {
 
     /// Whether it is a name alone that no package has.
     pub fn may_be_virtual(&self, offered: &[Package]) -> bool {
-        let is_known = offered.iter().chain(&self.installed).any(|package| package.name == self.spec.name);
+        let is_known = offered
+            .iter()
+            .chain(&self.installed)
+            .any(|package| package.name == self.spec.name);
         !is_known && self.spec.version.is_none() && self.spec.arch.is_none()
     }
 
@@ -141,7 +166,10 @@ impl Request {
     pub fn difference(&self) -> String {
         match (self.matching().next(), self.installed.first()) {
             (Some(package), _) => {
-                format!("{package} is still {}", package.unfinished.as_deref().unwrap_or("installed"))
+                format!(
+                    "{package} is still {}",
+                    package.unfinished.as_deref().unwrap_or("installed")
+                )
             }
             (None, Some(other)) => format!("{other} is installed, and not {}", self.spec),
             (None, None) => format!("{} is not installed", self.spec),
@@ -155,12 +183,16 @@ impl Request {
         if !others.is_empty() {
             return Some(format!("{} stays installed", some_of(&others)));
         }
-        self.other_names(providers).map(|names| format!("{names} provides `{}`, and stays", self.spec.name))
+        self.other_names(providers)
+            .map(|names| format!("{names} provides `{}`, and stays", self.spec.name))
     }
 
     fn other_names(&self, providers: &[String]) -> Option<String> {
-        let mut names: Vec<String> =
-            providers.iter().filter(|name| **name != self.spec.name).cloned().collect();
+        let mut names: Vec<String> = providers
+            .iter()
+            .filter(|name| **name != self.spec.name)
+            .cloned()
+            .collect();
         names.sort();
         names.dedup();
         (!names.is_empty()).then(|| some_of(&names))
@@ -179,7 +211,9 @@ impl Needs {
     pub fn of(requests: &[Request]) -> Self {
         let mut found = requests.iter().flat_map(Request::matching);
         Self {
-            downgrade: requests.iter().any(|request| request.spec.version.is_some()),
+            downgrade: requests
+                .iter()
+                .any(|request| request.spec.version.is_some()),
             reinstall: found.any(|package| package.unfinished.as_deref() == Some("half-installed")),
         }
     }
@@ -194,7 +228,9 @@ pub fn only_name(mut names: Vec<String>) -> Option<String> {
 fn some_of(items: &[String]) -> String {
     const SHOWN: usize = 6;
     match items.split_at_checked(SHOWN) {
-        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        Some((shown, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", shown.join(", "), rest.len())
+        }
         _ => items.join(", "),
     }
 }

@@ -17,8 +17,17 @@ pub struct Dnf;
 
 fn search(context: &mut Context, words: &[&str]) -> Result<Vec<Package>, Verdict> {
     let format = "package %{name} %{epoch}:%{version}-%{release} %{arch}\n";
-    let offline: &[&str] = if context.is_preview { &["--cacheonly"] } else { &[] };
-    let command = [&["dnf", "-y", NO_WAITING], offline, &["repoquery", "--queryformat", format], words];
+    let offline: &[&str] = if context.is_preview {
+        &["--cacheonly"]
+    } else {
+        &[]
+    };
+    let command = [
+        &["dnf", "-y", NO_WAITING],
+        offline,
+        &["repoquery", "--queryformat", format],
+        words,
+    ];
     Ok(rpm::parse(&ask(context, &command.concat(), &[0])?))
 }
 
@@ -35,11 +44,19 @@ impl Manager for Dnf {
         rpm::installed(context, name)
     }
 
-    fn installed_providers(&self, context: &mut Context, name: &str) -> Result<Vec<String>, Verdict> {
+    fn installed_providers(
+        &self,
+        context: &mut Context,
+        name: &str,
+    ) -> Result<Vec<String>, Verdict> {
         rpm::installed_providers(context, name)
     }
 
-    fn installed_substitute(&self, context: &mut Context, name: &str) -> Result<Option<String>, Verdict> {
+    fn installed_substitute(
+        &self,
+        context: &mut Context,
+        name: &str,
+    ) -> Result<Option<String>, Verdict> {
         rpm::installed_substitute(context, name)
     }
 
@@ -57,21 +74,44 @@ impl Manager for Dnf {
 
     fn word_to_install(&self, spec: &PackageSpec, offered: &Package) -> String {
         let arch = rpm::arch_suffix(spec);
-        let Some(asked) = &spec.version else { return format!("{}{arch}", spec.name) };
+        let Some(asked) = &spec.version else {
+            return format!("{}{arch}", spec.name);
+        };
         // An architecture can only follow a release.
-        let any_release = if arch.is_empty() || asked.contains('-') { "" } else { "-*" };
-        format!("{}-{}{any_release}{arch}", spec.name, rpm::with_epoch(asked, offered))
+        let any_release = if arch.is_empty() || asked.contains('-') {
+            ""
+        } else {
+            "-*"
+        };
+        format!(
+            "{}-{}{any_release}{arch}",
+            spec.name,
+            rpm::with_epoch(asked, offered)
+        )
     }
 
     fn word_to_remove(&self, installed: &Package) -> String {
-        format!("{}-{}.{}", installed.name, rpm::with_epoch(&installed.version, installed), installed.arch)
+        format!(
+            "{}-{}.{}",
+            installed.name,
+            rpm::with_epoch(&installed.version, installed),
+            installed.arch
+        )
     }
 
     fn install(&self, context: &mut Context, words: &[&str], _: Needs) -> Result<Exit, Verdict> {
-        run(context, &[&["dnf", "-y", NO_WAITING, NO_SUCCESSORS, "install"], words].concat(), Sink::Spool)
+        run(
+            context,
+            &[&["dnf", "-y", NO_WAITING, NO_SUCCESSORS, "install"], words].concat(),
+            Sink::Spool,
+        )
     }
 
     fn remove(&self, context: &mut Context, words: &[&str]) -> Result<Exit, Verdict> {
-        run(context, &[&["dnf", "-y", NO_WAITING, "remove"], words].concat(), Sink::Spool)
+        run(
+            context,
+            &[&["dnf", "-y", NO_WAITING, "remove"], words].concat(),
+            Sink::Spool,
+        )
     }
 }

@@ -29,8 +29,13 @@ const LOCK_PATTERNS: [&str; 8] = [
 ];
 /// How the line with the cause starts, where the last line is only a summary or a hint.
 const CAUSE_PATTERNS: [&str; 4] = ["Problem", "dpkg: error", "E: ", "ERROR: "];
-const REFRESH_PATTERNS: [&str; 5] =
-    ["Failed to fetch", "Failed to download", "Skipping repository", "WARNING: updating", "GPG error"];
+const REFRESH_PATTERNS: [&str; 5] = [
+    "Failed to fetch",
+    "Failed to download",
+    "Skipping repository",
+    "WARNING: updating",
+    "GPG error",
+];
 
 pub trait Manager {
     fn program(&self) -> &'static str;
@@ -44,10 +49,18 @@ pub trait Manager {
 
     fn installed(&self, context: &mut Context, name: &str) -> Result<Vec<Package>, Verdict>;
 
-    fn installed_providers(&self, context: &mut Context, name: &str) -> Result<Vec<String>, Verdict>;
+    fn installed_providers(
+        &self,
+        context: &mut Context,
+        name: &str,
+    ) -> Result<Vec<String>, Verdict>;
 
     /// An installed package that stands in for the one of this name, and that the manager would not swap for it.
-    fn installed_substitute(&self, _context: &mut Context, _name: &str) -> Result<Option<String>, Verdict> {
+    fn installed_substitute(
+        &self,
+        _context: &mut Context,
+        _name: &str,
+    ) -> Result<Option<String>, Verdict> {
         Ok(None)
     }
 
@@ -62,7 +75,8 @@ pub trait Manager {
 
     fn word_to_remove(&self, installed: &Package) -> String;
 
-    fn install(&self, context: &mut Context, words: &[&str], needs: Needs) -> Result<Exit, Verdict>;
+    fn install(&self, context: &mut Context, words: &[&str], needs: Needs)
+    -> Result<Exit, Verdict>;
 
     fn remove(&self, context: &mut Context, words: &[&str]) -> Result<Exit, Verdict>;
 
@@ -78,13 +92,19 @@ pub fn run(context: &mut Context, words: &[&str], sink: Sink) -> Result<Exit, Ve
         let mut command = context.launcher.argv(words)?;
         command.envs(UNATTENDED);
         let exit = context.executor.run(command, sink)?;
-        let lock = LOCK_PATTERNS.iter().find_map(|sign| exit.output.lines().find(|line| line.contains(sign)));
+        let lock = LOCK_PATTERNS
+            .iter()
+            .find_map(|sign| exit.output.lines().find(|line| line.contains(sign)));
         // rpm's lock is also out of reach for one who is not root.
-        let Some(lock) = lock.filter(|line| exit.code != 0 && !line.contains("Permission denied")) else {
+        let Some(lock) = lock.filter(|line| exit.code != 0 && !line.contains("Permission denied"))
+        else {
             context.executor.waiting_for = None;
             return Ok(exit);
         };
-        let waiting = format!("waiting for the package lock: {}", lock.trim().trim_start_matches("E: "));
+        let waiting = format!(
+            "waiting for the package lock: {}",
+            lock.trim().trim_start_matches("E: ")
+        );
         context.executor.print_note(&waiting);
         context.executor.waiting_for = Some(waiting);
         context.executor.pause(pause)?;
@@ -99,14 +119,20 @@ pub fn ask(context: &mut Context, words: &[&str], good_codes: &[i32]) -> Result<
         return Ok(exit.unmasked);
     }
     context.executor.print(exit.output.as_bytes());
-    Err(failure(&format!("a query with `{}`", words.first().unwrap_or(&"")), &exit))
+    Err(failure(
+        &format!("a query with `{}`", words.first().unwrap_or(&"")),
+        &exit,
+    ))
 }
 
 pub fn failure(what: &str, exit: &Exit) -> Verdict {
     match cause(&exit.output) {
         Some(cause) => Verdict {
             exit_code: Some(exit.code),
-            ..failed(format!("{what} failed with exit code {}: {cause}", exit.code))
+            ..failed(format!(
+                "{what} failed with exit code {}: {cause}",
+                exit.code
+            ))
         },
         None => tool_failed(what, exit),
     }
@@ -114,7 +140,10 @@ pub fn failure(what: &str, exit: &Exit) -> Verdict {
 
 fn cause(output: &str) -> Option<String> {
     CAUSE_PATTERNS.iter().find_map(|sign| {
-        let mut lines = output.lines().map(str::trim).skip_while(|line| !line.starts_with(sign));
+        let mut lines = output
+            .lines()
+            .map(str::trim)
+            .skip_while(|line| !line.starts_with(sign));
         let first = lines.next()?;
         Some(match lines.next().filter(|_| first.ends_with(':')) {
             Some(rest) => format!("{first} {rest}"),
@@ -125,6 +154,9 @@ fn cause(output: &str) -> Option<String> {
 
 /// apt and dnf exit with 0 when they skip a repository.
 pub fn refresh_error(exit: &Exit) -> Option<&str> {
-    let named = exit.output.lines().find(|line| REFRESH_PATTERNS.iter().any(|sign| line.contains(sign)));
+    let named = exit
+        .output
+        .lines()
+        .find(|line| REFRESH_PATTERNS.iter().any(|sign| line.contains(sign)));
     named.or((exit.code != 0).then(|| last_line(&exit.output)))
 }

@@ -21,7 +21,9 @@ pub fn ensure(context: &mut Context, names: &[String], present: bool) -> Result<
     let manager = manager.as_ref();
     let mut requests = Vec::new();
     for name in names {
-        let spec = PackageSpec::parse(name).and_then(|spec| manager.interpret(spec)).map_err(failed)?;
+        let spec = PackageSpec::parse(name)
+            .and_then(|spec| manager.interpret(spec))
+            .map_err(failed)?;
         let mut request = read(context, manager, spec, present)?;
         if present
             && request.may_be_virtual(&[])
@@ -35,14 +37,20 @@ pub fn ensure(context: &mut Context, names: &[String], present: bool) -> Result<
         to_install(context, manager, &mut requests)?
     } else {
         let unwanted = requests.iter().flat_map(Request::matching);
-        unwanted.map(|package| manager.word_to_remove(package)).collect()
+        unwanted
+            .map(|package| manager.word_to_remove(package))
+            .collect()
     };
     let changed = !words.is_empty();
     let mut message = Vec::new();
     if changed {
         let unmet = requests.iter().filter(|request| !request.is_met());
         let unmet: Vec<String> = unmet.map(|request| request.spec.to_string()).collect();
-        let task = format!("{} {}", if present { "install" } else { "remove" }, unmet.join(" "));
+        let task = format!(
+            "{} {}",
+            if present { "install" } else { "remove" },
+            unmet.join(" ")
+        );
         if context.is_preview {
             message.push(format!("would {task}"));
         } else {
@@ -57,7 +65,11 @@ pub fn ensure(context: &mut Context, names: &[String], present: bool) -> Result<
 }
 
 fn find_manager(context: &mut Context) -> Result<Box<dyn Manager>, Verdict> {
-    match context.launcher.first_of(&["apt-get", "dnf", "zypper", "apk"], |program| program).copied() {
+    match context
+        .launcher
+        .first_of(&["apt-get", "dnf", "zypper", "apk"], |program| program)
+        .copied()
+    {
         Some("apt-get") => Ok(Box::new(apt::Apt::new(context)?)),
         Some("dnf") => Ok(Box::new(dnf::Dnf)),
         Some("zypper") => Ok(Box::new(zypper::Zypper)),
@@ -75,7 +87,13 @@ fn read(
     present: bool,
 ) -> Result<Request, Verdict> {
     let installed = manager.installed(context, &spec.name)?;
-    let request = Request { spec, present, installed, provides: None, is_version: manager.version_rule() };
+    let request = Request {
+        spec,
+        present,
+        installed,
+        provides: None,
+        is_version: manager.version_rule(),
+    };
     request.check().map_err(failed)?;
     Ok(request)
 }
@@ -90,7 +108,11 @@ fn to_install(
     if requests.iter().all(Request::is_met) {
         return Ok(Vec::new());
     }
-    let trouble = if context.is_preview { None } else { refresh(context, manager)? };
+    let trouble = if context.is_preview {
+        None
+    } else {
+        refresh(context, manager)?
+    };
     let mut words = Vec::new();
     for request in requests.iter_mut().filter(|request| !request.is_met()) {
         let mut offered = manager.offered(context, &request.spec)?;
@@ -113,8 +135,14 @@ fn to_install(
                     request.spec
                 )
             });
-            let causes = [Some(request.not_offered(&offered, &providers)), trouble, stale];
-            return Err(failed(causes.into_iter().flatten().collect::<Vec<_>>().join("; ")));
+            let causes = [
+                Some(request.not_offered(&offered, &providers)),
+                trouble,
+                stale,
+            ];
+            return Err(failed(
+                causes.into_iter().flatten().collect::<Vec<_>>().join("; "),
+            ));
         };
         if !chosen.is_native {
             request.spec.arch = Some(chosen.arch.clone());
@@ -127,12 +155,22 @@ fn to_install(
 }
 
 /// What a name that no package has stands for: an installed package that provides it, or the only one on offer.
-fn provider_of(context: &mut Context, manager: &dyn Manager, name: &str) -> Result<Option<Request>, Verdict> {
-    let provider = match manager.installed_providers(context, name)?.into_iter().next() {
+fn provider_of(
+    context: &mut Context,
+    manager: &dyn Manager,
+    name: &str,
+) -> Result<Option<Request>, Verdict> {
+    let provider = match manager
+        .installed_providers(context, name)?
+        .into_iter()
+        .next()
+    {
         Some(installed) => Some(installed),
         None => compare::only_name(manager.offered_providers(context, name)?),
     };
-    provider.map(|provider| read_provider(context, manager, provider, name)).transpose()
+    provider
+        .map(|provider| read_provider(context, manager, provider, name))
+        .transpose()
 }
 
 fn read_provider(
@@ -141,8 +179,20 @@ fn read_provider(
     provider: String,
     name: &str,
 ) -> Result<Request, Verdict> {
-    let request = read(context, manager, PackageSpec { name: provider, arch: None, version: None }, true)?;
-    Ok(Request { provides: Some(name.to_owned()), ..request })
+    let request = read(
+        context,
+        manager,
+        PackageSpec {
+            name: provider,
+            arch: None,
+            version: None,
+        },
+        true,
+    )?;
+    Ok(Request {
+        provides: Some(name.to_owned()),
+        ..request
+    })
 }
 
 /// Tells of a package that provides a name of the step. Fails if one that was chosen for that does not.
@@ -155,8 +205,14 @@ fn note_on_providers(
     if !request.present {
         return Ok(request.what_stays(&manager.installed_providers(context, package)?));
     }
-    let Some(name) = &request.provides else { return Ok(None) };
-    if request.is_met() && !manager.installed_providers(context, name)?.contains(package) {
+    let Some(name) = &request.provides else {
+        return Ok(None);
+    };
+    if request.is_met()
+        && !manager
+            .installed_providers(context, name)?
+            .contains(package)
+    {
         return Err(failed(format!(
             "only another version of {package} provides `{name}`; ask for it as {package}=VERSION"
         )));
@@ -167,7 +223,8 @@ fn note_on_providers(
 /// One dead repository fails a refresh, yet the package may come from another. So this only says what failed.
 fn refresh(context: &mut Context, manager: &dyn Manager) -> Result<Option<String>, Verdict> {
     let exit = manager::run(context, manager.refresh(), Sink::Spool)?;
-    Ok(manager::refresh_error(&exit).map(|line| format!("not every index could be refreshed: {line}")))
+    Ok(manager::refresh_error(&exit)
+        .map(|line| format!("not every index could be refreshed: {line}")))
 }
 
 fn change(
@@ -191,12 +248,21 @@ fn change(
     }
     let command = format!("`{} {task}`", manager.program());
     if !manager.is_success(exit.code) {
-        return Err(Verdict { changed, ..manager::failure(&command, &exit) });
+        return Err(Verdict {
+            changed,
+            ..manager::failure(&command, &exit)
+        });
     }
     match requests.iter().find(|request| !request.is_met()) {
         Some(unmet) => {
-            let message = format!("{command} reported success, but {}; see its output", unmet.difference());
-            Err(Verdict { changed, ..failed(message) })
+            let message = format!(
+                "{command} reported success, but {}; see its output",
+                unmet.difference()
+            );
+            Err(Verdict {
+                changed,
+                ..failed(message)
+            })
         }
         None => Ok(()),
     }

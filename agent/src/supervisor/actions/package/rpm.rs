@@ -22,9 +22,11 @@ pub fn interpret(spec: PackageSpec) -> Result<PackageSpec, String> {
             "`{arch}` in `{spec}` is not one of rpm's architectures, such as x86_64 or noarch; for a module or \
              a pattern, use a `run` step"
         )),
-        (None, Some((name, arch))) if is_arch(arch) => {
-            Ok(PackageSpec { name: name.to_owned(), arch: Some(arch.to_owned()), version: spec.version })
-        }
+        (None, Some((name, arch))) if is_arch(arch) => Ok(PackageSpec {
+            name: name.to_owned(),
+            arch: Some(arch.to_owned()),
+            version: spec.version,
+        }),
         _ => Ok(spec),
     }
 }
@@ -40,8 +42,16 @@ pub fn installed_providers(context: &mut Context, name: &str) -> Result<Vec<Stri
 /// One that both provides the name and conflicts with it, as `curl-minimal` does with `curl`.
 pub fn installed_substitute(context: &mut Context, name: &str) -> Result<Option<String>, Verdict> {
     for provider in installed_providers(context, name)? {
-        let conflicts = run(context, &["rpm", "-q", "--conflicts", &provider], Sink::Quiet)?;
-        if conflicts.unmasked.lines().any(|line| line.split(' ').next() == Some(name)) {
+        let conflicts = run(
+            context,
+            &["rpm", "-q", "--conflicts", &provider],
+            Sink::Quiet,
+        )?;
+        if conflicts
+            .unmasked
+            .lines()
+            .any(|line| line.split(' ').next() == Some(name))
+        {
             return Ok(Some(provider));
         }
     }
@@ -50,11 +60,17 @@ pub fn installed_substitute(context: &mut Context, name: &str) -> Result<Option<
 
 fn query(context: &mut Context, words: &[&str]) -> Result<Vec<Package>, Verdict> {
     let format = "package %{NAME} %{EPOCHNUM}:%{VERSION}-%{RELEASE} %{ARCH}\n";
-    let exit = run(context, &[&["rpm", "-q", "--queryformat", format], words].concat(), Sink::Quiet)?;
+    let exit = run(
+        context,
+        &[&["rpm", "-q", "--queryformat", format], words].concat(),
+        Sink::Quiet,
+    )?;
     // With a database that it cannot open, rpm still says "not installed", and with the same exit code.
     let error = exit.output.lines().find(|line| line.starts_with("error: "));
     match error {
-        Some(line) if exit.code != 0 => Err(failed(format!("rpm cannot tell what is installed: {line}"))),
+        Some(line) if exit.code != 0 => {
+            Err(failed(format!("rpm cannot tell what is installed: {line}")))
+        }
         _ if exit.code > 1 => Err(failure("a query with `rpm`", &exit)),
         _ => Ok(parse(&exit.unmasked)),
     }
@@ -63,7 +79,9 @@ fn query(context: &mut Context, words: &[&str]) -> Result<Vec<Package>, Verdict>
 /// Reads the lines that say `package NAME VERSION ARCH`.
 pub fn parse(answer: &str) -> Vec<Package> {
     let package = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-        ["package", name, version, arch] if arch != "src" => Some(Package::new(name, version, arch)),
+        ["package", name, version, arch] if arch != "src" => {
+            Some(Package::new(name, version, arch))
+        }
         _ => None,
     };
     answer.lines().filter_map(package).collect()
@@ -75,11 +93,20 @@ pub fn names(packages: Vec<Package>) -> Vec<String> {
 
 /// The asked version with the package's epoch. A release that was left out stays the manager's choice.
 pub fn with_epoch(asked: &str, package: &Package) -> String {
-    let epoch = package.version.split_once(':').map_or("0", |(epoch, _)| epoch);
-    format!("{epoch}:{}", asked.split_once(':').map_or(asked, |(_, rest)| rest))
+    let epoch = package
+        .version
+        .split_once(':')
+        .map_or("0", |(epoch, _)| epoch);
+    format!(
+        "{epoch}:{}",
+        asked.split_once(':').map_or(asked, |(_, rest)| rest)
+    )
 }
 
 /// `.ARCH`, if the step gives one.
 pub fn arch_suffix(spec: &PackageSpec) -> String {
-    spec.arch.as_ref().map(|arch| format!(".{arch}")).unwrap_or_default()
+    spec.arch
+        .as_ref()
+        .map(|arch| format!(".{arch}"))
+        .unwrap_or_default()
 }

@@ -15,9 +15,20 @@ const REPOSITORY_SKIPPED: i32 = 106;
 pub struct Zypper;
 
 fn search(context: &mut Context, words: &[&str]) -> Result<Vec<Package>, Verdict> {
-    let search = ["--no-refresh", "--xmlout", "search", "--details", "--match-exact", "--type", "package"];
-    let answer =
-        ask(context, &[&ZYPPER[..], &search, words].concat(), &[0, NOTHING_FOUND, REPOSITORY_SKIPPED])?;
+    let search = [
+        "--no-refresh",
+        "--xmlout",
+        "search",
+        "--details",
+        "--match-exact",
+        "--type",
+        "package",
+    ];
+    let answer = ask(
+        context,
+        &[&ZYPPER[..], &search, words].concat(),
+        &[0, NOTHING_FOUND, REPOSITORY_SKIPPED],
+    )?;
     // By the line, because stderr is mixed in.
     let package = |line: &str| {
         let document = roxmltree::Document::parse(line).ok()?;
@@ -44,11 +55,19 @@ impl Manager for Zypper {
         rpm::installed(context, name)
     }
 
-    fn installed_providers(&self, context: &mut Context, name: &str) -> Result<Vec<String>, Verdict> {
+    fn installed_providers(
+        &self,
+        context: &mut Context,
+        name: &str,
+    ) -> Result<Vec<String>, Verdict> {
         rpm::installed_providers(context, name)
     }
 
-    fn installed_substitute(&self, context: &mut Context, name: &str) -> Result<Option<String>, Verdict> {
+    fn installed_substitute(
+        &self,
+        context: &mut Context,
+        name: &str,
+    ) -> Result<Option<String>, Verdict> {
         rpm::installed_substitute(context, name)
     }
 
@@ -65,21 +84,49 @@ impl Manager for Zypper {
     }
 
     fn word_to_install(&self, spec: &PackageSpec, offered: &Package) -> String {
-        let version = spec.version.as_ref().map(|asked| format!("={}", rpm::with_epoch(asked, offered)));
-        format!("{}{}{}", spec.name, rpm::arch_suffix(spec), version.unwrap_or_default())
+        let version = spec
+            .version
+            .as_ref()
+            .map(|asked| format!("={}", rpm::with_epoch(asked, offered)));
+        format!(
+            "{}{}{}",
+            spec.name,
+            rpm::arch_suffix(spec),
+            version.unwrap_or_default()
+        )
     }
 
     fn word_to_remove(&self, installed: &Package) -> String {
-        format!("{}.{}={}", installed.name, installed.arch, installed.version)
+        format!(
+            "{}.{}={}",
+            installed.name, installed.arch, installed.version
+        )
     }
 
-    fn install(&self, context: &mut Context, words: &[&str], needs: Needs) -> Result<Exit, Verdict> {
-        let down: &[&str] = if needs.downgrade { &["--oldpackage"] } else { &[] };
-        run(context, &[&ZYPPER, &["install", "--name"], down, words].concat(), Sink::Spool)
+    fn install(
+        &self,
+        context: &mut Context,
+        words: &[&str],
+        needs: Needs,
+    ) -> Result<Exit, Verdict> {
+        let down: &[&str] = if needs.downgrade {
+            &["--oldpackage"]
+        } else {
+            &[]
+        };
+        run(
+            context,
+            &[&ZYPPER, &["install", "--name"], down, words].concat(),
+            Sink::Spool,
+        )
     }
 
     fn remove(&self, context: &mut Context, words: &[&str]) -> Result<Exit, Verdict> {
-        run(context, &[&ZYPPER, &["remove", "--name"], words].concat(), Sink::Spool)
+        run(
+            context,
+            &[&ZYPPER, &["remove", "--name"], words].concat(),
+            Sink::Spool,
+        )
     }
 
     /// 100 to 103 tell of patches, and of a reboot or a restart that is due.

@@ -43,12 +43,18 @@ pub struct Command {
 
 impl Command {
     pub fn new(words: &[&str]) -> Self {
-        Self { words: words.iter().map(|word| (*word).to_owned()).collect(), may_fail: false }
+        Self {
+            words: words.iter().map(|word| (*word).to_owned()).collect(),
+            may_fail: false,
+        }
     }
 
     /// One that only clears the way for the next.
     pub fn optional(words: &[&str]) -> Self {
-        Self { may_fail: true, ..Self::new(words) }
+        Self {
+            may_fail: true,
+            ..Self::new(words)
+        }
     }
 }
 

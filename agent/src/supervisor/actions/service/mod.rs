@@ -36,10 +36,21 @@ pub fn ensure(
     let mut init = find_init(context, name)?;
     let before = init.status(context)?;
     // Both are worked out first, so that a refusal changes nothing, and a dry run meets it too.
-    let at_boot = enabled.map(|enabled| init.boot_changes(context, enabled)).transpose()?.unwrap_or_default();
-    let now = state.map(|state| init.changes(context, state, &before)).transpose()?.unwrap_or_default();
+    let at_boot = enabled
+        .map(|enabled| init.boot_changes(context, enabled))
+        .transpose()?
+        .unwrap_or_default();
+    let now = state
+        .map(|state| init.changes(context, state, &before))
+        .transpose()?
+        .unwrap_or_default();
 
-    let mut service = Service { context, init, name, changed: false };
+    let mut service = Service {
+        context,
+        init,
+        name,
+        changed: false,
+    };
     let mut reach = || {
         if let Some(enabled) = enabled {
             service.set_at_boot(enabled, &at_boot)?;
@@ -47,21 +58,35 @@ pub fn ensure(
         state.map_or(Ok(()), |state| service.set_state(state, &before, &now))
     };
     match reach() {
-        Ok(()) => Ok(succeeded(service.changed, [at_boot.notes, now.notes].concat().join("; "))),
-        Err(verdict) => Err(Verdict { changed: service.changed, ..verdict }),
+        Ok(()) => Ok(succeeded(
+            service.changed,
+            [at_boot.notes, now.notes].concat().join("; "),
+        )),
+        Err(verdict) => Err(Verdict {
+            changed: service.changed,
+            ..verdict
+        }),
     }
 }
 
 /// The tools of both may be installed, so the one that booted the node comes first.
 fn find_init(context: &mut Context, name: &str) -> Result<Box<dyn Init>, Verdict> {
-    let has = |program: &str| context.launcher.first_of(&[program], |program| program).is_some();
-    let booted_with_openrc = Path::new("/run/openrc").is_dir() && !Path::new("/run/systemd/system").is_dir();
+    let has = |program: &str| {
+        context
+            .launcher
+            .first_of(&[program], |program| program)
+            .is_some()
+    };
+    let booted_with_openrc =
+        Path::new("/run/openrc").is_dir() && !Path::new("/run/systemd/system").is_dir();
     match (has("systemctl"), has("rc-service")) {
         (true, has_openrc) if !(has_openrc && booted_with_openrc) => {
             Ok(Box::new(Systemd::load(context, name)?))
         }
         (_, true) => Ok(Box::new(OpenRc::load(context, name)?)),
-        _ => Err(failed("this node has neither systemd nor OpenRC; use a `run` step")),
+        _ => Err(failed(
+            "this node has neither systemd nor OpenRC; use a `run` step",
+        )),
     }
 }
 
@@ -82,9 +107,14 @@ impl Service<'_, '_> {
             }
             changes = self.init.boot_changes(self.context, enabled)?;
         }
-        let Some(command) = changes.commands.first() else { return Ok(()) };
+        let Some(command) = changes.commands.first() else {
+            return Ok(());
+        };
         let wrong = if enabled { "not" } else { "still" };
-        Err(failed(format!("{command} reported success, but `{}` is {wrong} enabled", self.name)))
+        Err(failed(format!(
+            "{command} reported success, but `{}` is {wrong} enabled",
+            self.name
+        )))
     }
 
     fn set_state(
@@ -101,7 +131,10 @@ impl Service<'_, '_> {
             _ => self.check_stays_up(Watch::new(before, status::verb(state, before.phase))),
         });
         if let Err(verdict) = &result
-            && matches!(verdict.status, step::Status::Failed | step::Status::TimedOut)
+            && matches!(
+                verdict.status,
+                step::Status::Failed | step::Status::TimedOut
+            )
         {
             self.show_log();
             if state != ServiceState::Stopped {
@@ -114,11 +147,16 @@ impl Service<'_, '_> {
     fn apply(&mut self, changes: &Changes) -> Result<(), Verdict> {
         for command in &changes.commands {
             if self.context.is_preview {
-                self.context.executor.print(format!("would run {command}\n").as_bytes());
+                self.context
+                    .executor
+                    .print(format!("would run {command}\n").as_bytes());
                 continue;
             }
             self.context.executor.waiting_for = Some(format!("waiting for {command}"));
-            let exit = self.context.executor.run(self.context.launcher.argv(&command.words)?, Sink::Spool)?;
+            let exit = self
+                .context
+                .executor
+                .run(self.context.launcher.argv(&command.words)?, Sink::Spool)?;
             if exit.code != 0 && !command.may_fail {
                 return Err(tool_failed(&command.to_string(), &exit));
             }
@@ -136,8 +174,9 @@ impl Service<'_, '_> {
             match watch.judge(&status, began.elapsed()) {
                 Judgement::Up => return Ok(()),
                 Judgement::Wait => {
-                    self.context.executor.waiting_for =
-                        Some(format!("waiting for `{name}` to come up and stay up; it is {it_is}"));
+                    self.context.executor.waiting_for = Some(format!(
+                        "waiting for `{name}` to come up and stay up; it is {it_is}"
+                    ));
                     self.context.executor.pause(POLL_INTERVAL)?;
                 }
                 Judgement::Restarted => {
@@ -159,7 +198,12 @@ impl Service<'_, '_> {
     fn check_stays_down(&mut self) -> Result<(), Verdict> {
         self.context.executor.pause(POLL_INTERVAL)?;
         let status = self.init.status(self.context)?;
-        if self.init.changes(self.context, ServiceState::Stopped, &status)?.commands.is_empty() {
+        if self
+            .init
+            .changes(self.context, ServiceState::Stopped, &status)?
+            .commands
+            .is_empty()
+        {
             return Ok(());
         }
         Err(failed(format!(
@@ -169,11 +213,14 @@ impl Service<'_, '_> {
     }
 
     fn show_log(&mut self) {
-        let Context { executor, launcher, .. } = self.context;
+        let Context {
+            executor, launcher, ..
+        } = self.context;
         for command in self.init.log_commands() {
             // The step has its cause already, and a log that cannot be had must not replace it.
-            let _ = executor
-                .within(LOG_TIME, |executor| executor.run(launcher.argv(&command.words)?, Sink::Spool));
+            let _ = executor.within(LOG_TIME, |executor| {
+                executor.run(launcher.argv(&command.words)?, Sink::Spool)
+            });
         }
     }
 }

@@ -22,10 +22,16 @@ pub struct OpenRc {
 
 impl OpenRc {
     pub fn load(context: &mut Context, name: &str) -> Result<Self, Verdict> {
-        if context.tool(&["rc-service", "--exists", name], Sink::Quiet)?.code != 0 {
+        if context
+            .tool(&["rc-service", "--exists", name], Sink::Quiet)?
+            .code
+            != 0
+        {
             return Err(no_such_service(name));
         }
-        Ok(Self { name: name.to_owned() })
+        Ok(Self {
+            name: name.to_owned(),
+        })
     }
 
     fn state_path(&self, kind: &str) -> PathBuf {
@@ -47,7 +53,10 @@ impl OpenRc {
                 stat.is_none_or(|stat| stat.contains(") Z "))
             })
         };
-        if has_gone(self.value("pidfile").and_then(|file| first_line(Path::new(&file)))) {
+        if has_gone(
+            self.value("pidfile")
+                .and_then(|file| first_line(Path::new(&file))),
+        ) {
             (Phase::Crashed, "crashed")
         } else if has_gone(self.value("child_pid")) {
             (Phase::BetweenTries, "waiting for its next try")
@@ -87,8 +96,14 @@ impl Init for OpenRc {
             has_process: true,
             may_finish: false,
             run: self.value("start_count").unwrap_or_else(|| "0".to_owned()),
-            age: start.and_then(|start| start.modified()).ok().map(|time| time.elapsed().unwrap_or_default()),
-            restarts: self.value("start_count").and_then(|count| count.parse().ok()).unwrap_or_default(),
+            age: start
+                .and_then(|start| start.modified())
+                .ok()
+                .map(|time| time.elapsed().unwrap_or_default()),
+            restarts: self
+                .value("start_count")
+                .and_then(|count| count.parse().ok())
+                .unwrap_or_default(),
         })
     }
 
@@ -103,11 +118,17 @@ impl Init for OpenRc {
         let mut commands = Vec::new();
         if status.phase == Phase::Crashed {
             // A start would do nothing, and a stop fails if it finds no process. `zap` marks it as stopped.
-            commands.extend([Command::optional(&["rc-service", &self.name, "stop"]), command("zap")]);
+            commands.extend([
+                Command::optional(&["rc-service", &self.name, "stop"]),
+                command("zap"),
+            ]);
         }
         let is_done = status.phase == Phase::Crashed && verb == Some(Verb::Stop);
         commands.extend(verb.filter(|_| !is_done).map(|verb| command(verb.word())));
-        Ok(Changes { commands, notes: Vec::new() })
+        Ok(Changes {
+            commands,
+            notes: Vec::new(),
+        })
     }
 
     fn boot_changes(&self, context: &mut Context, enabled: bool) -> Result<Changes, Verdict> {
@@ -115,16 +136,27 @@ impl Init for OpenRc {
         if exit.code != 0 {
             return Err(tool_failed("`rc-update show`", &exit));
         }
-        let rows = exit.unmasked.lines().filter_map(|line| line.split_once('|'));
-        let levels =
-            rows.filter(|(name, _)| name.trim() == self.name).flat_map(|(_, levels)| levels.split(' '));
-        let levels: Vec<&str> = levels.filter(|level| BOOT_RUNLEVELS.contains(level)).collect();
+        let rows = exit
+            .unmasked
+            .lines()
+            .filter_map(|line| line.split_once('|'));
+        let levels = rows
+            .filter(|(name, _)| name.trim() == self.name)
+            .flat_map(|(_, levels)| levels.split(' '));
+        let levels: Vec<&str> = levels
+            .filter(|level| BOOT_RUNLEVELS.contains(level))
+            .collect();
         let command = match (enabled, levels.is_empty()) {
             (true, true) => Some(Command::new(&["rc-update", "add", &self.name, "default"])),
-            (false, false) => Some(Command::new(&[&["rc-update", "del", &self.name], &levels[..]].concat())),
+            (false, false) => Some(Command::new(
+                &[&["rc-update", "del", &self.name], &levels[..]].concat(),
+            )),
             _ => None,
         };
-        Ok(Changes { commands: command.into_iter().collect(), notes: Vec::new() })
+        Ok(Changes {
+            commands: command.into_iter().collect(),
+            notes: Vec::new(),
+        })
     }
 
     fn why_skipped(&self, _: &mut Context) -> Result<Option<String>, Verdict> {

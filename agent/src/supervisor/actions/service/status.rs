@@ -60,9 +60,12 @@ impl Verb {
 
 pub fn verb(state: ServiceState, phase: Phase) -> Option<Verb> {
     match (state, phase) {
-        (ServiceState::Stopped, Phase::Down) | (ServiceState::Started, Phase::Up | Phase::Starting) => None,
+        (ServiceState::Stopped, Phase::Down)
+        | (ServiceState::Started, Phase::Up | Phase::Starting) => None,
         (ServiceState::Stopped, _) => Some(Verb::Stop),
-        (_, Phase::Down | Phase::Crashed) | (ServiceState::Started, Phase::Stopping) => Some(Verb::Start),
+        (_, Phase::Down | Phase::Crashed) | (ServiceState::Started, Phase::Stopping) => {
+            Some(Verb::Start)
+        }
         (ServiceState::Reloaded, Phase::Up) => Some(Verb::Reload),
         // One that is still starting may have read its old settings, and a start would wait out the pause
         // between two tries.
@@ -93,7 +96,11 @@ impl Watch {
         Self {
             run: (is_same_run && before.phase == Phase::Up).then(|| before.run.clone()),
             restarts: is_same_run.then_some(before.restarts),
-            at_least: if done.is_some() { STEADY } else { Duration::ZERO },
+            at_least: if done.is_some() {
+                STEADY
+            } else {
+                Duration::ZERO
+            },
         }
     }
 
@@ -112,10 +119,18 @@ impl Watch {
                 Judgement::Restarted
             }
             Phase::Up => {
-                let steady = if status.restarts > 0 { STEADY_AFTER_A_CRASH } else { STEADY };
+                let steady = if status.restarts > 0 {
+                    STEADY_AFTER_A_CRASH
+                } else {
+                    STEADY
+                };
                 let is_old = status.age.is_none_or(|age| age.max(watched) >= steady);
                 let is_steady = !status.has_process || is_old && watched >= self.at_least;
-                if is_steady { Judgement::Up } else { Judgement::Wait }
+                if is_steady {
+                    Judgement::Up
+                } else {
+                    Judgement::Wait
+                }
             }
         }
     }
@@ -127,22 +142,44 @@ mod tests {
 
     fn up(seconds: u64, restarts: u64) -> ServiceStatus {
         let age = Some(Duration::from_secs(seconds));
-        ServiceStatus { phase: Phase::Up, has_process: true, age, restarts, ..ServiceStatus::default() }
+        ServiceStatus {
+            phase: Phase::Up,
+            has_process: true,
+            age,
+            restarts,
+            ..ServiceStatus::default()
+        }
     }
 
     #[test]
     fn a_service_that_is_found_running_is_watched_only_while_it_is_young() {
-        let judge = |status: ServiceStatus| Watch::new(&status, None).judge(&status, Duration::ZERO);
-        assert_eq!([up(1, 0), up(29, 4)].map(judge), [Judgement::Wait, Judgement::Wait]);
-        assert_eq!([up(3, 0), up(30, 4)].map(judge), [Judgement::Up, Judgement::Up]);
+        let judge =
+            |status: ServiceStatus| Watch::new(&status, None).judge(&status, Duration::ZERO);
+        assert_eq!(
+            [up(1, 0), up(29, 4)].map(judge),
+            [Judgement::Wait, Judgement::Wait]
+        );
+        assert_eq!(
+            [up(3, 0), up(30, 4)].map(judge),
+            [Judgement::Up, Judgement::Up]
+        );
     }
 
     #[test]
     fn a_crash_between_two_looks_is_seen() {
-        let starting =
-            |restarts| ServiceStatus { phase: Phase::Starting, restarts, ..ServiceStatus::default() };
-        assert_eq!(Watch::new(&starting(1), None).judge(&starting(2), STEADY), Judgement::Restarted);
-        let other_run = ServiceStatus { run: "other".to_owned(), ..up(60, 0) };
+        let starting = |restarts| ServiceStatus {
+            phase: Phase::Starting,
+            restarts,
+            ..ServiceStatus::default()
+        };
+        assert_eq!(
+            Watch::new(&starting(1), None).judge(&starting(2), STEADY),
+            Judgement::Restarted
+        );
+        let other_run = ServiceStatus {
+            run: "other".to_owned(),
+            ..up(60, 0)
+        };
         assert_eq!(
             Watch::new(&up(60, 0), Some(Verb::Reload)).judge(&other_run, STEADY),
             Judgement::Restarted

@@ -29,14 +29,21 @@ pub fn upgrade(context: &mut Context, agent: Blob, within: Span) -> Result<Verdi
         .map_err(|error| untouched(format!("cannot find the running agent: {error}")))?;
     let (folder, installed) =
         place_of(&running.program).ok_or_else(|| untouched("its file has no name".to_owned()))?;
-    let holds_it = |path: &Path| File::open(path).and_then(Blob::read).is_ok_and(|found| found == agent);
+    let holds_it = |path: &Path| {
+        File::open(path)
+            .and_then(Blob::read)
+            .is_ok_and(|found| found == agent)
+    };
     if holds_it(&installed) && holds_it(&running.image()) {
         return Ok(succeeded(false, "it runs this agent already"));
     }
 
-    let cannot = |error: io::Error| untouched(format!("cannot write to {}: {error}", folder.display()));
+    let cannot =
+        |error: io::Error| untouched(format!("cannot write to {}: {error}", folder.display()));
     let only_upgrade = File::open(context.attempt.state.steps()).map_err(cannot)?;
-    only_upgrade.try_lock().map_err(|_| untouched("another upgrade is under way on this node".to_owned()))?;
+    only_upgrade
+        .try_lock()
+        .map_err(|_| untouched("another upgrade is under way on this node".to_owned()))?;
     let trial = Trial(folder.join(TRIAL_FOLDER));
     let candidate = trial.0.join(installed.file_name().unwrap_or_default());
     let bytes = fs::read(blobs::file(&context.attempt.state, agent.sha256)).map_err(cannot)?;
@@ -54,7 +61,8 @@ pub fn upgrade(context: &mut Context, agent: Blob, within: Span) -> Result<Verdi
             |error| format!("could not be rolled back ({error})"),
             |()| "rolled back".to_owned(),
         );
-        verdict.message = Verdict::new(verdict.status, format!("{outcome}: {}", verdict.message)).message;
+        verdict.message =
+            Verdict::new(verdict.status, format!("{outcome}: {}", verdict.message)).message;
         return Err(verdict);
     }
     Ok(succeeded(true, format!("now runs {version}")))
@@ -63,7 +71,11 @@ pub fn upgrade(context: &mut Context, agent: Blob, within: Span) -> Result<Verdi
 /// The folder and the file of the installed agent, also when an interrupted trial is what runs.
 fn place_of(program: &Path) -> Option<(PathBuf, PathBuf)> {
     let folder = program.parent()?;
-    let folder = if folder.ends_with(TRIAL_FOLDER) { folder.parent()? } else { folder };
+    let folder = if folder.ends_with(TRIAL_FOLDER) {
+        folder.parent()?
+    } else {
+        folder
+    };
     Some((folder.to_owned(), folder.join(program.file_name()?)))
 }
 
@@ -77,24 +89,37 @@ impl Drop for Trial {
 
 /// Finds most bad files before the link is at stake.
 fn version_of(context: &mut Context, candidate: &Path) -> Result<String, Verdict> {
-    let command = context.launcher.argv(&[candidate.as_os_str(), "--version".as_ref()])?;
-    context.executor.waiting_for = Some("waiting for the new agent to print its version".to_owned());
-    let cause = match context.executor.within(VERSION_TIMEOUT, |executor| executor.run(command, Sink::Quiet))
-    {
+    let command = context
+        .launcher
+        .argv(&[candidate.as_os_str(), "--version".as_ref()])?;
+    context.executor.waiting_for =
+        Some("waiting for the new agent to print its version".to_owned());
+    let cause = match context.executor.within(VERSION_TIMEOUT, |executor| {
+        executor.run(command, Sink::Quiet)
+    }) {
         Ok(exit) if exit.code == 0 && exit.output.starts_with("dialhome-agent ") => {
             return Ok(last_line(&exit.output).to_owned());
         }
         Ok(exit) if exit.code == 0 => "it is not dialhome-agent".to_owned(),
-        Ok(exit) => format!("{}: {}", super::process::explain(&exit, false), last_line(&exit.output)),
+        Ok(exit) => format!(
+            "{}: {}",
+            super::process::explain(&exit, false),
+            last_line(&exit.output)
+        ),
         Err(stopped) if stopped.exit_code == Some(127) => {
             "this machine lacks its loader; use a static agent".to_owned()
         }
         Err(stopped) if stopped.exit_code.is_some() => stopped.message,
         Err(stopped) => {
-            return Err(Verdict { message: format!("rolled back: {}", stopped.message), ..stopped });
+            return Err(Verdict {
+                message: format!("rolled back: {}", stopped.message),
+                ..stopped
+            });
         }
     };
-    Err(failed(format!("rolled back: the new agent cannot start: {cause}")))
+    Err(failed(format!(
+        "rolled back: the new agent cannot start: {cause}"
+    )))
 }
 
 fn run_trial(
@@ -104,10 +129,18 @@ fn run_trial(
     within: Span,
 ) -> Result<(), Verdict> {
     let state = &context.attempt.state;
-    let proof = context.attempt.folder().join(format!("home-{}", context.attempt.number));
-    context.executor.print_note(&format!("trying the new agent, which has {within} to get home"));
+    let proof = context
+        .attempt
+        .folder()
+        .join(format!("home-{}", context.attempt.number));
+    context.executor.print_note(&format!(
+        "trying the new agent, which has {within} to get home"
+    ));
     state.write_note(Note::Link, "");
-    let request = ExecRequest { program: candidate.to_owned(), proof: Some(proof.clone()) };
+    let request = ExecRequest {
+        program: candidate.to_owned(),
+        proof: Some(proof.clone()),
+    };
     let _request = request
         .submit(state)
         .map_err(|error| failed(format!("cannot ask the agent to hand over: {error}")))?;
@@ -115,7 +148,9 @@ fn run_trial(
     context.executor.waiting_for = Some("waiting for the new agent to get home".to_owned());
     while !proof.exists() {
         if !running.is_alive() {
-            return Err(failed("the new agent ended as it started; the node's log may say why"));
+            return Err(failed(
+                "the new agent ended as it started; the node's log may say why",
+            ));
         }
         if began.elapsed() > within.duration() {
             let said = state.read_note(Note::Link).filter(|said| !said.is_empty());

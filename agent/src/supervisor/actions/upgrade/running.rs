@@ -44,7 +44,8 @@ impl RunningAgent {
             && std::env::var_os("INVOCATION_ID").is_some();
         Ok(Self {
             pid,
-            program: OsStr::from_bytes(program.strip_suffix(b" (deleted)").unwrap_or(program)).into(),
+            program: OsStr::from_bytes(program.strip_suffix(b" (deleted)").unwrap_or(program))
+                .into(),
             arguments: fs::read(own("cmdline"))?,
             environment: fs::read(own("environ"))?,
             folder: fs::read_link(own("cwd"))?,
@@ -63,10 +64,16 @@ impl RunningAgent {
     }
 
     pub fn roll_back(self, state: &StateDir, installed: &Path) -> io::Result<()> {
-        let is_back =
-            || self.is_alive() && fs::read_link(self.image()).is_ok_and(|program| program == installed);
-        let request = ExecRequest { program: installed.to_owned(), proof: None }.submit(state);
-        let has_stepped_down = || request.as_ref().is_ok_and(|request| request.is_taken()) && is_back();
+        let is_back = || {
+            self.is_alive() && fs::read_link(self.image()).is_ok_and(|program| program == installed)
+        };
+        let request = ExecRequest {
+            program: installed.to_owned(),
+            proof: None,
+        }
+        .submit(state);
+        let has_stepped_down =
+            || request.as_ref().is_ok_and(|request| request.is_taken()) && is_back();
         if holds_in_time(|| !self.is_alive() || has_stepped_down()) && self.is_alive() {
             return Ok(());
         }
@@ -88,10 +95,13 @@ impl RunningAgent {
             .unwrap_or_default()
             .split(|byte| *byte == 0)
             .map(OsStr::from_bytes);
-        let variables = self.environment.split(|byte| *byte == 0).filter_map(|entry| {
-            let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
-            Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
-        });
+        let variables = self
+            .environment
+            .split(|byte| *byte == 0)
+            .filter_map(|entry| {
+                let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
+                Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
+            });
         let mut agent = Command::new(installed);
         agent
             .arg0(words.next().unwrap_or_default())

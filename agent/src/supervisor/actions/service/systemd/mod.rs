@@ -25,7 +25,8 @@ impl Systemd {
     /// Makes systemd read a unit file that an earlier step wrote, and refuses a name that is none.
     pub fn load(context: &mut Context, name: &str) -> Result<Self, Verdict> {
         let mut unit = Self::show(context, name)?;
-        let is_stale = unit.get("NeedDaemonReload") == "yes" || unit.get("LoadState") == "not-found";
+        let is_stale =
+            unit.get("NeedDaemonReload") == "yes" || unit.get("LoadState") == "not-found";
         if is_stale && !context.is_preview {
             let exit = context.tool(&["systemctl", "daemon-reload"], Sink::Spool)?;
             if exit.code != 0 {
@@ -45,16 +46,24 @@ impl Systemd {
         if exit.code != 0 {
             return Err(tool_failed("`systemctl show`", &exit));
         }
-        let unit = Self { shown: exit.unmasked };
+        let unit = Self {
+            shown: exit.unmasked,
+        };
         // In a chroot, systemctl does nothing and reports success.
         if unit.get("LoadState").is_empty() {
-            return Err(failed(format!("systemd says nothing of `{name}`: {}", last_line(&exit.output))));
+            return Err(failed(format!(
+                "systemd says nothing of `{name}`: {}",
+                last_line(&exit.output)
+            )));
         }
         Ok(unit)
     }
 
     pub fn get(&self, property: &str) -> &str {
-        self.shown.lines().find_map(|line| line.strip_prefix(property)?.strip_prefix('=')).unwrap_or_default()
+        self.shown
+            .lines()
+            .find_map(|line| line.strip_prefix(property)?.strip_prefix('='))
+            .unwrap_or_default()
     }
 
     /// The unit's own name, also when the step gave an alias.
@@ -68,7 +77,9 @@ impl Systemd {
         match self.get("LoadState") {
             "loaded" => Ok(()),
             "not-found" => Err(no_such_service(id)),
-            "masked" => Err(failed(format!("`{id}` is masked; run `systemctl unmask` in an earlier step"))),
+            "masked" => Err(failed(format!(
+                "`{id}` is masked; run `systemctl unmask` in an earlier step"
+            ))),
             state => Err(failed(format!(
                 "systemd cannot load `{id}` ({state}); `systemd-analyze verify` on the node says what is wrong"
             ))),
@@ -89,9 +100,15 @@ impl Systemd {
     }
 
     /// Refuses a stop that the next connection would undo, and tells of timers and paths.
-    fn check_triggers(&self, context: &mut Context, will_stop: bool) -> Result<Vec<String>, Verdict> {
+    fn check_triggers(
+        &self,
+        context: &mut Context,
+        will_stop: bool,
+    ) -> Result<Vec<String>, Verdict> {
         let id = self.id();
-        let followers = ["ConsistsOf", "BoundBy", "RequiredBy"].map(|property| self.get(property)).join(" ");
+        let followers = ["ConsistsOf", "BoundBy", "RequiredBy"]
+            .map(|property| self.get(property))
+            .join(" ");
         let mut notes = Vec::new();
         for trigger in self.get("TriggeredBy").split_whitespace() {
             let stops_too = will_stop && followers.split(' ').any(|follower| follower == trigger);
@@ -113,14 +130,23 @@ impl Init for Systemd {
     fn status(&mut self, context: &mut Context) -> Result<ServiceStatus, Verdict> {
         *self = Self::show(context, self.id())?;
         let has_failed = !matches!(self.get("Result"), "" | "success");
-        let result =
-            if has_failed { format!(", with the result {}", self.get("Result")) } else { String::new() };
+        let result = if has_failed {
+            format!(", with the result {}", self.get("Result"))
+        } else {
+            String::new()
+        };
         let run = self.get("ActiveEnterTimestampMonotonic");
-        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).ok().map(Duration::from);
+        let now = clock_gettime(ClockId::CLOCK_MONOTONIC)
+            .ok()
+            .map(Duration::from);
         let since = run.parse().ok().map(Duration::from_micros);
         Ok(ServiceStatus {
             phase: self.phase(),
-            description: format!("{} ({}){result}", self.get("ActiveState"), self.get("SubState")),
+            description: format!(
+                "{} ({}){result}",
+                self.get("ActiveState"),
+                self.get("SubState")
+            ),
             has_process: self.id().ends_with(".service") && self.get("SubState") != "exited",
             may_finish: self.get("Type") == "oneshot" && self.get("ActiveState") == "inactive",
             run: run.to_owned(),
@@ -144,14 +170,20 @@ impl Init for Systemd {
             self.check_loaded()?;
         }
         if verb == Some(Verb::Reload) && self.get("CanReload") == "no" {
-            return Err(failed(format!("`{id}` cannot reload; use `restart_on` or `state: restarted`")));
+            return Err(failed(format!(
+                "`{id}` cannot reload; use `restart_on` or `state: restarted`"
+            )));
         }
         // Earlier crashes count towards the limit on starts, and would refuse a unit that has been mended.
         let has_crashed = self.get("ActiveState") == "failed" || status.restarts > 0;
         if has_crashed && matches!(verb, Some(Verb::Start | Verb::Restart)) {
-            changes.commands.push(Command::optional(&["systemctl", "reset-failed", id]));
+            changes
+                .commands
+                .push(Command::optional(&["systemctl", "reset-failed", id]));
         }
-        changes.commands.extend(verb.map(|verb| Command::new(&["systemctl", verb.word(), id])));
+        changes
+            .commands
+            .extend(verb.map(|verb| Command::new(&["systemctl", verb.word(), id])));
         Ok(changes)
     }
 
@@ -161,12 +193,24 @@ impl Init for Systemd {
 
     /// From the journal, because systemd forgets at once a unit that is down and that nothing refers to.
     fn why_skipped(&self, context: &mut Context) -> Result<Option<String>, Verdict> {
-        if context.launcher.first_of(&["journalctl"], |program| program).is_none() {
+        if context
+            .launcher
+            .first_of(&["journalctl"], |program| program)
+            .is_none()
+        {
             return Ok(None);
         }
         context.tool(&["journalctl", "--sync"], Sink::Quiet)?;
         let unit = format!("UNIT={}", self.id());
-        let words = ["journalctl", "--boot", "--quiet", "--lines=1", "--output=cat", "_PID=1", &unit];
+        let words = [
+            "journalctl",
+            "--boot",
+            "--quiet",
+            "--lines=1",
+            "--output=cat",
+            "_PID=1",
+            &unit,
+        ];
         let last = context.tool(&words, Sink::Quiet)?.output;
         let is_skip = last.contains(" skipped") && last.to_lowercase().contains("condition check");
         Ok(is_skip.then(|| last.trim().to_owned()))
@@ -177,7 +221,14 @@ impl Init for Systemd {
         vec![
             Command::new(&["journalctl", "--sync"]),
             Command::new(&["systemctl", "status", "--no-pager", "--lines=0", self.id()]),
-            Command::new(&["journalctl", "--no-pager", "--boot", "--lines=20", "--unit", self.id()]),
+            Command::new(&[
+                "journalctl",
+                "--no-pager",
+                "--boot",
+                "--lines=20",
+                "--unit",
+                self.id(),
+            ]),
         ]
     }
 }
