@@ -25,7 +25,7 @@ pub enum Unhealthy {
     #[error(
         "the database has taken no write for {STUCK_AFTER:?}: it is locked or out of reach, or a write is stuck"
     )]
-    StuckRow,
+    Stuck,
     #[error("the database's disk is full")]
     Full,
     #[error("the database is read-only, as a standby is")]
@@ -82,7 +82,7 @@ impl Store {
             }
             let last_commit = self.writer.last_commit();
             if last_commit.max(began).elapsed() >= STUCK_AFTER {
-                return Err(Unhealthy::StuckRow);
+                return Err(Unhealthy::Stuck);
             }
             // The probe waits in a queue that moves. A busy server must not be taken out of its balancer.
             if last_commit > began {
@@ -177,7 +177,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::sqlite(&folder.path().join("db")).await.unwrap();
         let stuck = store.write().await.unwrap();
-        assert_eq!(store.check_health().await, Err(Unhealthy::StuckRow));
+        assert_eq!(store.check_health().await, Err(Unhealthy::Stuck));
         stuck.commit().await.unwrap();
         assert_eq!(store.check_health().await, Ok(()));
     }

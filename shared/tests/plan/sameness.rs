@@ -258,8 +258,7 @@ fn a_shared_stage_shows_each_step_what_a_fresh_one_would() {
             stages: [("one".to_owned(), shared.clone())].into(),
             ..fresh.clone()
         };
-        let forms =
-            std::thread::inputs(|it| it.spawn(|| all_forms(step, &sharing)).join().unwrap());
+        let forms = std::thread::scope(|it| it.spawn(|| all_forms(step, &sharing)).join().unwrap());
         assert_eq!(forms, all_forms(step, &fresh));
         assert_eq!(
             json!(forms).to_string().contains("token of web-2\\"),

@@ -1,5 +1,7 @@
 //! Fills a step's template in for one node.
 
+mod actions;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use minijinja::Value;
@@ -9,16 +11,12 @@ use serde_json::{Map, Value as Json};
 
 use super::engine::{self, Engine};
 use super::problem::Problem;
-use super::restarts::{self, Owed, Restart, Restarts, Verb};
-use super::step_template::{
-    Binding, Bound, Locals, Payload, StepTemplate, Task, Text, Until, Words,
-};
+use super::restarts::Restarts;
+use super::step_template::{Binding, Bound, Locals, StepTemplate, Task, Text};
 use super::{Reads, RenderInputs, condition, rules, scan};
 use crate::limits::Limits;
 use crate::mask::{self, Mask, Masker};
-use crate::step::{
-    Action, Capture, Command, Content, Probe, Process, ServiceState, Status, Step, Verdict,
-};
+use crate::step::{Action, Capture, Process, Status, Step, Verdict};
 use crate::{text, wire};
 
 #[derive(Clone)]
@@ -300,130 +298,6 @@ impl<'a> Renderer<'a> {
         Masker::new(parts.map(|part| Mask::of(&part, 0)).collect()).apply(message)
     }
 
-    fn action(&mut self) -> Result<Action, String> {
-        Ok(match &self.step_template.task {
-            Task::Run(words) => Action::Run {
-                command: self.command(words)?,
-            },
-            Task::Script(blob) => Action::Script {
-                content: Content::Blob(*blob),
-            },
-            Task::File {
-                path,
-                payload,
-                mode,
-                owner,
-                group,
-            } => {
-                let path = self.text(path)?;
-                let owner = self.optional(owner)?;
-                let group = self.optional(group)?;
-                let mode = self
-                    .optional(mode)?
-                    .as_deref()
-                    .map(rules::mode)
-                    .transpose()?;
-                let content = match payload {
-                    Payload::Content(text) => {
-                        Content::Text(self.private_text(&self.step_template.file, text)?)
-                    }
-                    Payload::Template { file, text } => {
-                        Content::Text(self.private_text(file, text)?)
-                    }
-                    Payload::Source(blob) => Content::Blob(*blob),
-                    Payload::Folder(listing) => {
-                        return Ok(Action::Folder {
-                            path,
-                            listing: *listing,
-                            mode,
-                            owner,
-                            group,
-                        });
-                    }
-                };
-                Action::File {
-                    path,
-                    content,
-                    mode,
-                    owner,
-                    group,
-                }
-            }
-            Task::Fetch { path, .. } => Action::Fetch {
-                path: self.text(path)?,
-                limit: self.limits.file,
-            },
-            Task::Package { names, present } => Action::Package {
-                names: self.names(names)?,
-                present: *present,
-            },
-            Task::Service {
-                name,
-                state,
-                enabled,
-                restart_on,
-                reload_on,
-            } => {
-                let state = match [restart_on, reload_on]
-                    .map(|places| self.inputs.result(places)["changed"] == true)
-                {
-                    [true, _] => Some(ServiceState::Restarted),
-                    [_, true] => Some(ServiceState::Reloaded),
-                    _ => *state,
-                };
-                Action::Service {
-                    name: self.text(name)?,
-                    state,
-                    enabled: *enabled,
-                }
-            }
-            Task::Wait(until) => Action::Wait {
-                until: match until {
-                    Until::Tcp(text) => Probe::Tcp(self.text(text)?),
-                    Until::Http(text) => Probe::Http(self.text(text)?),
-                    Until::Path(text) => Probe::Path(self.text(text)?),
-                    Until::Command(words) => Probe::Command(self.command(words)?),
-                    Until::CloudInit => Probe::CloudInit,
-                    Until::Headroom(headroom) => Probe::Headroom(*headroom),
-                },
-            },
-            Task::Reboot(words) => Action::Reboot {
-                command: words
-                    .as_ref()
-                    .map(|words| self.command(words))
-                    .transpose()?,
-            },
-        })
-    }
-
-    fn command(&mut self, words: &Words) -> Result<Command, String> {
-        match words {
-            Words::Shell(text) => Ok(Command::Shell(text.clone())),
-            Words::Argv(items) => items
-                .iter()
-                .map(|item| self.text(item))
-                .collect::<Result<_, _>>()
-                .map(Command::Argv),
-        }
-    }
-
-    fn names(&mut self, items: &[Text]) -> Result<Vec<String>, String> {
-        let file = &self.step_template.file;
-        let context = self.context()?;
-        let mut all = Vec::new();
-        for item in items {
-            for name in
-                names(item, &mut self.engine, &context).map_err(|it| placed(file, item, it))?
-            {
-                all.push(self.checked(file, item, name)?);
-            }
-        }
-        if all.is_empty() {
-            return Err(self.at_step("the list of packages is empty; guard the step with `if`"));
-        }
-        Ok(all)
-    }
-
     fn optional(&mut self, text: &Option<Text>) -> Result<Option<String>, String> {
         text.as_ref().map(|text| self.text(text)).transpose()
     }
@@ -512,63 +386,6 @@ impl<'a> Renderer<'a> {
         let context = self.values(locals)?;
         typed(&text.source, &mut self.engine, &context)
             .map_err(|problem| placed(file, text, problem))
-    }
-
-    /// Makes a `service` step do what its node owes, and says what the step's end will mean.
-    fn restarts(&mut self, action: &mut Action) -> Restarts {
-        let step_template = self.step_template;
-        let owes = step_template.watchers.iter().map(|watcher| {
-            // A name that cannot be rendered yet is matched by its template.
-            let name = self.late_value(&watcher.service).ok();
-            let name = name
-                .as_ref()
-                .and_then(Json::as_str)
-                .unwrap_or(&watcher.service.text.source);
-            Restart {
-                service: restarts::service_name(name),
-                verb: watcher.verb,
-                place: watcher.place,
-            }
-        });
-        let is_atomic = matches!(action, Action::File { .. });
-        let mut restarts = Restarts {
-            owes: owes.collect(),
-            is_atomic,
-            ..Restarts::default()
-        };
-
-        let (Task::Service { name: typed, .. }, Action::Service { name, state, .. }) =
-            (&step_template.task, action)
-        else {
-            return restarts;
-        };
-        let names = vec![
-            restarts::service_name(name),
-            restarts::service_name(&typed.source),
-        ];
-        let owed = self
-            .inputs
-            .owed
-            .iter()
-            .filter(|_| step_template.task.watches_steps());
-        let owed = owed.filter(|owed| names.contains(&owed.restart.service));
-        if let Some(Owed {
-            restart,
-            earlier_run,
-        }) = owed.max_by_key(|owed| owed.restart.verb)
-            && state.and_then(Verb::done_by) < Some(restart.verb)
-        {
-            *state = Some(restart.verb.state());
-            let cause = earlier_run
-                .as_deref()
-                .unwrap_or("a step that may have changed something");
-            restarts.reason = Some(format!(
-                "the {} was owed since {cause}",
-                restart.verb.as_str()
-            ));
-        }
-        restarts.settles = state.and_then(Verb::done_by).map(|verb| (names, verb));
-        restarts
     }
 
     fn at_step(&self, cause: &str) -> String {
