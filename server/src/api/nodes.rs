@@ -1,17 +1,19 @@
 //! Routes for nodes. `{node}` is a name or an ID.
 
+use std::cell::Cell;
+
 use axum::extract::State;
 use axum::{Extension, Json};
 use dialhome_shared::api::{Node, NodeChange, Page};
 use dialhome_shared::selector::Selector;
 
-use serde::{Deserialize, Serialize};
-use serde_json::value::to_raw_value;
+use serde::{Deserialize, Serialize, Serializer};
 use utoipa::IntoParams;
 
 use super::extract::{Body, Path, Query, paging};
 use super::{By, Shared};
 use crate::clock::{now, shown};
+use crate::domain;
 use crate::service::Result;
 
 #[derive(Deserialize, IntoParams)]
@@ -35,15 +37,23 @@ pub async fn list_nodes(
         .nodes
         .nodes(&caller, query.selector.as_ref(), &paging)
         .await?;
-    // Each is written before the next is parsed, so that a large fleet stays in the CPU's cache.
-    let now = now();
-    let written = items
+    let items = items
         .into_iter()
-        .map(|node| to_raw_value(&shown(node.view(now))));
-    Ok(Json(Page {
-        items: written.collect::<serde_json::Result<_>>()?,
-        next,
-    }))
+        .map(|node| LazyView(Some(node).into()))
+        .collect();
+    Ok(Json(Page { items, next }))
+}
+
+/// A node's view is made only as it is written, so that a large fleet's list stays in the CPU's cache.
+struct LazyView(Cell<Option<domain::node::Node>>);
+
+impl Serialize for LazyView {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        self.0
+            .take()
+            .map(|node| shown(node.view(now())))
+            .serialize(serializer)
+    }
 }
 
 /// One node, by name or ID.
