@@ -26,7 +26,7 @@ pub async fn start(services: &Arc<Services>) {
         keep_running("beating", services, beat);
         keep_running("publishing", services, publish);
         keep_running("listening", services, listen);
-        keep_running("reading news", services, read_news);
+        keep_running("reading news", services, read_wakeups);
     }
     // First of all, as the last server's connections are gone.
     report(
@@ -242,7 +242,7 @@ async fn listen(services: Arc<Services>) {
     }
 }
 
-async fn read_news(services: Arc<Services>) {
+async fn read_wakeups(services: Arc<Services>) {
     let Some(mut failovers) = services.database.store.failovers() else {
         return;
     };
@@ -251,7 +251,7 @@ async fn read_news(services: Arc<Services>) {
         report(
             &services,
             "hear from other servers",
-            services.peers.read_news(&mut last).await,
+            services.peers.read_wakeups(&mut last).await,
         );
         tokio::select! {
             biased;

@@ -106,7 +106,7 @@ impl Job {
     }
 
     /// Ends a job whose batch will never come.
-    pub fn pass_over(&mut self, why: &str) -> Vec<Change> {
+    pub fn skip_unreleased(&mut self, why: &str) -> Vec<Change> {
         if self.ended.is_some() || self.offered || self.released_at.is_some() {
             return Vec::new();
         }

@@ -116,6 +116,11 @@ impl Stage {
             .map(|batch| batch.of(self.progress.nodes).max(1))
     }
 
+    /// How many more of a standing plan's late joiners may start. They do not wait for a whole batch to end.
+    pub fn room_for_late_joiners(&self, at_work: u32) -> u32 {
+        self.batch().unwrap_or(u32::MAX).saturating_sub(at_work)
+    }
+
     fn is_busy(&self) -> bool {
         self.progress.withheld + self.progress.active > 0
     }

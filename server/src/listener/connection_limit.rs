@@ -1,13 +1,13 @@
 //! Bounds the connections that have yet to show who they are, in number, time and requests.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, timeout_at};
 
 use crate::lock;
 
@@ -16,11 +16,16 @@ const MAX_REQUESTS: u32 = 100;
 /// at once would push itself out, half done, again and again.
 const FAIR_TIME: Duration = Duration::from_secs(15);
 
+/// For a slot. An agent gives its TLS handshake 10 s.
+const MAX_WAIT: Duration = Duration::from_secs(8);
+const WAITING_FOR_EACH_SLOT: usize = 16;
+
 /// When the connection must end; `None` once it is known.
 type Deadline = watch::Sender<Option<Instant>>;
 
 pub struct ConnectionLimit {
     room: usize,
+    waiting_room: usize,
     patience: Duration,
     slots: Mutex<Slots>,
 }
@@ -30,6 +35,9 @@ struct Slots {
     by_address: HashMap<IpAddr, BTreeMap<u64, (Instant, Deadline)>>,
     taken: usize,
     last: u64,
+    /// In the order in which they came. Nothing is read from them yet.
+    waiting: BTreeMap<u64, oneshot::Sender<()>>,
+    waiting_addresses: HashSet<IpAddr>,
 }
 
 pub struct Slot {
@@ -52,21 +60,62 @@ impl Slots {
 }
 
 impl ConnectionLimit {
-    pub fn new(room: usize, patience: Duration) -> Arc<Self> {
+    pub fn new(room: usize, patience: Duration, open_files: usize) -> Arc<Self> {
         Arc::new(Self {
             room,
+            waiting_room: room
+                .saturating_mul(WAITING_FOR_EACH_SLOT)
+                .min(open_files / 2),
             patience,
             slots: Mutex::default(),
         })
     }
 
+    /// If none can be had, one connection of each address that has none waits. A fleet that was turned away
+    /// would back off, and come back late.
+    pub async fn acquire(self: &Arc<Self>, address: IpAddr) -> Option<Arc<Slot>> {
+        let give_up_at = Instant::now() + MAX_WAIT;
+        loop {
+            let (number, woken) = {
+                let mut slots = lock(&self.slots);
+                if let Some(slot) = self.try_acquire(&mut slots, address) {
+                    return Some(slot);
+                }
+                let may_wait = Instant::now() < give_up_at
+                    && slots.waiting_addresses.len() < self.waiting_room
+                    && !slots.by_address.contains_key(&address);
+                if !may_wait || !slots.waiting_addresses.insert(address) {
+                    return None;
+                }
+                let (wake, woken) = oneshot::channel();
+                slots.last += 1;
+                let number = slots.last;
+                slots.waiting.insert(number, wake);
+                (number, woken)
+            };
+            let _ = timeout_at(give_up_at, woken).await;
+            let mut slots = lock(&self.slots);
+            slots.waiting.remove(&number);
+            slots.waiting_addresses.remove(&address);
+        }
+    }
+
     /// When it is full, the address with the most slots gives up its oldest, so one host cannot shut others out.
-    pub fn acquire(self: &Arc<Self>, address: IpAddr) -> Option<Arc<Slot>> {
-        let mut slots = lock(&self.slots);
+    fn try_acquire(self: &Arc<Self>, slots: &mut Slots, address: IpAddr) -> Option<Arc<Slot>> {
         let now = Instant::now();
         if slots.taken >= self.room {
             let own = slots.by_address.get(&address).map_or(0, BTreeMap::len);
-            let (greediest, held) = slots.by_address.iter().max_by_key(|(_, held)| held.len())?;
+            // If each address has one, any will do.
+            let looked_at = if slots.by_address.len() == slots.taken {
+                1
+            } else {
+                usize::MAX
+            };
+            let (greediest, held) = slots
+                .by_address
+                .iter()
+                .take(looked_at)
+                .max_by_key(|(_, held)| held.len())?;
             let (number, (since, _)) = held.first_key_value()?;
             let place = (held.len() > own + 1 || now.duration_since(*since) >= FAIR_TIME)
                 .then_some((*greediest, *number))?;
@@ -94,7 +143,13 @@ impl Slot {
     /// Its peer is known now.
     pub fn release(&self) {
         if self.deadline.borrow().is_some() {
-            lock(&self.connection_limit.slots).free(self.place);
+            let mut slots = lock(&self.connection_limit.slots);
+            // The latest goes first, so that an operator or a health check does not wait behind a whole fleet.
+            if slots.free(self.place).is_some()
+                && let Some((_, wake)) = slots.waiting.pop_last()
+            {
+                let _ = wake.send(());
+            }
             self.deadline.send_replace(None);
         }
     }
@@ -141,5 +196,32 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         self.release();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn when_it_is_full_one_connection_of_each_new_address_waits_and_the_latest_goes_first() {
+        let limit = ConnectionLimit::new(1, Duration::from_secs(60), 4);
+        let from = |host: u8| Box::pin(limit.acquire([10, 0, 0, host].into()));
+        let is_turned_away = |host| matches!(from(host).now_or_never(), Some(None));
+        let holder = from(1).await.unwrap();
+        assert!(is_turned_away(1));
+        let mut earlier = from(2);
+        assert!((&mut earlier).now_or_never().is_none());
+        assert!(is_turned_away(2));
+        let mut later = from(3);
+        assert!((&mut later).now_or_never().is_none());
+        assert!(is_turned_away(4), "half of the open files are waiting");
+
+        holder.release();
+        assert!((&mut earlier).now_or_never().is_none());
+        drop(later.await.unwrap());
+        assert!(earlier.await.is_some());
     }
 }

@@ -15,6 +15,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use nix::sys::resource::{Resource, getrlimit};
 use rustls::{AlertDescription, ServerConfig};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -42,22 +43,26 @@ pub struct Listener {
 pub async fn serve(socket: TcpListener, listener: Listener) {
     let listener = Arc::new(listener);
     let limits = &listener.service.settings.limits;
+    let open_files = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(now, _)| now);
     // One for TLS, and one for the request or the hello.
     let connection_limit = ConnectionLimit::new(
         limits.unauthenticated_connections,
         limits.handshake_time.duration() * 2,
+        open_files as usize,
     );
     loop {
         match socket.accept().await {
             Ok((tcp, peer)) => {
                 let peer = peer.ip().to_canonical();
                 let listener = Arc::clone(&listener);
-                let Some(slot) = connection_limit.acquire(peer) else {
-                    continue;
-                };
+                let connection_limit = Arc::clone(&connection_limit);
                 tokio::spawn(async move {
+                    let Some(slot) = connection_limit.acquire(peer).await else {
+                        return;
+                    };
+                    // Boxed, so that one that waits does not hold the room for it.
                     tokio::select! {
-                        () = connection(tcp, peer, Arc::clone(&slot), listener) => {}
+                        () = Box::pin(connection(tcp, peer, Arc::clone(&slot), listener)) => {}
                         () = slot.until_it_expires() => {}
                     }
                 });

@@ -36,11 +36,11 @@ pub struct Transaction<'a> {
     is_alone: bool,
     /// By the run that they are to hear of, which may be none.
     woken: BTreeMap<String, Vec<String>>,
-    news: News,
+    news: PendingSignals,
 }
 
 #[derive(Default)]
-struct News {
+struct PendingSignals {
     fleet: FleetChanges,
     access: bool,
     runs: bool,
@@ -84,7 +84,7 @@ impl Database {
             database: self,
             is_alone,
             woken: BTreeMap::new(),
-            news: News::default(),
+            news: PendingSignals::default(),
         }
     }
 
@@ -221,21 +221,21 @@ impl Transaction<'_> {
             connections,
             ..
         } = self.database;
-        let mut has_follower = false;
+        let mut expects_write = false;
         for (run, nodes) in &self.woken {
             if store.is_shared() && self.is_alone {
                 servers::add_wakeups(&mut self.savepoint, store.server, run, nodes).await?;
             }
             // Before the commit: their rounds cannot begin until it, and on SQLite they then share its fsync.
-            has_follower |= connections.wake(nodes.iter().map(String::as_str), Lane::of(run));
+            expects_write |= connections.wake(nodes.iter().map(String::as_str), Lane::of(run));
         }
         let committed = self
             .savepoint
-            .commit_before(has_follower && self.is_alone && !store.is_shared())
+            .commit_before(expects_write && self.is_alone && !store.is_shared())
             .await;
 
         // Also after an error, as a commit whose answer was lost may have taken effect.
-        let News {
+        let PendingSignals {
             fleet,
             access,
             runs,

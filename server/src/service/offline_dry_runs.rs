@@ -49,12 +49,10 @@ impl OfflineDryRuns {
             return Ok(false);
         }
 
-        let mut db = self.database.write_nodes().await?;
-        let ids: Vec<&String> = shown.iter().map(|(job, _)| &job.node).collect();
-        let (_, busy) = nodes::lock(&mut db, &ids).await?;
+        let mut db = self.database.write().await?;
         // Its node may have come back meanwhile, and been sent it.
         let stored = jobs::with_ids(&mut db, shown.iter().map(|(job, _)| job.id)).await?;
-        shown.retain(|(before, _)| stored.contains(before) && !busy.contains(&before.node));
+        shown.retain(|(before, _)| stored.contains(before));
         let has_stored = !shown.is_empty();
         db.update_jobs(shown.into_iter().map(|(_, update)| update).collect())
             .await?;

@@ -102,7 +102,7 @@ impl Peers {
     }
 
     /// Acts on what other servers have committed. `last` is the number of the last wake-up that was read.
-    pub async fn read_news(&self, last: &mut i64) -> Result<()> {
+    pub async fn read_wakeups(&self, last: &mut i64) -> Result<()> {
         self.database.signals.runs.send_replace(());
         for wakeup in servers::wakeups_after(&mut self.database.read().await?, *last).await? {
             if std::mem::replace(last, wakeup.number) + 1 != wakeup.number {

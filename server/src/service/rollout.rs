@@ -151,7 +151,7 @@ async fn release_late_joiners(db: &mut Db, change: &mut RunChange) -> Result<()>
         .filter(|(_, stage)| stage.progress.withheld > 0)
     {
         let at_work = jobs::count_alive(db, &run.id, index, now().minus(GIVEN_UP)).await?;
-        let room = stage.batch().unwrap_or(u32::MAX).saturating_sub(at_work);
+        let room = stage.room_for_late_joiners(at_work);
         batch.extend(jobs::withheld(db, &run.id, index, true, room).await?);
     }
     change.release_batch(batch);

@@ -15,7 +15,7 @@ use crate::lock;
 /// How long a batch takes in more.
 const MAX_AGE: Duration = Duration::from_millis(50);
 /// How long a commit waits for a transaction that is known to be coming.
-const FOLLOWER_PATIENCE: Duration = Duration::from_millis(5);
+const NEXT_WRITE_PATIENCE: Duration = Duration::from_millis(5);
 
 type Guard = OwnedMutexGuard<Option<Batch>>;
 
@@ -99,8 +99,8 @@ impl Savepoint {
         self.commit_before(false).await
     }
 
-    /// `has_follower` says that another transaction is about to begin, which is to share the fsync.
-    pub async fn commit_before(mut self, has_follower: bool) -> Result<()> {
+    /// `expects_write` says that another transaction is about to begin, which is to share the fsync.
+    pub async fn commit_before(mut self, expects_write: bool) -> Result<()> {
         if self.state == State::Joined {
             // If this is cancelled, the savepoint may be gone, and a rollback would undo another's.
             self.state = State::Joining;
@@ -120,8 +120,8 @@ impl Savepoint {
             let joined = Arc::clone(&batch.joined);
             drop(guard);
             tokio::spawn(async move {
-                if has_follower {
-                    let _ = tokio::time::timeout(FOLLOWER_PATIENCE, joined.notified()).await;
+                if expects_write {
+                    let _ = tokio::time::timeout(NEXT_WRITE_PATIENCE, joined.notified()).await;
                 }
                 let guard = open.lock_owned().await;
                 if own.borrow().is_none() {

@@ -28,7 +28,7 @@ impl RunChange {
     /// Nodes that are at work go on; no other starts.
     pub fn halt(&mut self, open_jobs: Vec<Job>, message: String) {
         for job in open_jobs {
-            let update = JobUpdate::of(job, self.now, |job| job.pass_over(&message));
+            let update = JobUpdate::of(job, self.now, |job| job.skip_unreleased(&message));
             if !update.changes.is_empty() {
                 self.update_job(update);
             }

@@ -37,7 +37,7 @@ impl Lane {
 }
 
 /// Steps that have been rendered for a job, and are yet to be stored.
-pub struct Draft {
+pub struct RenderedSteps {
     pub first: u32,
     pub steps: Vec<Arc<Rendered>>,
     /// Of the key that issued the run.
@@ -52,7 +52,7 @@ pub struct Taken {
     pub inbox: Vec<Inbound>,
     pub bytes: usize,
     pub is_woken: bool,
-    pub drafts: Vec<(JobId, Arc<Draft>)>,
+    pub drafts: Vec<(JobId, Arc<RenderedSteps>)>,
 }
 
 pub struct Mailbox {
@@ -75,7 +75,7 @@ pub struct Mailbox {
     lanes: Vec<Lane>,
     queued_in: Vec<Lane>,
     /// `None` while it is being rendered.
-    drafts: BTreeMap<JobId, Option<Arc<Draft>>>,
+    drafts: BTreeMap<JobId, Option<Arc<RenderedSteps>>>,
     /// Gets the node as its first round leaves it.
     pub admitted: Option<oneshot::Sender<Result<Node, Refusal>>>,
     open: Option<watch::Receiver<()>>,
@@ -194,10 +194,11 @@ impl Mailbox {
         Some(Taken {
             state: self.state.clone(),
             drafts: drafts.collect(),
+            // What stays keeps the whole count, so that nothing is counted twice if this is put back.
             bytes: if later.is_empty() {
                 std::mem::take(&mut self.bytes)
             } else {
-                self.bytes
+                0
             },
             inbox: std::mem::replace(&mut self.inbox, later),
             is_woken: std::mem::take(&mut self.is_woken),
@@ -237,7 +238,7 @@ impl Mailbox {
                 .extend(Some(lane).filter(|lane| !self.lanes.contains(lane)));
         }
         self.drafts.retain(|id, draft| {
-            let goes_on = |job: &Job, draft: &Draft| {
+            let goes_on = |job: &Job, draft: &RenderedSteps| {
                 (draft.first..draft.first + draft.steps.len() as u32).contains(&job.rendered)
             };
             due.iter()
@@ -253,7 +254,7 @@ impl Mailbox {
     }
 
     /// `None` if rendering has failed.
-    pub fn end_draft(&mut self, job: JobId, draft: Option<Draft>) {
+    pub fn end_draft(&mut self, job: JobId, draft: Option<RenderedSteps>) {
         if self.drafts.remove(&job).is_some() {
             self.drafts
                 .extend(draft.map(|draft| (job, Some(Arc::new(draft)))));
@@ -278,5 +279,49 @@ impl Mailbox {
 
     pub(super) fn note_answers_sent(&mut self) {
         self.is_sending = false;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dialhome_shared::id::Blob;
+    use dialhome_shared::step::{Outcome, Status, Stream};
+    use dialhome_shared::units::Time;
+    use dialhome_shared::wire::{Chunk, Report, ToServer};
+
+    use super::*;
+
+    #[test]
+    fn rounds_that_fail_leave_the_count_of_bytes_as_it_was() {
+        let job = JobId(1);
+        let data = b"value".to_vec();
+        let mut outcome = Outcome::halt(Status::Succeeded, "");
+        outcome.verdict.product = Some(Blob::of(&data));
+        let part = Chunk {
+            job,
+            step: 0,
+            stream: Stream::Product,
+            follows: 0,
+            offset: 0,
+            data,
+        };
+        let report = Report::Finished {
+            step: 0,
+            after: 5,
+            outcome,
+        };
+        let mut mailbox = Mailbox::new(0, watch::channel(()).1);
+        mailbox.is_paused = false;
+        mailbox.push(Inbound::Output(part), 100);
+        mailbox.push(
+            Inbound::Message(Box::new(ToServer::Report { job, report }), Time(0)),
+            100,
+        );
+
+        let before = mailbox.bytes;
+        let taken = mailbox.take(Lane::general()).unwrap();
+        assert_eq!(taken.inbox.len(), 1);
+        mailbox.put_back(taken, None);
+        assert_eq!((mailbox.inbox.len(), mailbox.bytes), (2, before));
     }
 }

@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use connection::{Connection, Outbound};
-pub use mailbox::{Draft, Lane};
-pub use queue::{Queue, Turn};
+pub use mailbox::{Lane, RenderedSteps};
+pub use queue::{PendingRound, Queue};
 pub use stream_table::QueuedPacket;
 use tokio::sync::watch;
 

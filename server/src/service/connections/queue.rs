@@ -30,7 +30,7 @@ struct Waiting {
 }
 
 /// One connection's place in a group of rounds. It must be [finished](Queue::update) or [put back](Queue::put_back).
-pub struct Turn {
+pub struct PendingRound {
     pub connection: Arc<Connection>,
     pub lane: Lane,
     pub taken: Taken,
@@ -72,11 +72,11 @@ impl Queue {
     /// Without a `pause` it is the next, so that it cannot be left out of one group after another.
     pub fn put_back(
         &self,
-        Turn {
+        PendingRound {
             connection,
             lane,
             taken,
-        }: Turn,
+        }: PendingRound,
         pause: Option<Duration>,
     ) {
         let retry_at = pause.map(|pause| self.tick_after(pause));
@@ -152,11 +152,11 @@ impl Queue {
             .map(|(time, _)| *time)
     }
 
-    pub async fn next(&self) -> Turn {
+    pub async fn next(&self) -> PendingRound {
         loop {
             let next_timer = self.fire_timers();
-            if let Some(turn) = self.try_next() {
-                return turn;
+            if let Some(pending) = self.try_next() {
+                return pending;
             }
             match next_timer {
                 Some(time) => _ = timeout_at(time, self.has_work.notified()).await,
@@ -165,13 +165,13 @@ impl Queue {
         }
     }
 
-    pub fn try_next(&self) -> Option<Turn> {
+    pub fn try_next(&self) -> Option<PendingRound> {
         loop {
             let (lane, connection) = lock(&self.waiting).pop()?;
             let taken = lock(&connection.mailbox).take(lane);
             if let Some(taken) = taken {
                 connection.has_room.notify_one();
-                return Some(Turn {
+                return Some(PendingRound {
                     connection,
                     lane,
                     taken,
@@ -219,10 +219,10 @@ mod tests {
         let mut served = Vec::new();
         while let Some(first) = queue.try_next() {
             served.push(first.connection.node.clone());
-            let left: Vec<Turn> = std::iter::from_fn(|| queue.try_next()).take(3).collect();
+            let left: Vec<PendingRound> = std::iter::from_fn(|| queue.try_next()).take(3).collect();
             left.into_iter()
                 .rev()
-                .for_each(|turn| queue.put_back(turn, None));
+                .for_each(|pending| queue.put_back(pending, None));
         }
         assert_eq!(served, ["a1", "b1", "c1", "a2", "b2", "a3"]);
     }

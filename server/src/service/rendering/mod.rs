@@ -17,7 +17,7 @@ pub use job::JobRenderer;
 pub use slots::RenderQueue;
 use slots::Slots;
 
-use super::connections::Draft;
+use super::connections::RenderedSteps;
 use super::database::Database;
 use super::error::Result;
 use crate::domain::dispatch;
@@ -91,7 +91,7 @@ impl Renderer {
     }
 
     /// The steps that come next in an online node's job, as far as they are at hand.
-    pub fn next_steps(&self, job: &Job, draft: Option<&Draft>) -> NextSteps {
+    pub fn next_steps(&self, job: &Job, draft: Option<&RenderedSteps>) -> NextSteps {
         let first = job.rendered.max(job.stored.step);
         let mut next = NextSteps {
             first,
@@ -161,7 +161,7 @@ impl Renderer {
     }
 
     /// Renders as many of an online node's next steps as one turn allows.
-    pub async fn draft(&self, job: &Job) -> Result<Draft> {
+    pub async fn draft(&self, job: &Job) -> Result<RenderedSteps> {
         let asked_at = Instant::now();
         let queue = self.queue(&job.run);
         let _slot = queue.take_slot().await?;
@@ -182,7 +182,7 @@ impl Renderer {
                 break;
             }
         }
-        Ok(Draft {
+        Ok(RenderedSteps {
             first: job.rendered,
             steps,
             scope: renderer.run.run.options.scope.clone(),

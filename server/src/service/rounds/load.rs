@@ -9,7 +9,7 @@ use crate::domain::job::Job;
 use crate::domain::node::Membership;
 use crate::domain::round::{self, Inbound, Loaded};
 use crate::seal::Seal;
-use crate::service::connections::Turn;
+use crate::service::connections::PendingRound;
 use crate::service::error::Result;
 use crate::service::rendering::Renderer;
 use crate::store::{Db, jobs, masks, metrics, nodes, products, rendered_steps};
@@ -18,8 +18,8 @@ use crate::store::{Db, jobs, masks, metrics, nodes, products, rendered_steps};
 const MAX_RESENT_JOBS: usize = 64;
 
 struct Group<'a> {
-    turns: &'a [Turn],
-    /// For each turn; `None` if another server holds its node.
+    rounds: &'a [PendingRound],
+    /// For each round; `None` if another server holds its node.
     loaded: Vec<Option<Loaded>>,
     index_of: HashMap<&'a str, usize>,
 }
@@ -28,21 +28,21 @@ pub async fn load(
     db: &mut Db,
     seal: &Seal,
     renderer: &Renderer,
-    turns: &[Turn],
+    rounds: &[PendingRound],
 ) -> Result<Vec<Option<Loaded>>> {
-    let blank = |turn: &Turn| {
+    let blank = |pending: &PendingRound| {
         Some(Loaded {
-            round_trip: turn.connection.round_trip(),
+            round_trip: pending.connection.round_trip(),
             ..Loaded::default()
         })
     };
     let mut group = Group {
-        turns,
-        loaded: turns.iter().map(blank).collect(),
-        index_of: turns
+        rounds,
+        loaded: rounds.iter().map(blank).collect(),
+        index_of: rounds
             .iter()
             .enumerate()
-            .map(|(index, turn)| (turn.connection.node.as_str(), index))
+            .map(|(index, pending)| (pending.connection.node.as_str(), index))
             .collect(),
     };
     group.load_nodes(db).await?;
@@ -61,29 +61,29 @@ impl<'a> Group<'a> {
         self.loaded.get_mut(*self.index_of.get(node)?)?.as_mut()
     }
 
-    /// The turns whose nodes exist and are locked, each with what it has so far.
-    fn each(&self) -> impl Iterator<Item = (&'a Turn, &Loaded)> {
-        let all = self.turns.iter().zip(&self.loaded);
-        all.filter_map(|(turn, loaded)| {
+    /// The rounds whose nodes exist and are locked, each with what it has so far.
+    fn each(&self) -> impl Iterator<Item = (&'a PendingRound, &Loaded)> {
+        let all = self.rounds.iter().zip(&self.loaded);
+        all.filter_map(|(pending, loaded)| {
             Some((
-                turn,
+                pending,
                 loaded.as_ref().filter(|loaded| loaded.node.is_some())?,
             ))
         })
     }
 
-    fn nodes_where(&self, is_wanted: impl Fn(&Turn) -> bool) -> Vec<&'a String> {
+    fn nodes_where(&self, is_wanted: impl Fn(&PendingRound) -> bool) -> Vec<&'a String> {
         self.each()
-            .filter(|(turn, _)| is_wanted(turn))
-            .map(|(turn, _)| &turn.connection.node)
+            .filter(|(pending, _)| is_wanted(pending))
+            .map(|(pending, _)| &pending.connection.node)
             .collect()
     }
 
     async fn load_nodes(&mut self, db: &mut Db) -> Result<()> {
         let ids: Vec<&String> = self
-            .turns
+            .rounds
             .iter()
-            .map(|turn| &turn.connection.node)
+            .map(|pending| &pending.connection.node)
             .collect();
         let (locked, busy) = nodes::lock(db, &ids).await?;
         for node in locked {
@@ -101,7 +101,8 @@ impl<'a> Group<'a> {
     }
 
     async fn load_samples(&mut self, db: &mut Db) -> Result<()> {
-        let wanted = self.nodes_where(|turn| turn.taken.inbox.iter().any(Inbound::is_metrics));
+        let wanted =
+            self.nodes_where(|pending| pending.taken.inbox.iter().any(Inbound::is_metrics));
         for (node, samples) in metrics::recent(db, wanted.into_iter()).await? {
             if let Some(loaded) = self.of_node(&node) {
                 loaded.samples = samples;
@@ -111,8 +112,9 @@ impl<'a> Group<'a> {
     }
 
     async fn load_queues(&mut self, db: &mut Db) -> Result<()> {
-        let wanted =
-            self.nodes_where(|turn| round::concerns_work(&turn.taken.inbox, turn.taken.is_woken));
+        let wanted = self.nodes_where(|pending| {
+            round::concerns_work(&pending.taken.inbox, pending.taken.is_woken)
+        });
         let (found, long) = jobs::queue_fronts(db, wanted.into_iter()).await?;
         for job in found {
             if let Some(loaded) = self.of_node(&job.node) {
@@ -128,7 +130,7 @@ impl<'a> Group<'a> {
         let mut named: BTreeSet<(JobId, &String)> = BTreeSet::new();
         let mut reported = BTreeSet::new();
         for (
-            Turn {
+            PendingRound {
                 connection, taken, ..
             },
             loaded,
@@ -170,8 +172,8 @@ impl<'a> Group<'a> {
 
     async fn load_products(&mut self, db: &mut Db, seal: &Seal) -> Result<()> {
         let mut named = Vec::new();
-        for (turn, loaded) in self.each() {
-            for (id, step, bytes) in turn
+        for (pending, loaded) in self.each() {
+            for (id, step, bytes) in pending
                 .taken
                 .inbox
                 .iter()
@@ -201,9 +203,9 @@ impl<'a> Group<'a> {
 
     async fn load_unsent_steps(&mut self, db: &mut Db, seal: &Seal) -> Result<()> {
         let mut wanted = Vec::new();
-        for (Turn { taken, .. }, loaded) in self
+        for (PendingRound { taken, .. }, loaded) in self
             .each()
-            .filter(|(turn, _)| turn.taken.state.is_ready_after(&turn.taken.inbox))
+            .filter(|(pending, _)| pending.taken.state.is_ready_after(&pending.taken.inbox))
         {
             let open = loaded.jobs.iter().filter(|job| job.ended.is_none());
             wanted.extend(
@@ -227,7 +229,7 @@ impl<'a> Group<'a> {
 
     /// From memory: nothing is rendered in a transaction.
     fn find_next_steps(&mut self, renderer: &Renderer) {
-        for (Turn { taken, .. }, loaded) in self.turns.iter().zip(&mut self.loaded) {
+        for (PendingRound { taken, .. }, loaded) in self.rounds.iter().zip(&mut self.loaded) {
             let Some(Loaded {
                 jobs, next_steps, ..
             }) = loaded

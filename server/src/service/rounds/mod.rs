@@ -15,7 +15,7 @@ use dialhome_shared::wire::{self, Refusal, RefusalCode, ToAgent};
 use futures_util::FutureExt;
 
 use super::audit::AuditEvent;
-use super::connections::{Connection, Connections, Lane, Turn};
+use super::connections::{Connection, Connections, Lane, PendingRound};
 use super::database::{Database, Transaction};
 use super::error::{Error, Result};
 use super::rendering::Renderer;
@@ -68,37 +68,39 @@ impl Rounds {
     pub async fn run(self: Arc<Self>) {
         let mut size = GroupSize::default();
         loop {
-            let mut turns = vec![self.connections.queue.next().await];
+            let mut group = vec![self.connections.queue.next().await];
             // The group is filled only now, so that it has all that came while the database was busy.
             let transaction = self.database.write_nodes().await;
-            self.fill(&mut turns, size.nodes);
-            size.note_lanes(turns.iter().map(|turn| turn.lane), Instant::now());
+            self.fill(&mut group, size.nodes);
+            size.note_lanes(group.iter().map(|pending| pending.lane), Instant::now());
             match transaction {
                 Ok(transaction) => {
-                    size.note_served(self.run_group(transaction, turns, size.rows).await)
+                    size.note_served(self.run_group(transaction, group, size.rows).await)
                 }
-                Err(error) => turns.into_iter().for_each(|turn| self.fail(turn, &error)),
+                Err(error) => group
+                    .into_iter()
+                    .for_each(|pending| self.fail(pending, &error)),
             }
         }
     }
 
-    fn fill(&self, turns: &mut Vec<Turn>, size: usize) {
+    fn fill(&self, group: &mut Vec<PendingRound>, size: usize) {
         let queue = &self.connections.queue;
-        let mut nodes: HashSet<String> = turns
+        let mut nodes: HashSet<String> = group
             .iter()
-            .map(|turn| turn.connection.node.clone())
+            .map(|pending| pending.connection.node.clone())
             .collect();
-        let mut bytes: usize = turns.iter().map(|turn| turn.taken.bytes).sum();
-        while turns.len() < size
+        let mut bytes: usize = group.iter().map(|pending| pending.taken.bytes).sum();
+        while group.len() < size
             && bytes < MAX_BYTES
-            && let Some(turn) = queue.try_next()
+            && let Some(pending) = queue.try_next()
         {
             // A node's last connection and its next one each need the other's result.
-            if !nodes.insert(turn.connection.node.clone()) {
-                return queue.put_back(turn, None);
+            if !nodes.insert(pending.connection.node.clone()) {
+                return queue.put_back(pending, None);
             }
-            bytes += turn.taken.bytes;
-            turns.push(turn);
+            bytes += pending.taken.bytes;
+            group.push(pending);
         }
     }
 
@@ -107,20 +109,20 @@ impl Rounds {
     async fn run_group(
         self: &Arc<Self>,
         transaction: Transaction<'_>,
-        turns: Vec<Turn>,
+        group: Vec<PendingRound>,
         max_rows: usize,
     ) -> Option<usize> {
         let mut transaction = Some(transaction);
-        let mut groups = vec![turns];
+        let mut groups = vec![group];
         let mut room = None;
-        while let Some(mut turns) = groups.pop() {
+        while let Some(mut group) = groups.pop() {
             let begun = match transaction.take() {
                 Some(transaction) => Ok(transaction),
                 None => self.database.write_nodes().await,
             };
             let decided = match begun {
                 Ok(transaction) => {
-                    AssertUnwindSafe(self.decide(transaction, &turns, max_rows))
+                    AssertUnwindSafe(self.decide(transaction, &group, max_rows))
                         .catch_unwind()
                         .await
                 }
@@ -128,8 +130,8 @@ impl Rounds {
                     groups
                         .into_iter()
                         .flatten()
-                        .chain(turns)
-                        .for_each(|turn| self.fail(turn, &error));
+                        .chain(group)
+                        .for_each(|pending| self.fail(pending, &error));
                     return None;
                 }
             };
@@ -142,12 +144,14 @@ impl Rounds {
                     room = decisions
                         .iter()
                         .position(|decision| matches!(decision, Decision::Left));
-                    self.conclude(turns, decisions);
+                    self.conclude(group, decisions);
                 }
-                Err(error) if turns.len() == 1 || matches!(error, Error::StorageFull) => {
-                    turns.into_iter().for_each(|turn| self.fail(turn, &error));
+                Err(error) if group.len() == 1 || matches!(error, Error::StorageFull) => {
+                    group
+                        .into_iter()
+                        .for_each(|pending| self.fail(pending, &error));
                 }
-                Err(_) => groups.extend([turns.split_off(turns.len() / 2), turns]),
+                Err(_) => groups.extend([group.split_off(group.len() / 2), group]),
             }
         }
         room
@@ -156,11 +160,11 @@ impl Rounds {
     async fn decide(
         &self,
         mut transaction: Transaction<'_>,
-        turns: &[Turn],
+        group: &[PendingRound],
         max_rows: usize,
     ) -> Result<Vec<Decision>> {
         let all_loaded =
-            load::load(&mut transaction, &self.database.seal, &self.renderer, turns).await?;
+            load::load(&mut transaction, &self.database.seal, &self.renderer, group).await?;
         let context = Context {
             now: now(),
             ahead: clock::ahead(),
@@ -170,7 +174,7 @@ impl Rounds {
         };
         let mut rows = 0;
         let mut decisions = Vec::new();
-        for (Turn { taken, .. }, loaded) in turns.iter().zip(all_loaded) {
+        for (PendingRound { taken, .. }, loaded) in group.iter().zip(all_loaded) {
             decisions.push(match loaded {
                 None => Decision::Locked,
                 Some(_) if rows > max_rows => Decision::Left,
@@ -182,40 +186,39 @@ impl Rounds {
                 }
             });
         }
-        let decided =
-            turns
-                .iter()
-                .zip(&mut decisions)
-                .filter_map(|(turn, decision)| match decision {
-                    Decision::Decided(outcome) => Some((&turn.connection.node, &mut **outcome)),
-                    _ => None,
-                });
+        let decided = group
+            .iter()
+            .zip(&mut decisions)
+            .filter_map(|(pending, decision)| match decision {
+                Decision::Decided(outcome) => Some((&pending.connection.node, &mut **outcome)),
+                _ => None,
+            });
         let decided = decided.collect();
         store::store(&mut transaction, &self.database.seal, decided).await?;
         transaction.commit().await?;
         Ok(decisions)
     }
 
-    fn conclude(self: &Arc<Self>, turns: Vec<Turn>, decisions: Vec<Decision>) {
+    fn conclude(self: &Arc<Self>, group: Vec<PendingRound>, decisions: Vec<Decision>) {
         let queue = &self.connections.queue;
         let mut left = Vec::new();
-        for (turn, decision) in turns.into_iter().zip(decisions) {
+        for (pending, decision) in group.into_iter().zip(decisions) {
             match decision {
-                Decision::Decided(outcome) => self.answer(turn, *outcome),
-                Decision::Locked => queue.put_back(turn, Some(LOCKED_PAUSE)),
-                Decision::Left => left.push(turn),
+                Decision::Decided(outcome) => self.answer(pending, *outcome),
+                Decision::Locked => queue.put_back(pending, Some(LOCKED_PAUSE)),
+                Decision::Left => left.push(pending),
             }
         }
         left.into_iter()
             .rev()
-            .for_each(|turn| queue.put_back(turn, None));
+            .for_each(|pending| queue.put_back(pending, None));
     }
 
     fn answer(
         self: &Arc<Self>,
-        Turn {
+        PendingRound {
             connection, taken, ..
-        }: Turn,
+        }: PendingRound,
         outcome: Outcome,
     ) {
         for warning in &outcome.warnings {
@@ -263,8 +266,8 @@ impl Rounds {
     }
 
     /// What a node has sent is tried again for as long as it stays connected. The rest it sends again.
-    fn fail(&self, turn: Turn, error: &Error) {
-        let mut mailbox = lock(&turn.connection.mailbox);
+    fn fail(&self, pending: PendingRound, error: &Error) {
+        let mut mailbox = lock(&pending.connection.mailbox);
         if let Some(admitted) = mailbox.admitted.take() {
             let _ = admitted.send(Err(Refusal {
                 code: RefusalCode::Unavailable,
@@ -272,17 +275,17 @@ impl Rounds {
             }));
             return mailbox.close();
         }
-        if is_closing(&turn.taken.inbox) {
+        if is_closing(&pending.taken.inbox) {
             return mailbox.close();
         }
         drop(mailbox);
-        if turn.connection.note_failure() && !self.database.signals.is_stopping() {
+        if pending.connection.note_failure() && !self.database.signals.is_stopping() {
             tracing::error!(
-                node = turn.connection.node,
+                node = pending.connection.node,
                 "cannot store what a node sent, and will keep trying: {error}"
             );
         }
-        self.connections.queue.put_back(turn, Some(RETRY_PAUSE));
+        self.connections.queue.put_back(pending, Some(RETRY_PAUSE));
     }
 
     /// Has a job's next steps rendered, and then gives its node a round to store them.
