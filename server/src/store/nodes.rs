@@ -127,6 +127,13 @@ pub async fn page(db: &mut Db, after_name: &str, limit: usize) -> Result<Vec<Nod
     .await
 }
 
+pub async fn count(db: &mut Db) -> Result<usize> {
+    let row = sql!("SELECT COUNT(*) AS nodes FROM nodes")
+        .fetch_one(db)
+        .await?;
+    Ok(row.field::<u64>("nodes")? as usize)
+}
+
 /// Ephemeral nodes whose time offline is up. Time before `counting_from` does not count.
 pub async fn overdue(db: &mut Db, counting_from: Time, now: Time) -> Result<Vec<Node>> {
     let text = "SELECT * FROM nodes WHERE connection_id IS NULL AND membership <> 'revoked'

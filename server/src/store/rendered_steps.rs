@@ -1,9 +1,11 @@
 //! Steps as they are sent to their nodes. They are sealed, and are dropped when the step ends.
+//! One that is as its plan has it is not stored for each node.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use dialhome_shared::id::{JobId, Sha256};
+use dialhome_shared::plan::PlannedStep;
 use dialhome_shared::plan::restarts::Restarts;
 use dialhome_shared::step::Step;
 
@@ -28,7 +30,8 @@ pub async fn insert(db: &mut Db, seal: &Seal, steps: Vec<&PreparedStep>) -> Resu
             .map(|(sha256, text)| seal.seal(&content_purpose(sha256), text.as_bytes()))
             .transpose()
     };
-    let rows = rows!(steps, |step| {
+    let own = steps.into_iter().filter(|step| !step.is_as_planned);
+    let rows = rows!(own, |step| {
         job_id: step.job,
         place: step.place,
         run_id: step.run,
@@ -49,7 +52,7 @@ pub async fn load(
     seal: &Seal,
     wanted: &[(&Job, Range<u32>)],
 ) -> Result<BTreeMap<(JobId, u32), Step>> {
-    let text = "SELECT job_id, place - @first AS number, rendered FROM steps WHERE job_id = @job AND place >= @start
+    let text = "SELECT job_id, place - @first AS number, rendered FROM steps WHERE job_id = @job AND rendered IS NOT NULL AND place >= @start
                 AND place <= (SELECT COALESCE(MAX(place), @start) FROM (
                     SELECT place, SUM(LENGTH(rendered)) OVER (ORDER BY place) AS bytes FROM steps
                     WHERE job_id = @job AND place >= @start AND place < @end) AS sizes WHERE bytes <= @bytes)";
@@ -69,6 +72,24 @@ pub async fn load(
             &row.field::<Vec<u8>>("rendered")?,
         )?;
         steps.insert((job, number), serde_json::from_slice(&json)?);
+    }
+    let lacking = wanted
+        .iter()
+        .filter(|(job, numbers)| !steps.contains_key(&(job.id, numbers.start)));
+    let rows = rows!(lacking, |(job, numbers)| {
+        job: job.id,
+        run: job.run,
+        number: numbers.start,
+        place: job.first_place + numbers.start,
+    });
+    let text = "SELECT @job AS job_id, @number AS number, planned FROM plan_steps WHERE run_id = @run AND place = @place";
+    for row in rows.select(db, text).await? {
+        let key = (row.field("job_id")?, row.field("number")?);
+        steps.extend(
+            row.json::<PlannedStep>("planned")?
+                .into_literal()
+                .map(|step| (key, step)),
+        );
     }
     Ok(steps)
 }

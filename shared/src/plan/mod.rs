@@ -191,6 +191,13 @@ impl PlannedStep {
         }
     }
 
+    pub fn into_literal(self) -> Option<Step> {
+        match self.body {
+            Body::Literal(step) => Some(*step),
+            _ => None,
+        }
+    }
+
     /// Whether rendering it may take a while.
     pub fn has_templates(&self) -> bool {
         matches!(self.body, Body::StepTemplate(_))
@@ -214,7 +221,10 @@ impl PlannedStep {
     /// A false `if` or an error gives `Action::Decided`, under the step's own policy.
     pub fn render(&self, inputs: &RenderInputs, limits: &Limits) -> Rendered {
         match &self.body {
-            Body::Literal(step) => Step::clone(step).into(),
+            Body::Literal(step) => Rendered {
+                is_literal: true,
+                ..Step::clone(step).into()
+            },
             Body::StepTemplate(step_template) => {
                 render::step(step_template, &self.reads, inputs, limits)
             }

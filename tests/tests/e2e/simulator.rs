@@ -114,3 +114,39 @@ fn it_tries_each_server_and_finishes_its_work_over_a_crash() {
     server.restart();
     assert_eq!(server.finish(&run)["status"], "succeeded");
 }
+
+#[tokio::test]
+async fn a_command_that_was_lost_on_its_way_is_sent_again_also_while_it_is_cancelled() {
+    let Some(postgres) = dialhome_tests::postgres::Postgres::start() else {
+        return;
+    };
+    for server in [Server::new(), Server::new().database(&postgres.url())] {
+        let mut server = server.launch();
+        let node = Simulated::new("n1", &server.token(&[]));
+        let address = server.address;
+        let steps_sent = async || {
+            let mut link = node.dial(address, &Default::default()).await.unwrap();
+            loop {
+                if let dialhome_shared::wire::ToAgent::Assign(assignment) =
+                    link.next().await.unwrap()
+                {
+                    return assignment.steps;
+                }
+            }
+        };
+        drop(node.dial(address, &Default::default()).await.unwrap());
+        let run = server
+            .cli(&["run", "n1", "--detach", "--", "echo once"])
+            .ok()
+            .line();
+        let first = steps_sent().await;
+        assert_eq!(first.len(), 1);
+        server.restart();
+        assert_eq!(steps_sent().await, first);
+        server
+            .api()
+            .call("POST", &format!("/v1/runs/{run}/cancel"), &[], b"")
+            .expect(200);
+        assert_eq!(steps_sent().await, first);
+    }
+}

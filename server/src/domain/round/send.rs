@@ -194,6 +194,7 @@ fn prepare(
         content: content.filter(|_| blob.is_some()),
         product: rendered.product.clone().zip(step.product_limit()),
         restarts: rendered.restarts.clone(),
+        is_as_planned: rendered.is_literal && blob.is_none() && step == rendered.step,
     };
     (step, prepared)
 }

@@ -244,6 +244,8 @@ pub struct PreparedStep {
     pub content: Option<String>,
     pub product: Option<(Product, Size)>,
     pub restarts: Restarts,
+    /// The plan has all there is to know of it, as of a command, so its node needs no copy stored.
+    pub is_as_planned: bool,
 }
 
 impl PreparedStep {

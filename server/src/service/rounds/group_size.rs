@@ -6,7 +6,7 @@ use crate::service::connections::Lane;
 
 /// A group ends at the first of these, which keep its transaction to some tens of milliseconds.
 pub const MAX_BYTES: usize = 4 << 20;
-const MAX_NODES: usize = 500;
+const MAX_NODES: usize = 1000;
 const MAX_ROWS: usize = 3000;
 /// While runs share the writer, since a command needs it three times in a row.
 const MAX_SHARED_ROWS: usize = 400;

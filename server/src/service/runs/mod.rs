@@ -28,7 +28,7 @@ use crate::domain::rollout::CANCELLED_AT_ONCE;
 use crate::domain::run::{Progress, Run, RunOptions, Stage};
 use crate::domain::stage_selection;
 use crate::store::runs::{PlanRows, Request};
-use crate::store::{Db, blobs, expiry, jobs, members, runs};
+use crate::store::{Db, blobs, expiry, jobs, members, nodes, runs};
 
 /// Nodes times steps.
 const MAX_STAGE_STEPS: usize = 2_000_000;
@@ -303,6 +303,20 @@ async fn check_targets(db: &mut Db, caller: &Caller, run: &Run) -> Result<()> {
     let mut fleet_is_known = !run.standing;
     for (index, Stage { plan, .. }) in (0..).zip(&run.stages) {
         let selector = &plan.target;
+        fleet_is_known &= plan.count.unwrap_or(0) == 0;
+        // Nearly always the first node settles it, and a large fleet need not be read.
+        if plan.pick.is_none()
+            && selector.literal().is_none()
+            && nodes::count(db).await?.saturating_mul(plan.steps.len()) <= MAX_STAGE_STEPS
+        {
+            let first = lookup::select(db, Some(selector), caller.scope(), "", 1).await?;
+            if first
+                .iter()
+                .any(|node| node.takes_work(selector, run.options.only_online))
+            {
+                continue;
+            }
+        }
         let place = if run.stages.len() > 1 {
             format!("the stage {}: ", plan.name)
         } else {
@@ -333,7 +347,6 @@ async fn check_targets(db: &mut Db, caller: &Caller, run: &Run) -> Result<()> {
                 "a stage may have {MAX_STAGE_STEPS} steps over all its nodes; narrow the target"
             )));
         }
-        fleet_is_known &= plan.count.unwrap_or(0) == 0;
         if !fleet_is_known
             || plan.count.is_some()
             || matching

@@ -26,6 +26,8 @@ pub struct Rendered {
     pub secret_parts: BTreeSet<String>,
     pub product: Option<Product>,
     pub restarts: Restarts,
+    /// It is its plan's step as that stands, with nothing filled in.
+    pub is_literal: bool,
 }
 
 /// What the server is to do with what a step sends back. This is a stored format.
@@ -45,6 +47,7 @@ pub enum Product {
 impl From<Step> for Rendered {
     fn from(step: Step) -> Self {
         Self {
+            is_literal: false,
             step,
             secret_parts: BTreeSet::new(),
             product: None,
@@ -260,6 +263,7 @@ impl<'a> Renderer<'a> {
             .chain(self.engine.made_from_secrets())
             .collect();
         Ok(Rendered {
+            is_literal: false,
             step,
             secret_parts,
             product,
