@@ -159,6 +159,7 @@ fn all_forms(step: &PlannedStep, inputs: &RenderInputs) -> [Value; 3] {
              secret_parts,
              product,
              restarts,
+             ..
          }| { json!([step, secret_parts, product, restarts]) },
     )
 }
