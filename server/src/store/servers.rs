@@ -45,7 +45,7 @@ pub async fn remove(db: &mut Db, id: i64) -> Result<()> {
 
 /// Also ends its connections, and with them any lock that it holds.
 pub async fn evict(db: &mut Db, id: i64) -> Result<()> {
-    let text = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1 AND usename = current_user";
+    let text = "SELECT COUNT(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE application_name = $1 AND usename = current_user";
     sql!(text, postgres::client_name(id)).execute(db).await?;
     remove(db, id).await
 }
@@ -96,7 +96,7 @@ pub async fn wakeups_after(db: &mut Db, number: i64) -> Result<Vec<Wakeup>> {
 
 /// At most 8,000 bytes.
 pub async fn notify(db: &mut Db, notice: &str) -> Result<()> {
-    sql!("SELECT pg_notify($1, $2)", CHANNEL, notice)
+    sql!("SELECT 1 FROM pg_notify($1, $2)", CHANNEL, notice)
         .execute(db)
         .await
         .map(drop)
