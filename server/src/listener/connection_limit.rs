@@ -1,6 +1,6 @@
 //! Bounds the connections that have yet to show who they are, in number, time and requests.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
@@ -37,7 +37,8 @@ struct Slots {
     last: u64,
     /// In the order in which they came. Nothing is read from them yet.
     waiting: BTreeMap<u64, oneshot::Sender<()>>,
-    waiting_addresses: HashSet<IpAddr>,
+    /// Each one's key in `waiting`.
+    waiting_addresses: HashMap<IpAddr, u64>,
 }
 
 pub struct Slot {
@@ -71,7 +72,7 @@ impl ConnectionLimit {
         })
     }
 
-    /// If none can be had, one connection of each address that has none waits. A fleet that was turned away
+    /// If none can be had, the latest connection of each address that has none waits. A fleet that was turned away
     /// would back off, and come back late.
     pub async fn acquire(self: &Arc<Self>, address: IpAddr) -> Option<Arc<Slot>> {
         let give_up_at = Instant::now() + MAX_WAIT;
@@ -81,22 +82,31 @@ impl ConnectionLimit {
                 if let Some(slot) = self.try_acquire(&mut slots, address) {
                     return Some(slot);
                 }
-                let may_wait = Instant::now() < give_up_at
-                    && slots.waiting_addresses.len() < self.waiting_room
-                    && !slots.by_address.contains_key(&address);
-                if !may_wait || !slots.waiting_addresses.insert(address) {
+                let has_room = slots.waiting_addresses.len() < self.waiting_room
+                    || slots.waiting_addresses.contains_key(&address);
+                let is_late = Instant::now() >= give_up_at;
+                if !has_room || is_late || slots.by_address.contains_key(&address) {
                     return None;
                 }
                 let (wake, woken) = oneshot::channel();
                 slots.last += 1;
                 let number = slots.last;
                 slots.waiting.insert(number, wake);
+                // Its client has most likely given up on the earlier one.
+                if let Some(earlier) = slots.waiting_addresses.insert(address, number) {
+                    slots.waiting.remove(&earlier);
+                }
                 (number, woken)
             };
-            let _ = timeout_at(give_up_at, woken).await;
+            let is_displaced = matches!(timeout_at(give_up_at, woken).await, Ok(Err(_)));
+            if is_displaced {
+                return None;
+            }
             let mut slots = lock(&self.slots);
             slots.waiting.remove(&number);
-            slots.waiting_addresses.remove(&address);
+            if slots.waiting_addresses.get(&address) == Some(&number) {
+                slots.waiting_addresses.remove(&address);
+            }
         }
     }
 
@@ -214,7 +224,6 @@ mod tests {
         assert!(is_turned_away(1));
         let mut earlier = from(2);
         assert!((&mut earlier).now_or_never().is_none());
-        assert!(is_turned_away(2));
         let mut later = from(3);
         assert!((&mut later).now_or_never().is_none());
         assert!(is_turned_away(4), "half of the open files are waiting");
@@ -223,5 +232,23 @@ mod tests {
         assert!((&mut earlier).now_or_never().is_none());
         drop(later.await.unwrap());
         assert!(earlier.await.is_some());
+    }
+
+    #[tokio::test]
+    async fn a_second_try_takes_the_place_of_the_first_and_overtakes_the_rest() {
+        let limit = ConnectionLimit::new(1, Duration::from_secs(60), 4);
+        let from = |host: u8| Box::pin(limit.acquire([10, 0, 0, host].into()));
+        let holder = from(1).await.unwrap();
+        let mut waiting = [from(2), from(3), from(2)];
+        for connection in &mut waiting {
+            assert!(connection.now_or_never().is_none());
+        }
+        let [first_try, mut other, second_try] = waiting;
+        assert!(matches!(first_try.now_or_never(), Some(None)));
+
+        holder.release();
+        assert!((&mut other).now_or_never().is_none());
+        assert!(second_try.await.is_some());
+        assert!(other.await.is_some());
     }
 }

@@ -28,6 +28,7 @@ use crate::config::Config;
 
 const MAX_ANSWER_BYTES: usize = 128 << 20;
 const WHILE_CROWDED: Duration = Duration::from_secs(5);
+const FIRST_HANDSHAKE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -97,21 +98,34 @@ async fn reach_one(
     tls: &Arc<ClientConfig>,
     patience: Duration,
 ) -> io::Result<TlsSocket> {
+    let name = ServerName::try_from(url.host.clone()).map_err(io::Error::other)?;
+    let handshake = |socket| TlsConnector::from(tls.clone()).connect(name.clone(), socket);
+    // A crowded server lets the latest in first, so a second try overtakes a fleet that came after the first.
+    let first_try = handshake(open_socket(url, proxy.as_ref(), patience).await?);
+    if let Ok(outcome) = timeout(FIRST_HANDSHAKE_PATIENCE, first_try).await {
+        return outcome;
+    }
+    within(
+        patience,
+        "the port is open, but the TLS handshake got no answer",
+        handshake(open_socket(url, proxy.as_ref(), patience).await?),
+    )
+    .await
+}
+
+async fn open_socket(
+    url: &ServerUrl,
+    proxy: Option<&Proxy>,
+    patience: Duration,
+) -> io::Result<TcpStream> {
     let socket = match proxy {
         None => dial(url, patience).await?,
-        Some(proxy) => tunnel(&proxy, url, patience).await.map_err(|error| {
+        Some(proxy) => tunnel(proxy, url, patience).await.map_err(|error| {
             io::Error::other(format!("the proxy {}: {error}", proxy.address.authority()))
         })?,
     };
     socket.set_nodelay(true)?;
-    let name = ServerName::try_from(url.host.clone()).map_err(io::Error::other)?;
-    let handshake = TlsConnector::from(tls.clone()).connect(name, socket);
-    within(
-        patience,
-        "the port is open, but the TLS handshake got no answer",
-        handshake,
-    )
-    .await
+    Ok(socket)
 }
 
 impl Connection {
