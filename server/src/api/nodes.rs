@@ -51,7 +51,7 @@ impl Serialize for LazyView {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         self.0
             .take()
-            .map(|node| shown(node.view(now())))
+            .map(|node| shown(node.view_with(now(), |json| json)))
             .serialize(serializer)
     }
 }

@@ -39,6 +39,13 @@ impl<T: Shown> Shown for Page<T> {
     }
 }
 
+impl<F> Shown for Node<F> {
+    fn set_back(&mut self, by: Span) {
+        self.created_at.set_back(by);
+        self.last_seen_at.set_back(by);
+    }
+}
+
 impl Shown for Event {
     fn set_back(&mut self, by: Span) {
         if let Self::Step(step) = self {
@@ -62,7 +69,6 @@ shown! {
     Feed { run, events }
     NodeSummary { node, latest }
     Metric { time }
-    Node { created_at, last_seen_at }
     OperatorInfo { created_at, expires_at }
     Overview { items }
     PastStep { step }

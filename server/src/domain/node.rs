@@ -6,7 +6,8 @@ use dialhome_shared::name::{self, Labels};
 use dialhome_shared::selector::Selector;
 use dialhome_shared::units::{Span, Time};
 use dialhome_shared::wire::{Refusal, RefusalCode};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
 
 /// A clock that is out by more than this is reported.
 const MAX_SKEW: Span = Span::seconds(60);
@@ -61,7 +62,16 @@ pub struct FactsJson(pub String);
 
 impl Default for FactsJson {
     fn default() -> Self {
-        Self("{}".to_owned())
+        Self::of(&Facts::default())
+    }
+}
+
+impl Serialize for FactsJson {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match serde_json::from_str::<&RawValue>(&self.0) {
+            Ok(json) => json.serialize(serializer),
+            Err(_) => Facts::default().serialize(serializer),
+        }
     }
 }
 
@@ -284,6 +294,10 @@ impl Node {
     }
 
     pub fn view(self, now: Time) -> api::Node {
+        self.view_with(now, |facts| facts.parse())
+    }
+
+    pub fn view_with<F>(self, now: Time, facts: impl FnOnce(FactsJson) -> F) -> api::Node<F> {
         let status = self.status();
         let storage = self.storage_problem.map(|message| Warning {
             code: "storage".to_owned(),
@@ -295,7 +309,7 @@ impl Node {
             status,
             key: self.public_key,
             labels: self.labels,
-            facts: self.facts.parse(),
+            facts: facts(self.facts),
             created_at: self.created_at,
             last_seen_at: if self.online {
                 Some(now)

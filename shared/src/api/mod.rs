@@ -98,7 +98,8 @@ impl NodeStatus {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Node {
+#[schema(bound = "")]
+pub struct Node<F = Facts> {
     pub id: String,
     pub name: String,
     pub status: NodeStatus,
@@ -106,7 +107,9 @@ pub struct Node {
     pub key: Option<String>,
     #[schema(value_type = BTreeMap<String, String>)]
     pub labels: Labels,
-    pub facts: Facts,
+    // The server lists a fleet's facts without parsing them.
+    #[schema(value_type = Facts)]
+    pub facts: F,
     pub created_at: Time,
     pub last_seen_at: Option<Time>,
     /// Where its last connection came from.
