@@ -113,7 +113,7 @@ fn every_link_in_the_docs_leads_somewhere() {
             .trim_start_matches(['#', ' '])
             .to_lowercase()
             .replace(' ', "-")
-            .replace(['`', '\'', ',', ':'], "")
+            .replace(['`', '\'', ',', ':', '.'], "")
     };
     for (page, text) in pages() {
         for link in text

@@ -49,14 +49,15 @@ fn the_database_file_shrinks_when_runs_expire() {
     let mut rig = Rig::start();
     let file = rig.server.data_dir.join("dialhome.db");
     let size = || file.metadata().unwrap().len();
-    rig.apply(&["run: head -c 4000000 /dev/zero"; 3])
+    rig.apply(&["run: head -c 4000000 /dev/zero"; 6])
         .succeeded();
     assert!(rig.server.stop().success());
-    assert!(size() > 12_000_000, "{}", size());
+    // It also holds the agent, whose size depends on the build.
+    let full = size();
 
     let config = rig.server.folder.write("server.toml", SHORT);
     rig.server.extra_args = vec!["--config".to_owned(), config];
     rig.server.restart();
-    wait_until("the file shrinks", || size() < 3_000_000);
+    wait_until("the file shrinks", || size() + 12_000_000 < full);
     rig.shell("true").ok();
 }
