@@ -15,12 +15,19 @@ use super::job::Job;
 pub const MAX_COMMANDS: usize = 64;
 
 /// Of a node's jobs, those that are its to work on: one plan, some commands, and whatever it must be told to stop.
-/// Those that it has come first, then `on_failure` steps, then the oldest.
-pub fn due<'a>(jobs: impl Iterator<Item = &'a Job>) -> Vec<JobId> {
+/// The plans that it `held` as it connected come first, then those that it may have, then `on_failure` steps, then the oldest.
+pub fn due<'a>(jobs: impl Iterator<Item = &'a Job>, held: &[JobId]) -> Vec<JobId> {
     let mut open: Vec<&Job> = jobs
         .filter(|job| job.ended.is_none() && (job.offered || job.released_at.is_some()))
         .collect();
-    open.sort_by_key(|job| (!job.offered, !job.is_rescue, job.seq));
+    open.sort_by_key(|job| {
+        (
+            !held.contains(&job.id),
+            !job.offered,
+            !job.is_rescue,
+            job.seq,
+        )
+    });
     let mut plans = 0;
     let mut commands = 0;
     let is_due = |job: &&Job| {

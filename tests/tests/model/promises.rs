@@ -74,19 +74,49 @@ fn nothing_runs_twice(world: &World) -> Result<(), String> {
 }
 
 fn plans_take_turns(world: &World) -> Result<(), String> {
-    let plans = world
+    let running: Vec<_> = world
+        .node
+        .ledger
+        .iter()
+        .filter(|((job, _), runs)| world.plans.contains(job) && !runs.iter().all(has_ended))
+        .collect();
+    require!(running.len() <= 1, "two plans run at once: {running:?}");
+
+    let runs_of = |stored| plan_executions(world, stored);
+    let mut plans: Vec<_> = world
         .server
         .database
         .iter()
-        .filter(|stored| stored.job.is_plan);
-    let runs: Vec<_> = plans
-        .flat_map(|stored| (0..stored.job.total).flat_map(|step| executions(world, stored, step)))
+        .filter(|stored| stored.job.is_plan)
         .collect();
-    let in_turn = |pair: &[&Execution]| {
-        pair[0].order < pair[1].order && (pair[0].result.is_some() || pair[0].cut_off)
-    };
+    // One that a restore has opened again runs late, but still alone.
+    let keeps_its_place = |stored: &&&Stored| !world.reopened.contains(&stored.job.id);
+    in_turn(
+        plans
+            .iter()
+            .filter(keeps_its_place)
+            .flat_map(|stored| runs_of(stored))
+            .collect(),
+    )?;
+    plans.sort_by_key(|stored| runs_of(stored).next().map(|run| run.order));
+    in_turn(plans.into_iter().flat_map(runs_of).collect())
+}
+
+fn plan_executions<'a>(
+    world: &'a World,
+    stored: &'a Stored,
+) -> impl Iterator<Item = &'a Execution> {
+    (0..stored.job.total).flat_map(|step| executions(world, stored, step))
+}
+
+fn has_ended(run: &Execution) -> bool {
+    run.result.is_some() || run.cut_off
+}
+
+fn in_turn(runs: Vec<&Execution>) -> Result<(), String> {
+    let follows = |pair: &[&Execution]| pair[0].order < pair[1].order && has_ended(pair[0]);
     require!(
-        runs.windows(2).all(in_turn),
+        runs.windows(2).all(follows),
         "plan steps overlapped or ran out of order: {runs:?}"
     );
     Ok(())

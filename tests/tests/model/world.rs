@@ -1,6 +1,6 @@
 //! A server, a node, the network between them, and everything that can go wrong.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use dialhome_server::domain::job::Job;
 use dialhome_shared::id::JobId;
@@ -27,8 +27,12 @@ pub struct World {
     pub faults: Faults,
     /// The policy of each step that was ever issued.
     pub policies: BTreeMap<(JobId, u32), Policy>,
+    /// Every plan that was ever issued, also one that a restored server lacks.
+    pub plans: BTreeSet<JobId>,
     /// At each revert: the number of executions so far, and how far the server knew each job to be.
     pub reverts: Vec<(usize, BTreeMap<JobId, Position>)>,
+    /// Jobs that were cancelled or expired before they ran, which a restore may have undone.
+    pub reopened: BTreeSet<JobId>,
     random: fastrand::Rng,
     connected: bool,
     upward: Vec<FromNode>,
@@ -46,7 +50,9 @@ impl World {
             node,
             faults,
             policies: BTreeMap::new(),
+            plans: BTreeSet::new(),
             reverts: Vec::new(),
+            reopened: BTreeSet::new(),
             random: fastrand::Rng::with_seed(seed),
             connected: false,
             upward: Vec::new(),
@@ -110,6 +116,7 @@ impl World {
     fn issue(&mut self) {
         let id = JobId(self.random.u64(1..));
         let is_plan = self.random.bool();
+        self.plans.extend(is_plan.then_some(id));
         let mut plan = Vec::new();
         for number in 0..if is_plan { self.random.u32(1..6) } else { 1 } {
             let policy = Policy {
@@ -183,7 +190,13 @@ impl World {
             (Faults::Restores, true) => self.backup = self.server.database.clone(),
             (Faults::Restores, false) => {
                 self.disconnect();
-                self.server.database = self.backup.clone();
+                let lost = std::mem::replace(&mut self.server.database, self.backup.clone());
+                let has_run = |id| self.node.ledger.contains_key(&(id, 0));
+                let passed_over = lost
+                    .iter()
+                    .filter(|stored| stored.job.ended.is_some() && !has_run(stored.job.id));
+                self.reopened
+                    .extend(passed_over.map(|stored| stored.job.id));
                 // As `dialhome-server restore` does.
                 self.server
                     .database

@@ -11,6 +11,7 @@ use super::samples;
 use super::types::{Connected, Context, Inbound, StoredProduct, WholeProduct};
 use super::working::Round;
 use crate::domain::job::{Change, Job};
+use crate::domain::job_update::JobUpdate;
 use crate::domain::node::{FactsJson, Node};
 
 const MAX_FACTS_BYTES: usize = 64 << 10;
@@ -90,10 +91,14 @@ fn receive_message(round: &mut Round, message: &ToServer, arrived: Time, context
             round.outcome.state.is_ready = true;
             round.node.online = true;
             for id in jobs {
-                round
-                    .jobs
-                    .entry(*id)
-                    .and_modify(|update| update.job.held_by_node());
+                let Some(JobUpdate { job, .. }) = round.jobs.get_mut(id) else {
+                    continue;
+                };
+                job.held_by_node();
+                let held_plans = &mut round.outcome.state.held_plans;
+                if job.is_plan && job.ended.is_none() && !held_plans.contains(id) {
+                    held_plans.push(*id);
+                }
             }
         }
         ToServer::Facts { facts } => match FactsJson::of(facts) {

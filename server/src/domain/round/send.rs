@@ -42,7 +42,8 @@ pub fn send_due_steps(round: &mut Round, context: &Context) {
         has_plan_failed || !ended.is_empty() && round.loaded.has_more_jobs;
 
     let mut due = Vec::new();
-    for id in dispatch::due(round.jobs.values().map(|update| &update.job)) {
+    let jobs = round.jobs.values().map(|update| &update.job);
+    for id in dispatch::due(jobs, &round.outcome.state.held_plans) {
         let Some(mut update) = round.jobs.remove(&id) else {
             continue;
         };

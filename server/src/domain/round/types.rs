@@ -106,6 +106,8 @@ pub struct State {
     pub sent: Sent,
     /// The node has sent its facts and its jobs, so it can be given work.
     pub is_ready: bool,
+    /// The open plans that it had as it connected. A restore may have opened an older one again, which must wait for them.
+    pub held_plans: Vec<JobId>,
     pub was_asked_for_key: bool,
 }
 

@@ -237,7 +237,7 @@ impl<'a> Group<'a> {
                 continue;
             };
             // Of a short queue all, since the one that is due now may end in this round and leave its place to the next.
-            let due = dispatch::due(jobs.iter());
+            let due = dispatch::due(jobs.iter(), &taken.state.held_plans);
             let is_near = |job: &&Job| jobs.len() < jobs::SHORT_QUEUE || due.contains(&job.id);
             for job in jobs
                 .iter()
