@@ -88,6 +88,7 @@ fn a_server_that_freezes_loses_its_node_and_has_no_say_when_it_thaws() {
     wait_until("the step starts", || rig.work.has("ledger"));
     first.signal(Signal::SIGSTOP);
     rig.server.wait_for_node("web-1", "offline");
+    assert!(!rig.server.log().contains("ERROR"), "{}", rig.server.log());
     rig.agent.url = rig.server.url();
     rig.agent.restart();
     rig.server.wait_for_node("web-1", "online");

@@ -72,3 +72,19 @@ pub fn cpu_time(pid: u32) -> Duration {
         .and_then(|clock| clock.now())
         .map_or(Duration::ZERO, Duration::from)
 }
+
+/// How many of the machine's cores were busy meanwhile, with any process.
+pub fn busy_cores(work: impl FnOnce()) -> f64 {
+    // Seconds since the boot, and those that the cores have spent idle.
+    let uptime = || -> Vec<f64> {
+        let text = std::fs::read_to_string("/proc/uptime").unwrap();
+        text.split_whitespace()
+            .map(|number| number.parse().unwrap())
+            .collect()
+    };
+    let before = uptime();
+    work();
+    let after = uptime();
+    let cores = std::thread::available_parallelism().unwrap().get() as f64;
+    cores - (after[1] - before[1]) / (after[0] - before[0])
+}

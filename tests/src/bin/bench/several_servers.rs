@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::fleet::Fleet;
 use crate::load::nodes_per_process;
-use crate::measure::time;
+use crate::measure::{busy_cores, time};
 use crate::options::Options;
 use crate::table::Figure;
 
@@ -73,6 +73,11 @@ pub fn scale(build: &Path, options: &Options) -> Vec<Figure> {
         ));
         let (took, timed) = fleet.time_commands(&format!("one command on {size}"), options.rounds);
         figures.extend(timed);
+        figures.push(Figure::new(
+            format!("cores busy with the metrics of {size} idle nodes"),
+            busy_cores(|| sleep(2 * METRICS_INTERVAL)),
+            "",
+        ));
         took
     });
     figures.push(Figure::new(
