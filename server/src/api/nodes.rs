@@ -3,10 +3,13 @@
 use std::cell::Cell;
 
 use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use dialhome_shared::api::{Node, NodeChange, Page};
 use dialhome_shared::selector::Selector;
-
+use dialhome_shared::units::Time;
+use dialhome_shared::wire::to_json;
 use serde::{Deserialize, Serialize, Serializer};
 use utoipa::IntoParams;
 
@@ -31,27 +34,38 @@ pub async fn list_nodes(
     State(services): Shared,
     Extension(caller): By,
     Query(query): Query<NodesQuery>,
-) -> Result<Json<Page<impl Serialize>>> {
+) -> Result<impl IntoResponse> {
     let paging = paging(query.after, query.limit)?;
     let Page { items, next } = services
         .nodes
         .nodes(&caller, query.selector.as_ref(), &paging)
         .await?;
+    let now = now();
     let items = items
         .into_iter()
-        .map(|node| LazyView(Some(node).into()))
+        .map(|node| LazyView {
+            node: Some(node).into(),
+            now,
+        })
         .collect();
-    Ok(Json(Page { items, next }))
+    // `Json` writes through a slower buffer, which shows in a megabyte.
+    Ok((
+        [(CONTENT_TYPE, "application/json")],
+        to_json(&Page { items, next }),
+    ))
 }
 
 /// A node's view is made only as it is written, so that a large fleet's list stays in the CPU's cache.
-struct LazyView(Cell<Option<domain::node::Node>>);
+struct LazyView {
+    node: Cell<Option<domain::node::Node>>,
+    now: Time,
+}
 
 impl Serialize for LazyView {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-        self.0
+        self.node
             .take()
-            .map(|node| shown(node.view_with(now(), |json| json)))
+            .map(|node| shown(node.view_with(self.now, |json| json)))
             .serialize(serializer)
     }
 }

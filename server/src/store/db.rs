@@ -81,7 +81,7 @@ impl Query {
     pub async fn fetch_all(self, db: &mut Db) -> Result<Vec<Row>> {
         let mut found = Vec::new();
         self.run(db, &mut |row| {
-            found.push(row);
+            found.push(row.take());
             Ok(())
         })
         .await?;
@@ -94,7 +94,7 @@ impl Query {
         convert: fn(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut found = Vec::new();
-        self.run(db, &mut |row| convert(&row).map(|item| found.push(item)))
+        self.run(db, &mut |row| convert(row).map(|item| found.push(item)))
             .await?;
         Ok(found)
     }

@@ -176,7 +176,7 @@ impl Postgres {
                 match part {
                     sqlx::Either::Left(done) => changed = done.rows_affected(),
                     sqlx::Either::Right(row) if taken.is_ok() => {
-                        taken = take(convert(&row, &mut names)?)
+                        taken = take(&mut convert(&row, &mut names)?)
                     }
                     sqlx::Either::Right(_) => {}
                 }

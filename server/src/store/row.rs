@@ -66,10 +66,22 @@ pub struct Row {
     pub(super) values: Vec<Value>,
 }
 
-/// Takes each row as it is read. Converting one before the next is read keeps a large answer in the CPU's cache.
-pub type RowSink<'a> = &'a mut (dyn FnMut(Row) -> Result<()> + Send);
+/// Is lent each row as it is read. Converting one before the next is read keeps a large answer in the CPU's cache.
+pub type RowSink<'a> = &'a mut (dyn FnMut(&mut Row) -> Result<()> + Send);
 
 impl Row {
+    pub(super) fn empty(names: std::sync::Arc<[String]>) -> Self {
+        Self {
+            names,
+            values: Vec::new(),
+        }
+    }
+
+    /// Leaves it empty.
+    pub(super) fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::empty(self.names.clone()))
+    }
+
     fn cell(&self, name: &str) -> Option<&Value> {
         self.values
             .get(self.names.iter().position(|known| known == name)?)

@@ -99,7 +99,7 @@ impl Rows {
     pub async fn select(self, db: &mut Db, text: &str) -> Result<Vec<Row>> {
         let mut found = Vec::new();
         self.select_into(db, text, &mut |row| {
-            found.push(row);
+            found.push(row.take());
             Ok(())
         })
         .await?;
@@ -114,7 +114,7 @@ impl Rows {
     ) -> Result<Vec<T>> {
         let mut found = Vec::new();
         self.select_into(db, text, &mut |row| {
-            convert(&row).map(|item| found.push(item))
+            convert(row).map(|item| found.push(item))
         })
         .await?;
         Ok(found)

@@ -8,7 +8,7 @@ use rusqlite::types::{Null, ValueRef};
 use rusqlite::{Connection, OpenFlags, Statement, ffi};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::row::{Row, RowSink, Value};
+use super::row::{Cell, Row, RowSink, Value};
 use super::{Error, Result};
 use crate::lock;
 
@@ -71,7 +71,12 @@ impl Sqlite {
         if names.len() != statement.column_count() {
             *names = statement.column_names().map(str::to_owned).collect();
         }
-        run(&mut statement, names, values, take)?;
+        run(
+            &mut statement,
+            values,
+            &mut Row::empty(Arc::clone(names)),
+            take,
+        )?;
         Ok(self.connection.changes())
     }
 
@@ -82,20 +87,16 @@ impl Sqlite {
         take: RowSink,
     ) -> Result<()> {
         let mut statement = self.connection.prepare_cached(text)?;
-        let names = statement.column_names().map(str::to_owned).collect();
+        let mut buffer = Row::empty(statement.column_names().map(str::to_owned).collect());
         for values in rows {
-            run(&mut statement, &names, values, take)?;
+            run(&mut statement, values, &mut buffer, take)?;
         }
         Ok(())
     }
 }
 
-fn run(
-    statement: &mut Statement,
-    names: &Arc<[String]>,
-    values: &[Value],
-    take: RowSink,
-) -> Result<()> {
+/// Reads each row into the same buffer, which saves an allocation for each text.
+fn run(statement: &mut Statement, values: &[Value], buffer: &mut Row, take: RowSink) -> Result<()> {
     for (number, value) in (1..).zip(values) {
         match value {
             Value::Integer(Some(integer)) => statement.raw_bind_parameter(number, integer),
@@ -106,29 +107,29 @@ fn run(
     }
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next()? {
-        let mut values = Vec::with_capacity(names.len());
-        for (index, name) in names.iter().enumerate() {
+        let Row { names, values } = buffer;
+        values.resize(names.len(), Value::Integer(None));
+        for (index, (name, value)) in names.iter().zip(values).enumerate() {
             let unknown = |what| {
                 Error::Failed(format!(
                     "the column {name} holds {what}, which dialhome never stores"
                 ))
             };
-            values.push(match row.get_ref(index)? {
+            *value = match row.get_ref(index)? {
                 ValueRef::Null => Value::Integer(None),
                 ValueRef::Integer(integer) => Value::Integer(Some(integer)),
-                ValueRef::Text(text) => Value::Text(Some(
-                    str::from_utf8(text)
+                ValueRef::Text(bytes) => {
+                    let mut text = String::take(value).unwrap_or_default();
+                    str::from_utf8(bytes)
                         .map_err(|_| unknown("text that is not UTF-8"))?
-                        .to_owned(),
-                )),
+                        .clone_into(&mut text);
+                    Value::Text(Some(text))
+                }
                 ValueRef::Blob(bytes) => Value::Bytes(Some(bytes.to_vec())),
                 ValueRef::Real(_) => return Err(unknown("a fraction")),
-            });
+            };
         }
-        take(Row {
-            names: Arc::clone(names),
-            values,
-        })?;
+        take(buffer)?;
     }
     Ok(())
 }
