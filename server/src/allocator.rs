@@ -41,3 +41,15 @@ pub fn use_one_arena() {
         nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
     }
 }
+
+/// glibc gives back only the end of its heap by itself, and so would keep what a burst of large messages has used.
+pub fn keep_trimming() {
+    #[cfg(target_env = "gnu")]
+    // Without the thread, the server only keeps more memory.
+    let _ = std::thread::Builder::new().spawn(|| {
+        loop {
+            std::thread::sleep(std::time::Duration::from_secs(10));
+            unsafe { nix::libc::malloc_trim(0) };
+        }
+    });
+}

@@ -7,5 +7,6 @@ static ALLOCATOR: allocator::BySize = allocator::BySize;
 
 fn main() -> std::process::ExitCode {
     allocator::use_one_arena();
+    allocator::keep_trimming();
     dialhome_server::main()
 }
