@@ -23,8 +23,11 @@ pub async fn beat(db: &mut Db, id: i64, url: &ServerUrl) -> Result<()> {
     sql!(text, id, url.to_string()).execute(db).await.map(drop)
 }
 
+/// Also runs before a migration, after which PostgreSQL would refuse a prepared `SELECT *`.
 pub async fn all(db: &mut Db) -> Result<Vec<Server>> {
-    let rows = sql!("SELECT * FROM servers").fetch_all(db).await?;
+    let rows = sql!("SELECT id, url, beat FROM servers")
+        .fetch_all(db)
+        .await?;
     rows.iter()
         .map(|row| {
             Ok(Server {

@@ -68,15 +68,9 @@ impl Sqlite {
             .entry((text.as_ptr().addr(), text.len()))
             .or_insert_with(|| (text.replace('$', "?"), Arc::default()));
         let mut statement = self.connection.prepare_cached(text)?;
-        if names.len() != statement.column_count() {
-            *names = statement.column_names().map(str::to_owned).collect();
-        }
-        run(
-            &mut statement,
-            values,
-            &mut Row::empty(Arc::clone(names)),
-            take,
-        )?;
+        let mut buffer = Row::empty(Arc::clone(names));
+        run(&mut statement, values, &mut buffer, take)?;
+        *names = buffer.names;
         Ok(self.connection.changes())
     }
 
@@ -87,7 +81,7 @@ impl Sqlite {
         take: RowSink,
     ) -> Result<()> {
         let mut statement = self.connection.prepare_cached(text)?;
-        let mut buffer = Row::empty(statement.column_names().map(str::to_owned).collect());
+        let mut buffer = Row::empty(Arc::default());
         for values in rows {
             run(&mut statement, values, &mut buffer, take)?;
         }
@@ -108,6 +102,11 @@ fn run(statement: &mut Statement, values: &[Value], buffer: &mut Row, take: RowS
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next()? {
         let Row { names, values } = buffer;
+        // Not before the first row: only then does a connection notice that another has migrated the schema.
+        let statement: &Statement = row.as_ref();
+        if names.len() != statement.column_count() {
+            *names = statement.column_names().map(str::to_owned).collect();
+        }
         values.resize(names.len(), Value::Integer(None));
         for (index, (name, value)) in names.iter().zip(values).enumerate() {
             let unknown = |what| {
@@ -181,5 +180,32 @@ impl Drop for PooledConnection {
         if let Some((idle, _permit)) = self.home.take() {
             lock(&idle).extend(self.sqlite.take());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_reads_a_column_that_another_has_added() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let writer = Sqlite::open(file.path()).unwrap();
+        writer
+            .script("CREATE TABLE t (old INTEGER); INSERT INTO t VALUES (1)")
+            .unwrap();
+        let [mut one, mut each] = [(); 2].map(|()| Sqlite::open(file.path()).unwrap());
+        one.script("SELECT old FROM t").unwrap();
+        each.script("SELECT old FROM t").unwrap();
+        writer
+            .script("ALTER TABLE t ADD COLUMN new INTEGER DEFAULT 7")
+            .unwrap();
+
+        let mut read = Vec::<i64>::new();
+        let mut take = |row: &mut Row| row.field("new").map(|value| read.push(value));
+        one.query("SELECT * FROM t", &[], &mut take).unwrap();
+        each.query_each("SELECT * FROM t", [&[][..]].into_iter(), &mut take)
+            .unwrap();
+        assert_eq!(read, [7, 7]);
     }
 }
