@@ -33,7 +33,8 @@ pub async fn migrate(store: Store) -> anyhow::Result<Store> {
         Db::Sqlite(_) => ("BLOB", "INTEGER PRIMARY KEY AUTOINCREMENT"),
         Db::Postgres(_) => ("BYTEA", "BIGSERIAL PRIMARY KEY"),
     };
-    for (index, migration) in MIGRATIONS.iter().enumerate().skip(version(&mut db).await?) {
+    let found = version(&mut db).await?;
+    for (index, migration) in MIGRATIONS.iter().enumerate().skip(found) {
         let text = migration
             .replace("{BYTES}", bytes)
             .replace("{SERIAL}", serial);
@@ -41,6 +42,9 @@ pub async fn migrate(store: Store) -> anyhow::Result<Store> {
         set(&mut db, "schema_version", &(index + 1).to_string()).await?;
     }
     db.commit().await?;
+    if (1..MIGRATIONS.len()).contains(&found) {
+        tracing::info!(from = found, to = MIGRATIONS.len(), "database migrated");
+    }
     Ok(store)
 }
 

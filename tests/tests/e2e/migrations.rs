@@ -141,6 +141,7 @@ fn a_kill_during_a_migration_leaves_a_sqlite_file_as_it_was() {
         server.cli(&["secret", "get", "word"]).ok().line(),
         "swordfish"
     );
+    assert!(server.log().contains("database migrated from=1"));
 }
 
 #[test]
