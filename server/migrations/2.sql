@@ -64,3 +64,38 @@ CREATE INDEX replacing_nodes ON nodes (id) WHERE replaces <> 'null';
 CREATE TABLE deleted_runs (
     id TEXT PRIMARY KEY
 );
+
+-- The protocol of the node's agent, as of its last connection. Null until it has had one.
+ALTER TABLE nodes ADD COLUMN protocol BIGINT;
+UPDATE nodes SET protocol = 1 WHERE public_key IS NOT NULL;
+
+-- In place of the plan's name for the step, which has a template in it.
+ALTER TABLE steps ADD COLUMN name TEXT;
+-- In a drift check, how the node compares with the step. Null if it could not be compared.
+ALTER TABLE steps ADD COLUMN drift TEXT;
+
+-- What the last drift check of a plan found on each node.
+CREATE TABLE drift_verdicts (
+    node_id TEXT NOT NULL,
+    plan TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    -- Of the key that issued the check.
+    scope TEXT,
+    verdict TEXT NOT NULL,
+    PRIMARY KEY (node_id, plan)
+);
+CREATE INDEX drift_verdicts_by_run ON drift_verdicts (run_id);
+CREATE INDEX drift_verdicts_by_plan ON drift_verdicts (plan);
+
+CREATE TABLE schedules (
+    -- Its files are kept under this in run_blobs.
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    schedule TEXT NOT NULL,
+    request TEXT NOT NULL,
+    key_hash TEXT NOT NULL,
+    -- Null once it has stopped.
+    next_at BIGINT,
+    UNIQUE (name, kind)
+);

@@ -46,6 +46,7 @@ pub async fn start(services: &Arc<Services>) {
     keep_running("watching the fleet", services, watch_fleet);
     keep_running("offline dry runs", services, show_dry_runs);
     keep_running("deadlines", services, enforce_deadlines);
+    keep_running("schedules", services, fire_schedules);
     keep_running("absent nodes", services, check_absent_nodes);
     keep_running("tidying", services, clean_up);
     keep_running("marking the clock", services, keep_clock_marked);
@@ -145,6 +146,17 @@ async fn enforce_deadlines(services: Arc<Services>) {
         {
             sleep(DEADLINES_EVERY).await;
         }
+    }
+}
+
+async fn fire_schedules(services: Arc<Services>) {
+    loop {
+        report(
+            &services,
+            "fire a schedule",
+            services.schedules.fire_due().await,
+        );
+        sleep(DEADLINES_EVERY).await;
     }
 }
 

@@ -1,4 +1,4 @@
-//! What dialhome's programs agree on. Only `files`, `stream` and the reading of CA files touch a disk or a clock.
+//! What dialhome's programs agree on. Only `files`, `stream`, `http_client` and the reading of CA files do any I/O.
 
 #[cfg(feature = "api")]
 pub mod api;
@@ -6,12 +6,14 @@ pub mod config;
 pub mod diagnostic;
 pub mod facts;
 pub mod files;
+pub mod http_client;
 pub mod id;
 pub mod limits;
 pub mod listing;
 pub mod mask;
 pub mod metrics;
 pub mod name;
+pub mod pgp;
 #[cfg(feature = "plan")]
 pub mod plan;
 pub mod proxy;

@@ -1,11 +1,13 @@
-//! What a folder holds, for sending it file by file.
+//! What a folder holds. Small files travel end to end in bundles, and large ones by themselves.
 
 use serde::{Deserialize, Serialize};
 
 use crate::id::Blob;
 use crate::{text, wire};
 
-pub const MAX_ENTRIES: usize = 20_000;
+pub const MAX_ENTRIES: usize = 100_000;
+/// A larger file is in no bundle. This is a stored format.
+pub const MAX_BUNDLED_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listing(pub Vec<Entry>);
@@ -18,6 +20,16 @@ pub struct Entry {
     pub file: Option<Blob>,
     #[serde(default)]
     pub executable: bool,
+    /// It starts with this file, and goes on with the small files that follow until it is full.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Blob>,
+}
+
+/// Where the server has a file's content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub blob: Blob,
+    pub offset: u64,
 }
 
 impl Listing {
@@ -34,6 +46,16 @@ impl Listing {
                     .split('/')
                     .any(|part| matches!(part, "" | "." | ".."))
         };
+        let is_outside = |(entry, place): (&Entry, Option<Place>)| {
+            let end = entry
+                .file
+                .zip(place)
+                .map(|(file, place)| (place.offset.saturating_add(file.size), place.blob.size));
+            end.is_some_and(|(end, size)| end > size)
+        };
+        if self.0.iter().zip(self.places()).any(is_outside) {
+            return Err("a file goes past the end of its bundle".to_owned());
+        }
         match self.0.iter().find(leaves) {
             Some(entry) => Err(format!(
                 "`{}` is not a path inside the folder",
@@ -47,7 +69,30 @@ impl Listing {
         wire::to_json(self).into_bytes()
     }
 
-    pub fn files(&self) -> impl Iterator<Item = Blob> {
-        self.0.iter().filter_map(|entry| entry.file)
+    /// One for each entry; `None` for a folder and for an empty file.
+    pub fn places(&self) -> impl Iterator<Item = Option<Place>> {
+        let mut next: Option<Place> = None;
+        self.0.iter().map(move |entry| {
+            let file = entry.file.filter(|file| file.size > 0)?;
+            let new = entry.bundle.map(|blob| Place { blob, offset: 0 });
+            let open = new.or(next).filter(|place| place.offset < place.blob.size);
+            let Some(place) = open.filter(|_| file.size <= MAX_BUNDLED_BYTES) else {
+                return Some(Place {
+                    blob: file,
+                    offset: 0,
+                });
+            };
+            next = Some(Place {
+                offset: place.offset + file.size,
+                ..place
+            });
+            Some(place)
+        })
+    }
+
+    /// All that the server must hold for it.
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> {
+        let starts = self.places().flatten().filter(|place| place.offset == 0);
+        starts.map(|place| place.blob)
     }
 }

@@ -3,6 +3,10 @@
 use std::borrow::Cow;
 
 const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
+const YES: [&str; 4] = ["true", "yes", "y", "on"];
+const NO: [&str; 4] = ["false", "no", "n", "off"];
+/// Longer text is no flag, and is not read to its end.
+const MAX_FLAG_BYTES: usize = 64;
 
 /// Reads UTF-8 or, by its byte-order mark, UTF-16; line ends become `\n`.
 /// On failure, gives the good text before the first bad byte.
@@ -41,6 +45,20 @@ pub fn unix_script(bytes: &[u8]) -> Cow<'_, [u8]> {
         }
     }
     unix.into()
+}
+
+/// What a text says, if it says yes or no.
+pub fn flag(text: &str) -> Option<bool> {
+    let text = Some(text)
+        .filter(|text| text.len() <= MAX_FLAG_BYTES)?
+        .trim();
+    let is_among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    match text.parse::<f64>() {
+        Ok(0.0) => Some(false),
+        Ok(1.0) => Some(true),
+        _ if is_among(NO) => Some(false),
+        _ => is_among(YES).then_some(true),
+    }
 }
 
 /// Whether a terminal would act on this character instead of showing it.

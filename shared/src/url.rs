@@ -1,9 +1,17 @@
-//! The address of a server.
+//! The address of a server, and how any URL is shown.
 
 use std::fmt;
 use std::str::FromStr;
 
 use crate::id::serde_as_text;
+
+/// For messages and names, since a URL's query may be a password in all but name. Other text stays whole.
+pub fn without_query(text: &str) -> &str {
+    match text.split_once('?') {
+        Some((url, _)) if url.starts_with("http://") || url.starts_with("https://") => url,
+        _ => text,
+    }
+}
 
 /// `https://HOST[:PORT]`. Its text is safe inside quotes in a shell, YAML and TOML.
 #[derive(Clone, Debug, PartialEq, Eq)]

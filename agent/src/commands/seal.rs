@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::install::{self, UNIT_NAME, inside};
+use crate::os::cloud_init::KEEP_HOSTNAME_FILE;
 use crate::os::folder::file_names;
 use crate::os::systemd;
 use crate::settings::{CONFIG_FILE, SYSTEM_STATE_DIR, Settings};
@@ -71,6 +72,7 @@ pub fn seal(options: &Options) -> Result<()> {
         MACHINE_ID,
         DBUS_MACHINE_ID,
         RANDOM_SEED,
+        KEEP_HOSTNAME_FILE,
         resolver::RESOLV_CONF,
     ]
     .into_iter()
@@ -182,6 +184,10 @@ fn seal_machine(root: Option<&Path>) -> Result<()> {
     remove(
         CLOUD_INIT_STATE.map(|path| inside(root, path)),
         "cloud-init's instance state",
+    )?;
+    remove(
+        [inside(root, KEEP_HOSTNAME_FILE)],
+        "the setting that keeps cloud-init from naming the machine",
     )?;
 
     let resolv_conf = inside(root, resolver::RESOLV_CONF);

@@ -4,6 +4,7 @@ pub mod bounded_command;
 pub mod clock;
 pub mod cloud_init;
 pub mod folder;
+pub mod mountinfo;
 pub mod mutex;
 pub mod network;
 pub mod process_tree;

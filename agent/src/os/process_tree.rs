@@ -100,3 +100,26 @@ pub fn kill_orphans(step: &Path) {
         }
     }
 }
+
+/// Such as `812 (bash)`. Those that have ended and wait to be reaped are left out.
+pub fn of_user(uid: nix::unistd::Uid) -> Vec<String> {
+    let described = |pid: &String| {
+        let status = String::from_utf8_lossy(
+            &fs::read(format!("/proc/{}/status", pid.parse::<u32>().ok()?)).ok()?,
+        )
+        .into_owned();
+        let field = |name: &str| {
+            status
+                .lines()
+                .find_map(|line| line.strip_prefix(name))
+                .map(str::trim)
+        };
+        let is_theirs = field("Uid:")?
+            .split_whitespace()
+            .any(|own| own == uid.to_string());
+        (is_theirs && !field("State:")?.starts_with('Z'))
+            .then_some(format!("{pid} ({})", field("Name:")?))
+    };
+    let names = file_names(Path::new("/proc")).unwrap_or_default();
+    names.iter().filter_map(described).collect()
+}

@@ -8,6 +8,7 @@ use std::process::{Command, ExitStatus};
 use dialhome_shared::stream::Size;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Gid, Uid};
@@ -42,6 +43,33 @@ pub fn reset_in_child(command: &mut Command, ids: Option<UserIds>) {
     unsafe { command.pre_exec(reset) };
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limit {
+    pub resource: Resource,
+    /// What is not given stays as it is.
+    pub soft: Option<u64>,
+    pub hard: Option<u64>,
+}
+
+/// As at a login, a limit that the kernel refuses is passed over.
+pub fn limit_in_child(command: &mut Command, limits: Vec<Limit>) {
+    let set = move || {
+        for Limit {
+            resource,
+            soft,
+            hard,
+        } in &limits
+        {
+            let (own_soft, own_hard) = getrlimit(*resource)?;
+            let hard = hard.unwrap_or(own_hard);
+            let _ = setrlimit(*resource, soft.unwrap_or(own_soft).min(hard), hard);
+        }
+        Ok(())
+    };
+    // SAFETY: as in `reset_in_child`.
+    unsafe { command.pre_exec(set) };
+}
+
 /// Gives the child a session of its own, on the terminal that is its stdin.
 pub fn lead_terminal(command: &mut Command) {
     let lead = || {
@@ -49,7 +77,7 @@ pub fn lead_terminal(command: &mut Command) {
         // SAFETY: the call takes no pointer.
         Ok(Errno::result(unsafe { nix::libc::ioctl(0, nix::libc::TIOCSCTTY, 0) }).map(drop)?)
     };
-    // SAFETY: as in `make_ordinary`.
+    // SAFETY: as in `reset_in_child`.
     unsafe { command.pre_exec(lead) };
 }
 

@@ -7,6 +7,7 @@ pub mod durable;
 pub mod exec_request;
 pub mod frame;
 pub mod identity;
+pub mod origins;
 pub mod spool;
 pub mod wakeup;
 
@@ -122,6 +123,11 @@ impl StateDir {
 
     pub fn blobs(&self) -> PathBuf {
         self.0.join("blobs")
+    }
+
+    /// Made when it is first needed. It describes the machine's files, so it stays in a sealed image.
+    pub fn origins(&self) -> PathBuf {
+        self.0.join("origins")
     }
 
     pub fn steps(&self) -> PathBuf {

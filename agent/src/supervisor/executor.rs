@@ -1,6 +1,6 @@
 //! One attempt's event loop: runs its commands, spools their output, and enforces its time limits.
 
-use std::io::{self, PipeReader, Read};
+use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
@@ -71,7 +71,7 @@ pub struct Executor {
     /// The running command, and its status once it has been reaped.
     child: Option<(i32, Option<ExitStatus>)>,
     childless: bool,
-    stop_signal: Option<Signal>,
+    pub(super) stop_signal: Option<Signal>,
 }
 
 /// Must come before the claim, whose process ID invites signals.
@@ -122,9 +122,19 @@ impl Executor {
 
     /// Runs a command until its own process ends, whatever it leaves running.
     pub fn run(&mut self, command: Command, sink: Sink) -> Result<Exit, Verdict> {
+        self.run_into(command, sink, None)
+    }
+
+    /// With `stdout`, only stderr goes to the sink.
+    pub fn run_into(
+        &mut self,
+        command: Command,
+        sink: Sink,
+        stdout: Option<PipeWriter>,
+    ) -> Result<Exit, Verdict> {
         self.wait_for_events(Duration::ZERO)?;
         let program = command.get_program().to_string_lossy().into_owned();
-        self.spawn(command, sink).map_err(|error| {
+        self.spawn(command, sink, stdout).map_err(|error| {
             let (code, cause) = match error.kind() {
                 io::ErrorKind::NotFound => (127, "command not found".to_owned()),
                 _ => (126, error.to_string()),
@@ -156,14 +166,21 @@ impl Executor {
 
     /// Does `work` under a time limit of its own, in place of the step's.
     pub fn within<T>(&mut self, limit: Span, work: impl FnOnce(&mut Self) -> T) -> T {
-        let spent = self.started.elapsed();
-        let usual = self.policy.timeout;
-        self.started = Instant::now();
-        self.policy.timeout = limit;
+        let usual = self.lift_limits(limit);
         let done = work(self);
+        self.restore_limits(usual);
+        done
+    }
+
+    /// Gives the usual limit, and what was spent of it.
+    pub(super) fn lift_limits(&mut self, limit: Span) -> (Span, Duration) {
+        let spent = std::mem::replace(&mut self.started, Instant::now()).elapsed();
+        (std::mem::replace(&mut self.policy.timeout, limit), spent)
+    }
+
+    pub(super) fn restore_limits(&mut self, (usual, spent): (Span, Duration)) {
         self.policy.timeout = usual;
         self.started = Instant::now().checked_sub(spent).unwrap_or(self.started);
-        done
     }
 
     pub fn pause(&mut self, length: Duration) -> Result<(), Verdict> {
@@ -174,30 +191,12 @@ impl Executor {
         Ok(())
     }
 
-    /// Does work that may hang, such as DNS or a dead mount, without losing the time limits.
-    pub fn in_thread<T: Send + 'static>(
-        &mut self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, Verdict> {
-        let failed = |cause: &str| {
-            Verdict::new(
-                Status::Failed,
-                format!("the supervisor's thread failed: {cause}"),
-            )
-        };
-        let (sender, result) = std::sync::mpsc::sync_channel(1);
-        std::thread::Builder::new()
-            .spawn(move || sender.send(work()).is_ok())
-            .map_err(|e| failed(&e.to_string()))?;
-        loop {
-            match result.recv_timeout(TICK * 10) {
-                Ok(value) => return Ok(value),
-                Err(std::sync::mpsc::RecvTimeoutError::Timeout) => {
-                    self.wait_for_events(Duration::ZERO)?
-                }
-                Err(_) => return Err(failed("it gave no result")),
-            }
+    /// Until the server has taken enough of the step's output.
+    pub fn wait_for_room(&mut self) -> Result<(), Verdict> {
+        while self.output.spool.holds_back() {
+            self.pause(Duration::from_millis(2))?;
         }
+        Ok(())
     }
 
     /// Keeps reading the pipes that daemons inherited: closing them would kill a daemon at its next write.
@@ -217,7 +216,12 @@ impl Executor {
         }
     }
 
-    fn spawn(&mut self, mut command: Command, sink: Sink) -> io::Result<()> {
+    fn spawn(
+        &mut self,
+        mut command: Command,
+        sink: Sink,
+        own_stdout: Option<PipeWriter>,
+    ) -> io::Result<()> {
         let (stdout, stdout_end) = io::pipe()?;
         let (stderr, stderr_end) = io::pipe()?;
         for (reader, stream) in [(stdout, Stream::Stdout), (stderr, Stream::Stderr)] {
@@ -229,7 +233,10 @@ impl Executor {
             });
         }
         // Reaped by `reap`, along with every orphan.
-        let child = command.stdout(stdout_end).stderr(stderr_end).spawn()?;
+        let child = command
+            .stdout(own_stdout.unwrap_or(stdout_end))
+            .stderr(stderr_end)
+            .spawn()?;
         self.child = Some((child.id() as i32, None));
         self.childless = false;
         self.last_output = Instant::now();
@@ -237,7 +244,7 @@ impl Executor {
     }
 
     /// Waits for one round of events. If the attempt must end, ends its processes and says why.
-    fn wait_for_events(&mut self, at_most: Duration) -> Result<(), Verdict> {
+    pub(super) fn wait_for_events(&mut self, at_most: Duration) -> Result<(), Verdict> {
         let total_left = self
             .policy
             .timeout

@@ -12,10 +12,11 @@ use nix::unistd::{Gid, geteuid};
 
 use super::attempt_spec::AttemptSpec;
 use super::executor::Executor;
+use super::login::Login;
 use super::users::{self, QueryRunner, User};
 use super::verdict::failed;
 use crate::os::process_tree;
-use crate::os::syscalls::{self, UserIds};
+use crate::os::syscalls::{self, Limit, UserIds};
 
 const STANDARD_PATH: [&str; 6] = [
     "/usr/local/sbin",
@@ -45,6 +46,7 @@ pub struct Launcher {
     shell: Option<String>,
     /// Found before the step's `env` applies, so that setting `PATH` cannot lose it.
     default_shell: String,
+    login: Option<Login>,
 }
 
 impl Launcher {
@@ -137,14 +139,25 @@ impl Launcher {
                 .iter()
                 .map(|(name, value)| (name.into(), value.into())),
         );
-        Ok(Self {
+        let mut launcher = Self {
             user,
             cwd,
             groups,
             env,
             shell: process.shell.clone(),
             default_shell,
-        })
+            login: None,
+        };
+        if process.login {
+            let shells = [launcher.login_shell(), launcher.default_shell.clone()];
+            launcher.login = Some(Login::read(
+                query_runner,
+                &launcher.user,
+                shells,
+                &process.env,
+            )?);
+        }
+        Ok(launcher)
     }
 
     /// The user's own, unless that is there to keep the user from logging in.
@@ -189,13 +202,27 @@ impl Launcher {
         words
     }
 
-    pub fn command(&self, command: &step::Command) -> Result<Command, Verdict> {
+    pub fn words(&self, command: &step::Command) -> Vec<String> {
         match command {
-            step::Command::Argv(words) => self.argv(words),
+            step::Command::Argv(words) => words.clone(),
             step::Command::Shell(text) => {
-                self.argv(&[self.shell(), vec!["-c".to_owned(), text.clone()]].concat())
+                [self.shell(), vec!["-c".to_owned(), text.clone()]].concat()
             }
         }
+    }
+
+    pub fn command(&self, command: &step::Command) -> Result<Command, Verdict> {
+        self.authors(&self.words(command))
+    }
+
+    /// One that the plan's author wrote, and that `login` is for.
+    pub fn authors(&self, words: &[String]) -> Result<Command, Verdict> {
+        let Some(login) = &self.login else {
+            return self.argv(words);
+        };
+        let mut command = self.with_limits(&login.words(&self.cwd, words), login.limits.clone())?;
+        command.envs(login.env.iter().cloned()).process_group(0);
+        Ok(command)
     }
 
     pub fn argv(&self, words: &[impl AsRef<OsStr>]) -> Result<Command, Verdict> {
@@ -206,6 +233,14 @@ impl Launcher {
     }
 
     pub fn ungrouped(&self, words: &[impl AsRef<OsStr>]) -> Result<Command, Verdict> {
+        self.with_limits(words, Vec::new())
+    }
+
+    fn with_limits(
+        &self,
+        words: &[impl AsRef<OsStr>],
+        limits: Vec<Limit>,
+    ) -> Result<Command, Verdict> {
         let (program, arguments) = words
             .split_first()
             .ok_or_else(|| failed("the command is empty"))?;
@@ -227,6 +262,8 @@ impl Launcher {
             gid: self.user.gid,
             groups,
         });
+        // Before the user changes, since only root can raise a limit.
+        syscalls::limit_in_child(&mut command, limits);
         syscalls::reset_in_child(&mut command, ids);
         Ok(command)
     }

@@ -2,10 +2,13 @@
 
 mod actions;
 mod attempt_spec;
+mod changes;
 mod executor;
 mod launch;
+mod login;
 mod measurements;
 mod output;
+mod threads;
 mod users;
 mod verdict;
 
@@ -15,7 +18,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use dialhome_shared::step::{Measurements, Status, Verdict};
+use dialhome_shared::step::{Measurements, Verdict};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 
@@ -71,18 +74,7 @@ fn supervise() -> Result<()> {
     let (mut verdict, acted) = actions::perform(&attempt, &mut executor);
     let output = &mut executor.output;
     output.flush();
-    if verdict.status == Status::Succeeded {
-        match output.send_value() {
-            Ok(value) => verdict.product = verdict.product.or(value),
-            Err(cause) => {
-                verdict = Verdict {
-                    exit_code: verdict.exit_code,
-                    changed: true,
-                    ..verdict::failed(cause)
-                }
-            }
-        }
-    }
+    output.send_product(&mut verdict);
     verdict.changed &= !attempt.step.policy.read_only;
     verdict.message = Verdict::new(verdict.status, output.masked(&verdict.message)).message;
     if let Some(cause) = &output.spool.dropped {

@@ -2,8 +2,9 @@
 
 use dialhome_shared::id::Blob;
 use dialhome_shared::mask::{self, Mask, Masker};
-use dialhome_shared::step::{Capture, Step, Stream};
+use dialhome_shared::step::{Capture, CaptureUse, Status, Step, Stream, Verdict};
 
+use super::verdict::failed;
 use crate::state::spool;
 
 /// Of the stderr of a step that captures a secret, how much can wait until that secret is known.
@@ -92,16 +93,51 @@ impl StepOutput {
     }
 
     /// Sends what the step has captured, if it is to. Nothing may be written after it.
-    pub fn send_value(&mut self) -> Result<Option<Blob>, String> {
-        let Some(Capture {
+    pub fn send_product(&mut self, verdict: &mut Verdict) {
+        let Some(capture) = self.capture else {
+            return;
+        };
+        let captured = self.captured.clone();
+        let value = captured.strip_suffix(b"\n").unwrap_or(&captured);
+        let has_ended_by_itself = matches!(verdict.status, Status::Succeeded | Status::Failed)
+            && verdict.exit_code.is_some();
+        let sent = match (capture.used_for, verdict.status) {
+            (CaptureUse::Value | CaptureUse::ValueAndChangedIf, Status::Succeeded) => self
+                .check_value(capture, value)
+                .and_then(|()| self.send(value)),
+            (CaptureUse::Value, _) => return,
+            _ if !has_ended_by_itself => return,
+            (CaptureUse::ChangedIfWithoutStdout, _) => self.send(b""),
+            _ if value.len() as u64 <= capture.limit.0 => self.send(value),
+            (_, Status::Succeeded) => Err(format!(
+                "it succeeded, but printed more than {}, the most that `changed_if` can read (limits.captured_value)",
+                capture.limit
+            )),
+            _ => return,
+        };
+        match sent {
+            Ok(product) => verdict.product = Some(product),
+            Err(cause) if verdict.status == Status::Succeeded => {
+                *verdict = Verdict {
+                    exit_code: verdict.exit_code,
+                    changed: verdict.changed,
+                    ..failed(cause)
+                }
+            }
+            Err(_) => {}
+        }
+    }
+
+    fn check_value(
+        &self,
+        Capture {
             secret,
             json,
             limit,
-        }) = self.capture
-        else {
-            return Ok(None);
-        };
-        let value = self.captured.strip_suffix(b"\n").unwrap_or(&self.captured);
+            ..
+        }: Capture,
+        value: &[u8],
+    ) -> Result<(), String> {
         if value.len() as u64 > limit.0 {
             return Err(format!(
                 "it printed more than {limit}, the most that can be captured (limits.captured_value); use `fetch`"
@@ -121,13 +157,15 @@ impl StepOutput {
                 "what it printed holds a secret; capture it with `secret: true`".to_owned(),
             );
         }
+        Ok(())
+    }
+
+    fn send(&mut self, value: &[u8]) -> Result<Blob, String> {
         self.spool.stop_cutting();
         self.spool.write(Stream::Product, value);
-        self.spool
-            .dropped
-            .clone()
-            .map_or(Ok(Some(Blob::of(value))), |cause| {
-                Err(format!("cannot keep what it printed: {cause}"))
-            })
+        match &self.spool.dropped {
+            Some(cause) => Err(format!("cannot keep what it printed: {cause}")),
+            None => Ok(Blob::of(value)),
+        }
     }
 }

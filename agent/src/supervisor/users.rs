@@ -7,7 +7,7 @@ use dialhome_shared::step::Verdict;
 use nix::unistd::{Gid, Uid};
 
 use super::executor::{Executor, Sink};
-use super::verdict::failed;
+use super::verdict::unmet;
 use crate::os::syscalls;
 
 pub struct User {
@@ -41,7 +41,7 @@ pub trait QueryRunner {
 impl QueryRunner for Executor {
     fn ask(&mut self, command: Command) -> Result<String, Verdict> {
         match self.run(command, Sink::Quiet) {
-            Ok(exit) => Ok(exit.output),
+            Ok(exit) => Ok(exit.unmasked),
             Err(not_started) if not_started.exit_code.is_some() => Ok(String::new()),
             Err(stopped) => Err(stopped),
         }
@@ -59,7 +59,8 @@ fn ask(
     query_runner.ask(command)
 }
 
-fn entry(
+/// The fields of its line in `passwd` or `group`.
+pub fn entry(
     query_runner: &mut dyn QueryRunner,
     database: &str,
     key: &str,
@@ -88,7 +89,7 @@ pub fn user(query_runner: &mut dyn QueryRunner, key: &str) -> Result<User, Verdi
             .map(|uid| (key.to_owned(), (uid, uid), "/".into(), String::new())),
     };
     let (name, (uid, gid), home, shell) = user.ok_or_else(|| {
-        failed(format!(
+        unmet(format!(
             "there is no user `{key}` on this node; create it in an earlier step"
         ))
     })?;
@@ -105,7 +106,7 @@ pub fn group(query_runner: &mut dyn QueryRunner, key: &str) -> Result<Gid, Verdi
     let number = entry(query_runner, "group", key)?.and_then(|fields| fields.get(2).cloned());
     let gid = number.as_deref().unwrap_or(key).parse().map(Gid::from_raw);
     gid.map_err(|_| {
-        failed(format!(
+        unmet(format!(
             "there is no group `{key}` on this node; create it in an earlier step"
         ))
     })
@@ -121,4 +122,12 @@ pub fn groups_of(query_runner: &mut dyn QueryRunner, user: &User) -> Result<Vec<
         .ok()
         .filter(|groups| !groups.is_empty())
         .unwrap_or_else(|| vec![user.gid]))
+}
+
+pub fn group_names(
+    query_runner: &mut dyn QueryRunner,
+    user: &User,
+) -> Result<Vec<String>, Verdict> {
+    let listed = ask(query_runner, "id", &["-Gn", "--", &user.name])?;
+    Ok(listed.split_whitespace().map(str::to_owned).collect())
 }

@@ -5,6 +5,8 @@ use std::path::Path;
 
 use dialhome_shared::metrics::IMAGE_KINDS;
 
+use crate::os::mountinfo::{Line, unescape};
+
 /// They hold no data, or asking would mount something.
 const NO_STORAGE: &[&str] = &[
     "autofs",
@@ -73,25 +75,12 @@ pub struct Mount {
     pub access: Access,
 }
 
-/// A line of `/proc/self/mountinfo`.
-struct Line<'a> {
-    id: &'a str,
-    parent: &'a str,
-    device: &'a str,
-    /// The folder of the filesystem that is mounted.
-    folder: &'a str,
-    path: &'a str,
-    is_mounted_for_writing: bool,
-    kind: &'a str,
-    filesystem_options: &'a str,
-}
-
 /// The root first, and of the rest those that are meant to be written to.
 pub fn choose(mountinfo: &str) -> Vec<Mount> {
     let lines: Vec<Line> = mountinfo.lines().filter_map(Line::parse).collect();
     let mounted_read_only: BTreeSet<&str> = lines
         .iter()
-        .filter(|line| !line.is_mounted_for_writing && line.folder == "/")
+        .filter(|line| !line.is_mounted_for_writing() && line.folder == "/")
         .map(|line| line.device)
         .collect();
     let access = |line: &Line| line.access(mounted_read_only.contains(line.device));
@@ -136,22 +125,7 @@ fn visible<'a>(lines: &'a [Line<'a>]) -> Vec<&'a Line<'a>> {
     lines.iter().filter(is_visible).collect()
 }
 
-impl<'a> Line<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
-        let (mount, filesystem) = line.split_once(" - ")?;
-        let mut words = mount.split(' ');
-        Some(Self {
-            id: words.next()?,
-            parent: words.next()?,
-            device: words.next()?,
-            folder: words.next()?,
-            path: words.next()?,
-            is_mounted_for_writing: words.next()?.starts_with("rw"),
-            kind: filesystem.split(' ').next()?,
-            filesystem_options: filesystem.split(' ').nth(2)?,
-        })
-    }
-
+impl Line<'_> {
     /// Making one mount read-only does that to the filesystem, but leaves its other mounts marked for writing.
     fn access(&self, has_read_only_mount: bool) -> Access {
         let has = |option| {
@@ -159,7 +133,7 @@ impl<'a> Line<'a> {
                 .split(',')
                 .any(|given| given == option)
         };
-        if !self.is_mounted_for_writing || IMAGE_KINDS.contains(&self.kind) {
+        if !self.is_mounted_for_writing() || IMAGE_KINDS.contains(&self.kind) {
             Access::ReadOnly
         } else if has("emergency_ro") || has("shutdown") {
             Access::WritesRefused
@@ -187,19 +161,6 @@ impl<'a> Line<'a> {
             || (self.kind == "tmpfs" && self.is_of_a_pod());
         !is_left_out
     }
-}
-
-fn unescape(path: &str) -> String {
-    [
-        ("\\040", " "),
-        ("\\011", "\t"),
-        ("\\012", "\n"),
-        ("\\134", "\\"),
-    ]
-    .iter()
-    .fold(path.to_owned(), |path, (escape, plain)| {
-        path.replace(escape, plain)
-    })
 }
 
 #[cfg(test)]

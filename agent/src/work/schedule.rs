@@ -268,7 +268,7 @@ impl CurrentAttempt<'_> {
             AttemptState::Ended(result) => result.clone(),
         };
         match result.verdict.status {
-            Status::Interrupted if matches!(self.step.action, Action::Reboot { .. }) => {
+            Status::Interrupted if matches!(self.step.action, Action::Reboot(_)) => {
                 self.await_reboot(result, unwanted)
             }
             // The disk may be an old copy: let the server say how far the job had come.

@@ -1,5 +1,7 @@
 //! Cases that take days or thousands of jobs to reach. The model test covers the everyday ones.
 
+use dialhome_shared::step::actions::reboot::Reboot;
+use dialhome_shared::step::actions::run::Run;
 use dialhome_shared::step::{Action, Command, Status, Verdict};
 use dialhome_shared::units::Span;
 use dialhome_shared::wire::Assignment;
@@ -37,9 +39,9 @@ fn assignment(job: JobId, first_action: Action) -> Assignment {
 }
 
 fn command() -> Action {
-    Action::Run {
+    Action::Run(Run {
         command: Command::Shell("true".to_owned()),
-    }
+    })
 }
 
 /// Takes in the assignment, if any, and commits decisions until one is something else.
@@ -72,7 +74,7 @@ fn statuses(work: &Work) -> Vec<Status> {
 
 #[test]
 fn after_a_reboot_step_the_plan_goes_on_only_if_the_server_says_so() {
-    let plan = assignment(JOB, Action::Reboot { command: None });
+    let plan = assignment(JOB, Action::Reboot(Reboot { command: None }));
     let mut work = Work::default();
     assert_eq!(
         settle(&mut work, Some(&plan), &in_boot("first")),

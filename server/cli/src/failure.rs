@@ -5,6 +5,7 @@ use dialhome_shared::diagnostic::Diagnostic;
 pub const WORK_FAILED: u8 = 1;
 pub const BAD_USAGE: u8 = 2;
 pub const NO_ACCESS: u8 = 3;
+pub const DRIFT_FOUND: u8 = 4;
 pub const TIMED_OUT: u8 = 124;
 pub const CTRL_C: u8 = 130;
 /// Keeps dialhome's own failures apart from the codes of a command that it passes through.

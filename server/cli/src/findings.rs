@@ -33,10 +33,22 @@ pub fn describe(
 }
 
 /// For a command that has failed: what `why` would add to its summary. Says whether it names a cause.
-pub fn print_causes(client: &mut Client, path: &str) -> Result<bool, Error> {
+/// Evidence that is among the lines `said` is not said again.
+pub fn print_causes(client: &mut Client, path: &str, said: &[String]) -> Result<bool, Error> {
     let Diagnosis {
-        findings, failures, ..
+        mut findings,
+        failures,
+        ..
     } = client.get(path)?;
+    for finding in &mut findings {
+        let is_new = |line: &&str| !said.iter().any(|said| said.ends_with(line.trim()));
+        finding.evidence = finding
+            .evidence
+            .lines()
+            .filter(is_new)
+            .collect::<Vec<_>>()
+            .join("\n");
+    }
     findings.iter().flat_map(describe).for_each(output::note);
     if let Some(Failure { node, machine, .. }) = failures.first().filter(|_| findings.is_empty()) {
         output::note(format!("{node}: {machine}"));

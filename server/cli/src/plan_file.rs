@@ -1,21 +1,18 @@
 //! Reads a plan and the files beside it, and checks them.
 
-use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use dialhome_shared::api::{NewPlan, VarFile};
+use dialhome_shared::api::{Info, NewPlan, VarFile};
 use dialhome_shared::diagnostic::{self, Diagnostic};
-use dialhome_shared::id::{Blob, Sha256};
 use dialhome_shared::limits::Limits;
-use dialhome_shared::listing::{self, Entry, Listing};
-use dialhome_shared::plan::{self, Given, Plan, Source};
-use dialhome_shared::units::Size;
+use dialhome_shared::plan::{self, Download, Given, Plan, Source};
 
+use crate::client::Client;
 use crate::failure::{Failure, Result};
+use crate::operator_download;
 use crate::pairs::{self, Pair};
+use crate::plan_folder::{PlanFolder, Uploads, cause, over, read_at_most};
 
 // The flags that give values to a plan's vars.
 #[derive(clap::Args)]
@@ -32,7 +29,33 @@ pub struct CheckedPlan {
     pub plan: Plan,
     pub request: NewPlan,
     /// What the server needs first.
-    pub uploads: BTreeMap<Sha256, (PathBuf, Blob)>,
+    uploads: Uploads,
+    downloads: Vec<Download>,
+}
+
+/// Checks a plan, and gives the server all that it needs to take the request.
+pub fn send(path: &Path, vars: &Vars, client: Result<Client>) -> Result<(NewPlan, Client)> {
+    // A bad plan is reported first, whatever is wrong with the config or the server.
+    let reached = client.and_then(|mut client| Ok((client.get::<Info>("/v1/info")?, client)));
+    let limits = reached
+        .as_ref()
+        .map(|(info, _)| info.limits.clone())
+        .unwrap_or_default();
+    let CheckedPlan {
+        mut request,
+        uploads,
+        downloads,
+        ..
+    } = check(path, vars, false, &limits)?;
+    let (_, mut client) = reached?;
+    for download in downloads {
+        let sha256 = operator_download::send(&mut client, &download, limits.file)?;
+        request.files.insert(download.url, sha256);
+    }
+    for (source, blob) in uploads.values() {
+        client.upload(source, *blob)?;
+    }
+    Ok((request, client))
 }
 
 /// With `is_offline` and no values at all, vars that the plan leaves empty are no error.
@@ -60,13 +83,7 @@ pub fn check(path: &Path, vars: &Vars, is_offline: bool, limits: &Limits) -> Res
     let is_given = !is_offline || !given.vars.is_empty() || !given.files.is_empty();
 
     let folder = path.parent().unwrap_or(Path::new(""));
-    let mut beside = PlanFolder {
-        folder,
-        limits,
-        seen: BTreeMap::new(),
-        folders: BTreeMap::new(),
-        uploads: BTreeMap::new(),
-    };
+    let mut beside = PlanFolder::new(folder, limits);
     let source = Source {
         file: &file,
         bytes: text.as_bytes(),
@@ -94,6 +111,7 @@ pub fn check(path: &Path, vars: &Vars, is_offline: bool, limits: &Limits) -> Res
         standing: false,
         repick: false,
         dry_run: false,
+        drift: false,
         var_files,
         text,
     };
@@ -101,6 +119,7 @@ pub fn check(path: &Path, vars: &Vars, is_offline: bool, limits: &Limits) -> Res
         plan,
         request,
         uploads: beside.uploads,
+        downloads: beside.downloads,
     })
 }
 
@@ -124,143 +143,10 @@ fn read_text(path: &Path, what: &str, limits: &Limits) -> Result<String> {
     text.map_err(|found| Failure::in_file(vec![found]))
 }
 
-/// The files that a plan names, which are relative to its folder.
-struct PlanFolder<'a> {
-    folder: &'a Path,
-    limits: &'a Limits,
-    /// Both by the path as written in the plan.
-    seen: BTreeMap<String, Blob>,
-    folders: BTreeMap<String, Listing>,
-    uploads: BTreeMap<Sha256, (PathBuf, Blob)>,
-}
-
-impl PlanFolder<'_> {
-    fn open(&self, written: &str) -> Result<(PathBuf, File, u64), String> {
-        let path = self.folder.join(written);
-        let failed = |error| format!("{} (looked for {})", cause(&error), path.display());
-        // Asked first, as opening a FIFO would wait for a writer.
-        let metadata = path.metadata().map_err(failed)?;
-        if !metadata.is_file() {
-            return Err(if metadata.is_dir() {
-                "it is a folder"
-            } else {
-                "it is not a regular file"
-            }
-            .into());
-        }
-        let file = File::open(&path).map_err(failed)?;
-        Ok((path, file, metadata.len()))
-    }
-
-    fn hash(&mut self, written: &str) -> Result<Blob, String> {
-        let (path, file, size) = self.open(written)?;
-        if size > self.limits.file.0 {
-            return Err(format!(
-                "at {} it is {}",
-                Size(size),
-                over(self.limits.file, "file")
-            ));
-        }
-        let blob = Blob::read(file.take(self.limits.file.0)).map_err(|error| cause(&error))?;
-        self.uploads.insert(blob.sha256, (path, blob));
-        Ok(blob)
-    }
-
-    /// Links are followed, so a circle of them ends at the system's own limit.
-    fn list(&mut self, written: &str) -> Result<Listing, String> {
-        let mut listing = Listing::default();
-        let mut pending = vec![String::new()];
-        while let Some(inner) = pending.pop() {
-            let folder = self.folder.join(written).join(&inner);
-            let failed = |error: io::Error| format!("{}: {}", folder.display(), cause(&error));
-            for found in folder.read_dir().map_err(failed)? {
-                let name = found.map_err(failed)?.file_name();
-                let path = inner.clone()
-                    + name
-                        .to_str()
-                        .ok_or_else(|| format!("the name {name:?} is not UTF-8"))?;
-                let metadata = folder
-                    .join(&name)
-                    .metadata()
-                    .map_err(|error| format!("{path}: {}", cause(&error)))?;
-                let file = (!metadata.is_dir())
-                    .then(|| self.hash(&format!("{written}/{path}")))
-                    .transpose();
-                let file = file.map_err(|cause| format!("{path}: {cause}"))?;
-                pending.extend(file.is_none().then(|| format!("{path}/")));
-                listing.0.push(Entry {
-                    executable: file.is_some() && metadata.mode() & 0o100 != 0,
-                    path,
-                    file,
-                });
-                if listing.0.len() > listing::MAX_ENTRIES {
-                    return Ok(listing);
-                }
-            }
-        }
-        listing.0.sort_by(|one, other| one.path.cmp(&other.path));
-        Ok(listing)
-    }
-}
-
-impl plan::Files for PlanFolder<'_> {
-    fn blob(&mut self, written: &str) -> Result<Blob, String> {
-        let blob = self
-            .seen
-            .get(written)
-            .copied()
-            .map_or_else(|| self.hash(written), Ok)?;
-        self.seen.insert(written.to_owned(), blob);
-        Ok(blob)
-    }
-
-    fn folder(&mut self, written: &str) -> Option<Result<Listing, String>> {
-        let listed = self
-            .folder
-            .join(written)
-            .is_dir()
-            .then(|| self.list(written))?;
-        Some(
-            listed
-                .inspect(|listing| drop(self.folders.insert(written.to_owned(), listing.clone()))),
-        )
-    }
-
-    fn bytes(&mut self, written: &str) -> Result<Vec<u8>, String> {
-        let (path, file, _) = self.open(written)?;
-        let limit = self.limits.plan_text;
-        let bytes = read_at_most(file, limit)
-            .map_err(|error| cause(&error))?
-            .ok_or_else(|| format!("it is {}", over(limit, "plan_text")))?;
-        let blob = Blob::of(&bytes);
-        self.seen.insert(written.to_owned(), blob);
-        self.uploads.insert(blob.sha256, (path, blob));
-        Ok(bytes)
-    }
-}
-
-/// `None` when there is more than `limit`.
-fn read_at_most(file: File, limit: Size) -> io::Result<Option<Vec<u8>>> {
-    let mut bytes = Vec::new();
-    file.take(limit.0.saturating_add(1))
-        .read_to_end(&mut bytes)?;
-    Ok((bytes.len() as u64 <= limit.0).then_some(bytes))
-}
-
-fn over(limit: Size, key: &str) -> String {
-    format!("larger than the limit of {limit} (limits.{key})")
-}
-
-fn cause(error: &io::Error) -> String {
-    match error.kind() {
-        ErrorKind::NotFound => "no such file".to_owned(),
-        ErrorKind::IsADirectory => "it is a folder".to_owned(),
-        _ => error.to_string(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use dialhome_shared::id::Sha256;
+
     use super::*;
 
     const NONE: Vars = Vars {

@@ -17,6 +17,7 @@ class Log {
   offset = 0;
   isShortened = false;
   #length = 0;
+  #hasReturned = { stdout: false, stderr: false };
   #decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
 
   /** @param {{stream: string, offset: number, data: string}[]} chunks */
@@ -25,7 +26,7 @@ class Log {
     const isAtEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 30;
     for (const { stream, offset, data } of chunks) {
       const raw = Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0));
-      const text = this.#decoders[stream].decode(raw, { stream: true }).replace(TERMINAL_CODES, "").replace(/\r\n?/g, "\n");
+      const text = this.#lastStates(stream, this.#decoders[stream].decode(raw, { stream: true }).replace(TERMINAL_CODES, ""));
       const gap = offset > this.offset ? `\n[${bytes(offset - this.offset)} were cut here]\n` : "";
       element.append(h(`span.${stream}`, {}, gap + text));
       this.#length += gap.length + text.length;
@@ -37,6 +38,25 @@ class Log {
       this.isShortened = true;
     }
     if (isAtEnd) element.scrollTop = element.scrollHeight;
+  }
+
+  /** A progress line draws itself anew after each CR, so only its last state counts. @param {string} stream @param {string} piece @returns {string} */
+  #lastStates(stream, piece) {
+    const text = (this.#hasReturned[stream] ? "\r" : "") + piece;
+    this.#hasReturned[stream] = text.endsWith("\r");
+    const lines = text.split("\n").map((line) => line.split("\r"));
+    if (lines[0].slice(1).some(Boolean)) this.#dropOpenLine(stream);
+    return lines.map((states) => states.findLast(Boolean) ?? "").join("\n");
+  }
+
+  /** @param {string} stream */
+  #dropOpenLine(stream) {
+    for (let span = this.element.lastChild; span?.className === stream; span = this.element.lastChild) {
+      const kept = span.textContent.slice(0, span.textContent.lastIndexOf("\n") + 1);
+      this.#length -= span.textContent.length - kept.length;
+      if (kept) return void (span.textContent = kept);
+      span.remove();
+    }
   }
 }
 

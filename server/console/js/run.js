@@ -92,7 +92,7 @@ export default function run({ root, signal, name: id, params, may }) {
     const stageLine = (stage) => h("div.heading", {}, h("h2", {}, stage.name), status(stage.status), h("span.summary", {}, `${stage.target} · ${count(stage.nodes, "node")}`));
     fill(top,
       h("div.heading", {}, h("h1", {}, run.name), status(run.status),
-        h("span.summary", {}, `${run.standing ? "standing plan" : words(run.kind)} on ${count(run.nodes, "node")} · issued `, when(run.created_at), " · ", h("code", {}, run.id),
+        h("span.summary", {}, `${run.standing ? "standing plan" : run.drift ? "drift check" : words(run.kind)} on ${count(run.nodes, "node")} · issued `, when(run.created_at), " · ", h("code", {}, run.id),
           run.retry_of && [" · a retry of ", h("a", { href: path`#/runs/${run.retry_of}` }, run.retry_of)]),
         h("div.actions", {}, may("operate") && actions(run))),
       h("div", {}, run.message && problem(run.message), findings(elsewhere, true),

@@ -9,7 +9,7 @@ import { empty, pagedList, prose, status, table, when } from "./parts.js";
 const row = (run) => [
   h("a", { href: path`#/runs/${run.id}` }, run.name),
   status(run.status),
-  run.standing ? "standing plan" : words(run.kind),
+  run.standing ? "standing plan" : run.drift ? "drift check" : words(run.kind),
   run.target,
   run.nodes,
   when(run.created_at),

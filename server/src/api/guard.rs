@@ -55,7 +55,8 @@ fn need(method: &Method, route: &str) -> Option<Need> {
                 "/runs/{run}/feed"
                 | "/runs/{run}/files"
                 | "/runs/{run}/metrics"
-                | "/runs/{run}/why",
+                | "/runs/{run}/why"
+                | "/schedules",
             ) => Need::View,
             (
                 "GET",
@@ -68,6 +69,8 @@ fn need(method: &Method, route: &str) -> Option<Need> {
             | ("GET" | "PUT", "/blobs/{sha256}")
             | ("PATCH" | "DELETE", "/nodes/{node}")
             | ("PUT" | "DELETE", "/secrets/{name}")
+            | ("POST", "/schedules")
+            | ("DELETE", "/schedules/{name}")
             | (
                 "POST",
                 "/tokens/{id}/revoke"

@@ -10,6 +10,7 @@ pub mod peers;
 mod prometheus;
 mod relay;
 mod runs;
+mod schedules;
 mod secrets;
 mod sessions;
 mod streams;
@@ -92,6 +93,11 @@ fn guarded() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(runs::list_output))
         .routes(routes!(runs::follow_run))
         .routes(routes!(runs::report_reading))
+        .routes(routes!(
+            schedules::list_schedules,
+            schedules::create_schedule
+        ))
+        .routes(routes!(schedules::remove_schedules))
         .routes(routes!(files::get_upload))
         .routes(routes!(files::list_fetched))
         .routes(routes!(files::read_fetched))

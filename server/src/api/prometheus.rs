@@ -7,7 +7,7 @@ use axum::Extension;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use dialhome_shared::api::Metric;
+use dialhome_shared::api::{DriftVerdict, Metric};
 use dialhome_shared::metrics::Totals;
 use dialhome_shared::selector::Selector;
 use nix::sys::resource::{UsageWho, getrusage};
@@ -59,6 +59,9 @@ pub async fn scrape(
                 &[],
                 (status == "expected").then_some(1),
             );
+            node.drift
+                .iter()
+                .for_each(|verdict| page.add_drift(verdict));
             if let Some((metric, totals)) = latest.as_ref().filter(|_| node.online) {
                 page.subject.1 = format!(" {}", shown(metric.time).0);
                 page.add_sample(metric);
@@ -71,6 +74,14 @@ pub async fn scrape(
     statuses
         .iter()
         .for_each(|(status, nodes)| page.add("dialhome_nodes", &[("status", status)], Some(nodes)));
+    for schedule in services.schedules.schedules(&caller).await? {
+        let labels = [("plan", &*schedule.name), ("kind", schedule.kind.as_str())];
+        page.add(
+            "dialhome_schedule_active",
+            &labels,
+            Some(u8::from(schedule.status == "active")),
+        );
+    }
     let (runs, deliveries) = services.nodes.backlog().await?;
     page.add("dialhome_open_runs", &[], Some(runs));
     page.add("dialhome_pending_webhook_calls", &[], Some(deliveries));
@@ -119,6 +130,31 @@ impl Exposition {
             );
         }
         let _ = writeln!(family, "{name}{{{all}}} {value}{}", self.subject.1);
+    }
+
+    fn add_drift(&mut self, verdict: &DriftVerdict) {
+        let plan = ("plan", &*verdict.plan);
+        let count = verdict.differs.map(|_| verdict.count);
+        self.add("dialhome_node_drifted_steps", &[plan], count);
+        self.add(
+            "dialhome_node_drift_unknown",
+            &[plan],
+            Some(u8::from(count.is_none())),
+        );
+        let checked_at = shown(verdict.checked_at).0 / 1000;
+        self.add(
+            "dialhome_node_drift_check_timestamp_seconds",
+            &[plan],
+            Some(checked_at),
+        );
+        for step in &verdict.steps {
+            let labels = [
+                plan,
+                ("number", &step.number.to_string()),
+                ("step", &step.name),
+            ];
+            self.add("dialhome_node_step_drifted", &labels, Some(1));
+        }
     }
 
     fn add_sample(&mut self, Metric { sample, .. }: &Metric) {

@@ -1,8 +1,8 @@
 //! Turns the server's times into the wall clock's, in what leaves the server.
 
 use dialhome_shared::api::{
-    Event, Feed, Metric, Node, NodeSummary, OperatorInfo, Overview, Page, PastStep, Refused, Run,
-    SecretInfo, StepResult, TokenInfo,
+    DriftVerdict, Event, Feed, Metric, Node, NodeSummary, OperatorInfo, Overview, Page, PastStep,
+    Refused, Run, Schedule, SecretInfo, StepResult, TokenInfo,
 };
 use dialhome_shared::units::{Span, Time};
 
@@ -43,6 +43,7 @@ impl<F> Shown for Node<F> {
     fn set_back(&mut self, by: Span) {
         self.created_at.set_back(by);
         self.last_seen_at.set_back(by);
+        self.drift.set_back(by);
     }
 }
 
@@ -66,6 +67,7 @@ macro_rules! shown {
 }
 
 shown! {
+    DriftVerdict { checked_at }
     Feed { run, events }
     NodeSummary { node, latest }
     Metric { time }
@@ -74,6 +76,7 @@ shown! {
     PastStep { step }
     Refused { time }
     Run { created_at, start_by, finished_at }
+    Schedule { created_at, next_at }
     SecretInfo { updated_at }
     StepResult { started_at, finished_at }
     TokenInfo { created_at, expires_at }

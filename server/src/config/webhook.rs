@@ -66,11 +66,7 @@ impl Written {
             id: Sha256::of(self.url.trim().as_bytes()).to_string(),
             url,
             key: hmac::Key::new(hmac::HMAC_SHA256, &key),
-            events: self.events.clone().unwrap_or(vec![
-                Event::RunFailed,
-                Event::NodeJoined,
-                Event::NodeSilent,
-            ]),
+            events: self.events.clone().unwrap_or(Event::ALL.into()),
             roots: roots.unwrap_or_default(),
         })
     }

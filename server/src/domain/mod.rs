@@ -3,6 +3,7 @@
 pub mod access;
 pub mod block;
 pub mod dispatch;
+pub mod drift;
 pub mod elf;
 pub mod findings;
 pub mod job;
@@ -13,6 +14,7 @@ pub mod refusal_limit;
 pub mod rollout;
 pub mod round;
 pub mod run;
+pub mod schedule;
 pub mod series;
 pub mod stage_selection;
 pub mod token;

@@ -54,6 +54,10 @@ pub struct Node {
     /// Webhooks have been told that it is silent.
     pub is_silence_reported: bool,
     pub replaces: Option<Replacement>,
+    /// Of its agent, as of its last connection.
+    pub protocol: Option<u32>,
+    /// It is kept apart, and filled in only for operators' lists.
+    pub drift: Vec<api::DriftVerdict>,
 }
 
 /// A node's facts as they are stored. Most work on a node never reads them, so they are parsed only on demand.
@@ -161,6 +165,8 @@ impl Node {
             history: History::default(),
             is_silence_reported: false,
             replaces: None,
+            protocol: None,
+            drift: Vec::new(),
         }
     }
 
@@ -201,6 +207,10 @@ impl Node {
             NodeStatus::Expected => !only_online && selector.literal().is_some(),
             NodeStatus::Unapproved | NodeStatus::Revoked => false,
         }
+    }
+
+    pub fn is_too_old_for(&self, protocol: u32) -> bool {
+        self.protocol.is_some_and(|own| own < protocol)
     }
 
     /// The name with a suffix from the ID, for when the name itself is another node's.
@@ -318,6 +328,7 @@ impl Node {
             },
             remote_address: self.remote_address,
             warnings: self.warnings.into_iter().chain(storage).collect(),
+            drift: self.drift,
         }
     }
 }

@@ -48,6 +48,9 @@ pub struct RunOptions {
     pub only_online: bool,
     pub repick: bool,
     pub pass_through: bool,
+    /// It is a dry run that checks for drift.
+    pub checks_drift: bool,
+    pub is_scheduled: bool,
     /// When the plan was applied, which for a retry is before it was made.
     pub issued_at: Time,
     /// The stored name of each secret that the plan generates.
@@ -328,6 +331,8 @@ impl Run {
             start_by: self.created_at.plus(self.options.start_within),
             finished_at: self.finished_at,
             retry_of: self.retry_of.clone(),
+            drift: self.options.checks_drift,
+            scheduled: self.options.is_scheduled && self.retry_of.is_none(),
             warnings: Vec::new(),
         }
     }

@@ -258,3 +258,20 @@ pub fn unmet_requirement(plan: &Stage, chosen: &[&Node]) -> Option<String> {
         )
     })
 }
+
+/// What to say, if any of these nodes has an agent that does not know the protocol. `target` selects them all.
+pub fn too_old(nodes: &[&Node], protocol: u32, target: &dyn std::fmt::Display) -> Option<String> {
+    let old = nodes.iter().filter(|node| node.is_too_old_for(protocol));
+    let names: Vec<&String> = old.map(|node| &node.name).collect();
+    let (subject, target) = match names[..] {
+        [] => return None,
+        [only] => (format!("the agent of {only} is"), only.clone()),
+        _ => (
+            format!("the agents of {} are", some_names(&names)),
+            format!("'{target}'"),
+        ),
+    };
+    Some(format!(
+        "{subject} too old for this work; run `dialhome upgrade {target}` first"
+    ))
+}

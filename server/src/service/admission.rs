@@ -147,6 +147,7 @@ impl Admission {
         }
         let connected = Connected {
             address: from.address,
+            protocol: hello.protocol,
             boot_id: hello.boot_id.clone(),
             uptime: Span(hello.uptime_ms),
             clock: Time(hello.clock_ms),

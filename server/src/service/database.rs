@@ -8,6 +8,7 @@ use dialhome_shared::api::RunKind;
 use dialhome_shared::text;
 
 use super::connections::{Connections, Lane};
+use super::drift;
 use super::error::{Error, Result};
 use super::settings::Settings;
 use super::signals::{FleetChanges, Signals};
@@ -165,6 +166,12 @@ impl Transaction<'_> {
             let run = &change.run;
             for notice in &change.failures {
                 self.emit(webhook_events::run_failed(notice)).await?;
+            }
+            if change.before.result.is_none()
+                && run.result.is_some()
+                && let Some(event) = drift::conclude(&mut self.savepoint, run).await?
+            {
+                self.emit(event).await?;
             }
             self.wake(&run.id, change.woken.clone());
             self.news.runs = true;

@@ -9,6 +9,7 @@ use dialhome_shared::units::Size;
 use dialhome_shared::wire::WINDOW;
 use futures_util::{Stream, StreamExt};
 
+use super::bundled_files::BundledFiles;
 use super::database::Database;
 use super::error::{Error, Result};
 use super::retention;
@@ -23,6 +24,7 @@ const UPLOAD_SILENCE: std::time::Duration = std::time::Duration::from_secs(60);
 pub struct Files {
     pub(super) database: Arc<Database>,
     pub(super) max_size: Size,
+    pub(super) bundled: BundledFiles,
 }
 
 impl Files {
@@ -187,7 +189,12 @@ impl Files {
         let length = length.min(WINDOW);
         let data =
             match rendered_steps::needing_blob(&mut db, &self.database.seal, node, sha256).await? {
-                None => return Ok(None),
+                None => {
+                    return self
+                        .bundled
+                        .read(&mut db, node, sha256, offset, length)
+                        .await;
+                }
                 Some(None) => blobs::read(&mut db, sha256, offset, length).await?,
                 Some(Some(content)) => content
                     .into_iter()

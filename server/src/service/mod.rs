@@ -5,12 +5,14 @@ mod access;
 mod admission;
 mod audit;
 mod boot_documents;
+mod bundled_files;
 mod caller;
 mod clock_mark;
 mod confinement;
 mod connections;
 mod database;
 mod deliveries;
+mod drift;
 mod error;
 mod files;
 mod lookup;
@@ -26,6 +28,7 @@ mod retention;
 mod rollout;
 mod rounds;
 mod runs;
+mod schedules;
 mod secrets;
 mod settings;
 mod signals;
@@ -74,7 +77,8 @@ pub struct Services {
     pub access: access::Access,
     pub tokens: tokens::Tokens,
     pub nodes: nodes::Nodes,
-    pub runs: runs::Runs,
+    pub runs: Arc<runs::Runs>,
+    pub schedules: schedules::Schedules,
     pub secrets: secrets::Secrets,
     pub files: Files,
     pub streams: streams::Streams,
@@ -107,6 +111,11 @@ impl Services {
             settings.clone(),
         ));
         let renderer = Arc::new(rendering::Renderer::new(database.clone(), limits.clone()));
+        let runs = Arc::new(runs::Runs::new(
+            database.clone(),
+            renderer.clone(),
+            limits.clone(),
+        ));
         let refusals = Arc::new(Refusals::new(database.clone()));
         let peers = Arc::new(peers::Peers {
             database: database.clone(),
@@ -125,13 +134,18 @@ impl Services {
             nodes: nodes::Nodes {
                 database: database.clone(),
             },
-            runs: runs::Runs::new(database.clone(), renderer.clone(), limits.clone()),
+            schedules: schedules::Schedules {
+                database: database.clone(),
+                runs: runs.clone(),
+            },
+            runs,
             secrets: secrets::Secrets {
                 database: database.clone(),
             },
             files: Files {
                 database: database.clone(),
                 max_size: limits.file,
+                bundled: Default::default(),
             },
             streams: streams::Streams {
                 database: database.clone(),

@@ -6,8 +6,11 @@ use serde_json::{Value, json};
 use super::error::Result;
 use super::random::new_id;
 use crate::clock::{self, now, shown};
+use crate::domain::drift::NodeVerdict;
 use crate::domain::node::Node;
 use crate::domain::rollout::FailureNotice;
+use crate::domain::run::Run;
+use crate::domain::schedule::Schedule;
 use crate::store::Db;
 use crate::store::deliveries::{self, Delivery};
 
@@ -19,7 +22,24 @@ pub enum Event {
     NodeJoined,
     #[serde(rename = "node.silent")]
     NodeSilent,
+    #[serde(rename = "drift.found")]
+    DriftFound,
+    #[serde(rename = "schedule.failed")]
+    ScheduleFailed,
 }
+
+impl Event {
+    pub const ALL: [Self; 5] = [
+        Self::RunFailed,
+        Self::NodeJoined,
+        Self::NodeSilent,
+        Self::DriftFound,
+        Self::ScheduleFailed,
+    ];
+}
+
+/// In one `drift.found`.
+const MAX_DRIFTED_NODES: usize = 100;
 
 /// A webhook's ID, and what it is told of.
 pub type Subscription = (String, Vec<Event>);
@@ -60,6 +80,37 @@ pub fn node_silent(node: Node) -> WebhookEvent {
         event: Event::NodeSilent,
         text: format!("{0} has gone silent; see `dialhome why {0}`", node.name),
         data: json!({ "node": shown(node.view(now())), "shut_down_cleanly": is_clean }),
+    }
+}
+
+pub fn drift_found(run: &Run, drifted: &[NodeVerdict]) -> WebhookEvent {
+    let names: Vec<&String> = drifted.iter().map(|found| &found.name).collect();
+    let node = |NodeVerdict { name, verdict, .. }: &NodeVerdict| json!({ "node": name, "count": verdict.count, "steps": verdict.steps });
+    let nodes: Vec<Value> = drifted.iter().take(MAX_DRIFTED_NODES).map(node).collect();
+    WebhookEvent {
+        event: Event::DriftFound,
+        text: format!(
+            "{} drifted from {}; see `dialhome show {}`",
+            text::some_names(&names),
+            run.name,
+            run.id
+        ),
+        data: json!({ "run": shown(run.view()), "count": drifted.len(), "nodes": nodes }),
+    }
+}
+
+pub fn schedule_failed(schedule: &Schedule) -> WebhookEvent {
+    let view = shown(schedule.view());
+    WebhookEvent {
+        event: Event::ScheduleFailed,
+        text: format!(
+            "the scheduled {} of {} is {}: {}",
+            view.kind.as_str(),
+            view.name,
+            view.status,
+            view.message
+        ),
+        data: json!({ "schedule": view }),
     }
 }
 

@@ -71,7 +71,7 @@ pub async fn part(db: &mut Db, upload: i64, start: u64) -> Result<Option<Vec<u8>
 
 pub async fn put_listing(db: &mut Db, listing: &Listing, now: Time) -> Result<Sha256> {
     let own = put(db, &listing.bytes(), now).await?.sha256;
-    let files = rows!(listing.files(), |file| { listing: own, sha256: file.sha256 });
+    let files = rows!(listing.blobs(), |file| { listing: own, sha256: file.sha256 });
     files.insert(db, "listed", "ON CONFLICT DO NOTHING").await?;
     Ok(own)
 }

@@ -42,7 +42,7 @@ macro_rules! of_run {
 }
 
 /// All that a run has, in an order in which each is found through those after it. A row of output may be 256 KiB.
-const PARTS_OF_A_RUN: [&str; 12] = [
+const PARTS_OF_A_RUN: [&str; 13] = [
     of_first_jobs!("output", "job_id, place, end_at", "50"),
     of_first_jobs!("product_parts", "job_id, place, end_at", "500"),
     of_first_jobs!("failures", "job_id, place", "500"),
@@ -50,6 +50,7 @@ const PARTS_OF_A_RUN: [&str; 12] = [
     "DELETE FROM jobs WHERE seq IN (SELECT seq FROM jobs WHERE run_id = $1 ORDER BY seq LIMIT 200)",
     of_run!("products", "run_id, node_id, place"),
     of_run!("masks", "run_id, node_id"),
+    of_run!("drift_verdicts", "node_id, plan"),
     of_run!("members", "seq"),
     of_run!("plan_steps", "run_id, place"),
     of_run!("run_blobs", "run_id, sha256"),

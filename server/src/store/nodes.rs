@@ -32,6 +32,8 @@ pub(super) fn node(row: &Row) -> Result<Node> {
         is_silence_reported: row.field("is_silence_reported")?,
         is_key_due: row.field("is_key_due")?,
         replaces: row.json("replaces")?,
+        protocol: row.field("protocol")?,
+        drift: Vec::new(),
     })
 }
 
@@ -58,6 +60,7 @@ fn rows_of<'a>(nodes: impl Iterator<Item = &'a Node>) -> Rows {
         history: json(&node.history),
         is_silence_reported: node.is_silence_reported,
         replaces: json(&node.replaces),
+        protocol: node.protocol,
     })
 }
 
@@ -127,6 +130,16 @@ pub async fn page(db: &mut Db, after_name: &str, limit: usize) -> Result<Vec<Nod
     .await
 }
 
+/// Those whose agents do not know this protocol, by name.
+pub async fn older_than(db: &mut Db, protocol: u32) -> Result<Vec<Node>> {
+    sql!(
+        "SELECT * FROM nodes WHERE protocol < $1 ORDER BY name",
+        protocol
+    )
+    .fetch_as(db, node)
+    .await
+}
+
 pub async fn count(db: &mut Db) -> Result<usize> {
     let row = sql!("SELECT COUNT(*) AS nodes FROM nodes")
         .fetch_one(db)
@@ -188,6 +201,7 @@ pub async fn clamp_created_at(db: &mut Db, latest: Time) -> Result<()> {
 pub async fn delete(db: &mut Db, id: &str) -> Result<()> {
     super::metrics::delete(db, id).await?;
     super::restarts::delete(db, id).await?;
+    super::drift::delete(db, id).await?;
     sql!("DELETE FROM nodes WHERE id = $1", id)
         .execute(db)
         .await

@@ -114,7 +114,8 @@ pub async fn revised(
         ANSWER_ROWS,
     )?
     .unwrap_or(through);
-    let text = "SELECT o.*, j.node_name, p.name FROM output o JOIN jobs j ON j.id = o.job_id
+    let text = "SELECT o.*, j.node_name, COALESCE(s.name, p.name) AS name FROM output o JOIN jobs j ON j.id = o.job_id
+                    LEFT JOIN steps s ON s.job_id = o.job_id AND s.place = o.place
                     JOIN plan_steps p ON p.run_id = o.run_id AND p.place = o.place
                 WHERE o.run_id = $1 AND o.revision > $2 AND o.revision <= $3";
     let event = |row: Row| {

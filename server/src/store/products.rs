@@ -20,6 +20,10 @@ fn purpose(job: JobId, place: u32, start: u64) -> String {
     format!("product {job} {place} {start}")
 }
 
+fn is_secret(product: &Product) -> bool {
+    matches!(product, Product::Value { secret: true, .. })
+}
+
 pub(super) struct NewPart<'a> {
     pub job: JobId,
     pub place: u32,
@@ -64,16 +68,16 @@ pub async fn whole(
         end: bytes.end,
     });
     let mut found = BTreeMap::new();
-    let mut secret_keys = Vec::new();
-    let mut secrets = Vec::new();
+    let mut read_keys = Vec::new();
+    let mut to_read = Vec::new();
     for row in rows.select(db, text).await? {
         let job = row.field("job_id")?;
         let key = (job, row.field("step")?);
         let product = row.json("product")?;
         let bytes = row.field("start_at")?..row.field("end_at")?;
-        if let Product::Value { secret: true, .. } = product {
-            secret_keys.push(key);
-            secrets.push((job, row.field("place")?, bytes.clone()));
+        if is_secret(&product) || product.changed_if().is_some() {
+            read_keys.push(key);
+            to_read.push((job, row.field("place")?, bytes.clone()));
         }
         found.insert(
             key,
@@ -81,17 +85,19 @@ pub async fn whole(
                 product,
                 bytes,
                 secret_parts: Vec::new(),
+                stdout: String::new(),
             },
         );
     }
-    for (key, data) in secret_keys
+    for (key, data) in read_keys
         .into_iter()
-        .zip(read_all(db, seal, &secrets, u64::MAX).await?)
+        .zip(read_all(db, seal, &to_read, u64::MAX).await?)
     {
         found.entry(key).and_modify(|whole| {
-            whole.secret_parts = mask::parts(&String::from_utf8_lossy(&data))
-                .into_iter()
-                .collect()
+            whole.stdout = String::from_utf8_lossy(&data).into_owned();
+            if is_secret(&whole.product) {
+                whole.secret_parts = mask::parts(&whole.stdout).into_iter().collect();
+            }
         });
     }
     Ok(found)
@@ -170,7 +176,10 @@ pub async fn values<'a>(
         .into_iter()
         .zip(read_all(db, seal, &wanted, u64::MAX).await?)
     {
-        let Product::Value { name, secret, json } = &stored.product else {
+        let Product::Value {
+            name, secret, json, ..
+        } = &stored.product
+        else {
             continue;
         };
         let text = String::from_utf8_lossy(&data).into_owned();

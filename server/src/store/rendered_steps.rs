@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use dialhome_shared::id::{JobId, Sha256};
+use dialhome_shared::id::{Blob, JobId, Sha256};
 use dialhome_shared::plan::PlannedStep;
 use dialhome_shared::plan::restarts::Restarts;
 use dialhome_shared::step::Step;
 
-use super::row::json;
+use super::row::{Row, json};
 use super::{Db, Result, rows, sql};
 use crate::domain::job::Job;
 use crate::domain::round::{MESSAGE_BYTES, PreparedStep, STEPS_PER_ROUND};
@@ -35,6 +35,7 @@ pub async fn insert(db: &mut Db, seal: &Seal, steps: Vec<&PreparedStep>) -> Resu
         job_id: step.job,
         place: step.place,
         run_id: step.run,
+        name: step.name,
         rendered: seal.seal(&step_purpose(step.job, step.number), step.json.as_bytes())?,
         blob_sha256: step.blob,
         content: content(step)?,
@@ -113,4 +114,18 @@ pub async fn needing_blob(
             .map(|sealed| seal.unseal(&content_purpose(sha256), &sealed))
             .transpose()?,
     ))
+}
+
+/// Those of the folders that the node's open steps send.
+pub async fn open_listings(db: &mut Db, node: &str) -> Result<Vec<Blob>> {
+    let text = "SELECT DISTINCT b.sha256, b.size FROM jobs j JOIN steps s ON s.job_id = j.id JOIN blobs b ON b.sha256 = s.blob_sha256
+                WHERE j.node_id = $1 AND j.ended IS NULL AND s.rendered IS NOT NULL
+                AND EXISTS (SELECT 1 FROM listed l WHERE l.listing = s.blob_sha256)";
+    let blob = |row: &Row| {
+        Ok(Blob {
+            sha256: row.field("sha256")?,
+            size: row.field("size")?,
+        })
+    };
+    sql!(text, node).fetch_as(db, blob).await
 }

@@ -3,7 +3,7 @@
 use dialhome_shared::api::{Role, RunKind};
 use dialhome_shared::id::{JobId, Sha256};
 use dialhome_shared::selector::Selector;
-use dialhome_shared::step::{Status, Stream};
+use dialhome_shared::step::{Drift, Status, Stream};
 use dialhome_shared::units::{Span, Time};
 use dialhome_shared::wire::{self, Stop};
 use serde::Serialize;
@@ -145,6 +145,7 @@ convert! {
     Sha256 as String: Sha256::to_string, |text| Ok(text.parse()?);
     Selector as String: |selector| without_nul(&selector.to_string()), |text| Ok(text.parse()?);
     Status as String: word, from_word;
+    Drift as String: word, from_word;
     Stop as String: word, from_word;
     Membership as String: word, from_word;
     RunKind as String: word, from_word;

@@ -322,6 +322,7 @@ async fn save_steps(db: &mut Db, steps: &BTreeMap<(JobId, u32), StepRow<'_>>) ->
         attempts: row.attempts,
         exit_code: outcome.verdict.exit_code,
         changed: outcome.verdict.changed,
+        drift: outcome.verdict.drift,
         halted: outcome.halts,
         message: row.message,
         output_bytes: row.output_bytes,
@@ -345,8 +346,8 @@ async fn carry_over(db: &mut Db, changes: &[RunChange]) -> Result<()> {
         );
     }
     let text =
-        "INSERT INTO steps (job_id, place, run_id, revision, status, exit_code, changed, message)
-                SELECT @job, place, @run, @revision + place, status, exit_code, changed,
+        "INSERT INTO steps (job_id, place, run_id, revision, name, status, exit_code, changed, message)
+                SELECT @job, place, @run, @revision + place, name, status, exit_code, changed,
                     CASE status WHEN 'skipped' THEN message ELSE @message END
                 FROM steps {ROWS} WHERE job_id = @earlier AND place < @end";
     let rows = rows!(all, |(run, carried)| {

@@ -14,7 +14,8 @@ macro_rules! select_results {
     ($rest:literal) => {
         concat!(
             "SELECT s.place, s.revision, s.status, s.exit_code, s.attempts, s.changed, s.halted, s.message,
-                 s.output_bytes, s.started_at, s.finished_at, s.duration_ms, s.usage, s.job_id, s.run_id, j.seq, j.node_name, j.node_id, p.name, p.stage
+                 s.output_bytes, s.started_at, s.finished_at, s.duration_ms, s.usage, s.drift, s.job_id, s.run_id, j.seq, j.node_name, j.node_id,
+                 COALESCE(s.name, p.name) AS name, p.stage
              FROM jobs j JOIN steps s ON s.job_id = j.id JOIN plan_steps p ON p.run_id = j.run_id AND p.place = s.place ",
             $rest
         )
@@ -39,6 +40,7 @@ fn result(row: &Row) -> Result<StepResult> {
         finished_at: row.field("finished_at")?,
         duration_ms: row.field("duration_ms")?,
         usage: row.json("usage")?,
+        drift: row.field("drift")?,
     })
 }
 
@@ -117,6 +119,7 @@ fn without_row(job: &Job, place: u32, stage: String, name: String) -> StepResult
         finished_at: None,
         duration_ms: None,
         usage: None,
+        drift: None,
     }
 }
 

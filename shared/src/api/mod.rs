@@ -1,8 +1,10 @@
 //! The bodies of the REST API under `/v1`. Requests refuse unknown fields; answers may gain some.
 
 mod access;
+mod drift;
 mod health;
 mod runs;
+mod schedules;
 
 use std::collections::BTreeMap;
 
@@ -18,8 +20,10 @@ use crate::selector::Selector;
 use crate::units::{Span, Time};
 use crate::url::ServerUrl;
 pub use access::*;
+pub use drift::*;
 pub use health::*;
 pub use runs::*;
+pub use schedules::*;
 
 pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
 pub const DEFAULT_START_WITHIN: Span = Span::seconds(24 * 3600);
@@ -115,6 +119,9 @@ pub struct Node<F = Facts> {
     /// Where its last connection came from.
     pub remote_address: Option<String>,
     pub warnings: Vec<Warning>,
+    /// The last drift check of each plan, unless the plan has been applied since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drift: Vec<DriftVerdict>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

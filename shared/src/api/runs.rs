@@ -10,7 +10,7 @@ use crate::id::Sha256;
 use crate::listing::Listing;
 use crate::metrics::Usage;
 use crate::selector::Selector;
-use crate::step::{Command, Status, Stream};
+use crate::step::{Command, Drift, Status, Stream};
 use crate::units::{Share, Span, Time};
 
 /// Exactly one of `plan`, `command` and `upgrade`.
@@ -33,7 +33,7 @@ pub struct NewPlan {
     /// The file's name, for errors and as the run's default name.
     pub file: String,
     pub text: String,
-    /// The hash of each file that the plan names, by the path as written there. Upload them first.
+    /// The hash of each file that the plan names, by the path as written there; for `via: operator`, by the URL. Upload them first.
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, String>)]
     pub files: BTreeMap<String, Sha256>,
@@ -43,6 +43,7 @@ pub struct NewPlan {
     #[serde(default)]
     pub var_files: Vec<VarFile>,
     /// For each `source` that is a folder, by the path as written: `[{"path", "file": {"sha256", "size"}, "executable"}]`.
+    /// A file with `"bundle": {"sha256", "size"}` starts an upload that holds it and then the next files of up to 256 KiB.
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, Vec<Object>>)]
     pub folders: BTreeMap<String, Listing>,
@@ -55,6 +56,9 @@ pub struct NewPlan {
     /// Show what would be done, and change nothing.
     #[serde(default)]
     pub dry_run: bool,
+    /// Check for drift: like `dry_run`, but `unless` and `read_only` commands run, and each node keeps the verdict.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drift: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -148,6 +152,12 @@ pub struct Run {
     pub start_by: Time,
     pub finished_at: Option<Time>,
     pub retry_of: Option<String>,
+    /// It is a drift check. Its `kind` is `dry_run`.
+    #[serde(default)]
+    pub drift: bool,
+    /// A schedule has issued it.
+    #[serde(default)]
+    pub scheduled: bool,
     /// What was allowed, but is likely a slip. Only in the answer to the request that made it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -232,6 +242,9 @@ pub struct StepResult {
     pub duration_ms: Option<u64>,
     /// Of its last attempt.
     pub usage: Option<Usage>,
+    /// Only in a drift check, and not for a step that could not be compared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drift: Option<Drift>,
 }
 
 /// A step in a node's history.

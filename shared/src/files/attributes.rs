@@ -1,7 +1,6 @@
 //! All that a file has besides its content: owner, mode, extended attributes and `chattr` flags.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::fs::{File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
@@ -67,6 +66,22 @@ impl Rights {
         })
     }
 
+    /// What is new in it, such as "mode 0600 in place of 0644".
+    pub fn in_place_of(self, old: Self) -> String {
+        let mode = |rights: Self| format!("{:04o}", rights.mode.unwrap_or(NEW_FILE_MODE));
+        let owner =
+            |rights: Self| format!("{}:{}", rights.uid.unwrap_or(0), rights.gid.unwrap_or(0));
+        let parts = [
+            ("mode", mode(self), mode(old)),
+            ("owner", owner(self), owner(old)),
+        ];
+        let parts = parts.iter().filter(|(_, new, old)| new != old);
+        let parts: Vec<String> = parts
+            .map(|(what, new, old)| format!("{what} {new} in place of {old}"))
+            .collect();
+        parts.join(", and ")
+    }
+
     pub fn give_to(self, file: &File) -> io::Result<()> {
         // The owner comes first, since changing it clears the setuid bit.
         self.give_owner(file)?;
@@ -90,18 +105,6 @@ impl Rights {
             }
             _ => Ok(()),
         }
-    }
-}
-
-impl fmt::Display for Rights {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mode = self.mode.unwrap_or(NEW_FILE_MODE);
-        write!(
-            f,
-            "mode {mode:04o} and owner {}:{}",
-            self.uid.unwrap_or(0),
-            self.gid.unwrap_or(0)
-        )
     }
 }
 
@@ -155,8 +158,21 @@ impl Extended {
     }
 }
 
+/// Gives `new` the rights, and the extended attributes of the file that it is to replace.
+pub fn give_all(
+    old: Option<&Handle>,
+    rights: Rights,
+    is_trusted: bool,
+    new: &File,
+) -> io::Result<()> {
+    match old {
+        Some(old) => Extended::of(old, is_trusted)?.give_with(rights, new),
+        None => rights.give_to(new),
+    }
+}
+
 /// `new` must still be empty, since some flags can be set only then.
-pub(super) fn copy_flags(old: &Handle, new: &File) -> io::Result<()> {
+pub fn copy_flags(old: &Handle, new: &File) -> io::Result<()> {
     let Some(flags) = old.open().ok().and_then(|old| ioctl_getflags(old).ok()) else {
         return Ok(());
     };

@@ -80,7 +80,7 @@ impl Handle {
     }
 
     /// A bind mount has the device number of its source, so only this tells the two apart.
-    pub(super) fn mount_id(&self) -> Option<String> {
+    pub fn mount_id(&self) -> Option<String> {
         let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", self.descriptor.as_raw_fd()))
             .ok()?;
         info.lines()

@@ -41,6 +41,23 @@ impl Location {
         Ok(walk.along(start, path)?.0)
     }
 
+    /// The same, but a link that the last name stands for is itself what is found.
+    pub fn find_unfollowed(path: &Path) -> io::Result<Self> {
+        let (Some(above), Some(name)) = (path.parent(), path.file_name()) else {
+            return Self::find(path);
+        };
+        let mut above = Self::find(above)?;
+        match &above.found {
+            Some(folder) => Self::inside(folder, name),
+            None => {
+                above
+                    .missing
+                    .push(std::mem::replace(&mut above.name, name.to_owned()));
+                Ok(above)
+            }
+        }
+    }
+
     /// A link by that name is not followed.
     pub fn inside(folder: &Handle, name: &OsStr) -> io::Result<Self> {
         Ok(Self {
@@ -73,6 +90,11 @@ impl Location {
         } else {
             Err(Errno::ENOENT.into())
         }
+    }
+
+    /// A path to its name in its very folder. It lasts as long as the location.
+    pub fn fixed_path(&self) -> io::Result<PathBuf> {
+        Ok(self.parent()?.fixed_path().join(&self.name))
     }
 
     /// Makes the missing folders, and shows each new one to `made`.

@@ -7,7 +7,7 @@ mod in_place;
 mod links;
 mod location;
 
-pub use attributes::Rights;
+pub use attributes::{Rights, copy_flags, give_all};
 pub use draft::Draft;
 pub use handle::Handle;
 pub use in_place::InPlace;

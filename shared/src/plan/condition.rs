@@ -1,4 +1,4 @@
-//! Decides a step's `if`.
+//! Decides a step's `if` or `changed_if`.
 
 use minijinja::Value;
 use minijinja::value::ValueKind;
@@ -7,7 +7,12 @@ use super::engine::{Engine, truth};
 use super::problem::Problem;
 use crate::text;
 
-pub fn decide(expression: &str, context: &Value, engine: &mut Engine) -> Result<bool, Problem> {
+pub fn decide(
+    key: &str,
+    expression: &str,
+    context: &Value,
+    engine: &mut Engine,
+) -> Result<bool, Problem> {
     let value = engine.evaluate(expression, context)?;
     if let Some(flag) = truth::flag(&value) {
         return Ok(flag);
@@ -18,7 +23,7 @@ pub fn decide(expression: &str, context: &Value, engine: &mut Engine) -> Result<
             engine.evaluate(&format!("not ({expression})"), context)?;
             return Err(Problem::new(
                 0,
-                "`if` gives no value; it must give true or false",
+                format!("`{key}` gives no value; it must give true or false"),
             ));
         }
         kind @ (ValueKind::String | ValueKind::Number) => {
@@ -28,6 +33,6 @@ pub fn decide(expression: &str, context: &Value, engine: &mut Engine) -> Result<
     };
     Err(Problem::new(
         0,
-        format!("`if` must give true or false, not {given}; compare it with `==`"),
+        format!("`{key}` must give true or false, not {given}; compare it with `==`"),
     ))
 }

@@ -215,6 +215,16 @@ impl RenderInputs {
         fields
     }
 
+    /// Whether a step names a value that no node has captured.
+    pub(super) fn lacks_an_output(&self, reads: &Reads) -> bool {
+        let others = self.stages.values().flat_map(|stage| stage.peers());
+        let has = |name| {
+            let mut peers = others.clone().chain([&self.node]);
+            peers.any(|peer| peer.outputs.contains_key(name))
+        };
+        !reads.outputs.iter().all(has)
+    }
+
     /// With a name in place of each secret, and of each value that has not been captured.
     pub(super) fn with_stand_ins(&self, reads: &Reads) -> Self {
         let mut inputs = self.clone();

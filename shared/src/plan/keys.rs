@@ -1,69 +1,8 @@
-//! Every key of the language. The checker and the JSON Schema both read these tables.
+//! Every key of the language but the actions' own. The checker and the JSON Schema both read these tables.
 
-use super::rules::Rule;
-
-pub struct Key {
-    pub name: &'static str,
-    pub shape: Shape,
-    pub required: bool,
-    pub help: &'static str,
-}
-
-pub enum Shape {
-    Text(Rule),
-    Flag,
-    Count,
-    Duration,
-    Choice(&'static [&'static str]),
-    /// Shell text, or a list of arguments.
-    Command,
-    /// One name or a list of them.
-    Names,
-    Env,
-    Vars,
-    Steps,
-    Stages,
-    /// A number or a percentage.
-    Share,
-    /// A list, or a template that gives one.
-    List,
-    /// A map of these, by name.
-    Named(&'static Table),
-    /// `true`, or nothing.
-    Bare,
-    Map(&'static Table),
-    Either(&'static [Shape]),
-}
-
-pub struct Table {
-    /// How errors speak of the map.
-    pub what: &'static str,
-    pub keys: &'static [Key],
-    /// Exactly one of these must be given.
-    pub one_of: &'static [&'static str],
-}
-
-const fn optional(name: &'static str, shape: Shape, help: &'static str) -> Key {
-    Key {
-        name,
-        shape,
-        required: false,
-        help,
-    }
-}
-
-const fn required(name: &'static str, shape: Shape, help: &'static str) -> Key {
-    Key {
-        name,
-        shape,
-        required: true,
-        help,
-    }
-}
-
-const LINE: Shape = Shape::Text(Rule::Line);
-const NAME: Shape = Shape::Text(Rule::Name);
-const PATH: Shape = Shape::Text(Rule::Path);
+use crate::step::actions::Task;
+use crate::step::syntax::Rule;
+use crate::step::syntax::keys::{Key, LINE, NAME, PATH, Shape, Table, optional, required};
 
 /// A table with the keys of a stage after its own.
 macro_rules! with_stage_keys {
@@ -149,20 +88,6 @@ pub const REQUIRE: Table = Table {
     one_of: &[],
 };
 
-pub const HEADROOM: Table = Table {
-    what: "`headroom`",
-    keys: &[
-        optional("cpu", Shape::Share, "The most CPU pressure to accept."),
-        optional(
-            "memory",
-            Shape::Share,
-            "The most memory pressure to accept.",
-        ),
-        optional("io", Shape::Share, "The most I/O pressure to accept."),
-    ],
-    one_of: &[],
-};
-
 pub const STEP_FILE: Table = Table {
     what: "a step file",
     keys: &[
@@ -199,235 +124,132 @@ pub const CAPTURE: Table = Table {
     one_of: &[],
 };
 
-pub const FETCH: Table = Table {
-    what: "`fetch`",
-    keys: &[
-        required("path", PATH, "The file on the node."),
-        required(
-            "to",
-            PATH,
-            "Where the operator gets it. It may use vars and node.name.",
-        ),
-    ],
-    one_of: &[],
-};
-
+/// The actions, then `include`, then the keys that go beside them.
 pub const STEP: Table = Table {
     what: "a step",
-    keys: &[
-        optional(
-            "run",
-            Shape::Command,
-            "Shell text, which is never templated, or a list of arguments.",
-        ),
-        optional("script", PATH, "A script beside the plan, to send and run."),
-        optional("file", Shape::Map(&FILE), "Writes a file atomically."),
-        optional(
-            "package",
-            Shape::Either(&[Shape::Names, Shape::Map(&PACKAGE)]),
-            "Installs or removes packages.",
-        ),
-        optional(
-            "service",
-            Shape::Either(&[Shape::Text(Rule::Service), Shape::Map(&SERVICE)]),
-            "Manages a service. A name alone starts it.",
-        ),
-        optional("wait", Shape::Map(&WAIT), "Waits until something is ready."),
-        optional(
-            "reboot",
-            Shape::Either(&[Shape::Bare, Shape::Map(&REBOOT)]),
-            "Reboots the node, then goes on.",
-        ),
-        optional(
-            "fetch",
-            Shape::Map(&FETCH),
-            "Brings a file back to the operator.",
-        ),
-        optional("include", PATH, "A file of steps beside the plan."),
-        optional(
-            "with",
-            Shape::Vars,
-            "Values for the included file's params.",
-        ),
-        optional(
-            "for_each",
-            Shape::List,
-            "Repeats the step for each `item` of a list.",
-        ),
-        optional(
-            "capture",
-            Shape::Either(&[LINE, Shape::Map(&CAPTURE)]),
-            "Keeps stdout for later steps and stages.",
-        ),
-        optional(
-            "name",
-            LINE,
-            "The step's name in results and in steps.NAME.",
-        ),
-        optional(
-            "if",
-            Shape::Text(Rule::Any),
-            "A bare expression. The step is skipped when it is false.",
-        ),
-        optional(
-            "env",
-            Shape::Env,
-            "Environment variables: the way for values to reach shell text.",
-        ),
-        optional("user", NAME, "The user that commands run as."),
-        optional("cwd", PATH, "The working folder. Default: the user's home."),
-        optional(
-            "shell",
-            LINE,
-            "The shell for shell text. Default: bash, else sh.",
-        ),
-        optional("creates", PATH, "Skips the step if this path exists."),
-        optional(
-            "unless",
-            Shape::Command,
-            "Skips the step if this command succeeds.",
-        ),
-        optional(
-            "timeout",
-            Shape::Duration,
-            "The longest that one attempt may take. Default: 1h.",
-        ),
-        optional(
-            "idle_timeout",
-            Shape::Duration,
-            "Ends an attempt that prints nothing for this long.",
-        ),
-        optional(
-            "retries",
-            Shape::Count,
-            "Further attempts after a failure or a time-out. Default: 0.",
-        ),
-        optional(
-            "retry_delay",
-            Shape::Duration,
-            "The pause between attempts. Default: 5s.",
-        ),
-        optional(
-            "read_only",
-            Shape::Flag,
-            "The command changes nothing: it reports unchanged, and is safe to repeat.",
-        ),
-        optional(
-            "continue_on_error",
-            Shape::Flag,
-            "Goes on to the next step if this one fails.",
-        ),
-        optional(
-            "on_interrupt",
-            Shape::Choice(ON_INTERRUPT),
-            "What to do when the step's fate is unknown.",
-        ),
-    ],
-    one_of: &[
-        "run", "script", "file", "package", "service", "wait", "reboot", "fetch", "include",
-    ],
+    keys: &STEP_KEYS,
+    one_of: &ACTION_NAMES,
 };
+
+const STEP_KEYS: [Key; Task::KEYS.len() + OWN_STEP_KEYS.len()] = {
+    let mut keys = [OWN_STEP_KEYS[0]; _];
+    let (actions, own) = keys.split_at_mut(Task::KEYS.len());
+    actions.copy_from_slice(Task::KEYS);
+    own.copy_from_slice(OWN_STEP_KEYS);
+    keys
+};
+
+const ACTION_NAMES: [&str; Task::KEYS.len() + 1] = {
+    let mut names = [""; _];
+    let mut index = 0;
+    while index < names.len() {
+        names[index] = STEP_KEYS[index].name;
+        index += 1;
+    }
+    names
+};
+
+const OWN_STEP_KEYS: &[Key] = &[
+    optional("include", PATH, "A file of steps beside the plan."),
+    optional(
+        "with",
+        Shape::Vars,
+        "Values for the included file's params.",
+    ),
+    optional(
+        "for_each",
+        Shape::List,
+        "Repeats the step for each `item` of a list.",
+    ),
+    optional(
+        "capture",
+        Shape::Either(&[LINE, Shape::Map(&CAPTURE)]),
+        "Keeps stdout for later steps and stages.",
+    ),
+    optional(
+        "name",
+        LINE,
+        "The step's name in results and in steps.NAME.",
+    ),
+    optional(
+        "if",
+        Shape::Text(Rule::Any),
+        "A bare expression. The step is skipped when it is false.",
+    ),
+    optional(
+        "env",
+        Shape::Env,
+        "Environment variables: the way for values to reach shell text.",
+    ),
+    optional("user", NAME, "The user that commands run as."),
+    optional("cwd", PATH, "The working folder. Default: the user's home."),
+    optional(
+        "shell",
+        LINE,
+        "The shell for shell text. Default: bash, else sh.",
+    ),
+    optional(
+        "login",
+        Shape::Flag,
+        "Gives commands what a login gets: /etc/environment, the locale, limits.conf and the profile.",
+    ),
+    optional(
+        "changed_if",
+        Shape::Text(Rule::Any),
+        "A bare expression of stdout and exit_code. It decides whether the command has changed something.",
+    ),
+    optional("creates", PATH, "Skips the step if this path exists."),
+    optional(
+        "unless",
+        Shape::Command,
+        "Skips the step if this command succeeds.",
+    ),
+    optional(
+        "timeout",
+        Shape::Duration,
+        "The longest that one attempt may take. Default: 1h.",
+    ),
+    optional(
+        "idle_timeout",
+        Shape::Duration,
+        "Ends an attempt that prints nothing for this long.",
+    ),
+    optional(
+        "retries",
+        Shape::Count,
+        "Further attempts after a failure or a time-out. Default: 0.",
+    ),
+    optional(
+        "retry_delay",
+        Shape::Duration,
+        "The pause between attempts. Default: 5s.",
+    ),
+    optional(
+        "read_only",
+        Shape::Flag,
+        "The command changes nothing: it reports unchanged, and is safe to repeat.",
+    ),
+    optional(
+        "continue_on_error",
+        Shape::Flag,
+        "Goes on to the next step if this one fails.",
+    ),
+    optional(
+        "on_interrupt",
+        Shape::Choice(ON_INTERRUPT),
+        "What to do when the step's fate is unknown.",
+    ),
+];
 
 pub const ALPHABETS: &[&str] = &["alphanumeric", "hex", "base64"];
 pub const FORMATS: &[&str] = &["text", "json"];
 pub const ON_INTERRUPT: &[&str] = &["fail", "retry"];
-pub const PACKAGE_STATES: &[&str] = &["present", "absent"];
-pub const SERVICE_STATES: &[&str] = &["started", "stopped", "restarted", "reloaded"];
 
-pub const FILE: Table = Table {
-    what: "`file`",
-    keys: &[
-        required("path", PATH, "Where to write, on the node."),
-        optional("content", Shape::Text(Rule::Any), "The text to write."),
-        optional(
-            "source",
-            PATH,
-            "A file or a folder beside the plan, sent byte for byte.",
-        ),
-        optional(
-            "template",
-            PATH,
-            "A file beside the plan, rendered for each node.",
-        ),
-        optional(
-            "mode",
-            Shape::Text(Rule::Mode),
-            "Octal permissions. Default: the file's own, or 0644.",
-        ),
-        optional("owner", NAME, "A user's name or number."),
-        optional("group", NAME, "A group's name or number."),
-    ],
-    one_of: &["content", "source", "template"],
-};
-
-pub const PACKAGE: Table = Table {
-    what: "`package`",
-    keys: &[
-        required("name", Shape::Names, "A package, or a list of them."),
-        optional("state", Shape::Choice(PACKAGE_STATES), "Default: present."),
-    ],
-    one_of: &[],
-};
-
-pub const SERVICE: Table = Table {
-    what: "`service`",
-    keys: &[
-        required("name", Shape::Text(Rule::Service), "The service."),
-        optional(
-            "state",
-            Shape::Choice(SERVICE_STATES),
-            "Default: started, unless `enabled` is given.",
-        ),
-        optional("enabled", Shape::Flag, "Whether it starts at boot."),
-        optional(
-            "restart_on",
-            Shape::Names,
-            "Restarts it if one of these earlier steps changed something.",
-        ),
-        optional(
-            "reload_on",
-            Shape::Names,
-            "Reloads it if one of these earlier steps changed something.",
-        ),
-    ],
-    one_of: &[],
-};
-
-pub const WAIT: Table = Table {
-    what: "`wait`",
-    keys: &[
-        optional(
-            "tcp",
-            Shape::Text(Rule::Tcp),
-            "HOST:PORT that must accept a connection.",
-        ),
-        optional(
-            "http",
-            Shape::Text(Rule::Http),
-            "An http:// URL that must answer with success.",
-        ),
-        optional("path", PATH, "A path that must exist."),
-        optional("command", Shape::Command, "A command that must succeed."),
-        optional(
-            "cloud_init",
-            Shape::Bare,
-            "cloud-init must finish. The step fails if cloud-init does.",
-        ),
-        optional(
-            "headroom",
-            Shape::Either(&[Shape::Bare, Shape::Map(&HEADROOM)]),
-            "Pressure must fall.",
-        ),
-    ],
-    one_of: &["tcp", "http", "path", "command", "cloud_init", "headroom"],
-};
-
-pub const REBOOT: Table = Table {
-    what: "`reboot`",
-    keys: &[optional(
-        "command",
-        Shape::Command,
-        "The command that reboots, in place of the usual one.",
-    )],
-    one_of: &[],
-};
+/// The keys of an action's form as a map.
+pub fn table_of(action: &str) -> Option<&'static Table> {
+    Task::KEYS
+        .iter()
+        .find(|key| key.name == action)?
+        .shape
+        .table()
+}

@@ -1,14 +1,17 @@
 //! The plan language: YAML text to a checked plan, and a planned step to what one node runs.
 //!
-//! `tree` reads the text, `check` holds it against the tables in `keys` and leaves a `step_template` for
+//! `tree` reads the text, `check` holds it against the tables in `keys` and in `step::actions` and leaves a `step_template` for
 //! each step, and `render` fills that in for a node.
 
+mod changed_if;
 mod check;
 mod condition;
+mod drift;
 mod engine;
 mod hints;
 mod inputs;
 mod keys;
+mod names;
 mod preview;
 mod problem;
 mod render;
@@ -19,6 +22,7 @@ mod scan;
 mod schema;
 mod step_template;
 mod tree;
+mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -26,13 +30,15 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use changed_if::ChangedIf;
+pub use drift::PROTOCOL as DRIFT_PROTOCOL;
 pub use inputs::{Output, Peer, RenderInputs, StageNodes, Vars};
 pub use render::{Product, Rendered};
 pub use rules::check_process;
 pub use schema::json_schema;
 
 use crate::diagnostic::{self, Diagnostic};
-use crate::id::Blob;
+use crate::id::{Blob, Sha256};
 use crate::limits::Limits;
 use crate::listing::Listing;
 use crate::selector::Selector;
@@ -61,10 +67,23 @@ pub trait Files {
         None
     }
 
+    /// For `via: operator`. `None` from a check that fetches nothing.
+    fn download(&mut self, _download: &Download) -> Result<Option<Blob>, String> {
+        Ok(None)
+    }
+
     /// Whether an operator has set this secret, where that can be known.
     fn secret(&mut self, _name: &str) -> Result<(), String> {
         Ok(())
     }
+}
+
+/// What the operator's machine is to fetch for the nodes.
+#[derive(Clone)]
+pub struct Download {
+    pub url: String,
+    pub headers: Vec<(String, String)>,
+    pub sha256: Option<Sha256>,
 }
 
 /// Values for a plan's vars.
@@ -106,6 +125,13 @@ pub struct Stage {
     pub require: Option<Requirement>,
     pub steps: Range<u32>,
     pub on_failure: Range<u32>,
+    /// The first protocol whose agents know all its steps.
+    #[serde(default = "first_protocol")]
+    pub protocol: u32,
+}
+
+fn first_protocol() -> u32 {
+    1
 }
 
 impl Stage {
@@ -121,6 +147,7 @@ impl Stage {
             start_within: None,
             require: None,
             on_failure: steps.end..steps.end,
+            protocol: first_protocol(),
             steps,
         }
     }
@@ -198,6 +225,14 @@ impl PlannedStep {
         }
     }
 
+    /// The first protocol whose agents know all of it.
+    pub fn protocol(&self) -> u32 {
+        match &self.body {
+            Body::StepTemplate(step_template) => step_template.protocol(),
+            Body::Literal(_) | Body::ByArch(_) => first_protocol(),
+        }
+    }
+
     /// Whether rendering it may take a while.
     pub fn has_templates(&self) -> bool {
         matches!(self.body, Body::StepTemplate(_))
@@ -268,6 +303,16 @@ impl PlannedStep {
             })
             .into(),
         }
+    }
+
+    /// What a drift check sends in the step's stead. It changes nothing, and its failure stops no later step.
+    pub fn drift_check(&self, inputs: &RenderInputs, limits: &Limits) -> Rendered {
+        drift::as_check(match &self.body {
+            Body::StepTemplate(step_template) => {
+                drift::step(step_template, &self.reads, inputs, limits)
+            }
+            _ => self.preview(inputs, true, limits),
+        })
     }
 }
 

@@ -1,18 +1,34 @@
 //! Turns a step into what a dry run shows of it.
 
-use serde_json::json;
-
 use super::render::{self, Rendered, Renderer};
 use super::step_template::StepTemplate;
 use super::{Reads, RenderInputs};
 use crate::limits::Limits;
-use crate::step::{Action, Command, Content, Probe, Process, Status, Step};
+use crate::step::actions::block::Block;
+use crate::step::actions::file::File;
+use crate::step::syntax::Effect;
+use crate::step::{Action, Content, Process, Status, Step};
 use crate::text;
-use crate::units::Size;
 
 const MAX_SHOWN_CHARACTERS: usize = 8000;
 
 pub fn step(
+    step_template: &StepTemplate,
+    reads: &Reads,
+    inputs: &RenderInputs,
+    is_online: bool,
+    limits: &Limits,
+) -> Rendered {
+    let name = step_template.name.as_ref().and_then(|_| {
+        Renderer::new(step_template, reads, &inputs.with_stand_ins(reads), limits).name()
+    });
+    Rendered {
+        name,
+        ..stand_in(step_template, reads, inputs, is_online, limits)
+    }
+}
+
+fn stand_in(
     step_template: &StepTemplate,
     reads: &Reads,
     inputs: &RenderInputs,
@@ -68,23 +84,19 @@ pub fn step(
         policy,
         ..
     } = shown.step;
-    let (action, secret_parts) = match action {
+    let (action, secret_parts) = match step_template.task.properties().effect {
         // Only the real content can be compared with the node's.
-        Action::File { .. } if reads.is_secret && !needs_a_real_run => match real.step() {
+        Effect::Compared if reads.is_secret && !needs_a_real_run => match real.step() {
             Ok(rendered) => (Some(rendered.step.action), rendered.secret_parts),
             Err(message) => return gave_up(&real, message),
         },
-        Action::File { .. } if reads.is_secret => Default::default(),
-        Action::File { .. }
-        | Action::Folder { .. }
-        | Action::Package { .. }
-        | Action::Service { .. }
-        | Action::Wait { .. }
-        | Action::Fetch { .. } => (Some(action), Default::default()),
-        _ => Default::default(),
+        Effect::Compared if reads.is_secret => Default::default(),
+        Effect::Compared | Effect::ChangesNothing => (Some(action), Default::default()),
+        Effect::Unknown => Default::default(),
     };
     let shown = text::shorten(&lines.join("\n"), MAX_SHOWN_CHARACTERS) + "\n";
     let step = Step {
+        protocol: step_template.protocol(),
         process: Process {
             cwd: process.cwd,
             creates: process.creates,
@@ -98,6 +110,7 @@ pub fn step(
         ..Step::new(Action::Preview {
             shown,
             action: action.map(Box::new),
+            drift_check: None,
         })
     };
     Rendered {
@@ -107,94 +120,18 @@ pub fn step(
 }
 
 fn describe(Rendered { step, product, .. }: &Rendered, with_content: bool) -> Vec<String> {
-    let words = |command: &Command| match command {
-        Command::Shell(text) => text.trim_end().replace('\n', "\n  "),
-        Command::Argv(words) => json!(words).to_string(),
-    };
-    let rights = |mode: &Option<u32>, owner: &Option<String>, group: &Option<String>| {
-        let all = [
-            mode.map(|mode| format!("mode {mode:04o}")),
-            owner.as_ref().map(|owner| format!("owner {owner}")),
-            group.as_ref().map(|group| format!("group {group}")),
-        ];
-        all.into_iter()
-            .flatten()
-            .flat_map(|right| [", ".to_owned(), right])
-            .collect::<String>()
-    };
-    let mut lines = vec![match &step.action {
-        Action::Run { command } => format!("run: {}", words(command)),
-        Action::Script { .. } => format!(
-            "script of {}",
-            Size(step.blob().map_or(0, |blob| blob.size))
-        ),
-        Action::File {
-            path,
-            mode,
-            owner,
-            group,
+    let mut lines = Vec::from_iter(step.action.describe());
+    let content = match &step.action {
+        Action::File(File {
+            content: Content::Text(text),
             ..
-        } => {
-            format!("file: {path}{}", rights(mode, owner, group))
-        }
-        Action::Folder {
-            path,
-            mode,
-            owner,
-            group,
-            ..
-        } => {
-            format!("folder: {path}{}", rights(mode, owner, group))
-        }
-        Action::Fetch { path, .. } => format!("fetch: {path}"),
-        Action::Package { names, present } => {
-            format!(
-                "package: {}{}",
-                names.join(" "),
-                if *present { "" } else { ", absent" }
-            )
-        }
-        Action::Service {
-            name,
-            state,
-            enabled,
-        } => {
-            let state = state
-                .map(|state| format!(", {state:?}").to_lowercase())
-                .unwrap_or_default();
-            format!(
-                "service: {name}{state}{}",
-                enabled.map_or("", |enabled| if enabled {
-                    ", enabled"
-                } else {
-                    ", disabled"
-                })
-            )
-        }
-        Action::Wait { until } => match until {
-            Probe::Tcp(subject) | Probe::Http(subject) | Probe::Path(subject) => {
-                format!("wait: {subject}")
-            }
-            Probe::Command(command) => format!("wait: {}", words(command)),
-            other => format!("wait: {}", json!(other)),
-        },
-        Action::Reboot { command } => format!(
-            "reboot{}",
-            command
-                .as_ref()
-                .map(|command| format!(": {}", words(command)))
-                .unwrap_or_default()
-        ),
-        other => json!(other).to_string(),
-    }];
-    if let Action::File {
-        content: Content::Text(text),
-        ..
-    } = &step.action
-        && with_content
-    {
-        lines.extend(text.lines().map(|line| format!("  {line}")));
-    }
+        })
+        | Action::Block(Block {
+            text: Some(text), ..
+        }) if with_content => text,
+        _ => "",
+    };
+    lines.extend(content.lines().map(|line| format!("  {line}")));
     let Process {
         env,
         user,
@@ -202,6 +139,7 @@ fn describe(Rendered { step, product, .. }: &Rendered, with_content: bool) -> Ve
         shell,
         creates,
         unless,
+        login,
     } = &step.process;
     lines.extend(
         env.iter()
@@ -209,16 +147,17 @@ fn describe(Rendered { step, product, .. }: &Rendered, with_content: bool) -> Ve
     );
     let unless = unless
         .as_ref()
-        .map(|command| words(command) + " (not tried)");
+        .map(|command| command.describe() + " (not tried)");
     let to = product.as_ref().and_then(|product| match product {
         render::Product::File { to } => Some(to.clone()),
-        render::Product::Value { .. } => None,
+        render::Product::Value { .. } | render::Product::ChangedIf(_) => None,
     });
     for (key, value) in [
         ("to", &to),
         ("user", user),
         ("cwd", cwd),
         ("shell", shell),
+        ("login", &login.then(|| "true".to_owned())),
         ("creates", creates),
         ("unless", &unless),
     ] {

@@ -7,9 +7,8 @@ use minijinja::machinery::Token;
 
 use super::engine::{self, Form};
 use super::scan;
-use super::step_template::{
-    Binding, Bound, Locals, Payload, StepTemplate, Task, Text, Until, Words,
-};
+use super::step_template::{Binding, Bound, Locals, StepTemplate};
+use crate::step::syntax::Text;
 
 /// The root names whose values differ from node to node.
 const PER_NODE: &[&str] = &["node", "secrets", "steps"];
@@ -30,62 +29,30 @@ pub fn is_same_for_all_nodes(step_template: &StepTemplate) -> bool {
         policy: _,
         capture: _,
         watchers,
+        login: _,
+        changed_if,
+        // Its texts are among the action's.
+        name: _,
     } = step_template;
     conditions.iter().all(is_same_condition)
         && are_same_locals(locals)
-        && is_same_task(task)
+        && task.texts().into_iter().all(is_same_text)
+        && !task.watches_steps()
+        && changed_if
+            .iter()
+            .all(|text| is_same_template(&text.source, Form::Expression))
         && env.values().all(is_same_text)
         && [user, cwd, shell, creates]
             .into_iter()
             .flatten()
             .all(is_same_text)
-        && unless.iter().all(are_same_words)
+        && unless
+            .iter()
+            .flat_map(|words| words.texts())
+            .all(is_same_text)
         && watchers
             .iter()
             .all(|watcher| is_same_value(&watcher.service))
-}
-
-fn is_same_task(task: &Task) -> bool {
-    match task {
-        Task::Run(words) | Task::Wait(Until::Command(words)) => are_same_words(words),
-        Task::Script(_) | Task::Wait(Until::CloudInit | Until::Headroom(_)) => true,
-        Task::File {
-            path,
-            payload,
-            mode,
-            owner,
-            group,
-        } => {
-            let content = match payload {
-                Payload::Content(text) | Payload::Template { file: _, text } => Some(text),
-                Payload::Source(_) | Payload::Folder(_) => None,
-            };
-            [mode, owner, group]
-                .into_iter()
-                .flatten()
-                .chain(content)
-                .chain([path])
-                .all(is_same_text)
-        }
-        Task::Package { names, present: _ } => names.iter().all(is_same_text),
-        Task::Service {
-            name,
-            state: _,
-            enabled: _,
-            restart_on,
-            reload_on,
-        } => restart_on.is_empty() && reload_on.is_empty() && is_same_text(name),
-        Task::Fetch { path, to } => is_same_text(path) && is_same_text(to),
-        Task::Wait(Until::Tcp(text) | Until::Http(text) | Until::Path(text)) => is_same_text(text),
-        Task::Reboot(words) => words.iter().all(are_same_words),
-    }
-}
-
-fn are_same_words(words: &Words) -> bool {
-    match words {
-        Words::Shell(_) => true,
-        Words::Argv(items) => items.iter().all(is_same_text),
-    }
 }
 
 /// One that is decided at an earlier step reads that step's result.

@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::keys::{self, Shape, Table};
-use super::rules::Rule;
+use super::keys;
+use crate::step::syntax::Rule;
+use crate::step::syntax::keys::{Shape, Table};
 
 pub fn json_schema() -> Value {
     let mut schema = table(&keys::PLAN);
@@ -63,7 +64,10 @@ fn forms(shape: &Shape) -> Vec<Value> {
             ]
         }
         Shape::Text(Rule::Http) => {
-            vec![json!({ "type": "string", "pattern": "^http://" }), template]
+            vec![
+                json!({ "type": "string", "pattern": "^https?://" }),
+                template,
+            ]
         }
         Shape::Text(_) => vec![text],
         Shape::Flag => vec![json!({ "enum": [true, false, "true", "false"] }), template],
@@ -73,9 +77,14 @@ fn forms(shape: &Shape) -> Vec<Value> {
             template,
         ],
         Shape::Choice(choices) => vec![json!({ "enum": choices }), template],
-        Shape::Command | Shape::Names => vec![
+        Shape::Command => vec![
             json!({ "type": "array", "minItems": 1, "items": text }),
             text,
+        ],
+        Shape::Names => vec![json!({ "type": "array", "items": text }), text],
+        Shape::Entries => vec![
+            json!({ "type": "object", "additionalProperties": text }),
+            template,
         ],
         Shape::Env => vec![json!({
             "type": "object",
@@ -102,6 +111,7 @@ fn forms(shape: &Shape) -> Vec<Value> {
             vec![json!({ "type": "object", "additionalProperties": table(keys) })]
         }
         Shape::Bare => vec![json!({ "enum": [true, null] })],
+        Shape::False => vec![json!({ "const": false })],
         Shape::Map(keys) => vec![table(keys)],
         Shape::Either(shapes) => shapes.iter().flat_map(forms).collect(),
     }

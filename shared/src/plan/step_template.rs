@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::restarts::Verb;
-use super::rules::Rule;
-use crate::id::Blob;
-use crate::step::{Headroom, Policy, ServiceState};
+use crate::step::Policy;
+use crate::step::actions::Task;
+use crate::step::syntax::{Text, Words};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StepTemplate {
@@ -30,6 +30,35 @@ pub struct StepTemplate {
     pub capture: Option<Capture>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watchers: Vec<Watcher>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub login: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_if: Option<Text>,
+    /// If it was made up from a value that differs from node to node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<NameTemplate>,
+}
+
+impl StepTemplate {
+    /// The first protocol whose agents know all of it.
+    pub fn protocol(&self) -> u32 {
+        let own = if self.login || self.changed_if.is_some() {
+            2
+        } else {
+            1
+        };
+        self.task.properties().protocol.max(own)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NameTemplate {
+    /// From the includes around the step.
+    pub prefix: String,
+    pub action: String,
+    pub subject: Vec<Text>,
+    /// From `for_each`.
+    pub suffix: String,
 }
 
 /// A later `service` step that names this one in `restart_on` or `reload_on`.
@@ -92,108 +121,4 @@ pub struct Capture {
     pub name: String,
     pub secret: bool,
     pub json: bool,
-}
-
-/// Text that may hold templates, and the rule that its rendering must meet.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Text {
-    pub source: String,
-    pub rule: Rule,
-    pub line: usize,
-    /// Whether the lines of `source` are the lines of its file, as in a `|` block.
-    pub keeps_lines: bool,
-}
-
-impl Text {
-    /// The line in the file of the byte `offset` of `source`.
-    pub fn line_of(&self, offset: usize) -> usize {
-        let before = self
-            .source
-            .bytes()
-            .take(if self.keeps_lines { offset } else { 0 });
-        self.line + before.filter(|byte| *byte == b'\n').count()
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Words {
-    /// Never templated.
-    Shell(String),
-    Argv(Vec<Text>),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Task {
-    Run(Words),
-    Script(Blob),
-    File {
-        path: Text,
-        payload: Payload,
-        mode: Option<Text>,
-        owner: Option<Text>,
-        group: Option<Text>,
-    },
-    Package {
-        names: Vec<Text>,
-        present: bool,
-    },
-    Service {
-        name: Text,
-        state: Option<ServiceState>,
-        enabled: Option<bool>,
-        restart_on: Vec<u32>,
-        reload_on: Vec<u32>,
-    },
-    Fetch {
-        path: Text,
-        to: Text,
-    },
-    Wait(Until),
-    Reboot(Option<Words>),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Payload {
-    Content(Text),
-    Source(Blob),
-    /// Its listing.
-    Folder(Blob),
-    Template {
-        file: String,
-        text: Text,
-    },
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Until {
-    Tcp(Text),
-    Http(Text),
-    Path(Text),
-    Command(Words),
-    CloudInit,
-    Headroom(Headroom),
-}
-
-impl Task {
-    pub fn is_safe_to_repeat(&self) -> bool {
-        !matches!(self, Self::Run(_) | Self::Script(_) | Self::Reboot(_))
-    }
-
-    pub fn watches_steps(&self) -> bool {
-        matches!(self, Self::Service { restart_on, reload_on, .. } if !restart_on.is_empty() || !reload_on.is_empty())
-    }
-
-    /// The command, if the plan's author wrote one.
-    pub fn words(&self) -> Option<&Words> {
-        match self {
-            Self::Run(words) | Self::Wait(Until::Command(words)) | Self::Reboot(Some(words)) => {
-                Some(words)
-            }
-            _ => None,
-        }
-    }
 }

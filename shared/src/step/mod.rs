@@ -1,8 +1,11 @@
 //! A step as a node receives it, with every template rendered.
 
+pub mod actions;
 mod names;
 mod requirement;
 mod result;
+pub mod syntax;
+mod versioned;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,30 +15,32 @@ use serde::{Deserialize, Serialize};
 use crate::id::Blob;
 use crate::mask::Mask;
 use crate::units::{Size, Span};
+pub use actions::Action;
+pub use actions::service::ServiceState;
+pub use actions::wait::Probe;
 pub use names::{PackageSpec, check_service_name};
 pub use requirement::{Headroom, Requirement};
-pub use result::{Measurements, Outcome, Status, Stream, Verdict};
+pub use result::{Drift, Measurements, Outcome, Status, Stream, Verdict};
 
+/// Rises by one with each release whose agents know actions or keys that earlier ones do not.
+pub const PROTOCOL: u32 = 2;
 pub const DEFAULT_TIMEOUT: Span = Span::seconds(3600);
 pub const DEFAULT_RETRY_DELAY: Span = Span::seconds(5);
 /// A larger file travels only once its step has found that the node's own differs.
 pub const FETCHED_AHEAD_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "versioned::Sent", into = "versioned::Sent")]
 pub struct Step {
-    #[serde(deserialize_with = "known_action")]
+    /// The first [`PROTOCOL`] whose agents know all of it.
+    pub protocol: u32,
     pub action: Action,
-    #[serde(flatten)]
     pub process: Process,
-    #[serde(flatten)]
     pub policy: Policy,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capture: Option<Capture>,
     /// What to hide in its output.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub masks: Vec<Mask>,
     /// The node must keep no trace of it once it has ended.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_secret: bool,
 }
 
@@ -46,19 +51,32 @@ pub struct Capture {
     pub secret: bool,
     pub json: bool,
     pub limit: Size,
+    #[serde(default, skip_serializing_if = "CaptureUse::is_value")]
+    pub used_for: CaptureUse,
 }
 
-/// An action with a part that only a newer agent knows fails its step, and not the whole link.
-fn known_action<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Action, D::Error> {
-    Ok(
-        Action::deserialize(serde_json::Value::deserialize(deserializer)?)
-            .unwrap_or(Action::Unknown),
-    )
+/// `changed_if` is decided on the server, and also for a command that has failed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CaptureUse {
+    #[default]
+    Value,
+    ValueAndChangedIf,
+    ChangedIf,
+    /// The product is empty, and only makes the server look at the exit code.
+    ChangedIfWithoutStdout,
+}
+
+impl CaptureUse {
+    fn is_value(&self) -> bool {
+        *self == Self::Value
+    }
 }
 
 impl Step {
     pub fn new(action: Action) -> Self {
         Self {
+            protocol: 1,
             action,
             process: Process::default(),
             policy: Policy::default(),
@@ -70,7 +88,10 @@ impl Step {
 
     /// The file that the node must hold before this step can start.
     pub fn blob(&self) -> Option<Blob> {
-        let may_be_right = matches!(self.action.real(), Action::File { .. });
+        let may_be_right = matches!(
+            self.action.real(),
+            Action::File(_) | Action::Download(_) | Action::Unpack(_)
+        );
         self.action
             .blob()
             .filter(|blob| !may_be_right || blob.size <= FETCHED_AHEAD_BYTES)
@@ -78,37 +99,9 @@ impl Step {
 
     /// The most that the step may send back beside its output: a captured value or a fetched file.
     pub fn product_limit(&self) -> Option<Size> {
-        match self.action {
-            Action::Fetch { limit, .. } => Some(limit),
+        match &self.action {
+            Action::Fetch(fetch) => Some(fetch.limit),
             _ => self.capture.map(|capture| capture.limit),
-        }
-    }
-}
-
-impl Action {
-    /// The file that it names.
-    pub fn blob(&self) -> Option<Blob> {
-        match self.real() {
-            Self::Script {
-                content: Content::Blob(blob),
-            }
-            | Self::File {
-                content: Content::Blob(blob),
-                ..
-            }
-            | Self::Folder { listing: blob, .. }
-            | Self::Upgrade { agent: blob, .. } => Some(*blob),
-            _ => None,
-        }
-    }
-
-    fn real(&self) -> &Self {
-        match self {
-            Self::Preview {
-                action: Some(action),
-                ..
-            } => action,
-            other => other,
         }
     }
 }
@@ -129,6 +122,9 @@ pub struct Process {
     pub creates: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unless: Option<Command>,
+    /// Commands get what a login gets.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub login: bool,
 }
 
 /// How long a step may take, and what follows when it goes wrong.
@@ -160,74 +156,6 @@ impl Default for Policy {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "do", rename_all = "snake_case")]
-pub enum Action {
-    Run {
-        command: Command,
-    },
-    Script {
-        content: Content,
-    },
-    File {
-        path: String,
-        content: Content,
-        mode: Option<u32>,
-        owner: Option<String>,
-        group: Option<String>,
-    },
-    /// `listing` holds a [`Listing`](crate::listing::Listing).
-    Folder {
-        path: String,
-        listing: Blob,
-        mode: Option<u32>,
-        owner: Option<String>,
-        group: Option<String>,
-    },
-    Fetch {
-        path: String,
-        limit: Size,
-    },
-    /// Prints `shown`, and says what `action` would change. An action of its own, so that no agent
-    /// can mistake it for the real thing.
-    Preview {
-        shown: String,
-        action: Option<Box<Action>>,
-    },
-    Package {
-        names: Vec<String>,
-        present: bool,
-    },
-    Service {
-        name: String,
-        state: Option<ServiceState>,
-        enabled: Option<bool>,
-    },
-    Wait {
-        until: Probe,
-    },
-    Reboot {
-        command: Option<Command>,
-    },
-    Require {
-        requirement: Box<Requirement>,
-    },
-    /// Replaces the agent, unless the new one is not home `within` this time.
-    Upgrade {
-        agent: Blob,
-        within: Span,
-    },
-    /// The server has decided this step (a false `if`, a template error). It still passes through
-    /// the node, so that results keep their order.
-    Decided {
-        status: Status,
-        message: String,
-    },
-    /// An action from a newer server.
-    #[serde(other)]
-    Unknown,
-}
-
 /// Shell text, or an argument vector that is never split again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "api", derive(utoipa::ToSchema))]
@@ -235,6 +163,16 @@ pub enum Action {
 pub enum Command {
     Shell(String),
     Argv(Vec<String>),
+}
+
+impl Command {
+    /// So that each argument can be told from the next.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Shell(text) => text.trim_end().replace('\n', "\n  "),
+            Self::Argv(words) => serde_json::json!(words).to_string(),
+        }
+    }
 }
 
 impl fmt::Display for Command {
@@ -253,22 +191,20 @@ pub enum Content {
     Blob(Blob),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ServiceState {
-    Started,
-    Stopped,
-    Restarted,
-    Reloaded,
-}
+impl Content {
+    /// If it is a file that the server holds.
+    pub fn blob(&self) -> Option<Blob> {
+        match self {
+            Self::Text(_) => None,
+            Self::Blob(blob) => Some(*blob),
+        }
+    }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Probe {
-    Tcp(String),
-    Http(String),
-    Path(String),
-    Command(Command),
-    CloudInit,
-    Headroom(Headroom),
+    /// Its hash and size.
+    pub fn identity(&self) -> Blob {
+        match self {
+            Self::Text(text) => Blob::of(text.as_bytes()),
+            Self::Blob(blob) => *blob,
+        }
+    }
 }

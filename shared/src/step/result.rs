@@ -75,6 +75,31 @@ pub struct Verdict {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "account")]
     pub measurements: Option<Box<Measurements>>,
+    /// Only in a drift check, and not for a step that could not be compared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drift: Option<Drift>,
+}
+
+/// How a node compares with one step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "api", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Drift {
+    Same,
+    Differs,
+    /// It is a command with no `creates`, `unless` or `read_only`.
+    #[serde(other)]
+    NoWayToTell,
+}
+
+impl Drift {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Same => "same",
+            Self::Differs => "differs",
+            Self::NoWayToTell => "no_way_to_tell",
+        }
+    }
 }
 
 /// What was measured around an attempt. A node forgets it once the server has it.
@@ -101,6 +126,7 @@ impl Verdict {
             message,
             product: None,
             measurements: None,
+            drift: None,
         }
     }
 }

@@ -50,12 +50,16 @@ impl Roots {
     }
 
     /// The system's are read at each use: an idle agent holds none, and sees those added since it started.
-    pub(super) fn store(&self) -> RootCertStore {
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(match self.0.is_empty() {
+    pub fn certificates(&self) -> Vec<CertificateDer<'static>> {
+        match self.0.is_empty() {
             true => rustls_native_certs::load_native_certs().certs,
             false => self.0.clone(),
-        });
+        }
+    }
+
+    pub(super) fn store(&self) -> RootCertStore {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(self.certificates());
         store
     }
 }

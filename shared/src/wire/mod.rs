@@ -9,6 +9,7 @@ mod work;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::step::PROTOCOL;
 pub use frame::{Chunk, Frame, Piece};
 pub use handshake::{Hello, NextKey, Refusal, RefusalCode, Welcome, challenge_text};
 pub use work::{Assignment, OutputPolicy, Position, Report, Stop};
@@ -17,8 +18,6 @@ use crate::facts::Facts;
 use crate::id::{JobId, Sha256};
 use crate::metrics::{Sample, Totals};
 
-/// Rises by one with each capability that a peer may need to know of.
-pub const PROTOCOL: u32 = 1;
 pub const PATH: &str = "/link";
 pub const MAX_MESSAGE: usize = 1 << 20;
 /// Data in one frame. A connection's buffers stay as large as its largest message.

@@ -11,6 +11,7 @@ use dialhome_shared::plan::{
     self, Files, Given, Output, Peer, Plan, PlannedStep, Reads, RenderInputs, Source, StageNodes,
     Vars,
 };
+use dialhome_shared::step::actions::file::File;
 use dialhome_shared::step::{Action, Content, Status, Step, Verdict};
 
 pub const SECRET: &str = "open sesame";
@@ -170,10 +171,10 @@ pub fn template(text: &str) -> Result<String, String> {
         .remove(0)
         .action
     {
-        Action::File {
+        Action::File(File {
             content: Content::Text(text),
             ..
-        } => Ok(text),
+        }) => Ok(text),
         Action::Decided {
             status: Status::Failed,
             message,

@@ -1,5 +1,6 @@
 //! Seeded properties: no plan panics the checker, and text survives it.
 
+use dialhome_shared::step::actions::file::File;
 use dialhome_shared::step::{Action, Content};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -100,7 +101,7 @@ proptest! {
             _ => c.to_string(),
         };
         let plan: String = plan.to_string().chars().map(escape).collect();
-        let Action::File { content, .. } = Setup::default().render(plan).remove(0).action else {
+        let Action::File(File { content, .. }) = Setup::default().render(plan).remove(0).action else {
             panic!("not a file");
         };
         prop_assert_eq!(content, Content::Text(text));

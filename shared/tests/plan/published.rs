@@ -4,6 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use dialhome_shared::plan::json_schema;
+use dialhome_shared::step::actions::file::File;
+use dialhome_shared::step::actions::wait::Wait;
 use dialhome_shared::step::{Action, Content, Probe};
 
 use crate::fixture::Setup;
@@ -35,9 +37,9 @@ fn the_web_example_waits_for_its_page() {
     let steps = Setup::default().render(read("examples/web.yaml"));
     assert_eq!(
         steps[3].action,
-        Action::Wait {
+        Action::Wait(Wait {
             until: Probe::Http("http://127.0.0.1/".into())
-        }
+        })
     );
 }
 
@@ -70,21 +72,21 @@ fn the_demo_stays_inside_its_folder() {
     };
     for step in setup.render(read("examples/demo/plan.yaml")) {
         let place = match step.action {
-            Action::File {
+            Action::File(File {
                 path,
                 content: Content::Text(text),
                 ..
-            } => {
+            }) => {
                 assert!(
                     text.starts_with("node = web-1\n") && text.ends_with("label.role = web\n"),
                     "{text}"
                 );
                 path
             }
-            Action::Wait {
+            Action::Wait(Wait {
                 until: Probe::Path(path),
-            } => path,
-            Action::Run { .. } | Action::Script { .. } => step.process.cwd.unwrap(),
+            }) => path,
+            Action::Run(_) | Action::Script(_) => step.process.cwd.unwrap(),
             other => panic!("{other:?}"),
         };
         assert!(place.starts_with("/demo/web-1"), "{place}");

@@ -1,6 +1,12 @@
 //! What a node receives for a good plan.
 
 use dialhome_shared::id::Blob;
+use dialhome_shared::step::actions::file::File;
+use dialhome_shared::step::actions::package::Package;
+use dialhome_shared::step::actions::reboot::Reboot;
+use dialhome_shared::step::actions::run::Run;
+use dialhome_shared::step::actions::service::Service;
+use dialhome_shared::step::actions::wait::Wait;
 use dialhome_shared::step::{Action, Command, Content, Policy, Probe, ServiceState, Status};
 use dialhome_shared::units::Span;
 use serde_json::json;
@@ -17,10 +23,10 @@ fn last_action(steps: &str) -> Action {
 
 pub fn text_of(action: Action) -> String {
     match action {
-        Action::File {
+        Action::File(File {
             content: Content::Text(text),
             ..
-        } => text,
+        }) => text,
         other => panic!("{other:?}"),
     }
 }
@@ -33,38 +39,43 @@ fn each_action_renders() {
             .map(|name| name.to_string())
             .collect::<Vec<_>>()
     };
-    let service = |state, enabled| Action::Service {
-        name: "a".into(),
-        state,
-        enabled,
+    let service = |state, enabled| {
+        Action::Service(Service {
+            name: "a".into(),
+            state,
+            enabled,
+            masked: None,
+        })
     };
     let shell = "echo {{.Names}} ${#list[@]} ${%x}";
     for (step, action) in [
         (
             &*format!("run: '{shell}'"),
-            Action::Run {
+            Action::Run(Run {
                 command: Command::Shell(shell.into()),
-            },
+            }),
         ),
         (
             "run: [a, 1.30, no, '${{ node.name }} b']",
-            Action::Run {
+            Action::Run(Run {
                 command: Command::Argv(names(&["a", "1.30", "no", "web-1 b"])),
-            },
+            }),
         ),
         (
             "package: [c, '${{ vars.list }}']",
-            Action::Package {
+            Action::Package(Package {
                 names: names(&["c", "a", "b"]),
                 present: true,
-            },
+                ..Package::default()
+            }),
         ),
         (
             "package: { name: a, state: absent }",
-            Action::Package {
+            Action::Package(Package {
                 names: names(&["a"]),
                 present: false,
-            },
+                ..Package::default()
+            }),
         ),
         ("service: a", service(Some(ServiceState::Started), None)),
         (
@@ -77,23 +88,23 @@ fn each_action_renders() {
         ),
         (
             "wait: { tcp: '[::1]:${{ vars.port }}' }",
-            Action::Wait {
+            Action::Wait(Wait {
                 until: Probe::Tcp("[::1]:80".into()),
-            },
+            }),
         ),
         (
             "wait: { command: true }",
-            Action::Wait {
+            Action::Wait(Wait {
                 until: Probe::Command(Command::Shell("true".into())),
-            },
+            }),
         ),
-        ("reboot:", Action::Reboot { command: None }),
-        ("reboot: true", Action::Reboot { command: None }),
+        ("reboot:", Action::Reboot(Reboot { command: None })),
+        ("reboot: true", Action::Reboot(Reboot { command: None })),
         (
             "reboot: { command: a }",
-            Action::Reboot {
+            Action::Reboot(Reboot {
                 command: Some(Command::Shell("a".into())),
-            },
+            }),
         ),
     ] {
         assert_eq!(last_action(&format!("- {step}")), action, "{step}");
@@ -113,10 +124,10 @@ fn a_mode_is_octal_however_it_is_typed() {
         assert!(
             matches!(
                 action,
-                Action::File {
+                Action::File(File {
                     mode: Some(0o644),
                     ..
-                }
+                })
             ),
             "{typed}: {action:?}"
         );
@@ -200,7 +211,7 @@ fn conditions_read_flags_as_people_mean_them() {
             message: "`if` is false".into(),
         };
         let expected = if holds {
-            Action::Reboot { command: None }
+            Action::Reboot(Reboot { command: None })
         } else {
             skipped
         };

@@ -1,5 +1,7 @@
 //! `for_each`, `include`, files of vars, and restarts on change.
 
+use dialhome_shared::step::actions::run::Run;
+use dialhome_shared::step::actions::service::Service;
 use dialhome_shared::step::{Action, Command, ServiceState, Status};
 
 use crate::errors::assert_refused;
@@ -24,9 +26,9 @@ fn plan_context(files: &[(&str, &[u8])], plan: &str) -> Vec<String> {
         .iter()
         .zip(render(&plan))
         .map(|(planned, step)| match step.action {
-            Action::Run {
+            Action::Run(Run {
                 command: Command::Argv(words),
-            } => format!("{} = {}", planned.name, words.join(" ")),
+            }) => format!("{} = {}", planned.name, words.join(" ")),
             Action::Decided { status, .. } => status.to_string(),
             other => panic!("{other:?}"),
         });
@@ -212,11 +214,12 @@ fn a_service_restarts_only_after_a_change() {
         let action = Setup::default().render(with_steps(&steps)).remove(2).action;
         assert_eq!(
             action,
-            Action::Service {
+            Action::Service(Service {
                 name: "a".into(),
                 state: Some(state),
-                enabled: None
-            },
+                enabled: None,
+                masked: None
+            }),
             "{keys}"
         );
     }

@@ -1,6 +1,7 @@
 //! One rule of truth, wherever a value is asked for yes or no.
 
 use dialhome_shared::step::Action;
+use dialhome_shared::step::actions::service::Service;
 
 use crate::fixture::{self, Setup};
 use crate::rendering::text_of;
@@ -79,7 +80,7 @@ fn a_flag_means_the_same_everywhere() {
                 "{value}: {condition}"
             );
             assert_eq!(
-                matches!(actions[0], Action::Reboot { .. }),
+                matches!(actions[0], Action::Reboot(_)),
                 holds,
                 "{value}: {condition}"
             );
@@ -91,7 +92,7 @@ fn a_flag_means_the_same_everywhere() {
         )
         .remove(0);
         assert!(
-            matches!(action, Action::Service { enabled: Some(enabled), .. } if enabled == holds),
+            matches!(action, Action::Service(Service { enabled: Some(enabled), .. }) if enabled == holds),
             "{value}"
         );
     }

@@ -8,6 +8,7 @@ use dialhome_agent::work::{
     Spooled, Work,
 };
 use dialhome_shared::id::JobId;
+use dialhome_shared::step::actions::run::Run;
 use dialhome_shared::step::{Action, Command, Status, Stream, Verdict};
 use dialhome_shared::wire::ToAgent;
 
@@ -253,9 +254,9 @@ impl Node {
                 }
                 // As often as it is asked for: the claim must make that safe.
                 Decision::Launch => {
-                    let Action::Run {
+                    let Action::Run(Run {
                         command: Command::Shell(text),
-                    } = &job.steps[0].action
+                    }) = &job.steps[0].action
                     else {
                         panic!()
                     };

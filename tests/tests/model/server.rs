@@ -130,6 +130,7 @@ impl Server {
     pub fn connect(&mut self, now: Time) {
         let connected = Connected {
             address: Ipv4Addr::LOCALHOST.into(),
+            protocol: dialhome_shared::wire::PROTOCOL,
             boot_id: String::new(),
             uptime: Span(0),
             clock: now,

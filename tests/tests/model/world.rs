@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dialhome_server::domain::job::Job;
 use dialhome_shared::id::JobId;
+use dialhome_shared::step::actions::run::Run;
 use dialhome_shared::step::{Action, Command, Policy, Step};
 use dialhome_shared::units::{Span, Time};
 use dialhome_shared::wire::{Position, ToAgent};
@@ -129,9 +130,9 @@ impl World {
             self.policies.insert((id, number), policy);
             let step = Step {
                 policy,
-                ..Step::new(Action::Run {
+                ..Step::new(Action::Run(Run {
                     command: Command::Shell(number.to_string()),
-                })
+                }))
             };
             plan.push((
                 step,

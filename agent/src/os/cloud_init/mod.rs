@@ -12,6 +12,8 @@ use serde_json::Value;
 
 const RUN: &str = "/run/cloud-init";
 pub const LOG: &str = "/var/log/cloud-init-output.log";
+/// The `hostname` action writes it, so that cloud-init does not put the old name back.
+pub const KEEP_HOSTNAME_FILE: &str = "/etc/cloud/cloud.cfg.d/99-dialhome-hostname.cfg";
 const STAGES: [&str; 4] = ["init-local", "init", "modules-config", "modules-final"];
 const MAX_JSON_BYTES: u64 = 1 << 20;
 const MAX_LISTED: usize = 10;

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use dialhome_shared::files::Location;
 use dialhome_shared::id::{Blob, Hasher};
+use dialhome_shared::step::actions::fetch::Fetch;
 use dialhome_shared::step::{Stream, Verdict};
-use dialhome_shared::units::Size;
 
-use super::Context;
+use crate::supervisor::changes::Context;
 use crate::supervisor::verdict::{failed, succeeded};
 
 const PIECE_BYTES: u64 = 1 << 20;
 
-pub fn send(context: &mut Context, path: &str, limit: Size) -> Result<Verdict, Verdict> {
+pub fn send(context: &mut Context, fetch: &Fetch) -> Result<Verdict, Verdict> {
+    let Fetch { path, limit } = fetch;
     let cannot = |error: io::Error| failed(format!("cannot read {path}: {error}"));
     let too_large = || failed(format!("{path} is larger than {limit} (limits.file)"));
     let executor = &mut *context.executor;
@@ -63,8 +64,6 @@ pub fn send(context: &mut Context, path: &str, limit: Size) -> Result<Verdict, V
             return Err(failed(format!("cannot hold {path} on its way: {cause}")));
         }
         executor.pause(Duration::from_micros(1))?;
-        while executor.output.spool.holds_back() {
-            executor.pause(Duration::from_millis(2))?;
-        }
+        executor.wait_for_room()?;
     }
 }

@@ -1,187 +1,157 @@
-//! What each action does. An `Err` is a verdict too: the early end of the step.
+//! What each action does on the node. An `Err` is a verdict too: the early end of the step.
 
+mod account;
+mod block;
+mod directory;
+mod download;
 mod fetch;
 mod file;
 mod folder;
-mod ownership;
+mod group;
+mod guards;
+mod hostname;
+mod http;
+mod kernel_module;
+mod line;
+mod link;
+mod mount;
 mod package;
-mod preview;
-mod process;
+mod reboot;
+mod remove;
+mod repository;
 mod require;
+mod run;
+mod script;
 mod service;
+mod swap;
+mod sysctl;
+mod timezone;
+mod unpack;
 mod upgrade;
 mod wait;
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::time::{Duration, Instant};
-
-use dialhome_shared::id::Blob;
-use dialhome_shared::step::{Action, Content, Status, Verdict};
-use dialhome_shared::units::{MAX_MS, Span};
+use dialhome_shared::step::{Action, Drift, Status, Verdict};
 
 use super::attempt_spec::AttemptSpec;
-use super::executor::{Executor, Exit, Sink};
+use super::changes::{Context, Mode, ensure};
+use super::executor::Executor;
 use super::launch::Launcher;
-use super::verdict::failed;
-use crate::state::{blobs, disk_reserve};
-use ownership::Ownership;
-
-/// One attempt's means.
-struct Context<'a> {
-    attempt: &'a AttemptSpec,
-    executor: &'a mut Executor,
-    launcher: Launcher,
-    /// Actions say what they would change, and change nothing.
-    is_preview: bool,
-}
+use super::verdict::{failed, succeeded};
 
 /// Also says whether the step got past its guards.
 pub fn perform(attempt: &AttemptSpec, executor: &mut Executor) -> (Verdict, bool) {
-    let ready = Launcher::new(attempt, executor).and_then(|launcher| {
+    let (mode, action) = match &attempt.step.action {
+        Action::Preview {
+            shown,
+            action,
+            drift_check,
+        } => {
+            executor.print(shown.as_bytes());
+            (
+                drift_check.map_or(Mode::DryRun, Mode::Drift),
+                action.as_deref(),
+            )
+        }
+        action => (Mode::Run, Some(action)),
+    };
+    let mut is_past_guards = false;
+    let ended = Launcher::new(attempt, executor).and_then(|launcher| {
         let mut context = Context {
             attempt,
             executor,
             launcher,
-            is_preview: false,
+            mode,
         };
-        if let Action::Preview { shown, .. } = &attempt.step.action {
-            context.is_preview = true;
-            context.executor.print(shown.as_bytes());
-        }
         if !attempt.past_guards {
-            context.check_guards()?;
+            guards::check(&mut context)?;
         }
-        Ok(context)
+        is_past_guards = true;
+        match action {
+            Some(action) => act(&mut context, action),
+            None => Ok(guards::foretell(&context)),
+        }
     });
-    match ready {
-        Ok(mut context) => (
-            context
-                .act(&attempt.step.action)
-                .unwrap_or_else(|early| early),
-            true,
-        ),
-        Err(verdict) => (verdict, false),
+    let verdict = ended.unwrap_or_else(|early| early);
+    (conclude(mode, verdict, is_past_guards), is_past_guards)
+}
+
+fn act(context: &mut Context, action: &Action) -> Result<Verdict, Verdict> {
+    match action {
+        Action::Account(account) => ensure(context, account, account::compare),
+        Action::Block(block) => ensure(context, block, block::compare),
+        Action::Directory(directory) => ensure(context, directory, directory::compare),
+        Action::Download(download) => ensure(context, download, download::compare),
+        Action::File(file) => ensure(context, file, file::compare),
+        Action::Folder(folder) => ensure(context, &folder::Task::new(folder), folder::compare),
+        Action::Group(group) => ensure(context, group, group::compare),
+        Action::Hostname(hostname) => ensure(context, hostname, hostname::compare),
+        Action::KernelModule(modules) => ensure(context, modules, kernel_module::compare),
+        Action::Line(line) => ensure(context, line, line::compare),
+        Action::Link(link) => ensure(context, link, link::compare),
+        Action::Mount(mount) => ensure(context, mount, mount::compare),
+        Action::Package(package) => ensure(context, &package::Task::new(package), package::compare),
+        Action::Remove(remove) => ensure(context, remove, remove::compare),
+        Action::Repository(repository) => ensure(context, repository, repository::compare),
+        Action::Service(service) => ensure(context, &service::Task::new(service), service::compare),
+        Action::Swap(swap) => ensure(context, swap, swap::compare),
+        Action::Sysctl(sysctl) => ensure(context, sysctl, sysctl::compare),
+        Action::Timezone(timezone) => ensure(context, timezone, timezone::compare),
+        Action::Unpack(unpack) => ensure(context, &unpack::Task::new(unpack), unpack::compare),
+
+        Action::Fetch(fetch) => carry_out(context, |context| fetch::send(context, fetch)),
+        Action::Http(http) => carry_out(context, |context| http::request(context, http)),
+        Action::Reboot(reboot) => carry_out(context, |context| reboot::reboot(context, reboot)),
+        Action::Run(run) => carry_out(context, |context| run::run(context, run)),
+        Action::Script(script) => carry_out(context, |context| script::run(context, script)),
+        Action::Wait(wait) => carry_out(context, |context| wait::until(context, &wait.until)),
+        Action::Require { requirement } => {
+            carry_out(context, |context| require::check(context, requirement))
+        }
+        Action::Upgrade { agent, within } => carry_out(context, |context| {
+            upgrade::upgrade(context, *agent, *within)
+        }),
+        // Only a drift check sends one this far.
+        Action::Decided { status, message } => Ok(Verdict::new(*status, message)),
+        Action::Preview { .. } | Action::Unknown => {
+            Err(failed("this agent is too old for the action; upgrade it"))
+        }
     }
 }
 
-impl Context<'_> {
-    fn act(&mut self, action: &Action) -> Result<Verdict, Verdict> {
-        match action {
-            Action::Preview { action, .. } => preview::act(self, action.as_deref()),
-            Action::Fetch { path, limit } => fetch::send(self, path, *limit),
-            Action::Folder {
-                path,
-                listing,
-                mode,
-                owner,
-                group,
-            } => {
-                let path = self.launcher.cwd.join(path);
-                let ownership =
-                    Ownership::find(self, &path, *mode, owner.as_deref(), group.as_deref())?;
-                folder::write(self, &path, *listing, &ownership)
-            }
-            Action::Run { command } => process::run(self, self.launcher.command(command)?),
-            Action::Script { content } => process::script(self, content),
-            Action::Reboot { command } => process::reboot(self, command.as_ref()),
-            Action::File {
-                path,
-                content,
-                mode,
-                owner,
-                group,
-            } => {
-                let path = self.launcher.cwd.join(path);
-                let ownership =
-                    Ownership::find(self, &path, *mode, owner.as_deref(), group.as_deref())?;
-                file::write(self, path, content, &ownership)
-            }
-            Action::Package { names, present } => package::ensure(self, names, *present),
-            Action::Service {
-                name,
-                state,
-                enabled,
-            } => service::ensure(self, name, *state, *enabled),
-            Action::Require { requirement } => require::check(self, requirement),
-            Action::Wait { until } => wait::until(self, until),
-            Action::Upgrade { agent, within } => upgrade::upgrade(self, *agent, *within),
-            Action::Decided { .. } | Action::Unknown => Err(failed("this action needs no process")),
+/// For an action that compares nothing. A preview is sent one only if it changes nothing.
+fn carry_out(
+    context: &mut Context,
+    work: impl FnOnce(&mut Context) -> Result<Verdict, Verdict>,
+) -> Result<Verdict, Verdict> {
+    match context.mode {
+        Mode::Run => work(context),
+        Mode::Drift(check) if context.attempt.step.policy.read_only => {
+            let verdict = work(context).unwrap_or_else(|early| early);
+            let drift = match verdict.status {
+                Status::Failed if !check.may_fail => Some(Drift::Differs),
+                Status::Failed | Status::Succeeded => Some(Drift::Same),
+                _ => None,
+            };
+            Ok(Verdict { drift, ..verdict })
         }
+        Mode::DryRun | Mode::Drift(_) => Ok(succeeded(false, "")),
     }
+}
 
-    fn check_guards(&mut self) -> Result<(), Verdict> {
-        let process = &self.attempt.step.process;
-        if let Some(creates) = &process.creates {
-            let path = self.launcher.cwd.join(creates);
-            let exists = self.executor.in_thread(move || path.try_exists())?;
-            if exists
-                .map_err(|error| failed(format!("cannot tell whether {creates} exists: {error}")))?
-            {
-                return Err(Verdict::new(Status::Skipped, format!("{creates} exists")));
-            }
+fn conclude(mode: Mode, verdict: Verdict, is_past_guards: bool) -> Verdict {
+    match (mode, verdict.status) {
+        (Mode::Drift(_), Status::Skipped) => Verdict {
+            drift: Some(Drift::Same),
+            ..verdict
+        },
+        (Mode::Drift(_), _) => verdict,
+        // An earlier step may make the user, the unit or the folder.
+        (Mode::DryRun, Status::Failed) if is_past_guards => {
+            succeeded(true, format!("cannot tell yet: {}", verdict.message))
         }
-        if let Some(unless) = &process.unless {
-            self.executor.waiting_for = Some("in the `unless` command".to_owned());
-            match self
-                .executor
-                .run(self.launcher.command(unless)?, Sink::Quiet)
-            {
-                Ok(exit) if exit.code == 0 => {
-                    return Err(Verdict::new(Status::Skipped, "`unless` succeeded"));
-                }
-                // A program that is not installed yet means "no", as it does in a shell.
-                Err(stopped) if stopped.exit_code != Some(127) => return Err(stopped),
-                _ => self.executor.waiting_for = None,
-            }
-        }
-        Ok(())
-    }
-
-    fn tool(&mut self, words: &[&str], sink: Sink) -> Result<Exit, Verdict> {
-        self.executor.run(self.launcher.argv(words)?, sink)
-    }
-
-    /// Waits for files from the server. That takes as long as the link does, and not of the step's time.
-    fn obtain(&mut self, blobs: &[Blob]) -> Result<(), Verdict> {
-        let state = &self.attempt.state;
-        let asked = disk_reserve::for_records(state, || {
-            blobs::request(state, &self.attempt.folder(), blobs)
-        });
-        asked.map_err(|error| failed(format!("cannot ask for the step's file: {error}")))?;
-        self.executor.within(Span(MAX_MS), |executor| {
-            for blob in blobs {
-                let began = Instant::now();
-                while !blobs::file(state, blob.sha256).exists() {
-                    if let Some(cause) = fs::read_to_string(blobs::failure(state, blob.sha256))
-                        .ok()
-                        .filter(|cause| !cause.is_empty())
-                    {
-                        return Err(failed(cause));
-                    }
-                    executor.pause(
-                        (began.elapsed() / 10)
-                            .clamp(Duration::from_millis(1), Duration::from_millis(200)),
-                    )?;
-                }
-            }
-            Ok(())
-        })
-    }
-
-    fn obtain_content(&mut self, content: &Content) -> Result<(), Verdict> {
-        match content {
-            Content::Text(_) => Ok(()),
-            Content::Blob(blob) => self.obtain(&[*blob]),
-        }
-    }
-
-    fn open(&self, content: &Content) -> io::Result<Box<dyn Read + Send>> {
-        Ok(match content {
-            Content::Text(text) => Box::new(io::Cursor::new(text.clone())),
-            Content::Blob(blob) => {
-                Box::new(File::open(blobs::file(&self.attempt.state, blob.sha256))?)
-            }
-        })
+        (Mode::Run | Mode::DryRun, _) => Verdict {
+            drift: None,
+            ..verdict
+        },
     }
 }

@@ -7,7 +7,7 @@ use dialhome_shared::step::{Requirement, Verdict};
 use dialhome_shared::units::Size;
 use nix::sys::statvfs::statvfs;
 
-use super::Context;
+use crate::supervisor::changes::Context;
 use crate::supervisor::verdict::{failed, succeeded};
 use crate::telemetry;
 

@@ -5,18 +5,20 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use dialhome_shared::facts::{CloudInit, CloudInitStatus};
+use dialhome_shared::http_client::{Request, describe_status};
 use dialhome_shared::step::{Probe, Status, Verdict};
 use dialhome_shared::text;
-use ureq::http::Uri;
+use dialhome_shared::tls::Roots;
+use dialhome_shared::units::Span;
+use dialhome_shared::url::without_query;
 
-use super::Context;
-use crate::USER_AGENT;
 use crate::os::cloud_init;
+use crate::supervisor::changes::Context;
 use crate::supervisor::executor::Sink;
 use crate::supervisor::verdict::{failed, last_line, succeeded};
 use crate::telemetry::Sampler;
 
-const PROBE_TIME: Duration = Duration::from_secs(5);
+const PROBE_TIME: Span = Span::seconds(5);
 const HEADROOM_SAMPLE_TIME: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// A cause that keeps changing is told only this many times.
@@ -84,7 +86,7 @@ fn probe_until_ready<T>(
 ) -> Result<T, Verdict> {
     let subject = match probe {
         Probe::Tcp(address) => format!("{address} to accept a connection"),
-        Probe::Http(url) => format!("{} to answer", url.split('?').next().unwrap_or_default()),
+        Probe::Http(url) | Probe::Https { url, .. } => format!("{} to answer", without_query(url)),
         Probe::Path(path) => format!("{path} to exist"),
         Probe::CloudInit => "cloud-init to finish".to_owned(),
         Probe::Headroom(_) => "headroom".to_owned(),
@@ -117,14 +119,15 @@ fn probe_once(context: &mut Context, probe: &Probe) -> Result<Result<(), String>
         Probe::Tcp(address) => context
             .executor
             .in_thread(move || connect(&address).map(drop))?,
-        Probe::Http(url) => {
-            let uri = url
-                .parse::<Uri>()
-                .ok()
-                .filter(|uri| uri.scheme_str() == Some("http"));
-            let uri = uri.ok_or_else(|| failed(format!("`{url}` is not an http:// URL")))?;
-            context.executor.in_thread(move || get(&uri))?
-        }
+        Probe::Http(url) => context
+            .executor
+            .in_thread(move || get(&url, Roots::default()))?,
+        // An earlier step's service may still be about to write the CA's file.
+        Probe::Https { url, ca } => match super::http::roots(context, &ca) {
+            Ok(roots) => context.executor.in_thread(move || get(&url, roots))?,
+            Err(unread) if unread.status == Status::Failed => Err(io::Error::other(unread.message)),
+            Err(stopped) => return Err(stopped),
+        },
         Probe::Path(path) => {
             let path = context.launcher.cwd.join(path);
             context
@@ -164,7 +167,7 @@ fn probe_once(context: &mut Context, probe: &Probe) -> Result<Result<(), String>
 fn connect(address: &str) -> io::Result<TcpStream> {
     let mut last = Err(io::Error::other("the name has no address"));
     for address in address.to_socket_addrs()? {
-        last = TcpStream::connect_timeout(&address, PROBE_TIME);
+        last = TcpStream::connect_timeout(&address, PROBE_TIME.duration());
         if last.is_ok() {
             break;
         }
@@ -173,32 +176,18 @@ fn connect(address: &str) -> io::Result<TcpStream> {
 }
 
 /// Succeeds on a status from 200 to 399. It asks the host itself, through no proxy, and follows no redirect.
-fn get(uri: &Uri) -> io::Result<()> {
-    let client = ureq::Agent::config_builder()
-        .proxy(None)
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .user_agent(USER_AGENT)
-        .timeout_connect(Some(PROBE_TIME))
-        .timeout_send_request(Some(PROBE_TIME))
-        .timeout_recv_response(Some(PROBE_TIME))
-        .build()
-        .new_agent();
-    let request = client.get(uri).header("Connection", "close");
-    let answer = request.call().map_err(|error| match error {
-        ureq::Error::Timeout(ureq::Timeout::Connect) => io::Error::other("connection timed out"),
-        ureq::Error::Timeout(_) => io::Error::other("it accepts a connection but gives no answer"),
-        ureq::Error::Protocol(cause) => {
-            io::Error::other(format!("its answer is not HTTP: {cause}"))
-        }
-        other => other.into_io(),
-    })?;
+fn get(url: &str, roots: Roots) -> io::Result<()> {
+    let request = Request {
+        roots,
+        uses_proxy: false,
+        follows_redirects: false,
+        connect_patience: PROBE_TIME,
+        answer_patience: PROBE_TIME,
+        ..Request::get(url, &[])
+    };
+    let answer = request.send().map_err(io::Error::other)?;
     match answer.status().as_u16() {
         200..400 => Ok(()),
-        _ => Err(io::Error::other(format!(
-            "it answers `{:?} {}`",
-            answer.version(),
-            answer.status()
-        ))),
+        _ => Err(io::Error::other(describe_status(&answer))),
     }
 }

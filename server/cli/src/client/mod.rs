@@ -25,6 +25,7 @@ use self::connection::{Body, Connection};
 pub use self::error::Error;
 pub use self::outage::Outage;
 use crate::config::Config;
+pub use upload::{PART_BYTES, UploadSource};
 
 /// Some fronts refuse a request that has none.
 const USER_AGENT: &str = concat!("dialhome/", env!("CARGO_PKG_VERSION"));

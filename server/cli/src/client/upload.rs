@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -27,9 +27,39 @@ const WORTH_SAYING_BYTES: u64 = 1 << 20;
 const SLOWEST_CHECK_BYTES_PER_SECOND: u64 = 20 << 20;
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
 
+pub enum UploadSource {
+    File(PathBuf),
+    /// A folder's small files, end to end.
+    Bundle(Bytes),
+}
+
+impl UploadSource {
+    fn open(&self, blob: Blob, start: u64) -> Result<Box<dyn Read + Send>, Error> {
+        let path = match self {
+            Self::File(path) => path,
+            Self::Bundle(bytes) => {
+                let mut source = io::Cursor::new(bytes.clone());
+                source.set_position(start);
+                return Ok(Box::new(source));
+            }
+        };
+        let unreadable =
+            |cause: String| Error::Local(format!("cannot send {}: {cause}", path.display()));
+        let mut file = File::open(path).map_err(|error| unreadable(error.to_string()))?;
+        if !file.metadata().is_ok_and(|now| now.len() == blob.size)
+            || file.seek(SeekFrom::Start(start)).is_err()
+        {
+            return Err(unreadable(
+                "it has changed since it was checked; apply again".into(),
+            ));
+        }
+        Ok(Box::new(file))
+    }
+}
+
 impl Client {
     /// Goes on from where any earlier upload broke off.
-    pub fn upload(&mut self, path: &Path, blob: Blob) -> Result<(), Error> {
+    pub fn upload(&mut self, source: &UploadSource, blob: Blob) -> Result<(), Error> {
         let mut outage = Outage::at_most(OUTAGE_PATIENCE);
         let mut furthest = 0;
         let mut said_from = None;
@@ -48,10 +78,10 @@ impl Client {
                 outage.end();
             }
             if said_from.replace(start) != Some(start) {
-                announce(path, blob, start);
+                announce(source, blob, start);
             }
             let mut offset = start;
-            let Err(error) = self.put_from(path, blob, &mut offset, upload.takes_parts) else {
+            let Err(error) = self.put_from(source, blob, &mut offset, upload.takes_parts) else {
                 break;
             };
             let can_shrink = upload.takes_parts && self.part_bytes > SMALLEST_PART_BYTES;
@@ -89,7 +119,7 @@ impl Client {
     /// Moves `offset` on as parts are stored. An older server gets all the rest in one request.
     fn put_from(
         &mut self,
-        path: &Path,
+        source: &UploadSource,
         blob: Blob,
         offset: &mut u64,
         in_parts: bool,
@@ -100,7 +130,7 @@ impl Client {
             } else {
                 blob.size
             };
-            let answer = self.put_range(path, blob, *offset..end)?;
+            let answer = self.put_range(source, blob, *offset..end)?;
             if end == blob.size || decode::<BlobInfo>(&answer).is_ok() {
                 return Ok(());
             }
@@ -109,17 +139,13 @@ impl Client {
         }
     }
 
-    fn put_range(&mut self, path: &Path, blob: Blob, range: Range<u64>) -> Result<Vec<u8>, Error> {
-        let unreadable =
-            |cause: String| Error::Local(format!("cannot send {}: {cause}", path.display()));
-        let mut file = File::open(path).map_err(|error| unreadable(error.to_string()))?;
-        if !file.metadata().is_ok_and(|now| now.len() == blob.size)
-            || file.seek(SeekFrom::Start(range.start)).is_err()
-        {
-            return Err(unreadable(
-                "it has changed since it was checked; apply again".into(),
-            ));
-        }
+    fn put_range(
+        &mut self,
+        source: &UploadSource,
+        blob: Blob,
+        range: Range<u64>,
+    ) -> Result<Vec<u8>, Error> {
+        let file = source.open(blob, range.start)?;
         let length = range.end - range.start;
         let sent = Arc::new(AtomicU64::new(0));
         let frames = futures_util::stream::iter(chunks(file.take(length), sent.clone()));
@@ -143,8 +169,10 @@ impl Client {
     }
 }
 
-fn announce(path: &Path, blob: Blob, offset: u64) {
-    if blob.size >= WORTH_SAYING_BYTES {
+fn announce(source: &UploadSource, blob: Blob, offset: u64) {
+    if let UploadSource::File(path) = source
+        && blob.size >= WORTH_SAYING_BYTES
+    {
         let from = if offset > 0 {
             format!(", going on from {}", Size(offset))
         } else {

@@ -40,11 +40,16 @@ impl Lines {
                     LONGEST_CHARACTER_BYTES
                 };
             if byte == b'\n' {
-                held.pop_if(|last| *last == b'\r');
                 lines.push(take_line(held));
                 continue;
             }
-            if held.len() >= limit {
+            // A progress line draws itself anew, so only its last state counts.
+            match held.last() {
+                Some(b'\r') if byte == b'\r' => continue,
+                Some(b'\r') => held.clear(),
+                _ => {}
+            }
+            if held.len() >= limit && byte != b'\r' {
                 lines.push(take_line(held));
             }
             held.push(byte);
@@ -80,6 +85,7 @@ impl Lines {
 }
 
 fn take_line(held: &mut Vec<u8>) -> String {
+    held.pop_if(|last| *last == b'\r');
     let line = harmless(&String::from_utf8_lossy(held));
     held.clear();
     line
@@ -122,6 +128,16 @@ mod tests {
         let text = "€".repeat(MAX_LINE_BYTES);
         let lines = split(text.as_bytes(), 1000);
         assert_eq!((lines.len(), lines.concat()), (3, text));
+    }
+
+    #[test]
+    fn a_progress_line_shows_only_its_last_state() {
+        for size in 1..4 {
+            assert_eq!(
+                split(b"1%\r2%\r3%\r\r\n\rnext\n4%\r5%\r", size),
+                ["3%", "next", "5%"]
+            );
+        }
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use dialhome_shared::api::{Run, RunKind};
+use dialhome_shared::api::Run;
 use dialhome_shared::step::{Status, Stream};
 use dialhome_shared::text::{count, harmless};
 
@@ -43,11 +43,7 @@ pub fn follow(client: &mut Client, run: Run, shown: Shown) -> Result<Run> {
         _ if run.nodes > 0 => format!(" on {}", count(run.nodes as usize, "node")),
         _ => String::new(),
     };
-    let kind = if run.kind == RunKind::DryRun {
-        "Dry run"
-    } else {
-        "Run"
-    };
+    let kind = summary::kind(&run);
     output::note(format!("{kind} {}: {}{size}{retry}", run.id, run.name));
     stages::news(None, &run).iter().for_each(output::note);
     let progress_display = ProgressDisplay::on_terminal();
@@ -59,6 +55,7 @@ pub fn follow(client: &mut Client, run: Run, shown: Shown) -> Result<Run> {
     let mut follower = Follower::new(&run.id);
     follower.stops_at_result = !shown.late_joiners;
     let mut tracker = Tracker::new(run);
+    tracker.has_summary = !(shown.late_joiners && tracker.run.standing);
     let mut waiting = WaitingNotes::default();
     while let Some(feed) = follower.next(client)? {
         let news = stages::news(Some(&tracker.run), &feed.run);
@@ -83,11 +80,14 @@ pub fn follow(client: &mut Client, run: Run, shown: Shown) -> Result<Run> {
         }
     }
     drop(progress_display);
-    let (failures, conclusion) = summary::render(&tracker);
+    // One node's last lines are just above, unless they went elsewhere.
+    let has_shown_output = screen.shows_output && tracker.run.nodes == 1 && output::is_one_place();
+    let (failures, conclusion) = summary::render(&tracker, !has_shown_output);
     failures.iter().for_each(output::note);
     // The result stands even if no cause can be had.
     if tracker.run.outcome().is_failure()
-        && findings::print_causes(client, &run_path(&tracker.run.id, "/why")).unwrap_or(false)
+        && findings::print_causes(client, &run_path(&tracker.run.id, "/why"), &failures)
+            .unwrap_or(false)
     {
         output::note("");
     }

@@ -9,7 +9,7 @@ mod progress_display;
 pub mod stages;
 mod summary;
 mod tracker;
-mod waiting;
+pub mod waiting;
 
 use std::time::Duration;
 

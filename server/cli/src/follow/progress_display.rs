@@ -9,7 +9,7 @@ use dialhome_shared::step::Status;
 use dialhome_shared::text::harmless;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::stages::Place;
+use super::stages::{Place, position};
 use super::summary::status_counts;
 use super::tracker::Tracker;
 use crate::output;
@@ -135,7 +135,10 @@ fn row<'a>(tracker: &Tracker, step: &'a StepResult) -> (&'a String, Status, Stri
     (
         &step.node,
         ending.unwrap_or(Status::Running),
-        format!("{bar} {done}/{total}  {stage}{doing}"),
+        format!(
+            "{bar} {}  {stage}{doing}",
+            position(&tracker.run, step.number)
+        ),
     )
 }
 

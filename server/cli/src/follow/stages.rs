@@ -45,6 +45,18 @@ impl Place {
     }
 }
 
+/// Such as `5/7`. A step has one number in the whole plan, which `show`, `logs` and `why` use too.
+pub fn position(run: &Run, number: u32) -> String {
+    match run.stages.last() {
+        _ if Place::of(run, number).is_rescue => format!("on_failure {number}"),
+        Some(last) => format!(
+            "{number}/{}",
+            (last.first_step + last.steps).saturating_sub(1)
+        ),
+        None => number.to_string(),
+    }
+}
+
 /// Such as `others: failed (3 nodes, 1 failed, 2 never touched)`.
 pub fn state(stage: &Stage) -> String {
     let mut text = format!(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dialhome_shared::api::RunKind;
+use dialhome_shared::api::{Run, RunKind};
 use dialhome_shared::step::Status;
 use dialhome_shared::text::{count, some_names};
 
@@ -10,7 +10,7 @@ use super::stages;
 use super::tracker::Tracker;
 
 /// The failures, and what follows them.
-pub fn render(tracker: &Tracker) -> (Vec<String>, Vec<String>) {
+pub fn render(tracker: &Tracker, with_output: bool) -> (Vec<String>, Vec<String>) {
     let Tracker { run, outcomes, .. } = tracker;
     let mut lines = Vec::new();
     for (fault, nodes) in &outcomes.faults {
@@ -35,7 +35,13 @@ pub fn render(tracker: &Tracker) -> (Vec<String>, Vec<String>) {
             fault.status,
             fault.message
         ));
-        lines.extend(fault.tail.iter().map(|line| format!("    | {line}")));
+        lines.extend(
+            fault
+                .tail
+                .iter()
+                .filter(|_| with_output)
+                .map(|line| format!("    | {line}")),
+        );
     }
     if outcomes.left_out > 0 {
         lines.push(format!(
@@ -64,6 +70,14 @@ pub fn render(tracker: &Tracker) -> (Vec<String>, Vec<String>) {
     (failures, lines)
 }
 
+pub fn kind(run: &Run) -> &'static str {
+    match run.kind {
+        _ if run.drift => "Drift check",
+        RunKind::DryRun => "Dry run",
+        _ => "Run",
+    }
+}
+
 fn conclusion(tracker @ Tracker { run, outcomes, .. }: &Tracker) -> Vec<String> {
     let id = &run.id;
     let result = run.outcome();
@@ -87,7 +101,8 @@ fn conclusion(tracker @ Tracker { run, outcomes, .. }: &Tracker) -> Vec<String> 
     };
     if run.kind == RunKind::DryRun {
         return vec![format!(
-            "Dry run {id} {result} ({nodes}){why}. {} would change something; nothing was changed",
+            "{} {id} {result} ({nodes}){why}. {} would change something; nothing was changed",
+            kind(run),
             count(outcomes.changes, "step")
         )];
     }

@@ -9,7 +9,7 @@ use dialhome_shared::units::Span;
 
 use super::lines::{self, Lines};
 use super::outcomes::Outcomes;
-use super::stages::Place;
+use super::stages::{Place, position};
 
 const TAIL_LINES: usize = 10;
 const TAIL_LINE_CHARACTERS: usize = 300;
@@ -49,6 +49,8 @@ pub struct Tracker {
     /// The first steps of the stages that have been announced.
     announced: BTreeSet<u32>,
     pub outcomes: Outcomes,
+    /// A summary is to come, and will give the causes of failures.
+    pub has_summary: bool,
     /// By node name and step number.
     open: BTreeMap<(String, u32), OpenStep>,
 }
@@ -61,6 +63,7 @@ impl Tracker {
             rescues: BTreeMap::new(),
             announced: BTreeSet::new(),
             outcomes: Outcomes::default(),
+            has_summary: true,
             open: BTreeMap::new(),
         }
     }
@@ -150,17 +153,21 @@ impl Tracker {
         }
         let is_dry = self.run.kind == RunKind::DryRun;
         if is_news && self.run.kind != RunKind::Command && (step.status.is_final() || !is_dry) {
-            let rescue = if place.is_rescue { "on_failure " } else { "" };
             let which = format!(
-                "{}: [{rescue}{}/{}] {}",
+                "{}: [{}] {}",
                 step.node,
-                place.rank(step.number),
-                place.total,
+                position(&self.run, step.number),
                 step.name
             );
+            let is_in_summary =
+                self.has_summary && step.status.is_final() && !step.status.is_good();
+            let cause = match step.message.is_empty() || is_in_summary {
+                true => String::new(),
+                false => format!(": {}", step.message),
+            };
             prints.push(Print::Progress(
                 step.status,
-                format!("{which}: {}", state(&step, is_dry)),
+                format!("{which}: {}{cause}", state(&step, is_dry)),
             ));
         }
         if is_furthest {
@@ -175,10 +182,12 @@ impl Tracker {
     }
 }
 
-/// Such as `failed on attempt 3 in 12s: exit code 1`.
+/// Such as `failed on attempt 3 in 12s`.
 fn state(step: &StepResult, is_dry: bool) -> String {
     let mut text = step.status.to_string();
-    if is_dry && step.status == Status::Succeeded {
+    if let Some(drift) = step.drift {
+        text = drift.as_str().replace('_', " ");
+    } else if is_dry && step.status == Status::Succeeded {
         text = if step.changed {
             "would change"
         } else {
@@ -200,9 +209,6 @@ fn state(step: &StepResult, is_dry: bool) -> String {
         .filter(|_| step.status.is_final() && step.attempts > 0 && !is_dry)
     {
         text += &format!(" in {}", Span(ms).rounded());
-    }
-    if !step.message.is_empty() {
-        text += &format!(": {}", step.message);
     }
     text
 }
@@ -256,7 +262,7 @@ mod tests {
             );
             assert_eq!(tracker.apply(step(node, 2, "skipped", false)), []);
         }
-        let summary = <[_; 2]>::from(crate::follow::summary::render(&tracker))
+        let summary = <[_; 2]>::from(crate::follow::summary::render(&tracker, true))
             .concat()
             .join("\n");
         for expected in [

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use dialhome_shared::api::{Info, NewPlan, NewRun, Run, RunKind};
+use dialhome_shared::api::{NewPlan, NewRun, Run, RunKind};
 use dialhome_shared::text::harmless;
 use dialhome_shared::units::Span;
 use serde::Serialize;
@@ -21,19 +21,21 @@ pub struct Args {
     #[command(flatten)]
     vars: plan_file::Vars,
     /// Show what each node would do and what would change; change nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "timing")]
     dry_run: bool,
     /// Stay open for nodes that come later, in place of the standing plan of the same name
-    #[arg(long)]
+    #[arg(long, conflicts_with = "timing")]
     standing: bool,
     /// Pick other nodes for those picked earlier that are gone
-    #[arg(long)]
+    #[arg(long, conflicts_with = "timing")]
     repick: bool,
     /// Leave out nodes that are not online now
-    #[arg(long)]
+    #[arg(long, conflicts_with = "timing")]
     online: bool,
     #[command(flatten)]
     start: Start,
+    #[command(flatten)]
+    when: super::schedule::When,
 }
 
 // The flags of every command that makes a run.
@@ -49,22 +51,15 @@ pub struct Start {
 
 impl Args {
     pub fn execute(self, client: Result<Client>) -> Result {
-        // A bad plan is reported first, whatever is wrong with the config or the server.
-        let reached = client.and_then(|mut client| Ok((client.get::<Info>("/v1/info")?, client)));
-        let limits = reached
-            .as_ref()
-            .map(|(info, _)| info.limits.clone())
-            .unwrap_or_default();
-        let checked = plan_file::check(&self.plan, &self.vars, false, &limits)?;
-        let (_, mut client) = reached?;
-        for (path, blob) in checked.uploads.values() {
-            client.upload(path, *blob)?;
+        let (plan, mut client) = plan_file::send(&self.plan, &self.vars, client)?;
+        if self.when.is_given() {
+            return self.when.create(&mut client, plan, self.start.start_within);
         }
         let plan = NewPlan {
             standing: self.standing,
             repick: self.repick,
             dry_run: self.dry_run,
-            ..checked.request
+            ..plan
         };
         let request = NewRun {
             plan: Some(plan),

@@ -7,6 +7,7 @@ mod cancel;
 mod check;
 mod console;
 mod cp;
+mod drift;
 mod fetch;
 mod forward;
 mod login;
@@ -19,6 +20,7 @@ mod outputs;
 mod retry;
 mod run;
 mod runs;
+mod schedule;
 mod secret;
 mod shell;
 mod show;
@@ -40,7 +42,8 @@ use crate::json;
 
 const AFTER_HELP: &str = "\
 A selector is `all`, a name, a glob (web-*), KEY=VALUE or KEY!=VALUE; a comma means \"and\".
-Exit codes: 0 success, 1 the work failed, 2 bad usage or a bad plan, 3 server unreachable or access refused.";
+Exit codes: 0 success, 1 the work failed, 2 bad usage or a bad plan, 3 server unreachable or access refused,
+4 `drift` found a difference.";
 
 /// Sets up and watches machines that dial home
 #[derive(Parser)]
@@ -86,6 +89,11 @@ enum Verb {
     Schema,
     /// Run a plan
     Apply(apply::Args),
+    /// Say whether the nodes are as a plan asks; change nothing
+    Drift(drift::Args),
+    /// List and remove the plans that are applied or checked again and again
+    #[command(subcommand)]
+    Schedule(schedule::Verb),
     /// List runs, newest first
     Runs(runs::Args),
     /// Show a run and its steps
@@ -146,6 +154,8 @@ impl Cli {
             Verb::Check(args) => args.execute(),
             Verb::Schema => json::print(&dialhome_shared::plan::json_schema()),
             Verb::Apply(args) => args.execute(client()),
+            Verb::Drift(args) => args.execute(client()),
+            Verb::Schedule(verb) => verb.execute(&mut client()?),
             Verb::Runs(args) => args.execute(&mut client()?),
             Verb::Show(args) => args.execute(&mut client()?),
             Verb::Watch(args) => args.execute(&mut client()?),

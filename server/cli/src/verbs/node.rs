@@ -175,6 +175,11 @@ fn describe(node: &Node) -> String {
             .iter()
             .map(|warning| ("Warning", format!("{} ({})", warning.message, warning.code))),
     );
+    rows.extend(
+        node.drift
+            .iter()
+            .map(|verdict| ("Drift", nodes::describe_drift(verdict))),
+    );
     table::align(
         rows.into_iter()
             .map(|(key, value)| [format!("{key}:"), value]),

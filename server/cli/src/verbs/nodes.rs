@@ -1,8 +1,9 @@
 //! `dialhome nodes`: the fleet at a glance.
 
-use dialhome_shared::api::{Node, NodeStatus, Warning};
+use dialhome_shared::api::{DriftVerdict, Node, NodeStatus, Warning};
 use dialhome_shared::name::Labels;
 use dialhome_shared::selector::Selector;
+use dialhome_shared::text::{count, harmless, some_names};
 use dialhome_shared::units::Time;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -30,6 +31,8 @@ struct Row {
     facts: RowFacts,
     last_seen_at: Option<Time>,
     warnings: Vec<Warning>,
+    #[serde(default)]
+    drift: Vec<DriftVerdict>,
 }
 
 #[derive(Deserialize)]
@@ -50,6 +53,7 @@ impl Args {
             return json::print(&self.list::<Node>(client)?);
         }
         let mut nodes: Vec<Row> = self.list(client)?;
+        let verdicts: Vec<String> = nodes.iter().map(|node| drift_text(&node.drift)).collect();
         let rows = nodes.iter_mut().map(
             |Row {
                  name,
@@ -69,11 +73,24 @@ impl Args {
                 ]
             },
         );
-        output::print(table::render(
-            ["NAME", "STATUS", "ADDRESS", "OS", "SEEN", "LABELS"],
-            rows,
-        ))?;
+        let headings = ["NAME", "STATUS", "ADDRESS", "OS", "SEEN", "LABELS"];
+        // Only a fleet that has been checked has that column.
+        output::print(match verdicts.iter().all(String::is_empty) {
+            true => table::render(headings, rows),
+            false => table::render(
+                with_drift(headings, "DRIFT"),
+                rows.zip(verdicts)
+                    .map(|(row, drift)| with_drift(row, drift)),
+            ),
+        })?;
         for node in &nodes {
+            for verdict in node.drift.iter().filter(|verdict| verdict.count > 0) {
+                output::note(harmless(&format!(
+                    "drift: {}: {}",
+                    node.name,
+                    describe_drift(verdict)
+                )));
+            }
             for warning in &node.warnings {
                 output::note(format!(
                     "warning: {}: {} ({})",
@@ -99,6 +116,41 @@ impl Args {
         }
         Ok(nodes)
     }
+}
+
+fn with_drift<T>([name, status, address, os, seen, labels]: [T; 6], drift: T) -> [T; 7] {
+    [name, status, address, os, seen, drift, labels]
+}
+
+fn drift_text(verdicts: &[DriftVerdict]) -> String {
+    match verdicts.iter().map(|verdict| verdict.count as usize).sum() {
+        _ if verdicts.is_empty() => String::new(),
+        0 if verdicts.iter().any(|verdict| verdict.differs.is_none()) => "unknown".to_owned(),
+        0 => "none".to_owned(),
+        steps => count(steps, "step"),
+    }
+}
+
+pub fn describe_drift(
+    DriftVerdict {
+        plan,
+        run,
+        checked_at,
+        differs,
+        steps,
+        ..
+    }: &DriftVerdict,
+) -> String {
+    let names: Vec<String> = steps
+        .iter()
+        .map(|step| format!("step {} ({})", step.number, step.name))
+        .collect();
+    let found = match differs {
+        Some(true) => format!("differs from {plan} in {}", some_names(&names)),
+        Some(false) => format!("is as {plan} asks"),
+        None => format!("could not be compared with {plan}"),
+    };
+    format!("{found}; {run}, {}", table::ago(*checked_at))
 }
 
 pub fn matching(client: &mut Client, selector: Option<&Selector>) -> Result<Vec<Node>, Error> {

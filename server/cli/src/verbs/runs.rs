@@ -51,10 +51,17 @@ impl Args {
             );
             let target = shorten(&run.target, 30);
             let name = shorten(&run.name, 60);
-            let name = if run.kind == RunKind::DryRun {
-                name + " (dry run)"
-            } else {
-                name
+            let marks = [
+                run.scheduled.then_some("scheduled"),
+                (run.kind == RunKind::DryRun).then_some(if run.drift {
+                    "drift"
+                } else {
+                    "dry run"
+                }),
+            ];
+            let name = match marks.into_iter().flatten().collect::<Vec<_>>().join(" ") {
+                none if none.is_empty() => name,
+                marks => format!("{name} ({marks})"),
             };
             [
                 run.id,

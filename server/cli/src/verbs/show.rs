@@ -1,6 +1,7 @@
 //! `dialhome show`: a run and each of its steps.
 
 use dialhome_shared::api::{Feed, Run, Stage, StepResult};
+use dialhome_shared::step::Drift;
 use dialhome_shared::text::shorten;
 use dialhome_shared::units::{Size, Span};
 use serde::Serialize;
@@ -116,7 +117,9 @@ fn row(run: &Run, step: StepResult) -> [String; 11] {
             },
             50,
         ),
-        step.status.to_string(),
+        step.drift
+            .map_or(step.status.as_str(), Drift::as_str)
+            .to_owned(),
         optional(step.changed.then_some("yes")),
         optional(step.exit_code),
         optional(has_run.then_some(step.attempts)),

@@ -9,7 +9,7 @@ use dialhome_shared::selector::Selector;
 use dialhome_shared::units::{Share, Span};
 
 use super::apply::Start;
-use crate::client::Client;
+use crate::client::{Client, UploadSource};
 use crate::failure::{Failure, Result};
 use crate::fetched::Destination;
 
@@ -48,7 +48,7 @@ impl Args {
             let blob = read.map_err(|error| {
                 Failure::usage(format!("cannot read {}: {error}", path.display()))
             })?;
-            client.upload(path, blob)?;
+            client.upload(&UploadSource::File(path.clone()), blob)?;
             agents.push(blob.sha256);
         }
         let Self {

@@ -169,7 +169,8 @@ impl RunChange {
             stage: member.stage,
             node: member.node.clone(),
             node_name: member.name.clone(),
-            is_plan: run.kind == RunKind::Plan,
+            // Half of an apply would look like drift, so a check waits its turn.
+            is_plan: run.kind == RunKind::Plan || run.options.checks_drift,
             first_place: places.start,
             total: places.len() as u32,
             // A restored server makes the job again, and the node must then doubt it as an old one.

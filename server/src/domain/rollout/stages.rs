@@ -37,7 +37,10 @@ impl RunChange {
         let Some((chosen, note)) = self.choose(index, &stage, fleet, results, pick) else {
             return;
         };
-        if let Some(why) = stage_selection::unmet_requirement(&stage.plan, &chosen) {
+        let too_old = stage_selection::too_old(&chosen, stage.plan.protocol, &stage.plan.target);
+        if let Some(why) =
+            too_old.or_else(|| stage_selection::unmet_requirement(&stage.plan, &chosen))
+        {
             return self.give_up(index, Status::Failed, Blocker::Requirement, why);
         }
         self.run.stages[index as usize].progress.blocker = None;

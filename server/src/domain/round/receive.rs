@@ -69,6 +69,7 @@ fn connect(round: &mut Round, connected: &Connected, context: &Context) {
     }
     node.connection = Some(round.outcome.state.connection);
     node.server = Some(context.server);
+    node.protocol = Some(connected.protocol);
     node.remote_address = Some(connected.address.to_string());
     node.last_seen_at = Some(now);
     node.history.booted_at = now.minus(connected.uptime);
@@ -83,7 +84,7 @@ fn receive_message(round: &mut Round, message: &ToServer, arrived: Time, context
     match message {
         ToServer::Report { job, report } => {
             let mut report = report.clone();
-            keep_product(round, *job, &mut report);
+            keep_product(round, *job, &mut report, context);
             time_measurements(&mut report, &round.node, arrived);
             move_job(round, *job, arrived, |job| job.report(report));
         }
@@ -144,7 +145,7 @@ fn move_job(
 }
 
 /// Keeps the product that a result tells of. If that is not whole, the result must not pass for a success.
-fn keep_product(round: &mut Round, id: JobId, report: &mut Report) {
+fn keep_product(round: &mut Round, id: JobId, report: &mut Report, context: &Context) {
     let Report::Finished {
         step,
         after,
@@ -162,8 +163,9 @@ fn keep_product(round: &mut Round, id: JobId, report: &mut Report) {
     if !job.takes_result(*step, *after) {
         return;
     }
+    let has_succeeded = outcome.verdict.status == Status::Succeeded;
     let is_as_reported = |whole: &WholeProduct| {
-        outcome.verdict.status == Status::Succeeded
+        (has_succeeded || whole.product.changed_if().is_some())
             && outcome.output_end == job.stored.output
             && outcome
                 .output_end
@@ -174,6 +176,7 @@ fn keep_product(round: &mut Round, id: JobId, report: &mut Report) {
         product,
         bytes,
         secret_parts,
+        stdout,
     }) = round
         .loaded
         .products
@@ -188,6 +191,14 @@ fn keep_product(round: &mut Round, id: JobId, report: &mut Report) {
         };
         return;
     };
+    if let Some(changed_if) = product.changed_if() {
+        changed_if.decide(&stdout, outcome, context.limits);
+    }
+    if outcome.verdict.status != Status::Succeeded || matches!(product, Product::ChangedIf(_)) {
+        // Its parts then go.
+        outcome.verdict.product = None;
+        return;
+    }
     let stored = StoredProduct {
         run: job.run.clone(),
         node: job.node.clone(),

@@ -5,6 +5,8 @@ use dialhome_shared::limits::Limits;
 use dialhome_shared::mask::Mask;
 use dialhome_shared::plan::Rendered;
 use dialhome_shared::selector::Selector;
+use dialhome_shared::step::actions::file::File;
+use dialhome_shared::step::actions::script::Script;
 use dialhome_shared::step::{Action, Content, Status, Step};
 use dialhome_shared::units::Size;
 use dialhome_shared::wire;
@@ -15,6 +17,7 @@ use crate::domain::dispatch::{self, AssignmentContext};
 use crate::domain::job::{Change, Job};
 use crate::domain::job_update::JobUpdate;
 use crate::domain::node::Node;
+use crate::domain::stage_selection;
 
 /// Of one job in one round, so that a long plan does not keep the writer from other nodes.
 pub const STEPS_PER_ROUND: u32 = 200;
@@ -102,7 +105,8 @@ fn store_next_steps(round: &mut Round, job: &mut Job, limits: &Limits) -> Vec<St
         .skip(job.rendered.saturating_sub(next.first) as usize);
     let may_render = |step: &&NextStep| step.rendered_from <= job.next_place();
     // The node's labels may have changed since a step was rendered.
-    let refusal = out_of_scope(next.scope.as_ref(), &round.node);
+    let refusal = out_of_scope(next.scope.as_ref(), &round.node)
+        .or_else(|| too_old(next.protocol, &round.node));
     let ready = waiting
         .clone()
         .take_while(may_render)
@@ -153,6 +157,18 @@ pub fn out_of_scope(scope: Option<&Selector>, node: &Node) -> Option<Rendered> {
     })
 }
 
+/// The same for a node that came, or was put back to an earlier release, after the run was accepted.
+fn too_old(protocol: u32, node: &Node) -> Option<Rendered> {
+    let message = stage_selection::too_old(&[node], protocol, &node.name)?;
+    Some(
+        Step::new(Action::Decided {
+            status: Status::Failed,
+            message,
+        })
+        .into(),
+    )
+}
+
 /// Makes the job's next step small enough for one message.
 fn prepare(
     job: &Job,
@@ -190,6 +206,7 @@ fn prepare(
         run: job.run.clone(),
         number: job.rendered,
         place: job.first_place + job.rendered,
+        name: rendered.name.clone(),
         json,
         blob,
         content: content.filter(|_| blob.is_some()),
@@ -206,7 +223,7 @@ fn take_large_content(action: &mut Action) -> Option<String> {
         Action::Preview {
             action: Some(real), ..
         } => take_large_content(real),
-        Action::File { content, .. } | Action::Script { content } => match content {
+        Action::File(File { content, .. }) | Action::Script(Script { content }) => match content {
             Content::Text(text) if text.len() > MAX_INLINE_BYTES => {
                 let text = std::mem::take(text);
                 *content = Content::Blob(Blob::of(text.as_bytes()));

@@ -45,6 +45,7 @@ pub enum Inbound {
 #[derive(Clone, Debug)]
 pub struct Connected {
     pub address: IpAddr,
+    pub protocol: u32,
     pub boot_id: String,
     pub uptime: Span,
     pub clock: Time,
@@ -185,6 +186,8 @@ pub struct NextSteps {
     pub steps: Vec<NextStep>,
     /// Of the key that issued the run.
     pub scope: Option<Selector>,
+    /// The first protocol whose agents know all the steps of the job's stage.
+    pub protocol: u32,
     /// Whether the run can have secrets at all.
     pub has_masks: bool,
 }
@@ -202,6 +205,8 @@ pub struct WholeProduct {
     pub bytes: std::ops::Range<u64>,
     /// What to hide from now on, if it is a secret.
     pub secret_parts: Vec<String>,
+    /// If `changed_if` is to read it.
+    pub stdout: String,
 }
 
 /// A captured value or a fetched file.
@@ -240,6 +245,8 @@ pub struct PreparedStep {
     pub run: String,
     pub number: u32,
     pub place: u32,
+    /// In place of the plan's.
+    pub name: Option<String>,
     pub json: String,
     pub blob: Option<Sha256>,
     /// The blob itself, if it was rendered for this node.

@@ -42,6 +42,7 @@ pub struct RenderedSteps {
     pub steps: Vec<Arc<Rendered>>,
     /// Of the key that issued the run.
     pub scope: Option<Selector>,
+    pub protocol: u32,
     pub has_masks: bool,
     pub _room: OwnedSemaphorePermit,
 }

@@ -111,7 +111,8 @@ impl Nodes {
         with_totals: bool,
     ) -> Result<Vec<Reading>> {
         let mut db = self.database.read().await?;
-        let found = lookup::list(&mut db, caller, selector, after, limit).await?;
+        let mut found = lookup::list(&mut db, caller, selector, after, limit).await?;
+        crate::service::drift::add_to(&mut db, caller, &mut found).await?;
         let (Some(first), Some(last)) = (found.first(), found.last()) else {
             return Ok(Vec::new());
         };

@@ -14,7 +14,7 @@ use super::confinement::check_gain;
 use super::database::{Database, Transaction};
 use super::error::{Error, Result};
 use super::paging::Paging;
-use super::{lookup, removal};
+use super::{drift, lookup, removal};
 use crate::clock::now;
 use crate::domain::node::{CLONE_SUSPECTED, CUT_OFF, Membership, NAME_CLASH, Node, Replacement};
 use crate::domain::token;
@@ -68,16 +68,16 @@ impl Nodes {
     ) -> Result<Page<Node>> {
         let after = paging.after.as_deref().unwrap_or_default();
         let mut db = self.database.read().await?;
-        let found = lookup::list(&mut db, caller, selector, after, paging.limit + 1).await?;
+        let mut found = lookup::list(&mut db, caller, selector, after, paging.limit + 1).await?;
+        drift::add_to(&mut db, caller, &mut found).await?;
         Ok(paging.page(found.into_iter().map(|node| (node.name.clone(), node))))
     }
 
     pub async fn node(&self, caller: &Caller, name_or_id: &str) -> Result<api::Node> {
-        Ok(
-            lookup::node(&mut self.database.read().await?, caller, name_or_id)
-                .await?
-                .view(now()),
-        )
+        let mut db = self.database.read().await?;
+        let mut node = lookup::node(&mut db, caller, name_or_id).await?;
+        drift::add_to(&mut db, caller, std::slice::from_mut(&mut node)).await?;
+        Ok(node.view(now()))
     }
 
     pub async fn change_node(

@@ -40,6 +40,7 @@ pub fn render(
     limits: &Limits,
 ) -> Rendered {
     match run.run.kind {
+        _ if run.run.options.checks_drift => planned.drift_check(inputs, limits),
         RunKind::DryRun => planned.preview(inputs, is_online, limits),
         _ => planned.render(inputs, limits),
     }

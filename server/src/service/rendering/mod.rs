@@ -104,6 +104,7 @@ impl Renderer {
                 rendered: Some(Arc::clone(rendered)),
             }));
             next.scope.clone_from(&draft.scope);
+            next.protocol = draft.protocol;
             next.has_masks = draft.has_masks;
         }
         let Some(run) = self.cache.run(&job.run) else {
@@ -111,6 +112,7 @@ impl Renderer {
             return next;
         };
         next.scope.clone_from(&run.run.options.scope);
+        next.protocol = protocol(&run, job);
         next.has_masks = has_masks(&run);
         for number in first + next.steps.len() as u32..job.total.min(first + STEPS_PER_ROUND) {
             let place = job.first_place + number;
@@ -186,6 +188,7 @@ impl Renderer {
             first: job.rendered,
             steps,
             scope: renderer.run.run.options.scope.clone(),
+            protocol: protocol(&renderer.run, job),
             has_masks: has_masks(&renderer.run),
             _room: self.slots.take_room(bytes).await?,
         })
@@ -194,4 +197,9 @@ impl Renderer {
 
 fn has_masks(run: &CachedRun) -> bool {
     run.run.kind != RunKind::Command
+}
+
+fn protocol(run: &CachedRun, job: &Job) -> u32 {
+    let stage = run.run.stages.get(job.stage as usize);
+    stage.map_or(1, |stage| stage.plan.protocol)
 }

@@ -7,7 +7,8 @@ use dialhome_shared::api::{NewCommand, NewPlan, NewUpgrade, SecretInfo};
 use dialhome_shared::id::Blob;
 use dialhome_shared::limits::Limits;
 use dialhome_shared::listing::{self, Listing};
-use dialhome_shared::plan::{self, Files, Given, Plan, PlannedStep, Source, Stage};
+use dialhome_shared::plan::{self, Download, Files, Given, Plan, PlannedStep, Source, Stage};
+use dialhome_shared::step::actions::run::Run;
 use dialhome_shared::step::{Action, DEFAULT_TIMEOUT, Policy, Process, Step};
 use dialhome_shared::text;
 use dialhome_shared::units::{Share, Size, Span};
@@ -29,7 +30,12 @@ const ELF_HEAD_BYTES: u64 = 64 << 10;
 
 impl Runs {
     /// The same check as `dialhome check`, off the async threads since a large plan takes a while.
-    pub(super) async fn check_plan(&self, caller: &Caller, new: NewPlan) -> Result<Plan> {
+    pub(super) async fn check_plan(
+        &self,
+        caller: &Caller,
+        new: NewPlan,
+        is_scheduled: bool,
+    ) -> Result<Plan> {
         let queue = self.renderer.queue(&caller.operator.name);
         let slot = queue.take_slot().await?;
         let database = Arc::clone(&self.database);
@@ -64,12 +70,24 @@ impl Runs {
                 },
                 &limits,
             );
-            let plan = checked.map_err(Error::BadPlan)?;
-            if new.standing && plan.name.is_none() {
+            let mut plan = checked.map_err(Error::BadPlan)?;
+            if (new.standing || is_scheduled) && plan.name.is_none() {
+                let what = if is_scheduled {
+                    "a schedule"
+                } else {
+                    "a standing plan"
+                };
+                return Err(Error::BadRequest(format!(
+                    "{what} is replaced by its name; add `name:` at the top of the plan"
+                )));
+            }
+            if new.drift && (new.standing || new.repick) {
                 return Err(Error::BadRequest(
-                    "a standing plan is replaced by its name; add `name:` at the top of the plan"
-                        .to_owned(),
+                    "a drift check takes neither `standing` nor `repick`".to_owned(),
                 ));
+            }
+            for stage in plan.stages.iter_mut().filter(|_| new.drift) {
+                stage.protocol = stage.protocol.max(plan::DRIFT_PROTOCOL);
             }
             Ok(Plan {
                 name: plan.name.or(new.file.rsplit('/').next().map(str::to_owned)),
@@ -177,7 +195,7 @@ impl Runs {
             Step {
                 process,
                 policy,
-                ..Step::new(Action::Run { command: new.run })
+                ..Step::new(Action::Run(Run { command: new.run }))
             },
         );
         Ok(Plan {
@@ -228,10 +246,14 @@ impl Files for Uploaded<'_> {
         self.query(async |db| blobs::read(db, blob.sha256, 0, blob.size).await)
     }
 
+    fn download(&mut self, download: &Download) -> std::result::Result<Option<Blob>, String> {
+        self.blob(&download.url).map(Some)
+    }
+
     fn folder(&mut self, path: &str) -> Option<std::result::Result<Listing, String>> {
         let listing = self.new.folders.get(path)?;
         let lacking = self.query(async |db| {
-            for file in listing.files().take(listing::MAX_ENTRIES) {
+            for file in listing.blobs().take(listing::MAX_ENTRIES) {
                 if blobs::find(db, file.sha256).await? != Some(file) {
                     return Ok(Some(file.sha256));
                 }

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use dialhome_shared::api::{self, Retry, RunKind};
 use dialhome_shared::step::Status;
 
-use super::{Runs, already_made, new_run, replace_standing, request, start};
+use super::issue::replace_standing;
+use super::{Runs, already_made, new_run, request, start};
 use crate::domain::run::{Progress, Run, RunOptions, Stage};
 use crate::domain::stage_selection::Member;
 use crate::service::audit::AuditEvent;
@@ -131,7 +132,9 @@ async fn check_can_be_retried(db: &mut Db, old: &Run) -> Result<()> {
     } else {
         None
     };
-    let obstacle = if old.kind == RunKind::DryRun {
+    let obstacle = if old.options.checks_drift {
+        format!("{id} is a drift check; run `dialhome drift` again")
+    } else if old.kind == RunKind::DryRun {
         format!("{id} is a dry run; apply the plan again")
     } else if let Some(successor) = successor {
         format!(

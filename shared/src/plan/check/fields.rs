@@ -1,9 +1,10 @@
 //! Checks a map's keys against its table.
 
 use super::Checker;
-use crate::plan::keys::{self, Key, Shape, Table};
-use crate::plan::step_template::Text;
+use crate::plan::keys;
 use crate::plan::tree::{Data, Entry, Node};
+use crate::step::syntax::keys::{Key, Shape, Table};
+use crate::step::syntax::{Text, TextRule};
 use crate::text;
 
 /// What other tools call our keys.
@@ -54,6 +55,37 @@ const OTHER_NAMES: &[(&str, &str)] = &[
     ("permissions", "mode"),
     ("user", "owner"),
     ("variables", "vars"),
+    ("lineinfile", "line"),
+    ("blockinfile", "block"),
+    ("get_url", "download"),
+    ("unarchive", "unpack"),
+    ("uri", "http"),
+    ("modprobe", "kernel_module"),
+    ("apt_repository", "repository"),
+    ("deb822_repository", "repository"),
+    ("yum_repository", "repository"),
+    ("zypper_repository", "repository"),
+    ("apt_key", "repository"),
+    ("authorized_key", "account"),
+    ("users", "account"),
+    ("mkdir", "directory"),
+    ("symlink", "link"),
+    ("changed_when", "changed_if"),
+    ("line", "text"),
+    ("block", "text"),
+    ("content", "text"),
+    ("regexp", "match"),
+    ("insertafter", "after"),
+    ("insertbefore", "before"),
+    ("checksum", "sha256"),
+    ("fstype", "type"),
+    ("opts", "options"),
+    ("src", "device"),
+    ("src", "to"),
+    ("baseurl", "url"),
+    ("gpgkey", "key"),
+    ("status_code", "status"),
+    ("ssh_authorized_keys", "ssh_keys"),
 ];
 
 /// The known keys of a map, in the order typed.
@@ -61,6 +93,7 @@ pub struct Fields<'n> {
     found: Vec<(&'static Key, &'n Entry)>,
     /// The one key of the table's `one_of` that was given.
     pub chosen: Option<(&'static str, &'n Node)>,
+    pub has_unknown_keys: bool,
 }
 
 impl<'n> Fields<'n> {
@@ -108,6 +141,7 @@ impl Checker<'_> {
         let mut fields = Fields {
             found: Vec::new(),
             chosen: None,
+            has_unknown_keys: false,
         };
         for entry in entries.iter() {
             match table.keys.iter().find(|key| key.name == &*entry.key) {
@@ -130,14 +164,21 @@ impl Checker<'_> {
             );
             self.error(entry.offset, message);
         }
+        fields.has_unknown_keys = fields.found.len() < entries.len();
         // A key that is missing beside an unknown one is most likely that one, mistyped.
-        if fields.found.len() == entries.len() {
+        if !fields.has_unknown_keys {
             for key in table
                 .keys
                 .iter()
                 .filter(|key| key.required && fields.get(key.name).is_none())
             {
                 self.error(node.offset, format!("{} needs `{}`", table.what, key.name));
+            }
+            if fields.chosen.is_none()
+                && let Some(offset) = fields.key_offset("user")
+            {
+                let message = "`user` only says whom a command runs as, and this step has none; did you mean `account`?";
+                return self.refuse(offset, message);
             }
             if fields.chosen.is_none() && !table.one_of.is_empty() {
                 let advice = match fields.get("shell") {
@@ -169,7 +210,7 @@ impl Checker<'_> {
         else {
             return None;
         };
-        self.text(&entry.value, name, *rule)
+        self.text(&entry.value, name, TextRule::plain(*rule))
     }
 }
 

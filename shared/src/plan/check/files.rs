@@ -6,12 +6,12 @@ use super::{Checker, SourceFile};
 use crate::diagnostic::Diagnostic;
 use crate::id::Blob;
 use crate::plan::engine::Form;
-use crate::plan::hints;
 use crate::plan::problem::Problem;
-use crate::plan::rules::Rule;
-use crate::plan::step_template::{Payload, Text};
 use crate::plan::tree::Node;
+use crate::plan::{Download, hints};
+use crate::step::syntax::{Rule, Text};
 use crate::units::Size;
+use crate::url;
 
 /// Each step embeds its template; together they may be this many times the limit on a plan's text.
 const TEMPLATE_FACTOR: u64 = 4;
@@ -19,6 +19,7 @@ const TEMPLATE_FACTOR: u64 = 4;
 #[derive(Default)]
 pub struct Loaded {
     blobs: BTreeMap<String, Result<Blob, String>>,
+    downloads: BTreeMap<String, Result<Option<Blob>, String>>,
     template_bytes: u64,
     pub step_files: BTreeMap<String, Option<(SourceFile, Node)>>,
     folders: BTreeMap<String, Option<Result<Blob, String>>>,
@@ -42,8 +43,9 @@ impl Checker<'_> {
         })
     }
 
-    pub(super) fn source(&mut self, node: &Node) -> Option<Payload> {
-        let path = self.path(node, "source")?;
+    /// Its listing, and `Some(None)` if it is no folder.
+    pub(super) fn folder(&mut self, node: &Node, key: &str) -> Option<Option<Blob>> {
+        let path = self.path(node, key)?;
         if !self.loaded.folders.contains_key(&path) {
             let listed = self.files.folder(&path).map(|listing| {
                 let listing = listing.and_then(|listing| listing.check().map(|()| listing))?;
@@ -59,8 +61,8 @@ impl Checker<'_> {
                     node.offset,
                     listed.map_err(|cause| format!("cannot read `{path}`: {cause}")),
                 )
-                .map(Payload::Folder),
-            None => self.blob(node, "source").map(Payload::Source),
+                .map(Some),
+            None => Some(None),
         }
     }
 
@@ -93,7 +95,40 @@ impl Checker<'_> {
         Some(blob)
     }
 
-    pub(super) fn template(&mut self, node: &Node) -> Option<Payload> {
+    /// Of a file that goes into the step itself.
+    pub(super) fn bytes(&mut self, node: &Node, key: &str) -> Option<Vec<u8>> {
+        let path = self.path(node, key)?;
+        let bytes = self
+            .files
+            .bytes(&path)
+            .map_err(|cause| format!("cannot read `{path}`: {cause}"));
+        self.accept(node.offset, bytes)
+    }
+
+    /// Each URL is fetched once.
+    pub(super) fn download(&mut self, node: &Node, download: &Download) -> Option<Blob> {
+        let Download { url, sha256, .. } = download;
+        let fetched = self
+            .loaded
+            .downloads
+            .entry(url.clone())
+            .or_insert_with(|| self.files.download(download))
+            .clone();
+        let fetched = fetched.and_then(|blob| match (blob, sha256) {
+            (Some(blob), Some(wanted)) if blob.sha256 != *wanted => {
+                Err(format!("its SHA-256 is {}, not {wanted}", blob.sha256))
+            }
+            _ => Ok(blob.unwrap_or(Blob::of(b""))),
+        });
+        let shown = url::without_query(url);
+        self.accept(
+            node.offset,
+            fetched.map_err(|cause| format!("cannot fetch {shown}: {cause}")),
+        )
+    }
+
+    /// Its name and its text.
+    pub(super) fn template(&mut self, node: &Node) -> Option<(String, Text)> {
         let file = self.path(node, "template")?;
         let source = self.template_text(node, &file)?;
         let problems = match self.analyze(&source, Form::File) {
@@ -109,15 +144,13 @@ impl Checker<'_> {
         for problem in problems {
             self.record(node.offset, in_template(&file, &source, &problem));
         }
-        Some(Payload::Template {
-            file,
-            text: Text {
-                source,
-                rule: Rule::Any,
-                line: 1,
-                keeps_lines: true,
-            },
-        })
+        let text = Text {
+            source,
+            rule: Rule::Any,
+            line: 1,
+            keeps_lines: true,
+        };
+        Some((file, text))
     }
 
     /// A template is a payload, so its line ends and byte-order mark stay as they are.

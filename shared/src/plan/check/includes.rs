@@ -9,11 +9,11 @@ use super::fields::Fields;
 use super::state::{Condition, Current, Frame, Needs, Param};
 use super::{Checker, SourceFile, vars};
 use crate::plan::engine::Form;
-use crate::plan::rules::Rule;
 use crate::plan::step_template::Binding;
 use crate::plan::tree::{Data, Entry, Node};
 use crate::plan::{Reads, engine, keys};
 use crate::step::Status;
+use crate::step::syntax::Rule;
 use crate::{diagnostic, text, wire};
 
 const MAX_DEPTH: usize = 8;

@@ -150,8 +150,7 @@ impl Checker<'_> {
         if let Some(("include", path)) = fields.chosen {
             return self.include(path, fields, name.map(|name| name + suffix));
         }
-        let mut step = self.step(node, fields, name)?;
-        step.name += suffix;
+        let step = self.step(node, fields, name, suffix)?;
         self.add(node, step)
     }
 

@@ -2,11 +2,12 @@
 //!
 //! A reader that meets an error records it and gives `None`; the check goes on with the next value.
 
-mod actions;
+mod action_reader;
 mod fields;
 mod files;
 mod includes;
 mod lists;
+mod names;
 mod references;
 mod requirements;
 mod secrets;
@@ -48,6 +49,8 @@ struct Checker<'a> {
     /// What trial renderings have used so far.
     trial_fuel: u64,
     settings_engine: Engine<'a>,
+    /// Apart, so that names never use up what settings need.
+    names_engine: Engine<'a>,
     plan_context: state::PlanContext,
     frame: state::Frame,
     step: state::Current,
@@ -98,6 +101,7 @@ pub fn plan(
         vars: minijinja::Value::UNDEFINED,
         trial_fuel: 0,
         settings_engine: Engine::new(limits),
+        names_engine: Engine::new(limits),
         plan_context: state::PlanContext::default(),
         frame: state::Frame::default(),
         step: state::Current::default(),

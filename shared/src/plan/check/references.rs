@@ -60,6 +60,7 @@ impl Checker<'_> {
             return Ok(Needs::Vars);
         };
         match (root.0.as_str(), rest) {
+            ("stdout" | "exit_code", _) if self.step.sees_result => Ok(Needs::Node),
             ("vars", []) if self.lacks_a_var => Ok(Needs::MissingVar),
             ("vars", []) => Ok(Needs::Vars),
             ("vars", [name, ..]) => self.var(name, source),
@@ -106,6 +107,10 @@ impl Checker<'_> {
                 root.1,
                 format!("unknown name `{name}`; did you mean `vars.{name}`?"),
             )),
+            _ if self.step.sees_result => {
+                let known = [&["stdout", "exit_code"], ROOTS].concat();
+                one_of(root, "unknown name", &known).map(|()| Needs::Vars)
+            }
             _ => one_of(root, "unknown name", ROOTS).map(|()| Needs::Vars),
         }
     }
@@ -312,7 +317,7 @@ impl Checker<'_> {
         if !self.step.may_hold_secret {
             return Err(Problem::new(
                 offset,
-                "a secret would show here, in a list of processes or a message; it can go only into `env` or a file's content",
+                "a secret would show here, in a list of processes or a message; it can go only into `env`, a file's content, `text`, `headers` or `body`",
             ));
         }
         self.step.reads.is_secret = true;

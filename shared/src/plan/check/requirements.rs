@@ -1,10 +1,9 @@
-//! Reads a stage's `require`, and the wait for `headroom`.
+//! Reads a stage's `require`.
 
 use super::Checker;
-use super::fields::Fields;
 use crate::plan::keys;
 use crate::plan::tree::{Data, Node};
-use crate::step::{Headroom, Requirement};
+use crate::step::Requirement;
 use crate::units::Size;
 
 impl Checker<'_> {
@@ -54,27 +53,6 @@ impl Checker<'_> {
         self.setting(node, key, |text| match text.parse::<f64>() {
             Ok(_) => Err(format!("`{key}` needs a unit, as in {text}GiB")),
             Err(_) => text.parse(),
-        })
-    }
-
-    pub(super) fn headroom(&mut self, node: &Node) -> Option<Headroom> {
-        let fields = self.fields(node, &keys::HEADROOM)?;
-        if fields.keys().next().is_none() {
-            return Some(Headroom::USUAL);
-        }
-        let [cpu, memory, io] = ["cpu", "memory", "io"].map(|key| self.percentage(&fields, key));
-        Some(Headroom { cpu, memory, io })
-    }
-
-    fn percentage(&mut self, fields: &Fields, key: &str) -> Option<u8> {
-        self.setting(fields.get(key)?, key, |text| {
-            let number = text
-                .trim_end_matches('%')
-                .trim()
-                .parse()
-                .ok()
-                .filter(|number| (1..=100).contains(number));
-            number.ok_or_else(|| format!("`{key}` is the most pressure to accept, from 1% to 100%"))
         })
     }
 }

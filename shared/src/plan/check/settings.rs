@@ -8,10 +8,10 @@ use super::Checker;
 use super::fields::Fields;
 use super::state::Needs;
 use crate::plan::engine::Form;
-use crate::plan::rules::Rule;
 use crate::plan::tree::{Data, Node};
-use crate::plan::{engine, keys, render};
+use crate::plan::{engine, keys, values};
 use crate::step::Policy;
+use crate::step::syntax::Rule;
 use crate::text;
 use crate::units::Span;
 
@@ -60,7 +60,7 @@ impl Checker<'_> {
                 match self.needs(node, source, Form::Inline)? {
                     Needs::Vars => {
                         let context = self.context();
-                        let value = render::typed(source, &mut self.settings_engine, &context);
+                        let value = values::typed(source, &mut self.settings_engine, &context);
                         value
                             .map_err(|problem| self.error_inside(node, problem))
                             .ok()
@@ -108,8 +108,12 @@ impl Checker<'_> {
     }
 
     pub(super) fn flag(&mut self, fields: &Fields, key: &str) -> Option<bool> {
-        self.setting(fields.get(key)?, key, |value| {
-            engine::truth::word(value).ok_or_else(|| {
+        self.flag_in(fields.get(key)?, key)
+    }
+
+    pub(super) fn flag_in(&mut self, node: &Node, key: &str) -> Option<bool> {
+        self.setting(node, key, |value| {
+            text::flag(value).ok_or_else(|| {
                 format!(
                     "`{key}` must be true or false, not `{}`",
                     text::shorten(value, 80)
@@ -124,7 +128,16 @@ impl Checker<'_> {
         key: &str,
         choices: &[&'static str],
     ) -> Option<&'static str> {
-        self.setting(fields.get(key)?, key, |value| {
+        self.choice_in(fields.get(key)?, key, choices)
+    }
+
+    pub(super) fn choice_in(
+        &mut self,
+        node: &Node,
+        key: &str,
+        choices: &[&'static str],
+    ) -> Option<&'static str> {
+        self.setting(node, key, |value| {
             choices
                 .iter()
                 .copied()

@@ -118,6 +118,9 @@ impl Checker<'_> {
         // A later stage sees only nodes that succeeded.
         self.plan_context.captures.truncate(captured);
 
+        let own = self.plan.steps.get(first as usize..)?.iter();
+        let protocol = own.map(PlannedStep::protocol).max().unwrap_or(1);
+
         let plain = Stage::new(target.or_else(|| "unset".parse().ok())?, steps);
         self.plan.stages.push(Stage {
             name: self
@@ -132,6 +135,7 @@ impl Checker<'_> {
             max_failures: max_failures.unwrap_or(plain.max_failures),
             start_within,
             require,
+            protocol,
             on_failure: on_failure.unwrap_or(plain.on_failure.clone()),
             ..plain
         });

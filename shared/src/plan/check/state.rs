@@ -99,4 +99,6 @@ pub struct Current {
     pub is_conditional: bool,
     /// Of the text that is being checked.
     pub may_hold_secret: bool,
+    /// That text is a `changed_if`.
+    pub sees_result: bool,
 }

@@ -3,13 +3,13 @@
 use super::Checker;
 use super::fields::Fields;
 use super::state::{Condition, Current};
-use crate::plan::step_template::{Bound, StepTemplate, Task, Text, Until, Words};
-use crate::plan::tree::{Data, Node};
+use crate::plan::step_template::{Bound, StepTemplate};
+use crate::plan::tree::Node;
 use crate::plan::{Body, PlannedStep, keys, rules};
+use crate::step::actions::Task;
+use crate::step::syntax::{Effect, StepKey, Text};
 use crate::step::{Action, Status, Step};
 use crate::text;
-
-const MAX_MADE_UP_NAME: usize = 60;
 
 impl Checker<'_> {
     pub(super) fn step(
@@ -17,6 +17,7 @@ impl Checker<'_> {
         node: &Node,
         fields: &Fields,
         name: Option<String>,
+        suffix: &str,
     ) -> Option<PlannedStep> {
         let errors_before = self.errors.len();
         let mut conditions = self.conditions_around();
@@ -27,18 +28,26 @@ impl Checker<'_> {
             .and_then(|(action, value)| self.task(action, value));
         let env = fields
             .get("env")
-            .and_then(|node| self.with_secrets(|checker| checker.env(node)))
+            .and_then(|node| self.env(node))
             .unwrap_or_default();
         let [user, cwd, shell, creates] =
             ["user", "cwd", "shell", "creates"].map(|key| self.field(fields, key));
         let unless = fields
             .get("unless")
             .and_then(|node| self.words(node, "unless"));
-        let policy = self.policy(fields, task.as_ref().is_some_and(Task::is_safe_to_repeat));
+        let login = self.flag(fields, "login").unwrap_or(false);
+        let changed_if = fields
+            .get("changed_if")
+            .and_then(|node| self.changed_if(node));
+        let is_safe_to_repeat = |task: &Task| task.properties().effect != Effect::Unknown;
+        let policy = self.policy(fields, task.as_ref().is_some_and(is_safe_to_repeat));
         let capture = fields.get("capture").and_then(|node| self.capture(node));
 
         let (action, value) = fields.chosen?;
-        let name = name.unwrap_or_else(|| made_up_name(action, value));
+        let (name, name_template) = match name {
+            Some(name) => (name + suffix, None),
+            None => self.made_up_name(action, value, suffix),
+        };
         let task = match task {
             Some(task) => task,
             // An offline check lacks the var that names the step's file; the step is still counted.
@@ -59,7 +68,7 @@ impl Checker<'_> {
         } = std::mem::take(&mut self.step);
         // The server must have a product, and know what to mask, before the node goes on.
         reads.places.extend(self.plan_context.last_product);
-        if capture.is_some() || action == "fetch" {
+        if capture.is_some() || changed_if.is_some() || action == "fetch" {
             self.plan_context.last_product = Some(self.next_place());
         }
         let file = text::shorten(&self.source_file.file, 200);
@@ -79,11 +88,14 @@ impl Checker<'_> {
             policy,
             capture,
             watchers: Vec::new(),
+            login,
+            changed_if,
+            name: name_template,
         };
         self.tell_watched_steps(node, &step_template)?;
         self.refuse_idle_keys(fields, action, &step_template);
         let carried = (
-            step_template.task.words(),
+            step_template.task.properties().command,
             &step_template.env,
             &step_template.unless,
         );
@@ -116,14 +128,6 @@ impl Checker<'_> {
         conditions
     }
 
-    /// For the values that never show in a name, a message or a list of processes.
-    pub(super) fn with_secrets<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
-        self.step.may_hold_secret = true;
-        let value = read(self);
-        self.step.may_hold_secret = false;
-        value
-    }
-
     /// Gives a text the locals that have been used since the last.
     pub(super) fn bind(&mut self, text: Text) -> Bound {
         let file = text::shorten(&self.source_file.file, 200);
@@ -133,56 +137,45 @@ impl Checker<'_> {
 
     /// Refuses the keys that would have no effect on this step.
     fn refuse_idle_keys(&mut self, fields: &Fields, action: &str, step_template: &StepTemplate) {
-        let task = &step_template.task;
-        let has = |key| fields.get(key).is_some();
-        let is_script = matches!(task, Task::Script(_));
-        let is_package = matches!(task, Task::Package { .. });
-        let runs_command = is_script || task.words().is_some();
-        let has_shell_text = matches!(task.words(), Some(Words::Shell(_)))
-            || fields
-                .get("unless")
-                .is_some_and(|unless| unless.text().is_some());
-        let has_path = has("creates")
-            || matches!(
-                task,
-                Task::File { .. } | Task::Fetch { .. } | Task::Wait(Until::Path(_))
-            );
+        let mut used = step_template.task.properties().step_keys;
+        if let Some(unless) = fields.get("unless") {
+            used.extend([StepKey::Env, StepKey::Cwd]);
+            used.extend(unless.text().map(|_| StepKey::Shell));
+        }
+        used.extend(fields.get("creates").map(|_| StepKey::Cwd));
         let no_command = "it runs no command of yours";
-        let not_as_user = if action == "file" {
-            "set `owner` inside `file`"
-        } else {
-            no_command
+        let has_owner = keys::table_of(action)
+            .is_some_and(|table| table.keys.iter().any(|key| key.name == "owner"));
+        let not_as_user = match has_owner {
+            true => &format!("set `owner` inside `{action}`"),
+            false => no_command,
         };
-        for (key, has_effect, reason) in [
-            (
-                "env",
-                runs_command || is_package || has("unless"),
-                no_command,
-            ),
-            ("user", runs_command, not_as_user),
+        let by_itself = "it knows by itself what it changes";
+        for (key, step_key, reason) in [
+            ("env", Some(StepKey::Env), no_command),
+            ("user", Some(StepKey::User), not_as_user),
+            ("login", Some(StepKey::Login), no_command),
             (
                 "cwd",
-                runs_command || is_package || has_path || has("unless"),
-                "it has no command and no path",
+                Some(StepKey::Cwd),
+                "it has no command and no relative path",
             ),
-            ("shell", is_script || has_shell_text, "it has no shell text"),
-            (
-                "idle_timeout",
-                is_script || is_package || action == "run",
-                "use `timeout`",
-            ),
+            ("shell", Some(StepKey::Shell), "it has no shell text"),
+            ("idle_timeout", Some(StepKey::IdleTimeout), "use `timeout`"),
             (
                 "capture",
-                is_script || action == "run",
-                "only `run` and `script` have an output to keep",
+                Some(StepKey::Capture),
+                "only `run`, `script` and `http` have an output to keep",
             ),
+            ("read_only", Some(StepKey::ReadOnly), by_itself),
             (
-                "read_only",
-                is_script || action == "run",
-                "it knows by itself what it changes",
+                "changed_if",
+                Some(StepKey::ChangedIf),
+                "it is for `run` and `script`",
             ),
-            ("with", false, "it belongs to `include`"),
+            ("with", None, "it belongs to `include`"),
         ] {
+            let has_effect = step_key.is_some_and(|step_key| used.contains(&step_key));
             if let Some(offset) = fields.key_offset(key).filter(|_| !has_effect) {
                 self.error(
                     offset,
@@ -190,35 +183,5 @@ impl Checker<'_> {
                 );
             }
         }
-    }
-}
-
-/// The action and its subject, such as `run: echo hi`.
-fn made_up_name(action: &str, value: &Node) -> String {
-    let mut keys = ["path", "name"].iter().chain(keys::WAIT.one_of);
-    let subject = keys.find_map(|key| value.get(key)).unwrap_or(value);
-    let subject = match &subject.data {
-        _ if value.get("cloud_init").is_some() => "cloud-init".to_owned(),
-        _ if value.get("headroom").is_some() => "headroom".to_owned(),
-        Data::List(items) => items
-            .iter()
-            .filter_map(Node::text)
-            .collect::<Vec<_>>()
-            .join(" "),
-        _ => subject.text().unwrap_or_default().to_owned(),
-    };
-    let mut lines = subject
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty() && !line.starts_with('#'));
-    match lines.next().filter(|_| action != "reboot") {
-        Some(line) => {
-            let more = if lines.next().is_some() { " …" } else { "" };
-            text::harmless(&text::shorten(
-                &format!("{action}: {line}{more}"),
-                MAX_MADE_UP_NAME,
-            ))
-        }
-        None => action.to_owned(),
     }
 }

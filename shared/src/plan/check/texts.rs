@@ -1,18 +1,21 @@
-//! Reads the values that are rendered for each node: texts, commands, names, `env` and `if`.
+//! Reads the values that are rendered for each node: texts, lists, maps, commands, `env` and conditions.
 
 use std::collections::BTreeMap;
+
+use minijinja::Value;
 
 use super::Checker;
 use super::state::Needs;
 use crate::diagnostic::Diagnostic;
-use crate::plan::engine::Form;
+use crate::plan::engine::{Engine, Form};
 use crate::plan::hints::CURLY_QUOTES;
 use crate::plan::problem::Problem;
-use crate::plan::rules::{self, Rule};
+use crate::plan::rules;
 use crate::plan::scan;
-use crate::plan::step_template::{Bound, Text, Words};
+use crate::plan::step_template::Bound;
 use crate::plan::tree::{Data, Node};
-use crate::plan::{condition, engine, hints, render};
+use crate::plan::{condition, engine, hints, values};
+use crate::step::syntax::{Entries, Rule, Text, TextRule, Words};
 use crate::text;
 
 const SHELL_IS_PLAIN: &str = "this is sent as it is typed, since shell text is never templated; \
@@ -92,51 +95,80 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn text(&mut self, node: &Node, key: &str, rule: Rule) -> Option<Text> {
-        let text = self.unchecked_text(node, key, rule)?;
-        self.warn_of_plain_template(node, &text.source, None);
+    pub(super) fn text(&mut self, node: &Node, key: &str, rule: TextRule) -> Option<Text> {
+        let limits = self.limits;
+        let text = self.tried_text(node, key, rule, |text, engine, context| {
+            values::text(text, rule, engine, context, limits).map(drop)
+        })?;
         if !engine::is_template(&text.source) {
-            self.accept(node.offset, rule.check(&text.source, self.limits))?;
-            return Some(text);
-        }
-        let needs = self.needs(node, &text.source, Form::Inline)?;
-        let rendered = self.trial(needs, |engine, context| {
-            engine.render(&text.source, context)
-        });
-        if let Some(value) = self.tried(node, rendered) {
-            self.accept(node.offset, rule.check(&value, self.limits))?;
+            self.accept(node.offset, rule.check(&text.source, limits))?;
         }
         Some(text)
     }
 
-    pub(super) fn names(&mut self, node: &Node, key: &str) -> Option<Vec<Text>> {
-        let items = match &node.data {
-            Data::List(items) if items.is_empty() => {
-                return self.refuse(node.offset, "the list is empty");
-            }
-            Data::List(items) => items,
-            _ => std::slice::from_ref(node),
+    /// If it is a template, checks what it names, and tries `render` on it.
+    fn tried_text(
+        &mut self,
+        node: &Node,
+        key: &str,
+        rule: TextRule,
+        render: impl FnOnce(&Text, &mut Engine, &Value) -> Result<(), Problem>,
+    ) -> Option<Text> {
+        let text = self.unchecked_text(node, key, rule.rule)?;
+        self.warn_of_plain_template(node, &text.source, None);
+        if engine::is_template(&text.source) {
+            self.step.may_hold_secret = rule.may_hold_secret;
+            let needs = self.needs(node, &text.source, Form::Inline);
+            self.step.may_hold_secret = false;
+            let rendered = self.trial(needs?, |engine, context| render(&text, engine, context));
+            self.tried(node, rendered);
+        }
+        Some(text)
+    }
+
+    pub(super) fn list(&mut self, node: &Node, key: &str, rule: TextRule) -> Option<Vec<Text>> {
+        let limits = self.limits;
+        let item = |item: &Node| match item.text().is_some_and(engine::is_template) {
+            true => self.tried_text(item, key, rule, |text, engine, context| {
+                values::list(text, rule, engine, context, limits).map(drop)
+            }),
+            false => self.text(item, key, rule),
         };
-        let names: Vec<_> = items
-            .iter()
-            .map(|item| self.name_or_names(item, key))
-            .collect();
-        names.into_iter().collect()
+        let items: Vec<_> = node.one_or_many().iter().map(item).collect();
+        items.into_iter().collect()
     }
 
-    fn name_or_names(&mut self, node: &Node, key: &str) -> Option<Text> {
-        if !node.text().is_some_and(engine::is_template) {
-            return self.text(node, key, Rule::Package);
+    pub(super) fn text_map(
+        &mut self,
+        node: &Node,
+        key: &str,
+        keys: TextRule,
+        values: TextRule,
+    ) -> Option<Entries> {
+        let limits = self.limits;
+        if node.text().is_some_and(engine::is_template) {
+            let whole = self.tried_text(node, key, values, |text, engine, context| {
+                values::map(text, keys, values, engine, context, limits).map(drop)
+            });
+            return whole.map(Entries::Whole);
         }
-        let text = self.unchecked_text(node, key, Rule::Package)?;
-        let needs = self.needs(node, &text.source, Form::Inline)?;
-        let names = self.trial(needs, |engine, context| {
-            render::names(&text, engine, context)
-        });
-        for name in self.tried(node, names).unwrap_or_default() {
-            self.accept(node.offset, Rule::Package.check(&name, self.limits))?;
+        let Data::Map(entries) = &node.data else {
+            return self.wrong_type(node, &format!("`{key}`"), "a map such as { NAME: value }");
+        };
+        let mut read = Vec::new();
+        for entry in entries.iter() {
+            if engine::is_template(&entry.key) {
+                self.error(
+                    entry.offset,
+                    "a key is never a template; one `${{ }}` can give the whole map",
+                );
+            } else {
+                self.accept(entry.offset, keys.check(&entry.key, limits));
+            }
+            let value = self.text(&entry.value, &entry.key, values);
+            read.extend(value.map(|value| (entry.key.to_string(), value)));
         }
-        Some(text)
+        Some(Entries::Each(read))
     }
 
     pub(super) fn words(&mut self, node: &Node, key: &str) -> Option<Words> {
@@ -149,7 +181,7 @@ impl Checker<'_> {
                 let words: Vec<_> = items
                     .iter()
                     .zip(rules)
-                    .map(|(item, rule)| self.text(item, key, rule))
+                    .map(|(item, rule)| self.text(item, key, TextRule::plain(rule)))
                     .collect();
                 words.into_iter().collect::<Option<_>>().map(Words::Argv)
             }
@@ -183,28 +215,45 @@ impl Checker<'_> {
         let mut env = BTreeMap::new();
         for entry in entries.iter() {
             self.accept(entry.offset, rules::env_name(&entry.key));
-            let value = self.text(&entry.value, &entry.key, Rule::Argument);
+            let value = self.text(&entry.value, &entry.key, TextRule::secret(Rule::Argument));
             env.extend(value.map(|value| (entry.key.to_string(), value)));
         }
         Some(env)
     }
 
-    pub(super) fn condition(&mut self, node: &Node) -> Option<Bound> {
-        let text = self.unchecked_text(node, "if", Rule::Any)?;
+    fn expression(&mut self, node: &Node, key: &str) -> Option<(Text, Needs)> {
+        let text = self.unchecked_text(node, key, Rule::Any)?;
         if text.source.contains(engine::OPEN)
             && scan::references(&text.source, Form::Expression).is_err()
         {
             return self.refuse(
                 node.offset,
-                "`if` is a bare expression; drop the `${{` and `}}`",
+                format!("`{key}` is a bare expression; drop the `${{{{` and `}}}}`"),
             );
         }
         let needs = self.needs(node, &text.source, Form::Expression)?;
+        Some((text, needs))
+    }
+
+    pub(super) fn condition(&mut self, node: &Node) -> Option<Bound> {
+        let (text, needs) = self.expression(node, "if")?;
         let decided = self.trial(needs, |engine, context| {
-            condition::decide(&text.source, context, engine)
+            condition::decide("if", &text.source, context, engine)
         });
         self.tried(node, decided);
         Some(self.bind(text))
+    }
+
+    pub(super) fn changed_if(&mut self, node: &Node) -> Option<Text> {
+        self.step.sees_result = true;
+        let expression = self.expression(node, "changed_if");
+        self.step.sees_result = false;
+        let (text, needs) = expression?;
+        let decided = self.trial(needs, |engine, context| {
+            condition::decide("changed_if", &text.source, context, engine)
+        });
+        self.tried(node, decided);
+        Some(text)
     }
 }
 

@@ -3,8 +3,9 @@
 use super::Checker;
 use crate::plan::Body;
 use crate::plan::restarts::Verb;
-use crate::plan::step_template::{Bound, StepTemplate, Task, Watcher};
+use crate::plan::step_template::{Bound, StepTemplate, Watcher};
 use crate::plan::tree::Node;
+use crate::step::actions::{Task, service};
 use crate::wire;
 
 impl Checker<'_> {
@@ -14,12 +15,12 @@ impl Checker<'_> {
         node: &Node,
         step_template: &StepTemplate,
     ) -> Option<()> {
-        let Task::Service {
+        let Task::Service(service::Template {
             name,
             restart_on,
             reload_on,
             ..
-        } = &step_template.task
+        }) = &step_template.task
         else {
             return Some(());
         };

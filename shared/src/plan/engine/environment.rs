@@ -6,7 +6,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, State, UndefinedBehavior, Value};
 
 use super::printing::{join, show, tojson};
-use super::{OPEN, OPEN_BLOCK, filters, hooks, secrets, truth};
+use super::{OPEN, OPEN_BLOCK, SharedNotes, filters, hooks, secrets, truth};
 
 pub static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -29,6 +29,9 @@ pub static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
         } else {
             show(state, value)?
         };
+        if text.trim().is_empty() {
+            SharedNotes::of(state).lock().printed_nothing = true;
+        }
         secrets::note_printed(state, value, &text)?;
         Ok(output.write_str(&text)?)
     });

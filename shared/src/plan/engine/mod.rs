@@ -68,6 +68,8 @@ struct Notes {
     fuel_left: u64,
     /// The key of the last `a[key]` that found nothing.
     missing_key: Option<String>,
+    /// Whether a `${{ }}` of the last template gave only white space, or nothing.
+    printed_nothing: bool,
     secrets: secrets::Tracker,
 }
 
@@ -115,6 +117,13 @@ impl<'a> Engine<'a> {
         }
     }
 
+    /// With less fuel than a step has.
+    pub fn with_fuel(limits: &'a Limits, fuel: u64) -> Self {
+        let engine = Self::new(limits);
+        engine.notes.lock().fuel_left = fuel.min(Self::fuel_limit(limits));
+        engine
+    }
+
     pub fn fuel_limit(limits: &Limits) -> u64 {
         BASE_FUEL + limits.plan_text.0 / 8
     }
@@ -139,6 +148,10 @@ impl<'a> Engine<'a> {
     /// Whether the last template printed anything that came from a secret.
     pub fn printed_a_secret(&self) -> bool {
         self.notes.lock().secrets.was_printed()
+    }
+
+    pub fn printed_nothing(&self) -> bool {
+        self.notes.lock().printed_nothing
     }
 
     /// The lines to mask, beside the secrets themselves.
@@ -179,6 +192,7 @@ impl<'a> Engine<'a> {
         let fuel = {
             let mut notes = self.notes.lock();
             notes.missing_key = None;
+            notes.printed_nothing = false;
             notes.secrets.start_template();
             notes.fuel_left = notes.fuel_left.saturating_sub(cost::to_compile(source));
             notes.fuel_left

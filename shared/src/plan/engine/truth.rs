@@ -3,16 +3,13 @@
 use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, State, Value};
 
+use crate::text;
+
 /// The test behind every condition.
 pub(super) const HOLDS: &str = "holds";
 /// For `or` and `and`: these give the value in a list if it settles the matter, and else `false`.
 pub(super) const IF_TRUE: &str = "#if_true";
 pub(super) const IF_FALSE: &str = "#if_false";
-
-const YES: [&str; 4] = ["true", "yes", "y", "on"];
-const NO: [&str; 4] = ["false", "no", "n", "off"];
-/// Longer text is no flag, and is not read to its end.
-const MAX_FLAG_BYTES: usize = 64;
 
 pub(super) fn add_to(environment: &mut Environment) {
     environment.add_test(HOLDS, holds);
@@ -42,26 +39,12 @@ pub(super) fn add_to(environment: &mut Environment) {
     });
 }
 
-/// What a text says, if it says yes or no.
-pub fn word(text: &str) -> Option<bool> {
-    let text = Some(text)
-        .filter(|text| text.len() <= MAX_FLAG_BYTES)?
-        .trim();
-    let is_among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-    match text.parse::<f64>() {
-        Ok(0.0) => Some(false),
-        Ok(1.0) => Some(true),
-        _ if is_among(NO) => Some(false),
-        _ => is_among(YES).then_some(true),
-    }
-}
-
 /// What a value says, if it says yes or no.
 pub fn flag(value: &Value) -> Option<bool> {
     match value.kind() {
         ValueKind::Bool => Some(value.is_true()),
-        ValueKind::Number => word(&value.to_string()),
-        _ => word(value.as_str()?),
+        ValueKind::Number => text::flag(&value.to_string()),
+        _ => text::flag(value.as_str()?),
     }
 }
 

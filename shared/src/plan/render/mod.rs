@@ -1,22 +1,26 @@
 //! Fills a step's template in for one node.
 
-mod actions;
+mod restarts;
+mod texts;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use minijinja::Value;
-use minijinja::value::{Serde, ValueKind};
+use minijinja::value::Serde;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
-use super::engine::{self, Engine};
+use super::changed_if::ChangedIf;
+use super::engine::Engine;
 use super::problem::Problem;
 use super::restarts::Restarts;
-use super::step_template::{Binding, Bound, Locals, StepTemplate, Task, Text};
-use super::{Reads, RenderInputs, condition, rules, scan};
+use super::step_template::{Binding, Bound, Locals, StepTemplate};
+use super::{Reads, RenderInputs, condition, names, rules, values};
 use crate::limits::Limits;
 use crate::mask::{self, Mask, Masker};
-use crate::step::{Action, Capture, Process, Status, Step, Verdict};
+use crate::step::actions::Task;
+use crate::step::syntax::{Renderer as _, Rule, Text, TextRule};
+use crate::step::{Action, Capture, CaptureUse, Process, Status, Step, Verdict};
 use crate::{text, wire};
 
 #[derive(Clone)]
@@ -28,6 +32,8 @@ pub struct Rendered {
     pub restarts: Restarts,
     /// It is its plan's step as that stands, with nothing filled in.
     pub is_literal: bool,
+    /// In place of the plan's, which has a template in it.
+    pub name: Option<String>,
 }
 
 /// What the server is to do with what a step sends back. This is a stored format.
@@ -38,10 +44,24 @@ pub enum Product {
         name: String,
         secret: bool,
         json: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        changed_if: Option<ChangedIf>,
     },
     File {
         to: String,
     },
+    /// It is read once, and not kept.
+    ChangedIf(ChangedIf),
+}
+
+impl Product {
+    pub fn changed_if(&self) -> Option<&ChangedIf> {
+        match self {
+            Self::Value { changed_if, .. } => changed_if.as_ref(),
+            Self::ChangedIf(changed_if) => Some(changed_if),
+            Self::File { .. } => None,
+        }
+    }
 }
 
 impl From<Step> for Rendered {
@@ -52,6 +72,7 @@ impl From<Step> for Rendered {
             secret_parts: BTreeSet::new(),
             product: None,
             restarts: Restarts::default(),
+            name: None,
         }
     }
 }
@@ -63,21 +84,17 @@ pub fn step(
     limits: &Limits,
 ) -> Rendered {
     let mut renderer = Renderer::new(step_template, reads, inputs, limits);
-    let mut render = || {
-        for condition in &step_template.conditions {
-            if !renderer.holds(condition)? {
-                return Ok(skipped(step_template, condition));
-            }
-        }
-        renderer.step()
-    };
-    render().unwrap_or_else(|cause: String| {
+    let rendered = renderer.conditional_step().unwrap_or_else(|cause| {
         decided(
             step_template,
             Status::Failed,
             &renderer.hide_secrets(&cause),
         )
-    })
+    });
+    Rendered {
+        name: renderer.name(),
+        ..rendered
+    }
 }
 
 pub fn skipped(step_template: &StepTemplate, condition: &Bound) -> Rendered {
@@ -104,34 +121,6 @@ pub fn decided(step_template: &StepTemplate, status: Status, message: &str) -> R
     .into()
 }
 
-/// A text's value: a single `${{ }}` keeps its type.
-pub fn typed(source: &str, engine: &mut Engine, context: &Value) -> Result<Json, Problem> {
-    let rendered = engine.render(source, context)?;
-    let is_secret = engine.printed_a_secret();
-    let value = scan::sole_expression(source)
-        .and_then(|expression| engine.evaluate(expression, context).ok());
-    let is_text = value.is_none_or(|value| value.kind() == ValueKind::String);
-    if is_text && is_secret {
-        engine.add_made_from_secret(&rendered)?;
-    }
-    Ok(if is_text {
-        None
-    } else {
-        serde_json::from_str(&rendered).ok()
-    }
-    .unwrap_or(Json::String(rendered)))
-}
-
-/// Renders one item of a list of names. An item that is a single list-valued `${{ }}` gives many.
-pub fn names(text: &Text, engine: &mut Engine, context: &Value) -> Result<Vec<String>, Problem> {
-    match typed(&text.source, engine, context)? {
-        Json::String(name) => Ok(vec![name]),
-        list @ Json::Array(_) => serde_json::from_value(list)
-            .map_err(|_| Problem::new(0, "every item of a list of names must be text")),
-        other => Ok(vec![other.to_string()]),
-    }
-}
-
 /// What a template can see, by root name.
 type Roots = BTreeMap<String, Value>;
 
@@ -144,8 +133,10 @@ pub struct Renderer<'a> {
     /// Without and with secrets. Built on first use, as most steps hold no template.
     shared: [Option<Roots>; 2],
     contexts: [Option<Value>; 2],
-    /// Only while `env` and a file's content are rendered.
+    /// Only while a value that may hold one is rendered.
     sees_secrets: bool,
+    /// In a drift check no step has changed anything, though it may say that it would.
+    pub follows_changes: bool,
 }
 
 fn placed(file: &str, text: &Text, problem: Problem) -> String {
@@ -172,6 +163,7 @@ impl<'a> Renderer<'a> {
             shared: [None, None],
             contexts: [None, None],
             sees_secrets: false,
+            follows_changes: true,
         }
     }
 
@@ -191,8 +183,18 @@ impl<'a> Renderer<'a> {
             return Ok(first.message != why_skipped(condition));
         }
         let context = self.values(locals)?;
-        condition::decide(&text.source, &context, &mut self.engine)
+        condition::decide("if", &text.source, &context, &mut self.engine)
             .map_err(|problem| placed(file, text, problem))
+    }
+
+    /// Or what stands in for it, if one of its conditions is false.
+    pub fn conditional_step(&mut self) -> Result<Rendered, String> {
+        for condition in &self.step_template.conditions {
+            if !self.holds(condition)? {
+                return Ok(skipped(self.step_template, condition));
+            }
+        }
+        self.step()
     }
 
     /// Whatever its conditions say.
@@ -213,10 +215,13 @@ impl<'a> Renderer<'a> {
         self.inputs
             .secret_values(self.reads)
             .for_each(|value| self.engine.add_secret(value));
-        let mut action = self.action()?;
+        let mut action = step_template.task.render(self)?;
         let restarts = self.restarts(&mut action);
         let env = step_template.env.iter().map(|(name, value)| {
-            Ok((name.clone(), self.private_text(&step_template.file, value)?))
+            Ok((
+                name.clone(),
+                self.text(value, TextRule::secret(Rule::Argument))?,
+            ))
         });
         let process = Process {
             env: env.collect::<Result<_, String>>()?,
@@ -224,37 +229,22 @@ impl<'a> Renderer<'a> {
             cwd: self.optional(&step_template.cwd)?,
             shell: self.optional(&step_template.shell)?,
             creates: self.optional(&step_template.creates)?,
-            unless: step_template
-                .unless
-                .as_ref()
-                .map(|words| self.command(words))
-                .transpose()?,
+            unless: self.optional_command(&step_template.unless)?,
+            login: step_template.login,
         };
         // A file's content can travel apart from its step.
-        let inline = Some(&action).filter(|action| !matches!(action, Action::File { .. }));
+        let inline = Some(&action).filter(|action| !matches!(action, Action::File(_)));
         rules::fits_a_message(&(inline, &process), self.limits)
             .map_err(|cause| self.at_step(&cause))?;
 
-        let limit = self.limits.captured_value;
-        let capture = step_template.capture.as_ref().map(|named| Capture {
-            secret: named.secret,
-            json: named.json,
-            limit,
-        });
+        let (capture, product) = self.product()?;
         let step = Step {
+            protocol: step_template.protocol(),
             process,
             policy: step_template.policy,
             capture,
             has_secret: self.reads.is_secret,
             ..Step::new(action)
-        };
-        let product = match (&step_template.task, step_template.capture.clone()) {
-            (Task::Fetch { to, .. }, _) => Some(Product::File { to: self.text(to)? }),
-            (_, named) => named.map(|named| Product::Value {
-                name: named.name,
-                secret: named.secret,
-                json: named.json,
-            }),
         };
         let secret_parts = secrets
             .into_iter()
@@ -263,12 +253,58 @@ impl<'a> Renderer<'a> {
             .chain(self.engine.made_from_secrets())
             .collect();
         Ok(Rendered {
-            is_literal: false,
-            step,
             secret_parts,
             product,
             restarts,
+            ..step.into()
         })
+    }
+
+    /// What the node is to send back, and what the server is to do with it.
+    fn product(&mut self) -> Result<(Option<Capture>, Option<Product>), String> {
+        let step_template = self.step_template;
+        if let Task::Fetch(fetch) = &step_template.task {
+            let to = self.plain(&fetch.to)?;
+            return Ok((None, Some(Product::File { to })));
+        }
+        let changed_if = match &step_template.changed_if {
+            Some(text) => Some(ChangedIf::new(step_template, text, &self.context()?)),
+            None => None,
+        };
+        let used_for = match (&step_template.capture, &changed_if) {
+            (_, None) => CaptureUse::Value,
+            (Some(_), Some(_)) => CaptureUse::ValueAndChangedIf,
+            (None, Some(condition)) if condition.reads_stdout() => CaptureUse::ChangedIf,
+            (None, Some(_)) => CaptureUse::ChangedIfWithoutStdout,
+        };
+        let named = step_template.capture.as_ref();
+        let capture = Capture {
+            secret: named.is_some_and(|named| named.secret),
+            json: named.is_some_and(|named| named.json),
+            limit: self.limits.captured_value,
+            used_for,
+        };
+        let product = match named {
+            Some(named) => Some(Product::Value {
+                name: named.name.clone(),
+                secret: named.secret,
+                json: named.json,
+                changed_if,
+            }),
+            None => changed_if.map(Product::ChangedIf),
+        };
+        Ok((product.is_some().then_some(capture), product))
+    }
+
+    /// `None` if the plan's name for the step stands, also when its templates cannot be rendered.
+    pub fn name(&mut self) -> Option<String> {
+        let name = self.step_template.name.as_ref()?;
+        let context = self.context().ok()?;
+        let subject = name.subject.iter();
+        let subject = subject.map(|text| names::word(&text.source, &mut self.engine, &context));
+        let subject = subject.collect::<Option<Vec<_>>>()?.join(" ");
+        let made_up = names::made_up(&name.action, &self.hide_secrets(&subject));
+        Some(format!("{}{made_up}{}", name.prefix, name.suffix))
     }
 
     /// Of the secret outputs that the step could see, the parts that it holds; other nodes' stay unknown to it.
@@ -300,41 +336,6 @@ impl<'a> Renderer<'a> {
             .flat_map(|secret| mask::parts(&secret))
             .chain(self.engine.made_from_secrets());
         Masker::new(parts.map(|part| Mask::of(&part, 0)).collect()).apply(message)
-    }
-
-    fn optional(&mut self, text: &Option<Text>) -> Result<Option<String>, String> {
-        text.as_ref().map(|text| self.text(text)).transpose()
-    }
-
-    fn text(&mut self, text: &Text) -> Result<String, String> {
-        self.text_in(&self.step_template.file, text)
-    }
-
-    fn text_in(&mut self, file: &str, text: &Text) -> Result<String, String> {
-        if !engine::is_template(&text.source) {
-            return Ok(text.source.clone());
-        }
-        let context = self.context()?;
-        let rendered = self.engine.render(&text.source, &context);
-        self.checked(
-            file,
-            text,
-            rendered.map_err(|problem| placed(file, text, problem))?,
-        )
-    }
-
-    fn checked(&self, file: &str, text: &Text, value: String) -> Result<String, String> {
-        text.rule
-            .check(&value, self.limits)
-            .map_err(|cause| placed(file, text, Problem::new(0, cause)))?;
-        Ok(value)
-    }
-
-    fn private_text(&mut self, file: &str, text: &Text) -> Result<String, String> {
-        self.sees_secrets = self.reads.is_secret;
-        let rendered = self.text_in(file, text);
-        self.sees_secrets = false;
-        rendered
     }
 
     fn context(&mut self) -> Result<Value, String> {
@@ -388,14 +389,7 @@ impl<'a> Renderer<'a> {
         }: &Bound,
     ) -> Result<Json, String> {
         let context = self.values(locals)?;
-        typed(&text.source, &mut self.engine, &context)
+        values::typed(&text.source, &mut self.engine, &context)
             .map_err(|problem| placed(file, text, problem))
-    }
-
-    fn at_step(&self, cause: &str) -> String {
-        format!(
-            "{}:{}: {cause}",
-            self.step_template.file, self.step_template.line
-        )
     }
 }

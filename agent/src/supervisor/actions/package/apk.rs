@@ -2,10 +2,12 @@
 
 use dialhome_shared::step::{PackageSpec, Verdict};
 
-use super::compare::{Needs, Package};
-use super::manager::{Manager, ask, run};
-use crate::supervisor::actions::Context;
+use super::compare::{Needs, Package, Request};
+use super::manager::{Manager, ask, must, run};
+use crate::supervisor::changes::Context;
 use crate::supervisor::executor::{Exit, Sink};
+
+const WORLD: &str = "/etc/apk/world";
 
 pub struct Apk;
 
@@ -80,6 +82,52 @@ impl Manager for Apk {
             .collect())
     }
 
+    /// `apk version` prints `NAME-VERSION < NEWER`.
+    fn newer_version(
+        &self,
+        context: &mut Context,
+        request: &Request,
+    ) -> Result<Option<String>, Verdict> {
+        let answer = ask(context, &["apk", "version", &request.spec.name], &[0])?;
+        let newer = answer
+            .lines()
+            .find_map(|line| line.split_once(" < ")?.1.split_whitespace().next());
+        Ok(newer.map(str::to_owned))
+    }
+
+    /// A package that was asked for with a version stays at it.
+    fn is_held(&self, _: &mut Context, request: &Request) -> Result<bool, Verdict> {
+        let world = std::fs::read_to_string(WORLD).unwrap_or_default();
+        Ok(world.split_whitespace().any(|word| {
+            word.split_once('=')
+                .is_some_and(|(name, _)| name == request.spec.name)
+        }))
+    }
+
+    fn set_held(
+        &self,
+        context: &mut Context,
+        spec: &PackageSpec,
+        is_held: bool,
+    ) -> Result<(), Verdict> {
+        let own = self
+            .installed(context, &spec.name)?
+            .pop()
+            .filter(|_| is_held);
+        must(
+            context,
+            &[
+                "apk",
+                "add",
+                &own.map_or(spec.name.clone(), |own| own.to_string()),
+            ],
+        )
+    }
+
+    fn refuses_to_move_held(&self) -> bool {
+        false
+    }
+
     fn word_to_install(&self, spec: &PackageSpec, offered: &Package) -> String {
         if spec.version.is_some() {
             offered.to_string()
@@ -92,7 +140,20 @@ impl Manager for Apk {
         installed.name.clone()
     }
 
-    fn install(&self, context: &mut Context, words: &[&str], _: Needs) -> Result<Exit, Verdict> {
+    fn install(
+        &self,
+        context: &mut Context,
+        words: &[&str],
+        needs: Needs,
+    ) -> Result<Exit, Verdict> {
+        if needs.is_upgrade {
+            let names = words.iter().filter_map(|word| word.split('=').next());
+            let words: Vec<&str> = ["apk", "add", "--upgrade"]
+                .into_iter()
+                .chain(names)
+                .collect();
+            return run(context, &words, Sink::Spool);
+        }
         run(context, &[&["apk", "add"], words].concat(), Sink::Spool)
     }
 

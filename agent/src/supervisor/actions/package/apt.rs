@@ -2,9 +2,9 @@
 
 use dialhome_shared::step::{PackageSpec, Verdict};
 
-use super::compare::{self, Needs, Package, VersionRule};
-use super::manager::{Manager, ask, run};
-use crate::supervisor::actions::Context;
+use super::compare::{self, Needs, Package, Request, VersionRule};
+use super::manager::{Manager, ask, must, run};
+use crate::supervisor::changes::Context;
 use crate::supervisor::executor::{Exit, Sink};
 
 /// Keeps apt from reading an unknown name as a regular expression.
@@ -190,6 +190,49 @@ impl Manager for Apt {
         let names =
             lines.map_while(|line| line.split(' ').next().filter(|word| !word.ends_with(':')));
         Ok(names.map(str::to_owned).collect())
+    }
+
+    fn newer_version(
+        &self,
+        context: &mut Context,
+        request: &Request,
+    ) -> Result<Option<String>, Verdict> {
+        let policy = ask(
+            context,
+            &["apt-cache", NAMES_ONLY, "policy", &request.spec.to_string()],
+            &[0],
+        )?;
+        let candidate = policy
+            .lines()
+            .find_map(|line| line.trim().strip_prefix("Candidate: "));
+        let is_installed = |version| {
+            request
+                .current()
+                .any(|own| compare::is_whole_version(version, &own.version))
+        };
+        Ok(candidate
+            .filter(|version| *version != "(none)" && !is_installed(version))
+            .map(str::to_owned))
+    }
+
+    fn is_held(&self, _: &mut Context, request: &Request) -> Result<bool, Verdict> {
+        Ok(request.current().any(|package| package.is_held))
+    }
+
+    fn set_held(
+        &self,
+        context: &mut Context,
+        spec: &PackageSpec,
+        is_held: bool,
+    ) -> Result<(), Verdict> {
+        must(
+            context,
+            &[
+                "apt-mark",
+                if is_held { "hold" } else { "unhold" },
+                &spec.to_string(),
+            ],
+        )
     }
 
     fn word_to_install(&self, spec: &PackageSpec, offered: &Package) -> String {

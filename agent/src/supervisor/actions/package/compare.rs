@@ -105,6 +105,13 @@ impl Request {
             .filter(|package| self.means(package) && self.covers_arch(package))
     }
 
+    /// What is installed of it, in any version.
+    pub fn current(&self) -> impl Iterator<Item = &Package> {
+        self.installed
+            .iter()
+            .filter(|package| package.name == self.spec.name && self.covers_arch(package))
+    }
+
     pub fn is_met(&self) -> bool {
         if self.present {
             self.matching().any(|package| package.unfinished.is_none())
@@ -125,11 +132,6 @@ impl Request {
                 return Err(format!(
                     "no package has the name `{}`; did you mean `{package}`?",
                     self.spec.name
-                ));
-            }
-            if package.is_held && self.means(package) != self.present {
-                return Err(format!(
-                    "{package} is held; release it with `apt-mark unhold` in an earlier step"
                 ));
             }
         }
@@ -205,12 +207,15 @@ pub struct Needs {
     pub downgrade: bool,
     /// apt takes a package whose unpacking broke off for installed.
     pub reinstall: bool,
+    /// The versions are the latest, and not the plan's own.
+    pub is_upgrade: bool,
 }
 
 impl Needs {
-    pub fn of(requests: &[Request]) -> Self {
+    pub fn of(requests: &[Request], is_upgrade: bool) -> Self {
         let mut found = requests.iter().flat_map(Request::matching);
         Self {
+            is_upgrade,
             downgrade: requests
                 .iter()
                 .any(|request| request.spec.version.is_some()),

@@ -2,10 +2,10 @@
 
 use dialhome_shared::step::{PackageSpec, Verdict};
 
-use super::compare::{Needs, Package};
-use super::manager::{Manager, ask, run};
-use super::rpm;
-use crate::supervisor::actions::Context;
+use super::compare::{Needs, Package, Request};
+use super::manager::{Manager, ask, must, run};
+use super::{rpm, rpm_version};
+use crate::supervisor::changes::Context;
 use crate::supervisor::executor::{Exit, Sink};
 
 /// Left to wait by itself, dnf would let the step time out with no cause.
@@ -13,17 +13,20 @@ const NO_WAITING: &str = "--setopt=exit_on_lock=True";
 /// Or it installs, in place of the package that is named, one that claims to succeed it.
 const NO_SUCCESSORS: &str = "--setopt=obsoletes=False";
 
+/// A hold hides every other version.
+const NO_HOLDS: &str = "--disableplugin=versionlock";
+
 pub struct Dnf;
 
 fn search(context: &mut Context, words: &[&str]) -> Result<Vec<Package>, Verdict> {
     let format = "package %{name} %{epoch}:%{version}-%{release} %{arch}\n";
-    let offline: &[&str] = if context.is_preview {
+    let offline: &[&str] = if context.is_preview() {
         &["--cacheonly"]
     } else {
         &[]
     };
     let command = [
-        &["dnf", "-y", NO_WAITING],
+        &["dnf", "-y", NO_WAITING, NO_HOLDS],
         offline,
         &["repoquery", "--queryformat", format],
         words,
@@ -70,6 +73,38 @@ impl Manager for Dnf {
 
     fn offered_providers(&self, context: &mut Context, name: &str) -> Result<Vec<String>, Verdict> {
         search(context, &["--whatprovides", name]).map(rpm::names)
+    }
+
+    fn newer_version(
+        &self,
+        context: &mut Context,
+        request: &Request,
+    ) -> Result<Option<String>, Verdict> {
+        Ok(rpm_version::newer(
+            request,
+            &search(context, &["--upgrades", &request.spec.name])?,
+        ))
+    }
+
+    fn check_can_hold(&self, context: &mut Context) -> Result<(), Verdict> {
+        rpm::check_has_versionlock(context, "dnf", "python3-dnf-plugin-versionlock")
+    }
+
+    fn is_held(&self, context: &mut Context, request: &Request) -> Result<bool, Verdict> {
+        rpm::is_versionlocked(context, "dnf", &request.spec.name)
+    }
+
+    fn set_held(
+        &self,
+        context: &mut Context,
+        spec: &PackageSpec,
+        is_held: bool,
+    ) -> Result<(), Verdict> {
+        let verb = if is_held { "add" } else { "delete" };
+        must(
+            context,
+            &["dnf", "-y", NO_WAITING, "versionlock", verb, &spec.name],
+        )
     }
 
     fn word_to_install(&self, spec: &PackageSpec, offered: &Package) -> String {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use dialhome_shared::step::{PackageSpec, Verdict};
 
-use super::compare::{self, Needs, Package, VersionRule};
-use crate::supervisor::actions::Context;
+use super::compare::{self, Needs, Package, Request, VersionRule};
+use crate::supervisor::changes::Context;
 use crate::supervisor::executor::{Exit, Sink};
 use crate::supervisor::verdict::{failed, last_line, tool_failed};
 
@@ -71,6 +71,33 @@ pub trait Manager {
 
     fn offered_providers(&self, context: &mut Context, name: &str) -> Result<Vec<String>, Verdict>;
 
+    /// What the manager would upgrade an installed package to, were it not held.
+    fn newer_version(
+        &self,
+        context: &mut Context,
+        request: &Request,
+    ) -> Result<Option<String>, Verdict>;
+
+    /// Fails if the manager cannot hold a package.
+    fn check_can_hold(&self, _context: &mut Context) -> Result<(), Verdict> {
+        Ok(())
+    }
+
+    fn is_held(&self, context: &mut Context, request: &Request) -> Result<bool, Verdict>;
+
+    /// False where asking for a version is all that a hold is.
+    fn refuses_to_move_held(&self) -> bool {
+        true
+    }
+
+    /// A hold is at the version that is installed.
+    fn set_held(
+        &self,
+        context: &mut Context,
+        spec: &PackageSpec,
+        is_held: bool,
+    ) -> Result<(), Verdict>;
+
     fn word_to_install(&self, spec: &PackageSpec, offered: &Package) -> String;
 
     fn word_to_remove(&self, installed: &Package) -> String;
@@ -123,6 +150,13 @@ pub fn ask(context: &mut Context, words: &[&str], good_codes: &[i32]) -> Result<
         &format!("a query with `{}`", words.first().unwrap_or(&"")),
         &exit,
     ))
+}
+
+pub fn must(context: &mut Context, words: &[&str]) -> Result<(), Verdict> {
+    match run(context, words, Sink::Spool)? {
+        exit if exit.code == 0 => Ok(()),
+        exit => Err(failure(&format!("`{}`", words.join(" ")), &exit)),
+    }
 }
 
 pub fn failure(what: &str, exit: &Exit) -> Verdict {

@@ -1,29 +1,84 @@
-//! The `package` action. It reads what is installed, has the manager change what differs, and reads again.
+//! `package`. It reads what is installed, and has the manager change what differs.
 
 mod apk;
 mod apt;
 mod compare;
 mod dnf;
+mod holds;
 mod manager;
 mod rpm;
+mod rpm_version;
+mod yum;
 mod zypper;
 
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use dialhome_shared::step::actions::package::Package;
 use dialhome_shared::step::{PackageSpec, Verdict};
 
-use super::Context;
+use crate::supervisor::changes::{Comparison, Context};
 use crate::supervisor::executor::Sink;
-use crate::supervisor::verdict::{failed, succeeded};
+use crate::supervisor::verdict::{failed, unmet};
 use compare::{Needs, Request};
+use holds::Holds;
 use manager::Manager;
+pub use manager::run as run_manager;
 
-pub fn ensure(context: &mut Context, names: &[String], present: bool) -> Result<Verdict, Verdict> {
-    let manager = find_manager(context)?;
-    let manager = manager.as_ref();
+/// Photon has `yum` and Azure Linux has `dnf` as names for tdnf, so that comes first.
+const PROGRAMS: [&str; 7] = ["apt-get", "tdnf", "dnf", "zypper", "microdnf", "yum", "apk"];
+
+pub struct Task<'a> {
+    package: &'a Package,
+    /// What went wrong with the one refresh of the indexes, once that has been made.
+    refreshed: OnceCell<Option<String>>,
+}
+
+impl<'a> Task<'a> {
+    pub fn new(package: &'a Package) -> Self {
+        Self {
+            package,
+            refreshed: OnceCell::new(),
+        }
+    }
+
+    /// One dead repository fails a refresh, yet the package may come from another. So this only says what failed.
+    fn refresh(
+        &self,
+        context: &mut Context,
+        manager: &dyn Manager,
+    ) -> Result<Option<String>, Verdict> {
+        if self.refreshed.get().is_none() && !context.is_preview() {
+            let exit = manager::run(context, manager.refresh(), Sink::Spool)?;
+            let error = manager::refresh_error(&exit);
+            self.refreshed.get_or_init(|| {
+                error.map(|line| format!("not every index could be refreshed: {line}"))
+            });
+        }
+        Ok(self.refreshed.get().cloned().flatten())
+    }
+}
+
+pub fn compare(context: &mut Context, task: &Task, found: &mut Comparison) -> Result<(), Verdict> {
+    let Package {
+        names,
+        present,
+        is_latest,
+        version,
+        hold,
+    } = task.package;
+    let present = *present;
+    let shared = find_manager(context)?;
+    let manager = shared.as_ref();
     let mut requests = Vec::new();
     for name in names {
         let spec = PackageSpec::parse(name)
             .and_then(|spec| manager.interpret(spec))
             .map_err(failed)?;
+        let spec = PackageSpec {
+            version: version.clone().or(spec.version),
+            ..spec
+        };
         let mut request = read(context, manager, spec, present)?;
         if present
             && request.may_be_virtual(&[])
@@ -33,51 +88,74 @@ pub fn ensure(context: &mut Context, names: &[String], present: bool) -> Result<
         }
         requests.push(request);
     }
+    if *is_latest {
+        // With an index that is missing, nobody can say that a package is the latest.
+        task.refresh(context, manager)?
+            .map_or(Ok(()), |trouble| Err(failed(trouble)))?;
+        for request in requests.iter_mut().filter(|request| request.is_met()) {
+            request.spec.version = manager.newer_version(context, request)?;
+        }
+    }
+    let may_move_held = version.is_some() || hold.is_some();
+    holds::check(context, manager, &requests, may_move_held)?;
     let words = if present {
-        to_install(context, manager, &mut requests)?
+        to_install(context, task, manager, &mut requests)?
     } else {
         let unwanted = requests.iter().flat_map(Request::matching);
         unwanted
             .map(|package| manager.word_to_remove(package))
             .collect()
     };
-    let changed = !words.is_empty();
-    let mut message = Vec::new();
-    if changed {
-        let unmet = requests.iter().filter(|request| !request.is_met());
-        let unmet: Vec<String> = unmet.map(|request| request.spec.to_string()).collect();
-        let task = format!(
-            "{} {}",
-            if present { "install" } else { "remove" },
-            unmet.join(" ")
-        );
-        if context.is_preview {
-            message.push(format!("would {task}"));
-        } else {
-            change(context, manager, &mut requests, &words, &task)?;
-        }
-    }
     for request in &requests {
-        let note = note_on_providers(context, manager, request);
-        message.extend(note.map_err(|verdict| Verdict { changed, ..verdict })?);
+        note_on_providers(context, manager, request)?
+            .into_iter()
+            .for_each(|note| found.note(note));
     }
-    Ok(succeeded(changed, message.join("; ")))
+    let holds = match may_move_held {
+        true => Holds::read(context, manager, &requests, *hold)?,
+        false => Holds::default(),
+    };
+    if words.is_empty() {
+        holds.compare(&shared, found);
+        return Ok(());
+    }
+
+    let lacking = requests.iter().filter(|request| !request.is_met());
+    let lacking: Vec<String> = lacking.map(|request| request.spec.to_string()).collect();
+    let task = format!(
+        "{} {}",
+        if present { "install" } else { "remove" },
+        lacking.join(" ")
+    );
+    let needs = Needs::of(&requests, *is_latest);
+    let holding = if *hold == Some(true) { ", on hold" } else { "" };
+    found.differs(format!("{task}{holding}"), move |context| {
+        let manager = shared.as_ref();
+        holds.around(context, manager, |context| {
+            change(context, manager, requests, &words, needs, &task)
+        })
+    });
+    Ok(())
 }
 
-fn find_manager(context: &mut Context) -> Result<Box<dyn Manager>, Verdict> {
-    match context
-        .launcher
-        .first_of(&["apt-get", "dnf", "zypper", "apk"], |program| program)
-        .copied()
-    {
-        Some("apt-get") => Ok(Box::new(apt::Apt::new(context)?)),
-        Some("dnf") => Ok(Box::new(dnf::Dnf)),
-        Some("zypper") => Ok(Box::new(zypper::Zypper)),
-        Some(_) => Ok(Box::new(apk::Apk)),
-        None => Err(failed(
-            "this node has none of apt-get, dnf, zypper and apk; install the package with a `run` step",
-        )),
-    }
+/// That of the node's package manager.
+pub fn program(context: &Context) -> Result<&'static str, Verdict> {
+    let found = context.launcher.first_of(&PROGRAMS, |program| program);
+    found.copied().ok_or_else(|| {
+        failed("this node has none of apt-get, dnf, yum, tdnf, microdnf, zypper and apk; install the package with a `run` step")
+    })
+}
+
+fn find_manager(context: &mut Context) -> Result<Rc<dyn Manager>, Verdict> {
+    Ok(match program(context)? {
+        "apt-get" => Rc::new(apt::Apt::new(context)?),
+        "dnf" => Rc::new(dnf::Dnf),
+        "zypper" => Rc::new(zypper::Zypper),
+        "yum" => Rc::new(yum::Program::Yum),
+        "tdnf" => Rc::new(yum::Program::Tdnf),
+        "microdnf" => Rc::new(yum::Program::Microdnf),
+        _ => Rc::new(apk::Apk),
+    })
 }
 
 fn read(
@@ -102,17 +180,14 @@ fn read(
 /// since each manager guesses at any other.
 fn to_install(
     context: &mut Context,
+    task: &Task,
     manager: &dyn Manager,
     requests: &mut [Request],
 ) -> Result<Vec<String>, Verdict> {
     if requests.iter().all(Request::is_met) {
         return Ok(Vec::new());
     }
-    let trouble = if context.is_preview {
-        None
-    } else {
-        refresh(context, manager)?
-    };
+    let trouble = task.refresh(context, manager)?;
     let mut words = Vec::new();
     for request in requests.iter_mut().filter(|request| !request.is_met()) {
         let mut offered = manager.offered(context, &request.spec)?;
@@ -129,7 +204,7 @@ fn to_install(
         }
         let Some(chosen) = request.choose(&offered) else {
             let providers = manager.offered_providers(context, &request.spec.name)?;
-            let stale = context.is_preview.then(|| {
+            let stale = context.is_preview().then(|| {
                 format!(
                     "a run would refresh the indexes, and would install {} if they then offer it",
                     request.spec
@@ -140,7 +215,7 @@ fn to_install(
                 trouble,
                 stale,
             ];
-            return Err(failed(
+            return Err(unmet(
                 causes.into_iter().flatten().collect::<Vec<_>>().join("; "),
             ));
         };
@@ -220,28 +295,23 @@ fn note_on_providers(
     Ok(Some(format!("{package} provides `{name}`")))
 }
 
-/// One dead repository fails a refresh, yet the package may come from another. So this only says what failed.
-fn refresh(context: &mut Context, manager: &dyn Manager) -> Result<Option<String>, Verdict> {
-    let exit = manager::run(context, manager.refresh(), Sink::Spool)?;
-    Ok(manager::refresh_error(&exit)
-        .map(|line| format!("not every index could be refreshed: {line}")))
-}
-
+/// Reads the result back itself, to give the cause in the manager's terms.
 fn change(
     context: &mut Context,
     manager: &dyn Manager,
-    requests: &mut [Request],
+    mut requests: Vec<Request>,
     words: &[String],
+    needs: Needs,
     task: &str,
 ) -> Result<(), Verdict> {
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
     let exit = if requests.iter().all(|request| request.present) {
-        manager.install(context, &words, Needs::of(requests))?
+        manager.install(context, &words, needs)?
     } else {
         manager.remove(context, &words)?
     };
     let mut changed = false;
-    for request in requests.iter_mut() {
+    for request in &mut requests {
         let installed = manager.installed(context, &request.spec.name)?;
         changed |= installed != request.installed;
         request.installed = installed;
@@ -254,10 +324,10 @@ fn change(
         });
     }
     match requests.iter().find(|request| !request.is_met()) {
-        Some(unmet) => {
+        Some(left) => {
             let message = format!(
                 "{command} reported success, but {}; see its output",
-                unmet.difference()
+                left.difference()
             );
             Err(Verdict {
                 changed,

@@ -4,14 +4,14 @@ use dialhome_shared::step::{PackageSpec, Verdict};
 
 use super::compare::Package;
 use super::manager::{failure, run};
-use crate::supervisor::actions::Context;
+use crate::supervisor::changes::Context;
 use crate::supervisor::executor::Sink;
-use crate::supervisor::verdict::failed;
+use crate::supervisor::verdict::{failed, unmet};
 
 const ARCHITECTURES: &str =
     "noarch x86_64 x86_64_v2 x86_64_v3 i386 i586 i686 aarch64 armv7hl ppc64le s390x riscv64";
 
-fn is_arch(word: &str) -> bool {
+pub fn is_arch(word: &str) -> bool {
     ARCHITECTURES.split(' ').any(|arch| arch == word)
 }
 
@@ -109,4 +109,53 @@ pub fn arch_suffix(spec: &PackageSpec) -> String {
         .as_ref()
         .map(|arch| format!(".{arch}"))
         .unwrap_or_default()
+}
+
+/// `None` if the manager has no such command.
+fn versionlocks(context: &mut Context, program: &str) -> Result<Option<String>, Verdict> {
+    let exit = run(
+        context,
+        &[
+            program,
+            "-q",
+            "--cacheonly",
+            "--disablerepo=*",
+            "versionlock",
+            "list",
+        ],
+        Sink::Quiet,
+    )?;
+    match exit.code {
+        0 => Ok(Some(exit.unmasked)),
+        _ if exit.unmasked.contains("No such command") => Ok(None),
+        _ => Err(failure(&format!("`{program} versionlock`"), &exit)),
+    }
+}
+
+pub fn check_has_versionlock(
+    context: &mut Context,
+    program: &str,
+    plugin: &str,
+) -> Result<(), Verdict> {
+    let lacking = || {
+        unmet(format!(
+            "{program} holds packages only with a plugin; install {plugin} in an earlier step"
+        ))
+    };
+    versionlocks(context, program)?
+        .map(drop)
+        .ok_or_else(lacking)
+}
+
+/// dnf 4 lists `NAME-EPOCH:VERSION-RELEASE.*`, yum `EPOCH:NAME-VERSION-RELEASE.*`, and dnf 5 `Package name: NAME`.
+pub fn is_versionlocked(context: &mut Context, program: &str, name: &str) -> Result<bool, Verdict> {
+    let is_its = |line: &str| {
+        let own = line
+            .rsplitn(3, '-')
+            .nth(2)
+            .map(|own| own.split_once(':').map_or(own, |(_, own)| own));
+        line.strip_prefix("Package name: ").or(own) == Some(name)
+    };
+    Ok(versionlocks(context, program)?
+        .is_some_and(|listed| listed.lines().map(str::trim).any(is_its)))
 }

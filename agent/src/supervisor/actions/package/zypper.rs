@@ -2,10 +2,10 @@
 
 use dialhome_shared::step::{PackageSpec, Verdict};
 
-use super::compare::{Needs, Package};
-use super::manager::{Manager, ask, run};
-use super::rpm;
-use crate::supervisor::actions::Context;
+use super::compare::{Needs, Package, Request};
+use super::manager::{Manager, ask, must, run};
+use super::{rpm, rpm_version};
+use crate::supervisor::changes::Context;
 use crate::supervisor::executor::{Exit, Sink};
 
 const ZYPPER: [&str; 2] = ["zypper", "--non-interactive"];
@@ -30,16 +30,17 @@ fn search(context: &mut Context, words: &[&str]) -> Result<Vec<Package>, Verdict
         &[0, NOTHING_FOUND, REPOSITORY_SKIPPED],
     )?;
     // By the line, because stderr is mixed in.
-    let package = |line: &str| {
-        let document = roxmltree::Document::parse(line).ok()?;
-        let element = document.root_element();
-        Some(Package::new(
-            element.attribute("name")?,
-            element.attribute("edition")?,
-            element.attribute("arch")?,
-        ))
-    };
     Ok(answer.lines().filter_map(package).collect())
+}
+
+fn package(element: &str) -> Option<Package> {
+    let document = roxmltree::Document::parse(element).ok()?;
+    let element = document.root_element();
+    Some(Package::new(
+        element.attribute("name")?,
+        element.attribute("edition")?,
+        element.attribute("arch")?,
+    ))
 }
 
 impl Manager for Zypper {
@@ -81,6 +82,56 @@ impl Manager for Zypper {
 
     fn offered_providers(&self, context: &mut Context, name: &str) -> Result<Vec<String>, Verdict> {
         search(context, &["--provides", "--case-sensitive", name]).map(rpm::names)
+    }
+
+    /// zypper's own list keeps to the vendor and to priorities, but leaves out what is held.
+    fn newer_version(
+        &self,
+        context: &mut Context,
+        request: &Request,
+    ) -> Result<Option<String>, Verdict> {
+        if self.is_held(context, request)? {
+            return Ok(rpm_version::newer(
+                request,
+                &self.offered(context, &request.spec)?,
+            ));
+        }
+        let words = [&ZYPPER[..], &["--no-refresh", "--xmlout", "list-updates"]].concat();
+        let answer = ask(context, &words, &[0, REPOSITORY_SKIPPED])?;
+        let updates = answer.split("<update ").skip(1).filter_map(|rest| {
+            package(&format!(
+                "<update {}/>",
+                rest.split_once('>')?.0.trim_end_matches('/')
+            ))
+        });
+        Ok(rpm_version::newer(request, &updates.collect::<Vec<_>>()))
+    }
+
+    fn is_held(&self, context: &mut Context, request: &Request) -> Result<bool, Verdict> {
+        let table = ask(
+            context,
+            &[&ZYPPER[..], &["--no-abbrev", "locks"]].concat(),
+            &[0],
+        )?;
+        Ok(table
+            .lines()
+            .any(|row| row.split('|').nth(1).map(str::trim) == Some(&request.spec.name)))
+    }
+
+    fn set_held(
+        &self,
+        context: &mut Context,
+        spec: &PackageSpec,
+        is_held: bool,
+    ) -> Result<(), Verdict> {
+        must(
+            context,
+            &[
+                &ZYPPER[..],
+                &[if is_held { "addlock" } else { "removelock" }, &spec.name],
+            ]
+            .concat(),
+        )
     }
 
     fn word_to_install(&self, spec: &PackageSpec, offered: &Package) -> String {

@@ -5,8 +5,9 @@ use std::fmt;
 use dialhome_shared::step::{ServiceState, Verdict};
 
 use super::status::ServiceStatus;
-use crate::supervisor::actions::Context;
-use crate::supervisor::verdict::failed;
+use crate::supervisor::changes::Context;
+use crate::supervisor::executor::Sink;
+use crate::supervisor::verdict::{tool_failed, unmet};
 
 pub trait Init {
     fn status(&mut self, context: &mut Context) -> Result<ServiceStatus, Verdict>;
@@ -21,6 +22,8 @@ pub trait Init {
 
     fn boot_changes(&self, context: &mut Context, enabled: bool) -> Result<Changes, Verdict>;
 
+    fn mask_changes(&self, masked: bool) -> Result<Changes, Verdict>;
+
     /// Why the last start did nothing, though it reported success.
     fn why_skipped(&self, context: &mut Context) -> Result<Option<String>, Verdict>;
 
@@ -33,6 +36,26 @@ pub struct Changes {
     pub commands: Vec<Command>,
     /// For the step's message.
     pub notes: Vec<String>,
+}
+
+impl Changes {
+    pub fn task(&self) -> String {
+        let commands: Vec<String> = self.commands.iter().map(Command::to_string).collect();
+        format!("run {}", commands.join(" and "))
+    }
+
+    pub fn make(&self, context: &mut Context) -> Result<(), Verdict> {
+        for command in &self.commands {
+            context.executor.waiting_for = Some(format!("waiting for {command}"));
+            let exit = context
+                .executor
+                .run(context.launcher.argv(&command.words)?, Sink::Spool)?;
+            if exit.code != 0 && !command.may_fail {
+                return Err(tool_failed(&command.to_string(), &exit));
+            }
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone)]
@@ -65,5 +88,5 @@ impl fmt::Display for Command {
 }
 
 pub fn no_such_service(name: &str) -> Verdict {
-    failed(format!("there is no service `{name}` on this node"))
+    unmet(format!("there is no service `{name}` on this node"))
 }

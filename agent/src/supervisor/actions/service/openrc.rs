@@ -8,9 +8,9 @@ use dialhome_shared::step::{ServiceState, Verdict};
 
 use super::init::{Changes, Command, Init, no_such_service};
 use super::status::{self, Phase, ServiceStatus, Verb};
-use crate::supervisor::actions::Context;
+use crate::supervisor::changes::Context;
 use crate::supervisor::executor::Sink;
-use crate::supervisor::verdict::tool_failed;
+use crate::supervisor::verdict::{failed, tool_failed};
 
 const STATE_FOLDER: &str = "/run/openrc";
 const BOOT_RUNLEVELS: [&str; 3] = ["sysinit", "boot", "default"];
@@ -157,6 +157,15 @@ impl Init for OpenRc {
             commands: command.into_iter().collect(),
             notes: Vec::new(),
         })
+    }
+
+    fn mask_changes(&self, masked: bool) -> Result<Changes, Verdict> {
+        match masked {
+            true => Err(failed(
+                "OpenRC cannot mask a service; use `state: stopped` and `enabled: false`",
+            )),
+            false => Ok(Changes::default()),
+        }
     }
 
     fn why_skipped(&self, _: &mut Context) -> Result<Option<String>, Verdict> {

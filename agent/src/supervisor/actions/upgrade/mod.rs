@@ -12,9 +12,9 @@ use dialhome_shared::id::Blob;
 use dialhome_shared::step::Verdict;
 use dialhome_shared::units::Span;
 
-use super::Context;
 use crate::state::exec_request::ExecRequest;
 use crate::state::{Note, blobs, durable};
+use crate::supervisor::changes::Context;
 use crate::supervisor::executor::Sink;
 use crate::supervisor::verdict::{failed, last_line, succeeded};
 use running::RunningAgent;
@@ -103,7 +103,7 @@ fn version_of(context: &mut Context, candidate: &Path) -> Result<String, Verdict
         Ok(exit) if exit.code == 0 => "it is not dialhome-agent".to_owned(),
         Ok(exit) => format!(
             "{}: {}",
-            super::process::explain(&exit, false),
+            super::run::explain(&exit, false),
             last_line(&exit.output)
         ),
         Err(stopped) if stopped.exit_code == Some(127) => {

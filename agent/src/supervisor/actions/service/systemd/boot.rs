@@ -5,10 +5,10 @@ use std::path::Path;
 use dialhome_shared::step::Verdict;
 
 use super::Systemd;
-use crate::supervisor::actions::Context;
 use crate::supervisor::actions::service::init::{Changes, Command};
+use crate::supervisor::changes::Context;
 use crate::supervisor::executor::Sink;
-use crate::supervisor::verdict::{failed, tool_failed};
+use crate::supervisor::verdict::{failed, tool_failed, unmet};
 
 const ANSWERS: &str = "enabled enabled-runtime disabled linked linked-runtime masked masked-runtime alias \
     indirect static generated transient";
@@ -104,11 +104,11 @@ fn without_install_section(
         if starts { "another unit" } else { "no unit" }
     );
     match (enabled, starts) {
-        (true, false) => Err(failed(format!(
+        (true, false) => Err(unmet(format!(
             "{fact}; to enable it, give it an [Install] section with `WantedBy=`, or else drop `enabled`"
         ))),
-        (false, true) => Err(failed(format!(
-            "{fact}; it cannot be disabled, only masked with `systemctl mask`"
+        (false, true) => Err(unmet(format!(
+            "{fact}; it cannot be disabled, only masked, with `masked: true`"
         ))),
         _ => Ok(Changes {
             commands: Vec::new(),

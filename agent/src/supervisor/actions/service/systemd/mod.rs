@@ -9,11 +9,11 @@ use nix::time::{ClockId, clock_gettime};
 
 use super::init::{Changes, Command, Init, no_such_service};
 use super::status::{self, Phase, ServiceStatus, Verb};
-use crate::supervisor::actions::Context;
+use crate::supervisor::changes::Context;
 use crate::supervisor::executor::Sink;
-use crate::supervisor::verdict::{failed, last_line, tool_failed};
+use crate::supervisor::verdict::{failed, last_line, tool_failed, unmet};
 
-const PROPERTIES: &str = "--property=Id,LoadState,NeedDaemonReload,FragmentPath,ActiveState,SubState,Job,Type,\
+const PROPERTIES: &str = "--property=Id,LoadState,NeedDaemonReload,FragmentPath,UnitFileState,ActiveState,SubState,Job,Type,\
     Result,NRestarts,ActiveEnterTimestampMonotonic,CanReload,TriggeredBy,ConsistsOf,BoundBy,RequiredBy";
 
 /// What `systemctl show` last said of the unit.
@@ -23,11 +23,11 @@ pub struct Systemd {
 
 impl Systemd {
     /// Makes systemd read a unit file that an earlier step wrote, and refuses a name that is none.
-    pub fn load(context: &mut Context, name: &str) -> Result<Self, Verdict> {
+    pub fn load(context: &mut Context, name: &str, may_be_missing: bool) -> Result<Self, Verdict> {
         let mut unit = Self::show(context, name)?;
         let is_stale =
             unit.get("NeedDaemonReload") == "yes" || unit.get("LoadState") == "not-found";
-        if is_stale && !context.is_preview {
+        if is_stale && !context.is_preview() {
             let exit = context.tool(&["systemctl", "daemon-reload"], Sink::Spool)?;
             if exit.code != 0 {
                 return Err(tool_failed("`systemctl daemon-reload`", &exit));
@@ -35,7 +35,7 @@ impl Systemd {
             unit = Self::show(context, name)?;
         }
         // A unit whose file has gone can still run, and be stopped.
-        if unit.get("LoadState") == "not-found" && unit.phase() == Phase::Down {
+        if unit.get("LoadState") == "not-found" && unit.phase() == Phase::Down && !may_be_missing {
             return Err(no_such_service(name));
         }
         Ok(unit)
@@ -77,10 +77,8 @@ impl Systemd {
         match self.get("LoadState") {
             "loaded" => Ok(()),
             "not-found" => Err(no_such_service(id)),
-            "masked" => Err(failed(format!(
-                "`{id}` is masked; run `systemctl unmask` in an earlier step"
-            ))),
-            state => Err(failed(format!(
+            "masked" => Err(unmet(format!("`{id}` is masked; add `masked: false`"))),
+            state => Err(unmet(format!(
                 "systemd cannot load `{id}` ({state}); `systemd-analyze verify` on the node says what is wrong"
             ))),
         }
@@ -116,7 +114,7 @@ impl Systemd {
                 continue;
             }
             if trigger.ends_with(".socket") {
-                return Err(failed(format!(
+                return Err(unmet(format!(
                     "`{trigger}` would start `{id}` again at the next connection; stop it in an earlier step"
                 )));
             }
@@ -189,6 +187,34 @@ impl Init for Systemd {
 
     fn boot_changes(&self, context: &mut Context, enabled: bool) -> Result<Changes, Verdict> {
         boot::changes(context, self, enabled)
+    }
+
+    /// A unit that does not exist can be masked, so that its package cannot start it.
+    fn mask_changes(&self, masked: bool) -> Result<Changes, Verdict> {
+        let id = self.id();
+        let mut changes = Changes::default();
+        let is_for_this_boot = self.get("UnitFileState") == "masked-runtime";
+        match (masked, self.get("LoadState") == "masked") {
+            (true, true) if !is_for_this_boot => {}
+            (true, _) => changes
+                .commands
+                .push(Command::new(&["systemctl", "mask", id])),
+            (false, true) if is_for_this_boot => {
+                changes
+                    .commands
+                    .push(Command::new(&["systemctl", "unmask", "--runtime", id]))
+            }
+            (false, true) => changes
+                .commands
+                .push(Command::new(&["systemctl", "unmask", id])),
+            (false, false) => {}
+        }
+        if self.get("LoadState") == "not-found" {
+            changes
+                .notes
+                .push(format!("there is no `{id}` on this node yet"));
+        }
+        Ok(changes)
     }
 
     /// From the journal, because systemd forgets at once a unit that is down and that nothing refers to.

@@ -1,0 +1,28 @@
+//! What a drift check has found on a node.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::units::Time;
+
+/// The server stores these.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct DriftVerdict {
+    pub plan: String,
+    pub run: String,
+    pub checked_at: Time,
+    /// Null if no step is known to differ, but some could not be compared.
+    pub differs: Option<bool>,
+    /// How many steps differ.
+    pub count: u32,
+    /// The first 100 of those.
+    pub steps: Vec<DriftedStep>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct DriftedStep {
+    pub stage: String,
+    pub number: u32,
+    pub name: String,
+    pub message: String,
+}
