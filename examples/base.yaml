@@ -15,21 +15,19 @@ vars:
     net.ipv4.conf.all.accept_source_route: 0
 steps:
   - wait: { cloud_init: true }
-  - package: [ca-certificates, procps, unattended-upgrades]
+  - package: [ca-certificates, unattended-upgrades]
   - package: { name: [rsh-client, telnet], state: absent }
-  - name: sysctl
-    file:
-      path: /etc/sysctl.d/90-hardening.conf
-      content: "${{ vars.sysctl | items | map('join', ' = ') | join('\n') }}\n"
-  - run: sysctl --load /etc/sysctl.d/90-hardening.conf
-    if: steps.sysctl.changed
-  - file:
+  - sysctl: ${{ vars.sysctl }}
+  - block:
       path: /etc/apt/apt.conf.d/20auto-upgrades
-      content: |
+      name: unattended upgrades
+      comment: //
+      text: |
         APT::Periodic::Update-Package-Lists "1";
         APT::Periodic::Unattended-Upgrade "1";
   - name: updates
-    run: apt-get update -qq && unattended-upgrade --verbose
+    run: apt-get update -qq && unattended-upgrade --verbose 2>&1
+    changed_if: "'All upgrades installed' in stdout"
     retries: 5 # apt's own timers may hold its lock
     retry_delay: 30s
   - reboot: true

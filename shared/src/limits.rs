@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::{Size, Span};
 
+/// On the wire. No setting raises it.
+pub const MAX_MESSAGE: usize = 1 << 20;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
@@ -35,7 +38,7 @@ impl Default for Limits {
             reader_patience: Span::seconds(600),
             env_value: Size(120 << 10),
             captured_value: Size(256 << 10),
-            wire_message: Size(crate::wire::MAX_MESSAGE as u64),
+            wire_message: Size(MAX_MESSAGE as u64),
             handshake_message: Size(16 << 10),
             handshake_time: Span::seconds(30),
             unauthenticated_connections: 1024,

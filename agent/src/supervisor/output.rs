@@ -4,7 +4,6 @@ use dialhome_shared::id::Blob;
 use dialhome_shared::mask::{self, Mask, Masker};
 use dialhome_shared::step::{Capture, CaptureUse, Status, Step, Stream, Verdict};
 
-use super::verdict::failed;
 use crate::state::spool;
 
 /// Of the stderr of a step that captures a secret, how much can wait until that secret is known.
@@ -121,7 +120,7 @@ impl StepOutput {
                 *verdict = Verdict {
                     exit_code: verdict.exit_code,
                     changed: verdict.changed,
-                    ..failed(cause)
+                    ..Verdict::new(Status::Failed, cause)
                 }
             }
             Err(_) => {}

@@ -117,10 +117,8 @@ pub fn unless_blocked(write: impl FnOnce() + Send + 'static) {
 
 /// Whether stdout and stderr go to the same terminal, pipe or file.
 pub fn is_one_place() -> bool {
-    let [out, error] = [
-        nix::sys::stat::fstat(io::stdout()),
-        nix::sys::stat::fstat(io::stderr()),
-    ];
+    let out = nix::sys::stat::fstat(io::stdout());
+    let error = nix::sys::stat::fstat(io::stderr());
     out.is_ok_and(|out| {
         error.is_ok_and(|error| (out.st_dev, out.st_ino) == (error.st_dev, error.st_ino))
     })

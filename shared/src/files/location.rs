@@ -1,13 +1,16 @@
 //! Follows a path one name at a time. A link that another user controls leads only to what that user owns.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use nix::errno::Errno;
 use nix::sys::statfs::PROC_SUPER_MAGIC;
+use nix::unistd::geteuid;
 
 use super::Handle;
 use super::links::{OpenFolder, UsersLink};
@@ -141,9 +144,22 @@ impl Location {
         Ok((folder, is_new))
     }
 
-    /// What does not exist yet counts as belonging to the owner of the folder that it would be made in.
+    /// What does not exist yet counts as belonging to the owner of the folder that it would be made in. It goes on
+    /// counting so in this process, which has to read back what it makes there.
     fn check_links(&self, links: &[UsersLink]) -> io::Result<()> {
-        let owner = self.found.as_ref().unwrap_or(&self.folder).metadata.uid();
+        static VACANT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+        if links.is_empty() {
+            return Ok(());
+        }
+        let mut vacant = VACANT.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.found.is_none() {
+            vacant.insert(self.path());
+        }
+        let is_own = |found: &&Handle| {
+            found.metadata.uid() == geteuid().as_raw() && vacant.contains(&found.path)
+        };
+        let found = self.found.as_ref().filter(|found| !is_own(found));
+        let owner = found.unwrap_or(&self.folder).metadata.uid();
         links
             .iter()
             .try_for_each(|link| link.check(&self.path(), owner))

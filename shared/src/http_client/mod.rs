@@ -24,7 +24,7 @@ pub use download::{Progress, download};
 use silence_limit::SilenceLimit;
 
 const MAX_REDIRECTS: usize = 10;
-const USER_AGENT: &str = concat!("dialhome/", env!("CARGO_PKG_VERSION"));
+const USER_AGENT: &str = concat!("dialhome-agent/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone)]
 pub struct Request {

@@ -9,6 +9,7 @@ mod work;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::limits::MAX_MESSAGE;
 pub use crate::step::PROTOCOL;
 pub use frame::{Chunk, Frame, Piece};
 pub use handshake::{Hello, NextKey, Refusal, RefusalCode, Welcome, challenge_text};
@@ -19,7 +20,6 @@ use crate::id::{JobId, Sha256};
 use crate::metrics::{Sample, Totals};
 
 pub const PATH: &str = "/link";
-pub const MAX_MESSAGE: usize = 1 << 20;
 /// Data in one frame. A connection's buffers stay as large as its largest message.
 pub const MAX_FRAME_DATA: usize = 16 << 10;
 /// Unacknowledged output of one step, and the most of a file that one request asks for.

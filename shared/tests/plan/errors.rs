@@ -146,7 +146,7 @@ fn bad_keys_and_values() {
         ),
         (
             "- file: { path: a, content: b, mode: '${{ vars.port }}' }",
-            "4:38",
+            "4:39",
             "`80` is not a mode",
         ),
         (
@@ -174,7 +174,7 @@ fn bad_keys_and_values() {
             "started, stopped",
         ),
         ("- wait: { tcp: 80 }", "4:16", "HOST:PORT"),
-        ("- wait: { http: 'https://a/' }", "4:17", "command: curl"),
+        ("- wait: { http: 'ftp://a/' }", "4:17", "https://"),
         ("- wait: { http: 'http://a:99999/' }", "4:17", "not a URL"),
         ("- reboot: false", "4:11", "use `if`"),
         ("- package: a\n  user: b", "5:3", "makes no sense"),

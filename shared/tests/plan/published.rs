@@ -44,17 +44,13 @@ fn the_web_example_waits_for_its_page() {
 }
 
 #[test]
-fn the_base_example_writes_a_line_for_each_setting() {
-    let text = crate::rendering::text_of(
-        Setup::default()
-            .render(read("examples/base.yaml"))
-            .remove(3)
-            .action,
-    );
-    assert!(
-        text.lines().count() == 8 && text.contains("\nkernel.kptr_restrict = 2\n"),
-        "{text}"
-    );
+fn the_base_example_gives_each_setting_to_the_kernel() {
+    let mut steps = Setup::default().render(read("examples/base.yaml"));
+    let Action::Sysctl(settings) = steps.remove(3).action else {
+        panic!("it is no sysctl step")
+    };
+    let one = ("kernel.kptr_restrict".to_owned(), "2".to_owned());
+    assert!(settings.sysctl.len() == 8 && settings.sysctl.contains(&one));
 }
 
 #[test]
@@ -114,6 +110,9 @@ fn the_plans_in_the_docs_pass() {
     for page in [
         "README.md",
         "docs/plans.md",
+        "docs/actions.md",
+        "docs/drift.md",
+        "docs/packages-and-services.md",
         "docs/clusters.md",
         "docs/secrets.md",
         "docs/metrics.md",

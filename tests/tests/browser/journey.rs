@@ -56,7 +56,7 @@ fn a_machine_is_added_approved_and_given_a_command_whose_output_is_live() {
 
         let work = Folder::new();
         browser.click("Run a command");
-        browser.fill("run", &format!("echo step $((40 + 1)); until [ -e {} ]; do sleep 0.1; done; echo step $((40 + 2)); sleep 300", work.path("go")));
+        browser.fill("run", &format!("echo step $((40 + 1)); until [ -e {} ]; do sleep 0.1; done; printf '1%%\\r2%%\\r'; echo step $((40 + 2)); sleep 300", work.path("go")));
         browser.sees("[role=status]", "1 node, 1 online: web-1");
         browser.inspect("command");
         browser.click("Run");

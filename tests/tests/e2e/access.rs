@@ -55,6 +55,7 @@ const CASES: &[(&str, &[&str])] = &[
             "GET /v1/runs/{run}/files",
             "GET /v1/runs/{run}/metrics",
             "GET /v1/runs/{run}/why",
+            "GET /v1/schedules",
         ],
     ),
     (
@@ -76,6 +77,8 @@ const CASES: &[(&str, &[&str])] = &[
             "POST /v1/runs/{run}/retry",
             "POST /v1/runs/{run}/read",
             "GET /v1/runs/{run}/files/{node_id}/{number}",
+            "POST /v1/schedules",
+            "DELETE /v1/schedules/{name}",
             "GET /v1/secrets",
             "PUT /v1/secrets/{name}",
             "DELETE /v1/secrets/{name}",

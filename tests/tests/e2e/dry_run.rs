@@ -47,7 +47,7 @@ fn a_dry_run_shows_steps_and_differences_and_changes_nothing() {
     let shown = shown
         .prints("-node = old")
         .prints("+node = db2")
-        .prints("would have mode 0600")
+        .says("mode 0600 in place of 0644")
         .prints("+hello");
     let shown = shown
         .prints("P=<secret password>")

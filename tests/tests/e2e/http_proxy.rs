@@ -10,10 +10,13 @@ pub const PASSWORD: &str = "hunter2";
 
 /// Allows tunnels to this port only.
 pub fn tinyproxy(allowed: u16) -> Helper {
+    tinyproxy_to(&[allowed])
+}
+
+pub fn tinyproxy_to(allowed: &[u16]) -> Helper {
+    let allowed = String::from_iter(allowed.iter().map(|port| format!("ConnectPort {port}\n")));
     Helper::start(|folder, port| {
-        let config = format!(
-            "Listen 127.0.0.1\nPort {port}\nBasicAuth ann {PASSWORD}\nConnectPort {allowed}\n"
-        );
+        let config = format!("Listen 127.0.0.1\nPort {port}\nBasicAuth ann {PASSWORD}\n{allowed}");
         let mut command = Command::new("tinyproxy");
         command.args(["-d", "-c", &folder.write("conf", config)]);
         command

@@ -1,6 +1,7 @@
 //! The main job, end to end, on the real programs. One module a topic.
 
 mod access;
+mod actions;
 mod ansible;
 mod api;
 mod bad_plans;
@@ -12,6 +13,7 @@ mod configs;
 mod console;
 mod copies;
 mod doctor;
+mod drift;
 mod dry_run;
 mod enrolment;
 mod failover;
@@ -35,6 +37,7 @@ mod nodes;
 mod openrc;
 mod packages;
 mod postgres;
+mod progress;
 mod project;
 mod refusals;
 mod released_programs;
@@ -45,6 +48,7 @@ mod rig;
 mod rotation;
 mod run;
 mod runs;
+mod schedules;
 mod scopes;
 mod secrets;
 mod server;

@@ -84,3 +84,12 @@ fn enabled_covers_every_runlevel_of_a_boot() {
         "/etc/runlevels/default/app"
     );
 }
+
+#[test]
+fn a_mask_is_refused_since_openrc_has_none() {
+    let Some(system) = System::with_openrc() else {
+        return;
+    };
+    script(&system, "app", &[SLEEPS, IN_BACKGROUND]);
+    system.refuses("service: { name: app, masked: true }", "OpenRC");
+}

@@ -74,6 +74,52 @@ fn a_released_agent_and_command_work_with_todays_server() {
 }
 
 #[test]
+fn what_a_released_agent_lacks_is_refused_before_anything_runs() {
+    let Some(programs) = releases::programs().into_iter().next() else {
+        return;
+    };
+    let mut fleet = released_fleet(Server::start(), &programs);
+    fleet.join("db3");
+    let plan = |step: &str| {
+        format!(
+            "vars: {{ url: 'https://127.0.0.1:1/' }}
+stages:
+  - {{ name: first, target: db3, steps: [run: MARK first] }}
+  - {{ name: rest, target: role=db, steps: [run: MARK rest, {step}] }}"
+        )
+    };
+    for step in [
+        "directory: WORK/new",
+        "file: { path: WORK/new, content: a, validate: 'false' }",
+        "{ run: 'true', login: true }",
+        "{ run: 'true', changed_if: 'false' }",
+        "package: { name: no-such, hold: true }",
+        "package: { name: no-such, version: '1' }",
+        "package: { name: no-such, state: latest }",
+        "service: { name: no-such, masked: false }",
+        "wait: { http: 'https://127.0.0.1:1/' }",
+        "wait: { http: '${{ vars.url }}' }",
+    ] {
+        let refused = fleet.apply(&plan(step), &[]).says("nothing was started");
+        refused.says("step 3").says("db1").says("dialhome upgrade");
+    }
+    let old = fleet.plan(&plan("run: 'true'"));
+    fleet
+        .server
+        .cli(&["drift", &old])
+        .says("nothing was started");
+    assert_eq!(fleet.server.api().list("/v1/runs").len(), 0);
+
+    // Today's command sends a folder's small files in bundles.
+    for name in ["a", "deep/b"] {
+        fleet.server.folder.write(&format!("site/{name}"), name);
+    }
+    let copies = "target: db1\nsteps: [file: { path: WORK/site, source: site }]";
+    fleet.apply(copies, &[]).ok();
+    assert_eq!(fleet.work.read("site/deep/b"), "deep/b");
+}
+
+#[test]
 fn todays_server_ends_a_rollout_that_a_released_one_began() {
     for programs in releases::programs() {
         let Some(postgres) = Postgres::start() else {

@@ -308,3 +308,32 @@ fn a_reboot_that_does_not_happen_is_no_success() {
     .says(2, "boot ID");
     assert_eq!(rig.work.read("calls"), "reboot \n");
 }
+
+#[test]
+fn a_service_is_masked_and_unmasked_and_a_changed_unit_is_reloaded() {
+    let Some(system) = System::with_systemd() else {
+        return;
+    };
+    let write = |text: &str| {
+        system.shell("mkdir -p /usr/local/lib/systemd/system");
+        system.write("/usr/local/lib/systemd/system/app.service", text);
+    };
+    write(&[STAYS, INSTALL].concat());
+    system.shell("systemctl daemon-reload; systemctl start app");
+    system.changes_once(&service("app", "state: stopped, masked: true"));
+    assert_answers(&system, "is-enabled app", "masked");
+    assert_answers(&system, "is-active app", "inactive");
+    system.refuses(&service("app", "state: started"), "masked: false");
+    system.changes_once(&service(
+        "app",
+        "state: started, enabled: true, masked: false",
+    ));
+    assert_answers(&system, "is-enabled app", "enabled");
+
+    write(&["[Unit]\nDescription=Edited\n", STAYS, INSTALL].concat());
+    system
+        .rig
+        .apply(&[&service("app", "state: started")])
+        .succeeded();
+    assert_answers(&system, "show --value -p Description app", "Edited");
+}

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::rig::Rig;
 
 /// `scripts/vm-image` fills this folder.
-const SOURCE: &str = "deb [trusted=yes] file:/srv/debian ./";
+pub const SOURCE: &str = "deb [trusted=yes] file:/srv/debian ./";
 
 /// Whether each step changed something.
 fn apply(rig: &Rig, example: &str) -> Vec<Value> {

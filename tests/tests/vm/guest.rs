@@ -101,6 +101,16 @@ impl Machine {
         self
     }
 
+    /// The guest has it as `/dev/disk/by-id/virtio-NAME`.
+    pub fn with_empty_disk(self, name: &str) -> Self {
+        run(&mut tool(&self.folder, &format!("truncate -s 64M {name}"))).ok();
+        let drive = format!("file={name},if=none,id={name},format=raw,cache=unsafe");
+        self.option("-drive", &drive).option(
+            "-device",
+            &format!("virtio-blk-pci,drive={name},serial={name}"),
+        )
+    }
+
     pub fn credential(self, name: &str, value: &str) -> Self {
         self.option(
             "-smbios",

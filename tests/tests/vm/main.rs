@@ -2,6 +2,7 @@
 //!
 //! Emulation makes a boot slow, so each guest goes through many checks in turn.
 
+mod actions;
 mod ansible;
 mod baked;
 mod clones;
@@ -17,14 +18,16 @@ mod schema;
 mod setup;
 mod upgrades;
 mod vmware;
+mod whole_node;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
+use dialhome_tests::webhooks::Receiver;
 use dialhome_tests::{Folder, has_program, is_root, require};
 use guest::Machine;
 use guestinfo::Guestinfo;
-use rig::{ADDRESS, NODE, Rig, bootstrap, start_server};
+use rig::{ADDRESS, NODE, Rig, bootstrap, new_server, start_server};
 
 const STATIC_ADDRESS: &str = "--ip 192.0.2.2/24 --gateway 192.0.2.1 --dns 192.0.2.1";
 
@@ -54,6 +57,8 @@ fn can_run() -> bool {
         "genisoimage",
         "dpkg-deb",
         "ip",
+        "nginx",
+        "gpg",
     ];
     require("root on x86-64", is_root() && cfg!(target_arch = "x86_64"))
         && programs
@@ -135,6 +140,35 @@ fn a_stock_image_on_vmware_joins_beside_the_users_own_user_data() {
         cloud_init::the_agent_is_online_while_runcmd_hangs,
         cloud_init::the_users_own_user_data_takes_effect,
         cloud_init::a_wait_fails_with_its_errors_and_log_after_runcmd_restarts_the_agent,
+    );
+}
+
+#[test]
+fn a_stock_image_gets_every_action_and_becomes_a_whole_node() {
+    if !can_run() {
+        return;
+    }
+    let server = new_server();
+    let receiver = Receiver::start();
+    let server = server.config(&receiver.config("drift.found")).launch();
+    let guest = Machine::stock()
+        .seed(NODE, ADDRESS, &bootstrap(&server, "cloud-init"))
+        .with_empty_disk("first")
+        .with_empty_disk("second")
+        .boot();
+    let a_whole_node_is_prepared_and_kept_so =
+        |rig: &mut Rig| whole_node::it_is_prepared_with_no_shell_and_kept_so(rig, &receiver);
+    let it_joins = |rig: &mut Rig| {
+        rig.cli(&["wait", NODE, "--timeout", "280s"]).ok();
+        rig.wait_for_cloud_init("status", "done");
+    };
+    check!(
+        Rig { guest, server },
+        it_joins,
+        actions::every_action_keeps_the_contract_and_outlasts_a_reboot,
+        actions::what_the_kernel_or_a_disk_refuses_never_reaches_a_boot,
+        actions::swap_is_resized_and_a_mount_is_taken_away,
+        a_whole_node_is_prepared_and_kept_so,
     );
 }
 

@@ -10,8 +10,12 @@ use crate::images;
 pub const NODE: &str = "vm";
 pub const ADDRESS: &str = "192.0.2.2";
 
-/// Also moves this thread into the guests' network.
 pub fn start_server() -> Server {
+    new_server().launch()
+}
+
+/// Also moves this thread into the guests' network.
+pub fn new_server() -> Server {
     // Builds may need the real network.
     images::debian();
     let agent = images::agent();
@@ -20,7 +24,7 @@ pub fn start_server() -> Server {
     let url = format!("https://{HOST_ADDRESS}:8443");
     let mut server = server.args(&["--agent", agent.to_str().unwrap(), "--url", &url]);
     server.address = format!("{HOST_ADDRESS}:8443").parse().unwrap();
-    server.launch()
+    server
 }
 
 /// What `dialhome bootstrap WORDS` prints.
@@ -58,6 +62,15 @@ impl Rig {
     #[track_caller]
     pub fn detach(&self, text: &str) -> String {
         self.cli(&["run", NODE, "--detach", "--", text]).ok().line()
+    }
+
+    /// Returns when the whole boot is done.
+    #[track_caller]
+    pub fn reboot(&self) {
+        let steps = "[reboot: true, run: systemctl is-system-running --wait]";
+        let plan = format!("target: {NODE}\nsteps: {steps}");
+        let (statuses, shown) = self.finish(&self.server.submit(&plan, &[]));
+        assert_eq!(statuses, ["succeeded"; 2], "{shown:#}");
     }
 
     #[track_caller]

@@ -161,14 +161,14 @@ impl Tracker {
             );
             let is_in_summary =
                 self.has_summary && step.status.is_final() && !step.status.is_good();
-            let cause = match step.message.is_empty() || is_in_summary {
-                true => String::new(),
-                false => format!(": {}", step.message),
+            let said = match &step.message {
+                message if message.is_empty() || is_in_summary => state(&step, is_dry),
+                message if is_dry && step.changed && message.starts_with("would ") => {
+                    message.clone()
+                }
+                message => format!("{}: {message}", state(&step, is_dry)),
             };
-            prints.push(Print::Progress(
-                step.status,
-                format!("{which}: {}{cause}", state(&step, is_dry)),
-            ));
+            prints.push(Print::Progress(step.status, format!("{which}: {said}")));
         }
         if is_furthest {
             if place.is_rescue {

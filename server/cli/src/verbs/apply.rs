@@ -41,7 +41,7 @@ pub struct Args {
 // The flags of every command that makes a run.
 #[derive(clap::Args)]
 pub struct Start {
-    /// How long a stage waits for its nodes, and work for an offline node [default: 24h]
+    /// How long a stage waits for its nodes, and work for an offline node [default: 24h; 10m for drift and schedules]
     #[arg(long, value_name = "DURATION")]
     pub start_within: Option<Span>,
     /// Print the run's ID and leave

@@ -147,6 +147,12 @@ impl Reader for ActionReader<'_, '_, '_> {
         self.checker.words(node, key)
     }
 
+    fn foreseen(&mut self, text: &Text) -> Option<String> {
+        let render =
+            |engine: &mut engine::Engine, context: &_| engine.render(&text.source, context);
+        self.checker.trial(Needs::Vars, render)?.ok()
+    }
+
     fn setting(&mut self, key: &str, rule: TextRule) -> Option<String> {
         let (node, key) = self.find(key)?;
         let limits = self.checker.limits;

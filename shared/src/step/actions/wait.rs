@@ -86,7 +86,7 @@ pub enum Probe {
 pub enum Template {
     Tcp(Text),
     Http(Text),
-    HttpWithCa { url: Text, ca: Text },
+    Https { url: Text, ca: Option<Text> },
     Path(Text),
     Command(Words),
     CloudInit,
@@ -117,9 +117,12 @@ impl Definition for Template {
                 if url.source.starts_with("http://") {
                     reader.refuse_beside(&["ca"], "an http:// URL");
                 }
-                Some(match Optional::<Authorities>::read(reader, "ca")? {
-                    Some(ca) => Self::HttpWithCa { url, ca },
-                    None => Self::Http(url),
+                let ca = Optional::<Authorities>::read(reader, "ca")?;
+                let known = reader.foreseen(&url);
+                let start = known.as_deref().unwrap_or(&url.source);
+                Some(match ca.is_some() || start.starts_with("https://") {
+                    true => Self::Https { url, ca },
+                    false => Self::Http(url),
                 })
             }
             "cloud_init" if is_bare => Some(Self::CloudInit),
@@ -141,9 +144,9 @@ impl Definition for Template {
                 url if url.starts_with("https://") => Probe::Https { url, ca: None },
                 url => Probe::Http(url),
             },
-            Self::HttpWithCa { url, ca } => Probe::Https {
+            Self::Https { url, ca } => Probe::Https {
                 url: renderer.plain(url)?,
-                ca: Some(Authorities::render(ca, renderer)?),
+                ca: Optional::<Authorities>::render(ca, renderer)?,
             },
             Self::Path(text) => Probe::Path(renderer.plain(text)?),
             Self::Command(words) => Probe::Command(renderer.command(words)?),
@@ -156,8 +159,7 @@ impl Definition for Template {
     fn properties(&self) -> Properties<'_> {
         let new = |protocol, keys| Properties::new(protocol, Effect::ChangesNothing, keys);
         match self {
-            Self::Http(url) if url.source.starts_with("https://") => new(2, &[]),
-            Self::HttpWithCa { .. } => new(2, &[StepKey::Cwd]),
+            Self::Https { .. } => new(2, &[StepKey::Cwd]),
             Self::Path(_) => new(1, &[StepKey::Cwd]),
             Self::Command(words) => new(1, &[]).running(Some(words)),
             Self::Tcp(_) | Self::Http(_) | Self::CloudInit | Self::Headroom(_) => new(1, &[]),
@@ -188,7 +190,7 @@ impl Texts for Template {
     fn texts(&self) -> Vec<&Text> {
         match self {
             Self::Tcp(text) | Self::Http(text) | Self::Path(text) => vec![text],
-            Self::HttpWithCa { url, ca } => vec![url, ca],
+            Self::Https { url, ca } => [url].into_iter().chain(ca).collect(),
             Self::Command(words) => words.texts(),
             Self::CloudInit | Self::Headroom(_) => Vec::new(),
         }

@@ -165,6 +165,9 @@ pub trait Reader {
     fn entries(&mut self, key: &str, keys: TextRule, values: TextRule) -> Option<Entries>;
     fn command(&mut self, key: &str) -> Option<Words>;
 
+    /// What a text that has been read will give, if it needs nothing but vars.
+    fn foreseen(&mut self, text: &Text) -> Option<String>;
+
     /// A value that is the same for all nodes. So are those below.
     fn setting(&mut self, key: &str, rule: TextRule) -> Option<String>;
     fn flag(&mut self, key: &str) -> Option<bool>;

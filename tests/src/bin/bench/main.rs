@@ -1,11 +1,13 @@
 //! The benchmarks behind docs/performance.md.
 
+mod files;
 mod fleet;
 mod fsyncs;
 mod generator;
 mod large_plan;
 mod load;
 mod measure;
+mod node_memory;
 mod one_server;
 mod options;
 mod output;
@@ -83,6 +85,12 @@ fn main() -> ExitCode {
     }
     if options.has(Row::Agents) {
         table.each("Real agents, beside OpenSSH", ssh::other_work);
+    }
+    if options.has(Row::Downloads) {
+        table.first_only("A tar.gz of 1 GB", files::large);
+    }
+    if options.has(Row::Folder) {
+        table.first_only("A folder of 20,000 files", files::many);
     }
     if options.has(Row::Peers) {
         table.first_only("Beside Ansible, Salt and node_exporter", peers::run);

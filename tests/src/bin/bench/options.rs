@@ -63,6 +63,10 @@ pub enum Row {
     Queries,
     /// A far agent, a fresh one, twenty of them, and a copy of 1 GB, beside OpenSSH
     Agents,
+    /// Peak memory of a `download` and an `unpack` of 1 GB
+    Downloads,
+    /// A folder of 20,000 files, beside tar and sync
+    Folder,
     /// The same work under Ansible and Salt, and what each costs an idle node
     Peers,
     /// Memory and open files over time, under commands and broken links, with a tenth of the fleet

@@ -1,16 +1,15 @@
 //! Measures memory and time while a step prints a great deal, and checks the bytes that arrive.
 
-use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::Stdio;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use dialhome_shared::api::{Output, Page};
 use dialhome_shared::limits::Limits;
-use dialhome_tests::{Agent, Server, process, wait_until_within};
+use dialhome_tests::{Server, wait_until_within};
 
+use crate::node_memory::{peak_during, peak_mebibytes};
 use crate::table::Figure;
 
 /// Of a prime length, so that a piece lost or repeated shifts all that follows.
@@ -25,41 +24,18 @@ pub fn run(build: &Path, size: u64) -> Vec<Figure> {
         .collect()
 }
 
-fn mebibytes(pid: u32, field: &str) -> Option<f64> {
-    Some(
-        process::status_field(pid, field)?
-            .strip_suffix(" kB")?
-            .parse::<f64>()
-            .ok()?
-            / 1024.0,
-    )
-}
-
 /// `work` runs the shell text that it is given, and checks the output.
 fn measure(build: &Path, name: &str, size: u64, work: fn(&Server, &str, u64)) -> [Figure; 3] {
     let server = Server::from_programs(build).launch();
     let agent = server.join("bench");
     let text = format!("head -c {size} < <(yes {})", LINE.trim_end());
     let start = Instant::now();
-    let mut supervisors = BTreeMap::new();
-    thread::scope(|scope| {
-        let working = scope.spawn(|| work(&server, &text, size));
-        while !working.is_finished() {
-            note_peaks(&agent, &mut supervisors);
-            thread::sleep(Duration::from_millis(10));
-        }
-    });
+    let on_node = peak_during(&agent, || work(&server, &text, size));
     let took = start.elapsed();
-    assert!(
-        !supervisors.is_empty(),
-        "the step ended before its supervisor was seen; print more"
-    );
-    let peak = |pid| mebibytes(pid, "VmHWM").unwrap_or(f64::NAN);
-    let on_node = peak(agent.pid()) + supervisors.values().sum::<f64>();
     [
         Figure::new(
             format!("{name}: peak of the server"),
-            peak(server.pid()),
+            peak_mebibytes(server.pid()).unwrap_or(f64::NAN),
             "MiB",
         ),
         Figure::new(
@@ -69,19 +45,6 @@ fn measure(build: &Path, name: &str, size: u64, work: fn(&Server, &str, u64)) ->
         ),
         Figure::time(format!("{name}: time"), took),
     ]
-}
-
-/// A supervisor's peak goes with it, so it is read for as long as the supervisor lives.
-fn note_peaks(agent: &Agent, peaks: &mut BTreeMap<u32, f64>) {
-    let pids = if peaks.is_empty() {
-        agent.supervisors()
-    } else {
-        peaks.keys().copied().collect()
-    };
-    peaks.extend(
-        pids.into_iter()
-            .filter_map(|pid| Some((pid, mebibytes(pid, "VmHWM")?))),
-    );
 }
 
 fn check(offset: u64, data: &[u8]) {

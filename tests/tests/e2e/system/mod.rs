@@ -24,6 +24,18 @@ fn script(name: &str) -> String {
         .to_string()
 }
 
+/// The folder of packages that cannot be installed on the host.
+pub fn unpacked(name: &str) -> Option<PathBuf> {
+    let home = PathBuf::from(std::env::var_os("HOME").unwrap_or_default());
+    let cache = std::env::var_os("XDG_CACHE_HOME").map_or(home.join(".cache"), PathBuf::from);
+    let folder = cache.join("dialhome").join(name);
+    require(
+        &format!("the {name} that scripts/test unpacks"),
+        folder.is_dir(),
+    )
+    .then_some(folder)
+}
+
 fn machine_with(programs: &[&str]) -> Option<Machine> {
     let has_all = ["ip"]
         .iter()
@@ -49,12 +61,7 @@ impl System {
     }
 
     pub fn with_openrc() -> Option<Self> {
-        let home = PathBuf::from(std::env::var_os("HOME").unwrap_or_default());
-        let cache = std::env::var_os("XDG_CACHE_HOME").map_or(home.join(".cache"), PathBuf::from);
-        let unpacked = cache.join("dialhome/openrc");
-        if !require("the OpenRC that scripts/test unpacks", unpacked.is_dir()) {
-            return None;
-        }
+        let unpacked = unpacked("openrc")?;
         Self::prepared(
             &[],
             &format!("{} {}", script("openrc.sh"), unpacked.display()),

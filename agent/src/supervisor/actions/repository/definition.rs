@@ -105,7 +105,8 @@ impl Family {
         let import = repository
             .key
             .as_ref()
-            .filter(|_| self != Self::Apt)
+            // The others take the key when they first install from it.
+            .filter(|_| self == Self::Zypper)
             .map(|_| format!("rpm --import {key}"));
         let only = format!("--disablerepo=* --enablerepo={name}");
         let own = match program {

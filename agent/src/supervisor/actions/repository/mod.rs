@@ -35,10 +35,16 @@ pub fn compare(
     let family = Family::of(program).map_err(unmet)?;
     let paths = family.paths(&repository.name);
     let [source_path, key_path] = &paths;
+    // A key of that name may be another repository's.
+    let names_key = |line: &str| line.contains(&*key_path.to_string_lossy());
+    let has_key = !text_file::read_lines(context, source_path)?
+        .find(names_key)
+        .is_empty();
     if repository.state == Presence::Absent {
-        return paths
-            .iter()
-            .try_for_each(|path| files::compare_absent(context, path, found));
+        if has_key {
+            files::compare_absent(context, key_path, found)?;
+        }
+        return files::compare_absent(context, source_path, found);
     }
     let release = text_file::read_lines(context, Path::new("/etc/os-release"))?;
     let release = release.iter().find_map(|line| {
@@ -54,7 +60,8 @@ pub fn compare(
 
     let mut own = Comparison::default();
     match &repository.key {
-        None => files::compare_absent(context, key_path, &mut own)?,
+        None if has_key => files::compare_absent(context, key_path, &mut own)?,
+        None => {}
         Some(SigningKey::Armored(key)) => files::compare(context, public(key_path, key), &mut own)?,
         Some(SigningKey::Url(url)) => compare_key_from(context, url, key_path, &mut own)?,
     }
@@ -143,7 +150,7 @@ fn refresh(context: &mut Context, name: &str, commands: &[Vec<String>]) -> Resul
         let exit = package::run_manager(context, &words, Sink::Spool)?;
         if let Some(cause) = definition::refresh_fault(exit.code, &exit.output) {
             return Err(failed(format!(
-                "the repository {name} cannot be used, so nothing was changed: {cause}"
+                "the repository {name} cannot be used, so its files stay as they were: {cause}"
             )));
         }
     }
