@@ -35,7 +35,7 @@ pub fn write(state: &StateDir, key: &[u8], record: &[u8]) -> io::Result<()> {
         Some((found.modified().ok()?, found.len(), folder.join(name)))
     };
     let mut records: Vec<_> = file_names(&folder)?.iter().filter_map(dated).collect();
-    records.sort();
+    records.sort_unstable();
     let mut bytes = 0;
     for (index, (_, size, path)) in records.iter().rev().enumerate() {
         bytes += size;

@@ -1,6 +1,5 @@
 //! Follows a path one name at a time. A link that another user controls leads only to what that user owns.
 
-use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::DirBuilder;
 use std::io;
@@ -147,13 +146,13 @@ impl Location {
     /// What does not exist yet counts as belonging to the owner of the folder that it would be made in. It goes on
     /// counting so in this process, which has to read back what it makes there.
     fn check_links(&self, links: &[UsersLink]) -> io::Result<()> {
-        static VACANT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+        static VACANT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
         if links.is_empty() {
             return Ok(());
         }
         let mut vacant = VACANT.lock().unwrap_or_else(PoisonError::into_inner);
-        if self.found.is_none() {
-            vacant.insert(self.path());
+        if self.found.is_none() && !vacant.contains(&self.path()) {
+            vacant.push(self.path());
         }
         let is_own = |found: &&Handle| {
             found.metadata.uid() == geteuid().as_raw() && vacant.contains(&found.path)

@@ -4,13 +4,18 @@ use dialhome_tests::contract::Contract;
 use dialhome_tests::network::HOST_ADDRESS;
 use dialhome_tests::web::Web;
 
-use crate::rig::{NODE, Rig};
+use crate::rig::{NODE, Rig, reboot};
+
+pub fn it_joins_and_finishes_its_boot(rig: &mut Rig) {
+    rig.cli(&["wait", NODE, "--timeout", "280s"]).ok();
+    rig.wait_for_cloud_init("status", "done");
+}
 
 pub fn every_action_keeps_the_contract_and_outlasts_a_reboot(rig: &mut Rig) {
     let web = Web::with(HOST_ADDRESS, None, "");
     let contract = Contract::prepare(&rig.server, NODE, &web, true);
     contract.check_first_runs();
-    rig.reboot();
+    reboot(&rig.server, &mut rig.guest);
     contract.check_holds();
     contract.check_changes_by_hand();
 }

@@ -202,6 +202,11 @@ impl Guest {
     /// Loses the same as a reset, and empties the console. An emulated guest boots much sooner in a new QEMU.
     pub fn cut_power(&mut self) {
         self.monitor.write_all(b"quit\n").unwrap();
+        self.power_on_again();
+    }
+
+    /// Waits until it is off first.
+    pub fn power_on_again(&mut self) {
         self.wait_for_power_off();
         (self.qemu, self.monitor) = switch_on(&mut self.command, &self.folder, &self.guestinfo);
     }

@@ -23,11 +23,10 @@ mod whole_node;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
-use dialhome_tests::webhooks::Receiver;
 use dialhome_tests::{Folder, has_program, is_root, require};
 use guest::Machine;
 use guestinfo::Guestinfo;
-use rig::{ADDRESS, NODE, Rig, bootstrap, new_server, start_server};
+use rig::{ADDRESS, NODE, Rig, bootstrap, start_server};
 
 const STATIC_ADDRESS: &str = "--ip 192.0.2.2/24 --gateway 192.0.2.1 --dns 192.0.2.1";
 
@@ -148,27 +147,19 @@ fn a_stock_image_gets_every_action_and_becomes_a_whole_node() {
     if !can_run() {
         return;
     }
-    let server = new_server();
-    let receiver = Receiver::start();
-    let server = server.config(&receiver.config("drift.found")).launch();
+    let server = start_server();
     let guest = Machine::stock()
         .seed(NODE, ADDRESS, &bootstrap(&server, "cloud-init"))
         .with_empty_disk("first")
         .with_empty_disk("second")
         .boot();
-    let a_whole_node_is_prepared_and_kept_so =
-        |rig: &mut Rig| whole_node::it_is_prepared_with_no_shell_and_kept_so(rig, &receiver);
-    let it_joins = |rig: &mut Rig| {
-        rig.cli(&["wait", NODE, "--timeout", "280s"]).ok();
-        rig.wait_for_cloud_init("status", "done");
-    };
     check!(
         Rig { guest, server },
-        it_joins,
+        actions::it_joins_and_finishes_its_boot,
         actions::every_action_keeps_the_contract_and_outlasts_a_reboot,
         actions::what_the_kernel_or_a_disk_refuses_never_reaches_a_boot,
         actions::swap_is_resized_and_a_mount_is_taken_away,
-        a_whole_node_is_prepared_and_kept_so,
+        whole_node::it_is_prepared_with_no_shell_and_kept_so,
     );
 }
 

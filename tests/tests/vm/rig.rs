@@ -10,12 +10,8 @@ use crate::images;
 pub const NODE: &str = "vm";
 pub const ADDRESS: &str = "192.0.2.2";
 
-pub fn start_server() -> Server {
-    new_server().launch()
-}
-
 /// Also moves this thread into the guests' network.
-pub fn new_server() -> Server {
+pub fn start_server() -> Server {
     // Builds may need the real network.
     images::debian();
     let agent = images::agent();
@@ -24,7 +20,7 @@ pub fn new_server() -> Server {
     let url = format!("https://{HOST_ADDRESS}:8443");
     let mut server = server.args(&["--agent", agent.to_str().unwrap(), "--url", &url]);
     server.address = format!("{HOST_ADDRESS}:8443").parse().unwrap();
-    server
+    server.launch()
 }
 
 /// What `dialhome bootstrap WORDS` prints.
@@ -40,6 +36,19 @@ pub fn bootstrap(server: &Server, words: &str) -> Vec<u8> {
         "{printed}"
     );
     printed.stdout
+}
+
+/// A clean shutdown, and a boot in a new QEMU, which is much quicker. Returns when the whole boot is done.
+#[track_caller]
+pub fn reboot(server: &Server, guest: &mut Guest) {
+    let steps =
+        "[reboot: { command: systemctl poweroff }, run: systemctl is-system-running --wait]";
+    let run = server.submit(&format!("target: {NODE}\nsteps: {steps}"), &[]);
+    guest.power_on_again();
+    server
+        .cli_in_background(&["watch", &run])
+        .finish_within(SLOW)
+        .ok();
 }
 
 pub struct Rig {
@@ -62,15 +71,6 @@ impl Rig {
     #[track_caller]
     pub fn detach(&self, text: &str) -> String {
         self.cli(&["run", NODE, "--detach", "--", text]).ok().line()
-    }
-
-    /// Returns when the whole boot is done.
-    #[track_caller]
-    pub fn reboot(&self) {
-        let steps = "[reboot: true, run: systemctl is-system-running --wait]";
-        let plan = format!("target: {NODE}\nsteps: {steps}");
-        let (statuses, shown) = self.finish(&self.server.submit(&plan, &[]));
-        assert_eq!(statuses, ["succeeded"; 2], "{shown:#}");
     }
 
     #[track_caller]

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::examples::SOURCE;
 use crate::guest::SLOW;
-use crate::rig::{NODE, Rig};
+use crate::rig::{NODE, Rig, reboot};
 
 const KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f admin";
@@ -79,26 +79,33 @@ fn changes_of(rig: &Rig, run: &str) -> BTreeSet<String> {
     names(&shown["steps"]).into_iter().map(Into::into).collect()
 }
 
-pub fn it_is_prepared_with_no_shell_and_kept_so(rig: &mut Rig, receiver: &Receiver) {
+pub fn it_is_prepared_with_no_shell_and_kept_so(rig: &mut Rig) {
+    let receiver = Receiver::start();
+    let config = rig
+        .server
+        .folder
+        .write("server.toml", receiver.config("drift.found"));
+    rig.server
+        .extra_args
+        .extend(["--config".to_owned(), config]);
+    rig.server.restart();
     let web = Web::with(HOST_ADDRESS, None, "");
     write_vars(rig, &web);
     rig.shell(&format!(
         "echo '{SOURCE}' >/etc/apt/sources.list; rm -f /etc/apt/sources.list.d/*"
     ))
     .ok();
-    let apply = || changes_of(rig, &with_example(rig, "apply", &["--detach"]).ok().line());
-    assert!(apply().contains("swap: false"));
-    rig.reboot();
-    assert_eq!(apply(), BTreeSet::new());
+    let apply = |rig: &Rig| changes_of(rig, &with_example(rig, "apply", &["--detach"]).ok().line());
+    assert!(apply(rig).contains("swap: false"));
+    reboot(&rig.server, &mut rig.guest);
+    assert_eq!(apply(rig), BTreeSet::new());
     rig.shell(IS_READY).ok();
 
     rig.shell(&BY_HAND.map(|(_, change)| change).join("; "))
         .ok();
     let five = BTreeSet::from(BY_HAND.map(|(name, _)| name));
     with_example(rig, "drift", &["--every", "1h"]).ok();
-    let told = std::iter::repeat_with(|| receiver.next());
-    let told = { told }.find(|told| told["data"]["run"]["name"] == "node");
-    assert_eq!(names(&told.unwrap()["data"]["nodes"][0]["steps"]), five);
+    assert_eq!(names(&receiver.next()["data"]["nodes"][0]["steps"]), five);
     let verdicts = rig.cli(&["nodes", "--json"]).ok().json()[0]["drift"].take();
     assert_eq!(names(&verdicts[0]["steps"]), five, "{verdicts:#}");
     rig.cli(&["nodes"]).ok().prints("5 steps");

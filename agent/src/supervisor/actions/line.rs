@@ -34,12 +34,15 @@ fn apply(line: &Line, lines: &mut Lines) -> Result<(), String> {
     } = line;
     let same = lines.find(|own| Some(own.trim_end()) == text.as_deref().map(str::trim_end));
     // The line itself counts as a match, or each run would replace one more.
-    let mut meant = r#match
+    let matching = r#match
         .as_ref()
         .map_or(Ok(Vec::new()), |pattern| lines.matching(pattern))?;
-    meant.extend(&same);
-    meant.sort_unstable();
-    meant.dedup();
+    let is_meant = |index: &usize| {
+        [&matching, &same]
+            .iter()
+            .any(|it| it.binary_search(index).is_ok())
+    };
+    let meant: Vec<usize> = (0..lines.iter().len()).filter(is_meant).collect();
     let Some(text) = text.as_ref().filter(|_| *state == Presence::Present) else {
         lines.remove(&meant);
         return Ok(());

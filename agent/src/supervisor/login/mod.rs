@@ -50,7 +50,7 @@ impl Login {
         }
         let mut files = file_names(Path::new(LIMITS_FOLDER)).unwrap_or_default();
         files.retain(|name| name.ends_with(".conf"));
-        files.sort();
+        files.sort_unstable();
         let files = files
             .iter()
             .map(|name| text_of(&format!("{LIMITS_FOLDER}/{name}")));

@@ -168,7 +168,7 @@ impl Manager for Program {
         };
         let is_foreign =
             |package: &Package| package.arch != "noarch" && package.arch != std::env::consts::ARCH;
-        offered.sort_by(|one, other| {
+        offered.sort_unstable_by(|one, other| {
             is_foreign(one)
                 .cmp(&is_foreign(other))
                 .then(rpm_version::order(&other.version, &one.version))

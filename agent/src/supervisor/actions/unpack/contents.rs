@@ -1,6 +1,6 @@
 //! What an archive holds, and what of that goes where. Nothing may land outside the folder, or lead out of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
@@ -102,12 +102,12 @@ impl Visitor for Lister {
 pub struct Writer {
     pub staging: Staging,
     /// The entries that lack content, by their members' numbers.
-    wanted: BTreeMap<usize, usize>,
+    wanted: HashMap<usize, usize>,
     numbers: std::ops::RangeFrom<usize>,
 }
 
 impl Writer {
-    pub fn new(staging: Staging, wanted: BTreeMap<usize, usize>) -> Self {
+    pub fn new(staging: Staging, wanted: HashMap<usize, usize>) -> Self {
         Self {
             staging,
             wanted,
@@ -165,7 +165,7 @@ pub fn plan(
         mode,
         number: None,
     };
-    let mut files: BTreeMap<String, (Blob, Option<u32>, usize)> = BTreeMap::new();
+    let mut files: HashMap<String, (Blob, Option<u32>, usize)> = HashMap::new();
     let mut planned: BTreeMap<PathBuf, Planned> = BTreeMap::new();
     let has_hard_links = members
         .iter()
@@ -224,7 +224,7 @@ pub fn plan(
 
     let mut entries = vec![Entry::root()];
     let mut contents = vec![Content::None];
-    let mut firsts = BTreeMap::new();
+    let mut firsts = HashMap::new();
     for (path, Planned { kind, mode, number }) in planned {
         let index = entries.len();
         contents.push(

@@ -7,6 +7,7 @@ mod contents;
 mod formats;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::path::Path;
@@ -201,7 +202,7 @@ fn write(context: &mut Context, listed: &Listed, faults: Faults) -> Result<(), V
         Content::Member(number) => Some((*number, index)),
         _ => None,
     });
-    let wanted: std::collections::BTreeMap<usize, usize> = wanted.collect();
+    let wanted: HashMap<usize, usize> = wanted.collect();
     if !wanted.is_empty() {
         let opened;
         let file = match &listed.archive {

@@ -3,7 +3,7 @@
 //! So a full disk, a cancel or a bad archive leaves the tree as it was. A new folder has one temporary name for all
 //! that is in it. The names follow from the entries, so the next attempt clears what a killed one has left.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Read};
@@ -28,12 +28,13 @@ pub struct Staging {
     tree: Arc<Tree>,
     /// With its links followed.
     root: PathBuf,
-    faults: BTreeMap<usize, Fault>,
+    /// In the order of the entries.
+    faults: Faults,
     /// By the entry's path.
-    temporary: BTreeMap<PathBuf, OsString>,
+    temporary: HashMap<PathBuf, OsString>,
     folders: Folders,
     /// A folder on each that has been written to.
-    filesystems: BTreeMap<u64, Handle>,
+    filesystems: HashMap<u64, Handle>,
 }
 
 impl Staging {
@@ -44,10 +45,10 @@ impl Staging {
         let mut staging = Self {
             root: location.path(),
             tree: Arc::clone(&tree),
-            faults: faults.iter().copied().collect(),
-            temporary: BTreeMap::new(),
+            faults: faults.clone(),
+            temporary: HashMap::new(),
             folders: Folders::default(),
-            filesystems: BTreeMap::new(),
+            filesystems: HashMap::new(),
         };
         staging.confine();
         for (index, fault) in faults {
@@ -73,8 +74,7 @@ impl Staging {
             .is_some_and(|entry| matches!(entry.kind, Kind::File(_)));
         is_file
             && self
-                .faults
-                .get(&index)
+                .fault(index)
                 .is_some_and(|fault| !matches!(fault, Fault::Rights | Fault::Elsewhere))
     }
 
@@ -90,7 +90,7 @@ impl Staging {
             return Err(Errno::EINVAL.into());
         };
         let mut write = || {
-            let old = match self.faults.get(&index) {
+            let old = match self.fault(index) {
                 Some(Fault::Content) => self.folder_of(entry)?.child(entry.name())?,
                 _ => None,
             };
@@ -146,6 +146,11 @@ impl Staging {
             done.map_err(|error| entry.named(error))?;
         }
         self.sync()
+    }
+
+    fn fault(&self, index: usize) -> Option<Fault> {
+        let place = self.faults.binary_search_by_key(&index, |(own, _)| *own);
+        Some(self.faults.get(place.ok()?)?.1)
     }
 
     fn syncs_singly(&self) -> bool {
@@ -216,7 +221,7 @@ impl Staging {
         let tree = Arc::clone(&self.tree);
         let entry = tree.entries.get(index).ok_or(Errno::EINVAL)?;
         let (folder, mut name) = self.place_of(&entry.path)?;
-        if self.faults.get(&index) != Some(&Fault::MissingWithFolder) {
+        if self.fault(index) != Some(Fault::MissingWithFolder) {
             name = format!(
                 ".dialhome-{:.16}",
                 Sha256::of(name.as_encoded_bytes()).to_string()
