@@ -3,6 +3,7 @@
 #![cfg(feature = "plan")]
 #![cfg(test)]
 
+mod actions;
 mod errors;
 mod expressions;
 mod fixture;

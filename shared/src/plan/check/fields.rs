@@ -147,7 +147,10 @@ impl Checker<'_> {
             match table.keys.iter().find(|key| key.name == &*entry.key) {
                 Some(key) => fields.found.push((key, entry)),
                 None if self.has_enough_errors() => return None,
-                None => self.error(entry.offset, unknown_key(&entry.key, table)),
+                None => {
+                    let is_given = |name: &str| entries.iter().any(|other| &*other.key == name);
+                    self.error(entry.offset, unknown_key(&entry.key, table, is_given));
+                }
             }
         }
         let mut choices = fields
@@ -214,7 +217,11 @@ impl Checker<'_> {
     }
 }
 
-fn unknown_key(name: &str, table: &Table) -> String {
+fn unknown_key(name: &str, table: &Table, is_given: impl Fn(&str) -> bool) -> String {
+    let owner = table
+        .keys
+        .iter()
+        .find(|key| is_given(key.name) && key.shape.has_key(name));
     let known: Vec<&str> = table.keys.iter().map(|key| key.name).collect();
     let is_inside_step = table.what.starts_with('`');
     // As in `ansible.builtin.apt`.
@@ -227,7 +234,12 @@ fn unknown_key(name: &str, table: &Table) -> String {
         None if is_inside_step && keys::STEP.keys.iter().any(|key| key.name == name) => {
             format!("it is a key of the step, so put it beside {}", table.what)
         }
-        None => text::suggest(name, &known),
+        None => match owner {
+            Some(Key { name: owner, .. }) => {
+                format!("it is a key of `{owner}`, so indent it under that")
+            }
+            None => text::suggest(name, &known),
+        },
     };
     format!(
         "unknown key `{}` in {}; {advice}",

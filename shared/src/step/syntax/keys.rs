@@ -40,6 +40,16 @@ pub enum Shape {
     Either(&'static [Shape]),
 }
 
+impl Shape {
+    pub fn has_key(&self, name: &str) -> bool {
+        match self {
+            Self::Map(table) => table.keys.iter().any(|key| key.name == name),
+            Self::Either(shapes) => shapes.iter().any(|shape| shape.has_key(name)),
+            _ => false,
+        }
+    }
+}
+
 pub struct Table {
     /// How errors speak of the map.
     pub what: &'static str,

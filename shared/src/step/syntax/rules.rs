@@ -112,7 +112,16 @@ fn tcp(value: &str) -> Result<(), String> {
 }
 
 pub fn check_url(value: &str) -> Result<(), String> {
-    // This also refuses a user and password before the host, which would show in messages.
+    let authority = value
+        .split('/')
+        .nth(2)
+        .and_then(|rest| rest.split(['?', '#']).next());
+    if authority.is_some_and(|authority| authority.contains('@')) {
+        return Err(
+            "a user and a password in a URL would show in messages; put a secret in `headers`"
+                .to_owned(),
+        );
+    }
     let is_host_and_port = |uri: http::Uri| {
         let rest = uri
             .authority()?
