@@ -111,11 +111,19 @@ fn next_of_cron(pattern: &str, zone: &str, after: Time) -> Result<Time, String> 
     if pattern.len() > MAX_CRON_BYTES {
         return Err(bad(&"it is too long"));
     }
+    let fields = pattern.split_whitespace().count();
+    if fields != 5 && !pattern.trim().starts_with('@') {
+        return Err(bad(&format!("it has {}", text::count(fields, "field"))));
+    }
     let parser = CronParser::builder()
         .seconds(Seconds::Disallowed)
         .year(Year::Disallowed)
         .build();
-    let cron = parser.parse(pattern).map_err(|cause| bad(&cause))?;
+    let cron = parser.parse(pattern).map_err(|cause| {
+        let cause = cause.to_string();
+        let cause = cause.rsplit(": ").next().unwrap_or_default();
+        bad(&cause.trim_end_matches('.').to_lowercase())
+    })?;
     let zone = TimeZone::get(zone).map_err(|_| {
         format!(
             "there is no time zone `{}`; write it like Europe/Berlin",
@@ -183,6 +191,7 @@ impl Schedule {
             created_at: self.created_at,
             next_at: self.next_at,
             last_run: self.last_run.clone(),
+            last_status: None,
             warnings: Vec::new(),
         }
     }

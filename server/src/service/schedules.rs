@@ -1,9 +1,11 @@
 //! Schedules. A firing stores its run and the next time in one transaction, so it happens once however many
 //! servers find it due.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dialhome_shared::api::{self, NewRun, NewSchedule, Page, ScheduleKind};
+use dialhome_shared::step::Status;
 use dialhome_shared::text;
 use dialhome_shared::units::Span;
 
@@ -128,7 +130,10 @@ impl Schedules {
             if let (Some(_), Err(cause)) = (schedule.next_at, maker(&mut db, &schedule).await?) {
                 schedule.stop(cause);
             }
-            views.push(schedule.view());
+            views.push(api::Schedule {
+                last_status: last_status(&mut db, &schedule).await?,
+                ..schedule.view()
+            });
         }
         Ok(views)
     }
@@ -170,10 +175,11 @@ impl Schedules {
             removed.push(schedule.view());
         }
         if removed.is_empty() {
-            let names: Vec<&str> = all.iter().map(|schedule| schedule.name.as_str()).collect();
-            let advice = text::suggest(name, &names);
+            let names = BTreeSet::from_iter(all.iter().map(|schedule| schedule.name.as_str()));
+            let advice = text::suggest(name, &Vec::from_iter(names));
             return Err(Error::NotFound(format!(
-                "no such schedule has the name `{}`; {advice}",
+                "no scheduled {} has the name `{}`; {advice}",
+                kind.map_or("apply or drift", ScheduleKind::as_str),
                 text::shorten(name, 80)
             )));
         }
@@ -276,12 +282,17 @@ async fn maker(db: &mut Db, schedule: &Schedule) -> Result<std::result::Result<C
     )))
 }
 
-async fn open_run(db: &mut Db, schedule: &Schedule) -> Result<Option<String>> {
+async fn last_status(db: &mut Db, schedule: &Schedule) -> Result<Option<Status>> {
     let Some(id) = &schedule.last_run else {
         return Ok(None);
     };
-    let run = store::runs::get(db, id).await?.map(|(run, _)| run);
-    Ok(run.filter(|run| !run.status.is_final()).map(|run| run.id))
+    Ok(store::runs::get(db, id).await?.map(|(run, _)| run.status))
+}
+
+async fn open_run(db: &mut Db, schedule: &Schedule) -> Result<Option<String>> {
+    let status = last_status(db, schedule).await?;
+    let is_open = status.is_some_and(|status| !status.is_final());
+    Ok(schedule.last_run.clone().filter(|_| is_open))
 }
 
 async fn stop(mut db: Transaction<'_>, mut schedule: Schedule, cause: String) -> Result<()> {

@@ -12,6 +12,8 @@ pub struct StuckJob {
     pub node_name: String,
     pub node: Node,
     pub reason: String,
+    /// Its node may have it.
+    pub is_offered: bool,
 }
 
 /// The first so many, by their nodes' names.
@@ -22,6 +24,7 @@ pub async fn find(db: &mut Db, run: &str, limit: usize) -> Result<Vec<StuckJob>>
         let node = nodes.iter().find(|node| node.id == stuck.job.node)?.clone();
         Some(StuckJob {
             reason: reason(&stuck, &node),
+            is_offered: stuck.job.offered,
             node_name: stuck.job.node_name,
             node,
         })

@@ -260,9 +260,10 @@ async fn last_lines(db: &mut Db, job: JobId, step: &StepResult) -> Result<Vec<St
     let tail = output::tail(db, job, step.number - 1, TAIL_BYTES).await?;
     let tail = String::from_utf8_lossy(&tail);
     let lines = tail
-        .split(['\n', '\r'])
+        .lines()
         .rev()
-        .map(str::trim_end)
+        // Of a progress line, its last state.
+        .filter_map(|line| line.trim_end().rsplit('\r').next())
         .filter(|line| !line.is_empty());
     let mut lines: Vec<String> = lines
         .take(LINES_JUDGED)

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::runs::NewPlan;
+use crate::step::Status;
 use crate::units::{Span, Time};
 
 /// Exactly one of `every` and `cron`. It takes the place of the schedule of the same plan and kind.
@@ -58,6 +59,8 @@ pub struct Schedule {
     pub created_at: Time,
     pub next_at: Option<Time>,
     pub last_run: Option<String>,
+    /// That of the last run, while the server keeps it.
+    pub last_status: Option<Status>,
     /// What was allowed, but is likely a slip. Only in the answer to the request that made it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

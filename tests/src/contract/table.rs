@@ -160,8 +160,8 @@ pub const ROWS: &[Row] = &[
         ..ON_A_VM
     },
     Row {
-        step: "sysctl: { vm.swappiness: 7, net.ipv4.ip_local_port_range: 20000 60000 }",
-        holds: "test \"$(cat /proc/sys/vm/swappiness /proc/sys/net/ipv4/ip_local_port_range | xargs)\" = '7 20000 60000'",
+        step: "sysctl: { vm.swappiness: 7, net.ipv4.ip_local_port_range: 20000 60001 }",
+        holds: "test \"$(cat /proc/sys/vm/swappiness /proc/sys/net/ipv4/ip_local_port_range | xargs)\" = '7 20000 60001'",
         by_hand: "echo 8 >/proc/sys/vm/swappiness",
         ..ON_A_VM
     },
@@ -179,13 +179,13 @@ pub const ROWS: &[Row] = &[
     },
     Row {
         step: "mount: { path: /mnt/data, device: /dev/disk/by-id/virtio-first, format: true, options: noatime }",
-        holds: "findmnt -t ext4 -O noatime /mnt/data",
+        holds: "findmnt -t ext4 -O +noatime /mnt/data",
         by_hand: "mount -o remount,strictatime /mnt/data",
         ..ON_A_VM
     },
     Row {
         step: "mount: { path: /mnt/scratch, device: tmpfs, options: [size=4m, noexec] }",
-        holds: "findmnt -t tmpfs -O noexec /mnt/scratch",
+        holds: "findmnt -t tmpfs -O +noexec /mnt/scratch",
         by_hand: "umount /mnt/scratch",
         ..ON_A_VM
     },

@@ -109,10 +109,11 @@ fn a_node_that_is_offline_or_cannot_be_read_is_never_called_the_same() {
     fleet.apply(PLAN, &[]).ok();
     fleet.agents.get_mut("db2").unwrap().stop();
     fleet.server.wait_for_node("db2", "offline");
-    drift(&fleet, PLAN, &[])
+    let checked = drift(&fleet, PLAN, &[])
         .exits(1)
         .says("db2: ")
         .says("could not tell");
+    assert!(!checked.stderr.contains("Waiting for db2"), "{checked}");
     fleet.server.cli(&["nodes"]).ok().prints("unknown");
     drift(&fleet, PLAN, &["--online"]).ok();
 

@@ -68,6 +68,9 @@ fn a_progress_line_shows_as_its_last_state() {
     assert_contains(&followed, "3%");
     assert_contains(&logs, "3%");
     for text in [followed, logs, why] {
-        assert!(!text.contains("1%\\r") && !text.contains("1%\r"), "{text}");
+        assert!(
+            !text.contains("1%\\r") && !text.contains("1%\r") && !text.contains("2%\n"),
+            "{text}"
+        );
     }
 }

@@ -46,6 +46,7 @@ fn a_scheduled_drift_tells_of_a_change_and_a_scheduled_apply_mends_it() {
     });
     assert_eq!(fleet.work.read("db2"), "right\n");
     server.cli(&["schedule", "list"]).ok().prints("every 1h");
+    assert_eq!(schedules(server)[0]["last_status"], "succeeded");
     server
         .cli(&["schedule", "remove", "site", "--kind", "drift"])
         .ok();

@@ -58,7 +58,7 @@ steps:
     let (statuses, shown) = rig.finish(&rig.server.submit(plan, &[]));
     assert_eq!(statuses, ["succeeded"; 3], "{shown:#}");
     rig.shell(
-        "grep -q '^/swapfile.*32764' /proc/swaps; findmnt -O ro,nodev /mnt/data
+        "grep -q '^/swapfile.*32764' /proc/swaps; findmnt -O ro,+nodev /mnt/data
          test -z \"$(grep scratch /proc/mounts /etc/fstab)\"; findmnt --verify",
     )
     .ok();

@@ -163,7 +163,13 @@ impl Tracker {
                 self.has_summary && step.status.is_final() && !step.status.is_good();
             let said = match &step.message {
                 message if message.is_empty() || is_in_summary => state(&step, is_dry),
-                message if is_dry && step.changed && message.starts_with("would ") => {
+                message
+                    if is_dry
+                        && step.changed
+                        && ["would ", "cannot tell yet"]
+                            .iter()
+                            .any(|start| message.starts_with(start)) =>
+                {
                     message.clone()
                 }
                 message => format!("{}: {message}", state(&step, is_dry)),

@@ -139,11 +139,14 @@ fn list(schedules: &[Schedule], format: &Format) -> Result {
                     .map(|time| format!("in {}", time.since(table::now()).rounded())),
             ),
             table::optional(schedule.last_run.as_ref()),
+            table::optional(schedule.last_status),
             schedule.operator.clone(),
         ]
     });
     output::print(table::render(
-        ["NAME", "KIND", "WHEN", "STATUS", "NEXT", "LAST RUN", "BY"],
+        [
+            "NAME", "KIND", "WHEN", "STATUS", "NEXT", "LAST RUN", "RESULT", "BY",
+        ],
         rows,
     ))?;
     for Schedule {

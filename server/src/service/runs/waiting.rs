@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use dialhome_shared::api::RunKind;
 use dialhome_shared::api::Waiting;
 
 use crate::domain::run::Run;
@@ -35,6 +36,8 @@ impl WaitingNodes {
             .await?
             .into_iter();
         let waiting: Vec<Waiting> = stuck
+            // A dry run is about to pass over a node that is away.
+            .filter(|stuck| run.kind != RunKind::DryRun || stuck.node.online || stuck.is_offered)
             .map(|stuck| Waiting {
                 node: stuck.node_name,
                 reason: stuck.reason,

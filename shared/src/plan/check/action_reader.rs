@@ -144,7 +144,11 @@ impl Reader for ActionReader<'_, '_, '_> {
 
     fn command(&mut self, key: &str) -> Option<Words> {
         let (node, key) = self.find(key)?;
-        self.checker.words(node, key)
+        let words = self.checker.words(node, key)?;
+        if key == "validate" {
+            self.checker.check_validate(node.offset, &words);
+        }
+        Some(words)
     }
 
     fn foreseen(&mut self, text: &Text) -> Option<String> {

@@ -79,6 +79,32 @@ impl Checker<'_> {
             .ok()
     }
 
+    /// One that never reads the candidate would judge the old file, and let anything in.
+    pub(super) fn check_validate(&mut self, offset: usize, words: &Words) {
+        let (has_placeholder, reads_it) = match words {
+            Words::Argv(words) => (words.last().is_some_and(|word| word.source == "%s"), true),
+            Words::Shell(text) => {
+                let reads_it = ["$1", "${1", "$@", "$*"].iter().any(|it| text.contains(it));
+                (!reads_it && text.contains("%s"), reads_it)
+            }
+        };
+        let advice =
+            "the new content's path is `$1` in shell text, and is added at the end of a list";
+        if has_placeholder {
+            self.error(
+                offset,
+                format!("`%s` means nothing in `validate`; {advice}"),
+            );
+        } else if !reads_it {
+            let message = format!(
+                "`validate` does not use `$1`, so it cannot judge the new content; {advice}"
+            );
+            self.warn(|source_file| {
+                Diagnostic::at(&source_file.file, &source_file.source, offset, message)
+            });
+        }
+    }
+
     /// Other tools write a template without our `$`, and here that is plain text.
     pub(super) fn warn_of_plain_template(
         &mut self,

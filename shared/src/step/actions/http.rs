@@ -53,7 +53,10 @@ impl Kind for Method {
     const IS_REQUIRED: bool = false;
 
     fn read(reader: &mut dyn Reader, key: &str) -> Option<String> {
-        Some(reader.choice(key, METHODS).unwrap_or("GET").to_owned())
+        match reader.has(key) {
+            true => reader.choice(key, METHODS).map(str::to_owned),
+            false => Some("GET".to_owned()),
+        }
     }
 
     fn render(method: &String, _: &mut dyn Renderer) -> Result<String, String> {

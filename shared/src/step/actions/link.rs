@@ -23,7 +23,14 @@ impl Definition for Template {
 
     fn read(reader: &mut dyn Reader) -> Option<Self> {
         reader.open("link", &TABLE)?;
-        Self::read_keys(reader)
+        let link = Self::read_keys(reader)?;
+        if link.path.source.starts_with('/') && link.path.source == link.to.source {
+            reader.error_in_value(
+                "to",
+                "the link would lead to itself; `path` is the link, and `to` what it leads to",
+            );
+        }
+        Some(link)
     }
 
     fn render(&self, renderer: &mut dyn Renderer) -> Result<Link, String> {

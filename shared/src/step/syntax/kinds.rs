@@ -191,7 +191,7 @@ impl TextKind for Bytes {
 
     fn parse(text: &str) -> Result<Size, String> {
         match text.parse::<f64>() {
-            Ok(_) => Err(format!("a size needs a unit, as in {text}GiB")),
+            Ok(_) => Err(format!("a size needs a unit, as in {text}MiB or {text}GiB")),
             Err(_) => text.parse(),
         }
     }

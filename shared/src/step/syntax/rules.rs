@@ -47,7 +47,7 @@ impl Rule {
                 shown()
             )),
             Self::Path | Self::RemovedPath if value == "~" || value.starts_with("~/") => {
-                Err("`~` is not expanded; write an absolute path or a relative one".to_owned())
+                Err("`~` is not expanded; write the path in full".to_owned())
             }
             Self::Name if value.starts_with('-') || value.contains(char::is_whitespace) => {
                 Err(format!(

@@ -55,6 +55,10 @@ fn each_format_gives_the_same_folder() {
         );
         assert_is_the_app(&rig);
     }
+    let deeper = "unpack: { path: WORK/archive, to: WORK/deeper, strip: 2 }";
+    rig.apply(&[deeper])
+        .succeeded()
+        .says(1, "`strip` leaves out app-1/");
 }
 
 #[test]

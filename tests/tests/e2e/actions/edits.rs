@@ -128,6 +128,8 @@ fn validate_sees_the_new_content_and_a_refusal_keeps_the_old() {
     }
     let explains = "line: { path: WORK/conf, text: z, validate: 'echo line 3 is wrong; exit 7' }";
     refuses(&rig, explains, "exit code 7: line 3 is wrong");
+    let unread = rig.server.cli(&["check", &rig.plan(&[explains])]);
+    unread.ok().says("`validate` does not use `$1`");
     let missing = "line: { path: WORK/conf, text: z, validate: [no-such-checker] }";
     refuses(&rig, missing, "no-such-checker");
 }
@@ -146,6 +148,8 @@ fn a_secret_in_a_line_or_a_block_reaches_only_the_file() {
         let applied = rig.server.cli(&[&["apply", &plan], flags].concat());
         said += &applied.ok().to_string();
     }
+    let beside = rig.plan(&["line: { path: WORK/conf, match: ^a, text: b }"]);
+    said += &rig.server.cli(&["drift", &beside]).prints("+b").to_string();
     assert!(!said.contains(PASSWORD), "{said}");
     assert_eq!(rig.work.read("conf").matches(PASSWORD).count(), 2);
     assert_eq!(rig.server.folder.files_holding(PASSWORD), [""; 0]);

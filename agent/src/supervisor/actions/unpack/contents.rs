@@ -146,6 +146,19 @@ fn parts(name: &str) -> Result<Vec<&str>, String> {
     Err(format!("the entry `{}` {fault}", shorten(name, 200)))
 }
 
+/// The files and links that lie too high up to have a name after `strip`.
+pub fn stripped_away(members: &[Member], strip: u8) -> Vec<String> {
+    let is_lost = |Member(name, _, kind): &&Member| {
+        !matches!(kind, MemberKind::Folder)
+            && parts(name).is_ok_and(|parts| parts.len() <= strip.into())
+    };
+    members
+        .iter()
+        .filter(is_lost)
+        .map(|member| member.0.clone())
+        .collect()
+}
+
 struct Planned {
     kind: Kind,
     mode: Option<u32>,

@@ -19,6 +19,7 @@ use dialhome_shared::http_client::Request;
 use dialhome_shared::id::{Blob, Sha256};
 use dialhome_shared::step::Verdict;
 use dialhome_shared::step::actions::unpack::{DEFAULT_MAX_SIZE, Unpack};
+use dialhome_shared::text::some_names;
 use dialhome_shared::units::Size;
 use dialhome_shared::url::without_query;
 use dialhome_shared::wire;
@@ -39,6 +40,7 @@ struct Listed {
     tree: Arc<Tree>,
     /// One for each entry of the tree.
     contents: Arc<Vec<Content>>,
+    stripped_away: Vec<String>,
     /// Unless the list was known.
     archive: Option<File>,
 }
@@ -69,6 +71,12 @@ pub fn compare(context: &mut Context, task: &Task, found: &mut Comparison) -> Re
         return Ok(());
     };
     task.listed.replace(Some(Rc::clone(&listed)));
+    if !listed.stripped_away.is_empty() {
+        found.note(format!(
+            "`strip` leaves out {}",
+            some_names(&listed.stripped_away)
+        ));
+    }
     let tree = Arc::clone(&listed.tree);
     let faults = context.on_path("unpack into", &listed.tree.root, move |_| tree.compare())?;
     if !faults.is_empty() {
@@ -152,6 +160,7 @@ fn list(context: &mut Context, unpack: &Unpack) -> Result<Option<Listed>, Verdic
             members
         }
     };
+    let stripped_away = contents::stripped_away(&members, *strip);
     let (entries, contents) = contents::plan(members, *strip, &root, max_size).map_err(refuse)?;
     Ok(Some(Listed {
         unpack: unpack.clone(),
@@ -162,6 +171,7 @@ fn list(context: &mut Context, unpack: &Unpack) -> Result<Option<Listed>, Verdic
             is_confined: true,
         }),
         contents: Arc::new(contents),
+        stripped_away,
         archive,
     }))
 }

@@ -13,7 +13,13 @@ use crate::supervisor::changes::context::Context;
 const MAX_DIFFED_BYTES: u64 = 256 << 10;
 const DIFF_TIME: Duration = Duration::from_secs(2);
 
-pub fn print(context: &mut Context, wanted: &WantedFile, file: &FoundFile) -> Result<(), Verdict> {
+/// An edit shows only its own lines, since the others are not the plan's and may hold a secret.
+pub fn print(
+    context: &mut Context,
+    wanted: &WantedFile,
+    file: &FoundFile,
+    is_edit: bool,
+) -> Result<(), Verdict> {
     let path = file.location.path().display().to_string();
     let size = match &wanted.source {
         Source::Bytes(bytes) => bytes.len() as u64,
@@ -42,6 +48,7 @@ pub fn print(context: &mut Context, wanted: &WantedFile, file: &FoundFile) -> Re
                 .timeout(DIFF_TIME)
                 .diff_lines(&old, &new)
                 .unified_diff()
+                .context_radius(if is_edit { 0 } else { 3 })
                 .header(&path, &path)
                 .to_string(),
             None => format!("the content of {path} would change; it is not text\n"),

@@ -117,6 +117,7 @@ pub fn compare_found(
     let new_rights = old_rights
         .filter(|old| *old != rights)
         .map(|old| format!("give {path} {}", rights.in_place_of(old)));
+    let is_edit = task.is_some();
     let new_content =
         (has_content != Some(true)).then(|| match (task, &wanted.source, old_rights) {
             (Some(task), ..) => task,
@@ -130,7 +131,7 @@ pub fn compare_found(
             (.., Some(_)) => format!("change the content of {path}"),
         });
     if new_content.is_some() && context.is_preview() {
-        diff::print(context, &wanted, &file)?;
+        diff::print(context, &wanted, &file, is_edit)?;
     }
     let tasks: Vec<String> = new_content.into_iter().chain(new_rights).collect();
     if !tasks.is_empty() {
@@ -147,7 +148,7 @@ pub fn compare_found(
 /// For a file that is known to differ.
 pub fn show_difference(context: &mut Context, wanted: &WantedFile) -> Result<(), Verdict> {
     let file = context.on_path("write", &wanted.path, FoundFile::at)?;
-    diff::print(context, wanted, &file)
+    diff::print(context, wanted, &file, false)
 }
 
 /// `None` for a setting that can only be written.
