@@ -16,6 +16,8 @@ use crate::supervisor::verdict::{tool_failed, unmet};
 
 /// The kernel gives these out in the order in which it finds the disks.
 const CHANGING_NAMES: [&str; 4] = ["/dev/sd", "/dev/vd", "/dev/xvd", "/dev/nvme"];
+/// Of a filesystem that this action has made. It tells one from a stranger's, also on a disk that has moved.
+pub const LABEL: &str = "dialhome";
 const TAGS: [&str; 4] = ["UUID=", "LABEL=", "PARTUUID=", "PARTLABEL="];
 const NOTHING_FOUND: i32 = 2;
 
@@ -128,7 +130,9 @@ impl Device {
     pub fn lasting_name(&self) -> String {
         let may_change = CHANGING_NAMES
             .iter()
-            .any(|start| self.written.starts_with(start));
+            .any(|start| self.written.starts_with(start))
+            // The next disk that is formatted gets that label too.
+            || self.written.strip_prefix("LABEL=") == Some(LABEL);
         match &self.holds {
             Holds::Filesystem { uuid, .. } if may_change && !uuid.is_empty() => {
                 format!("UUID={uuid}")

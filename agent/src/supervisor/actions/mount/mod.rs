@@ -13,10 +13,7 @@ use crate::os::mountinfo::{self, Mounted};
 use crate::supervisor::changes::text_file::{self, Lines, Place};
 use crate::supervisor::changes::{Comparison, Context, Ownership, folders, fstab};
 use crate::supervisor::verdict::{failed, unmet};
-use device::{Device, Holds};
-
-/// Of a filesystem that this action has made. It tells one from a stranger's, also on a disk that has moved.
-const LABEL: &str = "dialhome";
+use device::{Device, Holds, LABEL};
 
 pub fn compare(
     context: &mut Context,
