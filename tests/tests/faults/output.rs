@@ -115,13 +115,19 @@ fn the_nodes_memory_and_disk_stay_flat_while_a_step_floods_a_dead_link() {
             .parse()
             .unwrap()
     };
+    // Its growth, since most of what a debug build holds is its own code.
+    let peak = || peak_kib(rig.agent.pid()) + peak_kib(supervisor);
+    wait_until("the command starts", || {
+        process::with_descendants(&[supervisor]).len() > 1
+    });
+    let before = peak();
     rig.proxy.refuse();
     rig.open_gate();
     rig.wait_for_ledger("flooded");
-    let peak = peak_kib(rig.agent.pid()) + peak_kib(supervisor);
+    let grown = peak().saturating_sub(before);
     assert!(
-        peak < 40 << 10,
-        "the agent and the supervisor took {peak} KiB"
+        grown < 10 << 10,
+        "the agent and the supervisor grew by {grown} KiB"
     );
     let du = dialhome_tests::run(
         std::process::Command::new("du")
