@@ -3,7 +3,7 @@
 use dialhome_shared::step::{PackageSpec, Verdict};
 
 use super::compare::{Needs, Package, Request};
-use super::manager::{Manager, ask, must, run};
+use super::manager::{Database, Manager, ask, must, run};
 use crate::supervisor::changes::Context;
 use crate::supervisor::executor::{Exit, Sink};
 
@@ -40,11 +40,7 @@ fn named(name: &str, packages: Vec<Package>) -> Vec<Package> {
         .collect()
 }
 
-impl Manager for Apk {
-    fn program(&self) -> &'static str {
-        "apk"
-    }
-
+impl Database for Apk {
     fn interpret(&self, spec: PackageSpec) -> Result<PackageSpec, String> {
         match spec.arch {
             Some(_) => Err(format!(
@@ -65,6 +61,16 @@ impl Manager for Apk {
     ) -> Result<Vec<String>, Verdict> {
         let providers = list(context, &["apk", "info", "-v", "-e", name], &[0, 1])?;
         Ok(providers.into_iter().map(|package| package.name).collect())
+    }
+}
+
+impl Manager for Apk {
+    fn program(&self) -> &'static str {
+        "apk"
+    }
+
+    fn database(&self) -> &dyn Database {
+        self
     }
 
     fn refresh(&self) -> &'static [&'static str] {

@@ -3,7 +3,7 @@
 use dialhome_shared::step::{PackageSpec, Verdict};
 
 use super::compare::{self, Needs, Package, Request, VersionRule};
-use super::manager::{Manager, ask, must, run};
+use super::manager::{Database, Manager, ask, must, run};
 use crate::supervisor::changes::Context;
 use crate::supervisor::executor::{Exit, Sink};
 
@@ -108,11 +108,7 @@ fn change(context: &mut Context, verb: &[&str], words: &[&str]) -> Result<Exit, 
     run(context, &command, Sink::Spool)
 }
 
-impl Manager for Apt {
-    fn program(&self) -> &'static str {
-        "apt-get"
-    }
-
+impl Database for Apt {
     fn interpret(&self, spec: PackageSpec) -> Result<PackageSpec, String> {
         let arch = match spec.arch.as_deref() {
             Some("all" | "native") => Some(self.native_arch.clone()),
@@ -120,10 +116,6 @@ impl Manager for Apt {
             _ => spec.arch,
         };
         Ok(PackageSpec { arch, ..spec })
-    }
-
-    fn version_rule(&self) -> VersionRule {
-        compare::is_whole_version
     }
 
     fn installed(&self, context: &mut Context, name: &str) -> Result<Vec<Package>, Verdict> {
@@ -157,6 +149,20 @@ impl Manager for Apt {
                 .then(|| package.to_owned())
         };
         Ok(answer.lines().filter_map(provider).collect())
+    }
+}
+
+impl Manager for Apt {
+    fn program(&self) -> &'static str {
+        "apt-get"
+    }
+
+    fn database(&self) -> &dyn Database {
+        self
+    }
+
+    fn version_rule(&self) -> VersionRule {
+        compare::is_whole_version
     }
 
     fn refresh(&self) -> &'static [&'static str] {

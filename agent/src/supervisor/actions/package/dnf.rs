@@ -3,8 +3,9 @@
 use dialhome_shared::step::{PackageSpec, Verdict};
 
 use super::compare::{Needs, Package, Request};
-use super::manager::{Manager, ask, must, run};
-use super::{rpm, rpm_version};
+use super::manager::{Database, Manager, ask, must, run};
+use super::rpm::{self, Rpm};
+use super::rpm_version;
 use crate::supervisor::changes::Context;
 use crate::supervisor::executor::{Exit, Sink};
 
@@ -39,28 +40,8 @@ impl Manager for Dnf {
         "dnf"
     }
 
-    fn interpret(&self, spec: PackageSpec) -> Result<PackageSpec, String> {
-        rpm::interpret(spec)
-    }
-
-    fn installed(&self, context: &mut Context, name: &str) -> Result<Vec<Package>, Verdict> {
-        rpm::installed(context, name)
-    }
-
-    fn installed_providers(
-        &self,
-        context: &mut Context,
-        name: &str,
-    ) -> Result<Vec<String>, Verdict> {
-        rpm::installed_providers(context, name)
-    }
-
-    fn installed_substitute(
-        &self,
-        context: &mut Context,
-        name: &str,
-    ) -> Result<Option<String>, Verdict> {
-        rpm::installed_substitute(context, name)
+    fn database(&self) -> &dyn Database {
+        &Rpm
     }
 
     fn refresh(&self) -> &'static [&'static str] {

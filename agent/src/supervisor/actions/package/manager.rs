@@ -37,15 +37,10 @@ const REFRESH_PATTERNS: [&str; 5] = [
     "GPG error",
 ];
 
-pub trait Manager {
-    fn program(&self) -> &'static str;
-
+/// What is installed. Several managers share rpm's.
+pub trait Database {
     /// Puts an architecture into the form that the manager's answers have.
     fn interpret(&self, spec: PackageSpec) -> Result<PackageSpec, String>;
-
-    fn version_rule(&self) -> VersionRule {
-        compare::is_short_version
-    }
 
     fn installed(&self, context: &mut Context, name: &str) -> Result<Vec<Package>, Verdict>;
 
@@ -62,6 +57,16 @@ pub trait Manager {
         _name: &str,
     ) -> Result<Option<String>, Verdict> {
         Ok(None)
+    }
+}
+
+pub trait Manager {
+    fn program(&self) -> &'static str;
+
+    fn database(&self) -> &dyn Database;
+
+    fn version_rule(&self) -> VersionRule {
+        compare::is_short_version
     }
 
     fn refresh(&self) -> &'static [&'static str];

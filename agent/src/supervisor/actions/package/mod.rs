@@ -73,7 +73,7 @@ pub fn compare(context: &mut Context, task: &Task, found: &mut Comparison) -> Re
     let mut requests = Vec::new();
     for name in names {
         let spec = PackageSpec::parse(name)
-            .and_then(|spec| manager.interpret(spec))
+            .and_then(|spec| manager.database().interpret(spec))
             .map_err(failed)?;
         let spec = PackageSpec {
             version: version.clone().or(spec.version),
@@ -82,7 +82,9 @@ pub fn compare(context: &mut Context, task: &Task, found: &mut Comparison) -> Re
         let mut request = read(context, manager, spec, present)?;
         if present
             && request.may_be_virtual(&[])
-            && let Some(substitute) = manager.installed_substitute(context, &request.spec.name)?
+            && let Some(substitute) = manager
+                .database()
+                .installed_substitute(context, &request.spec.name)?
         {
             request = read_provider(context, manager, substitute, &request.spec.name)?;
         }
@@ -164,7 +166,7 @@ fn read(
     spec: PackageSpec,
     present: bool,
 ) -> Result<Request, Verdict> {
-    let installed = manager.installed(context, &spec.name)?;
+    let installed = manager.database().installed(context, &spec.name)?;
     let request = Request {
         spec,
         present,
@@ -236,6 +238,7 @@ fn provider_of(
     name: &str,
 ) -> Result<Option<Request>, Verdict> {
     let provider = match manager
+        .database()
         .installed_providers(context, name)?
         .into_iter()
         .next()
@@ -278,13 +281,14 @@ fn note_on_providers(
 ) -> Result<Option<String>, Verdict> {
     let package = &request.spec.name;
     if !request.present {
-        return Ok(request.what_stays(&manager.installed_providers(context, package)?));
+        return Ok(request.what_stays(&manager.database().installed_providers(context, package)?));
     }
     let Some(name) = &request.provides else {
         return Ok(None);
     };
     if request.is_met()
         && !manager
+            .database()
             .installed_providers(context, name)?
             .contains(package)
     {
@@ -312,7 +316,7 @@ fn change(
     };
     let mut changed = false;
     for request in &mut requests {
-        let installed = manager.installed(context, &request.spec.name)?;
+        let installed = manager.database().installed(context, &request.spec.name)?;
         changed |= installed != request.installed;
         request.installed = installed;
     }

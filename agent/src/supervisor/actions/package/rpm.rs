@@ -3,7 +3,7 @@
 use dialhome_shared::step::{PackageSpec, Verdict};
 
 use super::compare::Package;
-use super::manager::{failure, run};
+use super::manager::{Database, failure, run};
 use crate::supervisor::changes::Context;
 use crate::supervisor::executor::Sink;
 use crate::supervisor::verdict::{failed, unmet};
@@ -15,47 +15,59 @@ pub fn is_arch(word: &str) -> bool {
     ARCHITECTURES.split(' ').any(|arch| arch == word)
 }
 
-/// Also takes rpm's own `NAME.ARCH`.
-pub fn interpret(spec: PackageSpec) -> Result<PackageSpec, String> {
-    match (&spec.arch, spec.name.rsplit_once('.')) {
-        (Some(arch), _) if !is_arch(arch) => Err(format!(
-            "`{arch}` in `{spec}` is not one of rpm's architectures, such as x86_64 or noarch; for a module or \
+pub struct Rpm;
+
+impl Database for Rpm {
+    /// Also takes rpm's own `NAME.ARCH`.
+    fn interpret(&self, spec: PackageSpec) -> Result<PackageSpec, String> {
+        match (&spec.arch, spec.name.rsplit_once('.')) {
+            (Some(arch), _) if !is_arch(arch) => Err(format!(
+                "`{arch}` in `{spec}` is not one of rpm's architectures, such as x86_64 or noarch; for a module or \
              a pattern, use a `run` step"
-        )),
-        (None, Some((name, arch))) if is_arch(arch) => Ok(PackageSpec {
-            name: name.to_owned(),
-            arch: Some(arch.to_owned()),
-            version: spec.version,
-        }),
-        _ => Ok(spec),
-    }
-}
-
-pub fn installed(context: &mut Context, name: &str) -> Result<Vec<Package>, Verdict> {
-    query(context, &[name])
-}
-
-pub fn installed_providers(context: &mut Context, name: &str) -> Result<Vec<String>, Verdict> {
-    Ok(names(query(context, &["--whatprovides", name])?))
-}
-
-/// One that both provides the name and conflicts with it, as `curl-minimal` does with `curl`.
-pub fn installed_substitute(context: &mut Context, name: &str) -> Result<Option<String>, Verdict> {
-    for provider in installed_providers(context, name)? {
-        let conflicts = run(
-            context,
-            &["rpm", "-q", "--conflicts", &provider],
-            Sink::Quiet,
-        )?;
-        if conflicts
-            .unmasked
-            .lines()
-            .any(|line| line.split(' ').next() == Some(name))
-        {
-            return Ok(Some(provider));
+            )),
+            (None, Some((name, arch))) if is_arch(arch) => Ok(PackageSpec {
+                name: name.to_owned(),
+                arch: Some(arch.to_owned()),
+                version: spec.version,
+            }),
+            _ => Ok(spec),
         }
     }
-    Ok(None)
+
+    fn installed(&self, context: &mut Context, name: &str) -> Result<Vec<Package>, Verdict> {
+        query(context, &[name])
+    }
+
+    fn installed_providers(
+        &self,
+        context: &mut Context,
+        name: &str,
+    ) -> Result<Vec<String>, Verdict> {
+        Ok(names(query(context, &["--whatprovides", name])?))
+    }
+
+    /// One that both provides the name and conflicts with it, as `curl-minimal` does with `curl`.
+    fn installed_substitute(
+        &self,
+        context: &mut Context,
+        name: &str,
+    ) -> Result<Option<String>, Verdict> {
+        for provider in self.installed_providers(context, name)? {
+            let conflicts = run(
+                context,
+                &["rpm", "-q", "--conflicts", &provider],
+                Sink::Quiet,
+            )?;
+            if conflicts
+                .unmasked
+                .lines()
+                .any(|line| line.split(' ').next() == Some(name))
+            {
+                return Ok(Some(provider));
+            }
+        }
+        Ok(None)
+    }
 }
 
 fn query(context: &mut Context, words: &[&str]) -> Result<Vec<Package>, Verdict> {

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use dialhome_shared::step::{PackageSpec, Verdict};
 
 use super::compare::{Needs, Package, Request};
-use super::manager::{Manager, failure, must, run};
-use super::{rpm, rpm_version};
+use super::manager::{Database, Manager, failure, must, run};
+use super::rpm::{self, Rpm};
+use super::rpm_version;
 use crate::supervisor::changes::files::{self, WantedFile};
 use crate::supervisor::changes::{Comparison, Context};
 use crate::supervisor::executor::{Exit, Sink};
@@ -76,7 +77,7 @@ impl Program {
                 .map_or(own.version.as_str(), |(_, rest)| rest);
             rpm_version::order(version, &wanted.version).is_gt()
         };
-        Ok(rpm::installed(context, &wanted.name)?.iter().any(is_newer))
+        Ok(Rpm.installed(context, &wanted.name)?.iter().any(is_newer))
     }
 }
 
@@ -89,28 +90,8 @@ impl Manager for Program {
         }
     }
 
-    fn interpret(&self, spec: PackageSpec) -> Result<PackageSpec, String> {
-        rpm::interpret(spec)
-    }
-
-    fn installed(&self, context: &mut Context, name: &str) -> Result<Vec<Package>, Verdict> {
-        rpm::installed(context, name)
-    }
-
-    fn installed_providers(
-        &self,
-        context: &mut Context,
-        name: &str,
-    ) -> Result<Vec<String>, Verdict> {
-        rpm::installed_providers(context, name)
-    }
-
-    fn installed_substitute(
-        &self,
-        context: &mut Context,
-        name: &str,
-    ) -> Result<Option<String>, Verdict> {
-        rpm::installed_substitute(context, name)
+    fn database(&self) -> &dyn Database {
+        &Rpm
     }
 
     fn refresh(&self) -> &'static [&'static str] {
