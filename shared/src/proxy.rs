@@ -6,13 +6,20 @@ use std::str::FromStr;
 
 use base64::Engine;
 use ipnet::IpNet;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::text;
 use crate::url::ServerUrl;
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
+/// Other programs would take a bare `/` or `@` for the login's end. What is encoded already stays.
+const ENCODED_IN_LOGIN: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'%')
+    .remove(b':')
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_');
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -86,9 +93,10 @@ impl TryFrom<String> for Proxy {
 /// With the password: for the config file and for steps, never for a log.
 impl From<Proxy> for String {
     fn from(proxy: Proxy) -> Self {
+        let encoded = |login: String| format!("{}@", utf8_percent_encode(&login, ENCODED_IN_LOGIN));
         format!(
             "http://{}{}",
-            proxy.login.map(|login| login + "@").unwrap_or_default(),
+            proxy.login.map(encoded).unwrap_or_default(),
             proxy.address.authority()
         )
     }

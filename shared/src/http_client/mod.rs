@@ -243,3 +243,22 @@ pub fn describe_status(answer: &Response<Body>) -> String {
 fn header<'a>(answer: &'a Response<Body>, name: &str) -> Option<&'a str> {
     answer.headers().get(name)?.to_str().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_password_reaches_the_proxy_that_is_named() {
+        let plain = ["p@ss", "p/ss", "p#s?s", "p:s s", "[pä]", "100%"].map(|it| (it, it));
+        for (written, meant) in plain.into_iter().chain([("p%40ss", "p@ss")]) {
+            let proxy = format!("http://ann:{written}@proxy.test:3128");
+            let proxy = for_ureq(&proxy.parse().unwrap()).unwrap();
+            assert_eq!((proxy.host(), proxy.port()), ("proxy.test", 3128));
+            assert_eq!(
+                (proxy.username(), proxy.password()),
+                (Some("ann"), Some(meant))
+            );
+        }
+    }
+}
