@@ -24,27 +24,20 @@ pub fn step(
     let mut renderer = Renderer::new(step_template, reads, inputs, limits);
     renderer.follows_changes = false;
     let rendered = match renderer.conditional_step() {
-        Ok(rendered) if matches!(rendered.step.action, Action::Decided { .. }) => rendered,
-        Ok(rendered) => check(step_template, rendered),
+        Ok(rendered) if matches!(rendered.step.action, Action::Decided { .. }) => Ok(rendered),
+        Ok(rendered) => Ok(check(step_template, rendered)),
         Err(_) if inputs.lacks_an_output(reads) => {
             let shown = "it uses a value that only a real run captures\n".to_owned();
-            Step::new(Action::Preview {
+            Ok(Step::new(Action::Preview {
                 shown,
                 action: None,
                 drift_check: Some(DriftCheck::default()),
             })
-            .into()
+            .into())
         }
-        Err(cause) => render::decided(
-            step_template,
-            Status::Failed,
-            &renderer.hide_secrets(&cause),
-        ),
+        Err(cause) => Err(cause),
     };
-    Rendered {
-        name: renderer.name(),
-        ..rendered
-    }
+    renderer.finish(rendered)
 }
 
 fn check(step_template: &StepTemplate, mut rendered: Rendered) -> Rendered {

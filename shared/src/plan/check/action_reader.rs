@@ -144,10 +144,13 @@ impl Reader for ActionReader<'_, '_, '_> {
 
     fn command(&mut self, key: &str) -> Option<Words> {
         let (node, key) = self.find(key)?;
+        self.checker.words(node, key)
+    }
+
+    fn validator(&mut self, key: &str) -> Option<Words> {
+        let (node, key) = self.find(key)?;
         let words = self.checker.words(node, key)?;
-        if key == "validate" {
-            self.checker.check_validate(node.offset, &words);
-        }
+        self.checker.check_validate(node.offset, &words);
         Some(words)
     }
 

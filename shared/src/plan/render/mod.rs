@@ -84,17 +84,8 @@ pub fn step(
     limits: &Limits,
 ) -> Rendered {
     let mut renderer = Renderer::new(step_template, reads, inputs, limits);
-    let rendered = renderer.conditional_step().unwrap_or_else(|cause| {
-        decided(
-            step_template,
-            Status::Failed,
-            &renderer.hide_secrets(&cause),
-        )
-    });
-    Rendered {
-        name: renderer.name(),
-        ..rendered
-    }
+    let rendered = renderer.conditional_step();
+    renderer.finish(rendered)
 }
 
 pub fn skipped(step_template: &StepTemplate, condition: &Bound) -> Rendered {
@@ -198,6 +189,22 @@ impl<'a> Renderer<'a> {
     }
 
     /// Whatever its conditions say.
+    /// Gives the step its name. One that could not be rendered fails, with the cause.
+    pub fn finish(&mut self, rendered: Result<Rendered, String>) -> Rendered {
+        let failed = |cause: String| {
+            decided(
+                self.step_template,
+                Status::Failed,
+                &self.hide_secrets(&cause),
+            )
+        };
+        let rendered = rendered.unwrap_or_else(failed);
+        Rendered {
+            name: self.name(),
+            ..rendered
+        }
+    }
+
     pub fn step(&mut self) -> Result<Rendered, String> {
         let step_template = self.step_template;
         let secrets = self

@@ -5,7 +5,7 @@ use super::presence::Presence;
 use crate::step::Command;
 use crate::step::syntax::keys::{Key, Shape, optional};
 use crate::step::syntax::kinds::{
-    Body, CommandLine, OneLine, Optional, OrDefault, Path, Pattern, text_kind,
+    Body, OneLine, Optional, OrDefault, Path, Pattern, Validator, text_kind,
 };
 use crate::step::syntax::{Definition, Effect, Properties, Reader, Renderer, StepKey, action_keys};
 
@@ -35,7 +35,7 @@ action_keys! {
         /// Default: present.
         state: Presence = OrDefault<Presence>,
         /// A command that must accept the new content. A list gets its path as the last argument, shell text as $1.
-        validate: Option<Command> = Optional<CommandLine>,
+        validate: Option<Command> = Optional<Validator>,
     }
 }
 

@@ -100,7 +100,7 @@ impl Definition for Template {
         let path = Path::read(reader, "path");
         let mode = Mode::read(reader, "mode");
         let [owner, group] = ["owner", "group"].map(|key| Name::read(reader, key));
-        let validate = reader.command("validate");
+        let validate = reader.validator("validate");
         let payload = match reader.chosen()? {
             key @ "content" => Payload::Content(Body::read(reader, key)?),
             key @ "source" => match reader.folder(key)? {

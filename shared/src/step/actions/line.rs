@@ -3,7 +3,7 @@
 use super::presence::Presence;
 use crate::step::Command;
 use crate::step::syntax::keys::{Key, Shape, optional};
-use crate::step::syntax::kinds::{CommandLine, Optional, OrDefault, Path, Pattern, TextKind};
+use crate::step::syntax::kinds::{Optional, OrDefault, Path, Pattern, TextKind, Validator};
 use crate::step::syntax::{
     Definition, Effect, Properties, Reader, Renderer, Rule, StepKey, action_keys,
 };
@@ -43,7 +43,7 @@ action_keys! {
         /// Default: present.
         state: Presence = OrDefault<Presence>,
         /// A command that must accept the new content. A list gets its path as the last argument, shell text as $1.
-        validate: Option<Command> = Optional<CommandLine>,
+        validate: Option<Command> = Optional<Validator>,
     }
 }
 

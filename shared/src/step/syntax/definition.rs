@@ -164,6 +164,8 @@ pub trait Reader {
     fn list(&mut self, key: &str, rule: TextRule) -> Option<Vec<Text>>;
     fn entries(&mut self, key: &str, keys: TextRule, values: TextRule) -> Option<Entries>;
     fn command(&mut self, key: &str) -> Option<Words>;
+    /// A command that is given a file to judge.
+    fn validator(&mut self, key: &str) -> Option<Words>;
 
     /// What a text that has been read will give, if it needs nothing but vars.
     fn foreseen(&mut self, text: &Text) -> Option<String>;

@@ -249,16 +249,16 @@ impl Kind for Flag {
     }
 }
 
-/// Shell text, or a list of arguments.
-pub struct CommandLine;
+/// A command that judges a file's new content.
+pub struct Validator;
 
-impl Kind for CommandLine {
+impl Kind for Validator {
     type Template = Words;
     type Value = Command;
     const SHAPE: Shape = Shape::Command;
 
     fn read(reader: &mut dyn Reader, key: &str) -> Option<Words> {
-        reader.command(key)
+        reader.validator(key)
     }
 
     fn render(words: &Words, renderer: &mut dyn Renderer) -> Result<Command, String> {
