@@ -2,7 +2,28 @@
 
 use std::process::Command;
 
+use dialhome_shared::id::Sha256;
+
+use crate::cli::run;
+use crate::folder::Folder;
 use crate::helper::Helper;
+
+/// `http` is given the port, and gives the settings of that block.
+pub fn nginx(http: impl Fn(u16) -> String) -> Helper {
+    Helper::start(|folder, port| {
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {kind};"))
+            .concat();
+        let config = format!(
+            "daemon off; master_process off; pid pid; events {{}} http {{ {temporary} {} }}",
+            http(port)
+        );
+        let mut nginx = Command::new("nginx");
+        nginx.args(["-e", "stderr", "-p", &folder.path("")]);
+        nginx.args(["-c", &folder.write("conf", config)]);
+        nginx
+    })
+}
 
 pub struct Web {
     nginx: Helper,
@@ -24,24 +45,16 @@ impl Web {
             ),
             None => ("http", String::new()),
         };
-        let nginx = Helper::start(|folder, port| {
-            let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-                .map(|kind| format!("{kind}_temp_path {kind};"))
-                .concat();
+        let nginx = nginx(|port| {
             let other = match host {
                 "127.0.0.1" => String::new(),
                 _ => format!("listen 127.0.0.1:{port};"),
             };
-            let config = format!(
-                "daemon off; master_process off; pid pid; events {{}} http {{ {temporary}
-                 log_format calls '$request_method $request_uri $status $http_authorization';
+            format!(
+                "log_format calls '$request_method $request_uri $status $http_authorization';
                  access_log calls calls;
-                 server {{ listen {host}:{port} {tls}; {other} root files; {settings} }} }}"
-            );
-            let mut nginx = Command::new("nginx");
-            nginx.args(["-e", "stderr", "-p", &folder.path("")]);
-            nginx.args(["-c", &folder.write("conf", config)]);
-            nginx
+                 server {{ listen {host}:{port} {tls}; {other} root files; {settings} }}"
+            )
         });
         let url = format!("{scheme}://{host}:{}", nginx.port);
         Self { nginx, url }
@@ -60,6 +73,16 @@ impl Web {
     pub fn serve(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         self.nginx.folder.write(&format!("files/{name}"), content);
         format!("{}/{name}", self.url)
+    }
+
+    /// Serves a tar.gz that holds one program, which prints `works`. Gives its SHA-256.
+    pub fn serve_tool(&self, name: &str, program: &str) -> String {
+        let packed = Folder::new();
+        packed.write_executable(program, "#!/bin/sh\necho works\n");
+        let top = program.split('/').next().unwrap();
+        let archive = run(Command::new("tar").args(["-cz", "-C", &packed.path(""), top])).ok();
+        self.serve(name, &archive.stdout);
+        Sha256::of(&archive.stdout).to_string()
     }
 
     /// Each as `METHOD PATH STATUS AUTHORIZATION`.

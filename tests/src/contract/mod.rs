@@ -3,12 +3,11 @@
 
 mod table;
 
-use std::process::Command;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::cli::{Finished, run};
+use crate::cli::Finished;
 use crate::server::Server;
 use crate::signed_repository;
 use crate::web::Web;
@@ -35,13 +34,9 @@ impl<'a> Contract<'a> {
         signed_repository::publish(web, "vendor", "deb", &["gadget=1.0"]);
         signed_repository::publish(web, "own", "deb", &["widget=1.0", "widget=2.0"]);
         let folder = &server.folder;
-        folder.write_executable("tool-1/bin/tool", "#!/bin/sh\necho works\n");
         folder.write("script.sh", format!("touch {FOLDER}/scripted\n"));
         folder.write("site/deep/page", "page\n");
-        let archive = web.path("tool.tar.gz");
-        run(Command::new("tar").args(["-czf", &archive, "-C", &folder.path(""), "tool-1"])).ok();
-        let mut hash = run(Command::new("sha256sum").arg(&archive)).ok().text();
-        hash.truncate(64);
+        let hash = web.serve_tool("tool.tar.gz", "tool-1/bin/tool");
 
         let rows = ROWS.iter().filter(|row| is_a_vm || !row.needs_a_vm);
         let mut contract = Self {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use dialhome_tests::{Agent, Helper, Server, command, has_program, require, run, wait_until};
+use dialhome_tests::{Agent, Helper, Server, command, has_program, require, run, wait_until, web};
 
 use crate::certificates::Ca;
 use crate::doctor::{assert_fails_at, doctor};
@@ -15,29 +15,15 @@ pub const UPGRADE: &str = "proxy_http_version 1.1; proxy_set_header Upgrade $htt
 
 /// `location` is added to the settings for every path. Connections to the server are reused.
 pub fn nginx(server: &Server, certificate: &str, location: &str) -> Helper {
-    Helper::start(|folder, port| {
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|kind| format!("{kind}_temp_path {kind};"))
-            .concat();
-        let config = format!(
-            "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {temporary}
-             upstream dialhome {{ server {}; keepalive 1; }} server {{
+    web::nginx(|port| {
+        format!(
+            "access_log off; upstream dialhome {{ server {}; keepalive 1; }} server {{
                listen 127.0.0.1:{port} ssl; ssl_certificate {certificate}; ssl_certificate_key {certificate};
                location / {{ proxy_pass https://dialhome; proxy_bind {PROXY}; {location}
                  proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for; proxy_buffering off; proxy_request_buffering off; }}
-             }} }}",
+             }}",
             server.address
-        );
-        let mut nginx = Command::new("nginx");
-        nginx.args([
-            "-e",
-            "stderr",
-            "-p",
-            &folder.path(""),
-            "-c",
-            &folder.write("conf", config),
-        ]);
-        nginx
+        )
     })
 }
 

@@ -3,12 +3,11 @@
 //! containerd is Debian's. Kubernetes' repository and Helm cannot be had, so they are made up, and come in through vars.
 
 use std::collections::BTreeSet;
-use std::process::Command;
 
 use dialhome_tests::network::HOST_ADDRESS;
 use dialhome_tests::web::Web;
 use dialhome_tests::webhooks::Receiver;
-use dialhome_tests::{Finished, repository, run, signed_repository, wait_until_within};
+use dialhome_tests::{Finished, repository, signed_repository, wait_until_within};
 use serde_json::{Value, json};
 
 use crate::examples::SOURCE;
@@ -46,15 +45,12 @@ fn write_vars(rig: &Rig, web: &Web) {
     let kubernetes = signed_repository::publish(web, "deb", "deb", &packages);
     std::fs::rename(web.path("deb/key.asc"), web.path("deb/Release.key")).unwrap();
     let folder = &rig.server.folder;
-    folder.write_executable("linux-amd64/helm", "#!/bin/sh\necho works\n");
-    let archive = web.path("helm.tar.gz");
-    run(Command::new("tar").args(["-czf", &archive, "-C", &folder.path(""), "linux-amd64"])).ok();
     let vars = json!({
         "admin_key": KEY,
         "data_disk": "/dev/disk/by-id/virtio-second",
         "kubernetes_repository": kubernetes,
         "helm_url": format!("{}/helm.tar.gz", web.url),
-        "helm_sha256": run(Command::new("sha256sum").arg(&archive)).ok().text()[..64],
+        "helm_sha256": web.serve_tool("helm.tar.gz", "linux-amd64/helm"),
     });
     folder.write("vars.json", vars.to_string());
 }
