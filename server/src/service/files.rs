@@ -7,6 +7,7 @@ use dialhome_shared::api::AgentBinary;
 use dialhome_shared::id::{Blob, Hasher, Sha256};
 use dialhome_shared::units::Size;
 use dialhome_shared::wire::WINDOW;
+use futures_util::stream::Fuse;
 use futures_util::{Stream, StreamExt};
 
 use super::bundled_files::BundledFiles;
@@ -81,6 +82,12 @@ impl Files {
         offset: u64,
         body: impl Stream<Item = Result<Bytes>> + Unpin,
     ) -> Result<Option<u64>> {
+        let mut body = body.fuse();
+        let mut batch = Vec::with_capacity(blob.size.min(BATCH_BYTES as u64) as usize);
+        fill(&mut batch, &mut body, blob, offset).await?;
+        if offset == 0 && body.is_done() && batch.len() as u64 == blob.size {
+            return self.store_whole(blob, &batch).await.map(|()| None);
+        }
         let upload = if offset == 0 {
             let mut db = self.database.write().await?;
             let upload = blobs::begin(&mut db, blob.sha256, now()).await?;
@@ -93,7 +100,7 @@ impl Files {
                 .ok_or_else(|| cannot_go_on(blob, offset))?
                 .0
         };
-        let failure = match self.receive_parts(upload, blob, offset, body).await {
+        let failure = match self.receive_parts(upload, blob, offset, batch, body).await {
             Ok(received) if received < blob.size => return Ok(Some(received)),
             Ok(_) => (self.stored_as(upload).await? != blob).then(mismatch),
             Err(Error::StorageFull) => Some(Error::StorageFull),
@@ -115,34 +122,29 @@ impl Files {
         failure.map_or(deleted.map(|()| None), Err)
     }
 
-    /// Gives the upload's length afterwards.
+    /// A file that has come in one batch needs only one transaction.
+    async fn store_whole(&self, blob: Blob, data: &[u8]) -> Result<()> {
+        if Blob::of(data) != blob {
+            return Err(mismatch());
+        }
+        let mut db = self.database.write().await?;
+        blobs::put_hashed(&mut db, blob, data, now()).await?;
+        db.commit().await
+    }
+
+    /// `batch` is the first. Gives the upload's length afterwards.
     async fn receive_parts(
         &self,
         upload: i64,
         blob: Blob,
         mut offset: u64,
-        mut body: impl Stream<Item = Result<Bytes>> + Unpin,
+        mut batch: Vec<u8>,
+        mut body: Fuse<impl Stream<Item = Result<Bytes>> + Unpin>,
     ) -> Result<u64> {
-        let mut batch = Vec::new();
         loop {
-            let next = tokio::time::timeout(UPLOAD_SILENCE, body.next()).await;
-            let bytes = next
-                .map_err(|_| Error::BadRequest("the upload sent nothing for a minute".to_owned()))?
-                .transpose()?;
-            batch.extend_from_slice(bytes.as_deref().unwrap_or_default());
-            if offset.saturating_add(batch.len() as u64) > blob.size {
-                return Err(Error::BadRequest(format!(
-                    "the body goes past the file's `size`, {}",
-                    blob.size
-                )));
-            }
-            if bytes.is_some() && batch.len() < BATCH_BYTES {
-                continue;
-            }
-            let ready = if bytes.is_some() {
-                batch.len() / PART_BYTES * PART_BYTES
-            } else {
-                batch.len()
+            let ready = match body.is_done() {
+                true => batch.len(),
+                false => batch.len() / PART_BYTES * PART_BYTES,
             };
             let mut db = self.database.write().await?;
             let received = blobs::received(&mut db, upload)
@@ -155,11 +157,12 @@ impl Files {
                 .unwrap_or_default();
             blobs::append(&mut db, upload, received, new).await?;
             db.commit().await?;
-            if bytes.is_none() {
+            if body.is_done() {
                 return Ok(received + new.len() as u64);
             }
             batch.drain(..ready);
             offset += ready as u64;
+            fill(&mut batch, &mut body, blob, offset).await?;
         }
     }
 
@@ -232,6 +235,31 @@ impl Files {
             PART_BYTES as u64,
         )
         .await?)
+    }
+}
+
+/// Reads until the batch, which starts at `offset`, is full or the body has ended.
+async fn fill(
+    batch: &mut Vec<u8>,
+    body: &mut (impl Stream<Item = Result<Bytes>> + Unpin),
+    blob: Blob,
+    offset: u64,
+) -> Result<()> {
+    loop {
+        let next = tokio::time::timeout(UPLOAD_SILENCE, body.next()).await;
+        let bytes = next
+            .map_err(|_| Error::BadRequest("the upload sent nothing for a minute".to_owned()))?
+            .transpose()?;
+        batch.extend_from_slice(bytes.as_deref().unwrap_or_default());
+        if offset.saturating_add(batch.len() as u64) > blob.size {
+            return Err(Error::BadRequest(format!(
+                "the body goes past the file's `size`, {}",
+                blob.size
+            )));
+        }
+        if bytes.is_none() || batch.len() >= BATCH_BYTES {
+            return Ok(());
+        }
     }
 }
 

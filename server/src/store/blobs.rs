@@ -5,6 +5,7 @@ use dialhome_shared::api::AgentBinary;
 use dialhome_shared::id::{Blob, Sha256};
 use dialhome_shared::listing::Listing;
 use dialhome_shared::units::Time;
+use dialhome_shared::wire::WINDOW;
 
 use super::{Db, Result, rows, sql};
 
@@ -127,12 +128,16 @@ pub async fn discard(db: &mut Db, upload: i64) -> Result<()> {
 
 pub async fn put(db: &mut Db, data: &[u8], now: Time) -> Result<Blob> {
     let blob = Blob::of(data);
+    put_hashed(db, blob, data, now).await.map(|()| blob)
+}
+
+pub async fn put_hashed(db: &mut Db, blob: Blob, data: &[u8], now: Time) -> Result<()> {
     if find(db, blob.sha256).await?.is_none() {
         let upload = begin(db, blob.sha256, now).await?;
         append(db, upload, 0, data).await?;
         complete(db, upload, blob).await?;
     }
-    Ok(blob)
+    Ok(())
 }
 
 /// Shorter than `length` only at the end of the file.
@@ -141,13 +146,12 @@ pub async fn read(db: &mut Db, sha256: Sha256, offset: u64, length: u64) -> Resu
     let text =
         "SELECT data FROM blob_parts WHERE blob_id = (SELECT id FROM blobs WHERE sha256 = $1)
                 AND start_at >= $2 AND start_at < $3 ORDER BY start_at";
-    let mut data = Vec::new();
-    for row in sql!(text, sha256, offset - skip, offset.saturating_add(length))
-        .fetch_all(db)
-        .await?
-    {
-        data.append(&mut row.field("data")?);
-    }
+    let mut data = Vec::with_capacity(length.min(WINDOW) as usize);
+    sql!(text, sha256, offset - skip, offset.saturating_add(length))
+        .run(db, &mut |row| {
+            row.bytes("data").map(|part| data.extend_from_slice(part))
+        })
+        .await?;
     data.drain(..data.len().min(skip as usize));
     data.truncate(length as usize);
     Ok(data)

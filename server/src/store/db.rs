@@ -58,7 +58,7 @@ impl Db {
 pub struct Query(pub &'static str, pub Vec<Value>);
 
 impl Query {
-    async fn run(self, db: &mut Db, take: RowSink<'_>) -> Result<u64> {
+    pub(super) async fn run(self, db: &mut Db, take: RowSink<'_>) -> Result<u64> {
         match db {
             Db::Sqlite(pooled) => {
                 // A long series of statements must let other tasks have the thread.

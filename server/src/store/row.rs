@@ -95,6 +95,14 @@ impl Row {
         found.map_err(|fault| Error::Failed(format!("the column {name}: {fault}")))
     }
 
+    /// Spares a large value the copy that [`Self::field`] makes.
+    pub fn bytes(&self, name: &str) -> Result<&[u8]> {
+        match self.cell(name) {
+            Some(Value::Bytes(Some(bytes))) => Ok(bytes),
+            _ => Err(Error::Failed(format!("the column {name} holds no bytes"))),
+        }
+    }
+
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         let text = if let Some(Value::Text(Some(text))) = self.cell(name) {
             text
