@@ -13,6 +13,7 @@ pub mod listing;
 pub mod mask;
 pub mod metrics;
 pub mod name;
+pub mod parallel;
 pub mod pgp;
 #[cfg(feature = "plan")]
 pub mod plan;

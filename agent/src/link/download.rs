@@ -1,7 +1,7 @@
 //! Fetches the files that steps need, a window at a time, and goes on where an earlier link stopped.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
+use std::io::{self, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,10 +15,13 @@ use crate::state::{blobs, durable};
 
 /// Files are fetched for this many steps ahead, so that a plan goes on while the server is away.
 const STEPS_AHEAD: usize = 64;
+const READ_BYTES: usize = 64 << 10;
 
 pub struct Downloads {
     journal: Arc<Journal>,
     current: Option<Download>,
+    /// It is whole, and is checked and synced while the server answers the next request.
+    arrived: Option<Download>,
 }
 
 struct Download {
@@ -33,10 +36,11 @@ impl Downloads {
         Self {
             journal,
             current: None,
+            arrived: None,
         }
     }
 
-    /// The next request, once the last has been answered.
+    /// The next request, once the last has been answered. [`Self::store_arrived`] must follow.
     pub fn want(&mut self) -> Option<ToServer> {
         loop {
             if self
@@ -50,8 +54,11 @@ impl Downloads {
             self.current = None;
             let blob = self.next_missing()?;
             match self.resume(blob) {
-                Ok(None) => self.journal.wakeup.wake_all(),
-                Ok(Some(download)) => {
+                Ok(whole) if whole.received >= blob.size => {
+                    self.store_arrived();
+                    self.arrived = Some(whole);
+                }
+                Ok(download) => {
                     let offset = download.received;
                     let length = download.asked - download.received;
                     self.current = Some(download);
@@ -63,6 +70,16 @@ impl Downloads {
                 }
                 Err(error) => self.fail(blob.sha256, &error.to_string()),
             }
+        }
+    }
+
+    pub fn store_arrived(&mut self) {
+        let Some(Download { blob, file, .. }) = self.arrived.take() else {
+            return;
+        };
+        match self.store(blob, &file) {
+            Ok(()) => self.journal.wakeup.wake_all(),
+            Err(error) => self.fail(blob.sha256, &error.to_string()),
         }
     }
 
@@ -79,7 +96,7 @@ impl Downloads {
     }
 
     pub fn fail(&mut self, sha256: Sha256, cause: &str) {
-        self.current = None;
+        self.current.take_if(|it| it.blob.sha256 == sha256);
         let _ = fs::remove_file(self.path(sha256).with_extension("part"));
         let message = format!(
             "cannot fetch the step's file into {}: {cause}",
@@ -100,13 +117,15 @@ impl Downloads {
     fn next_missing(&self) -> Option<Blob> {
         let locked = self.journal.lock();
         let mut needed = blobs::needed(&self.journal.state, &locked.work, STEPS_AHEAD).into_iter();
+        let arrived = self.arrived.as_ref().map(|it| it.blob.sha256);
         needed.find(|blob| {
-            !locked.failed_blobs.contains_key(&blob.sha256) && !self.path(blob.sha256).exists()
+            arrived != Some(blob.sha256)
+                && !locked.failed_blobs.contains_key(&blob.sha256)
+                && !self.path(blob.sha256).exists()
         })
     }
 
-    /// `None` when the file is whole, checked and in place.
-    fn resume(&self, blob: Blob) -> io::Result<Option<Download>> {
+    fn resume(&self, blob: Blob) -> io::Result<Download> {
         let partial = self.path(blob.sha256).with_extension("part");
         let file = OpenOptions::new()
             .read(true)
@@ -115,19 +134,25 @@ impl Downloads {
             .truncate(false)
             .open(&partial)?;
         let received = file.metadata()?.len();
-        if received < blob.size {
-            return Ok(Some(Download {
-                blob,
-                file,
-                received,
-                asked: blob.size.min(received + WINDOW),
-            }));
-        }
-        if Blob::read(&file)? != blob {
+        Ok(Download {
+            blob,
+            file,
+            received,
+            asked: blob.size.min(received + WINDOW),
+        })
+    }
+
+    fn store(&self, blob: Blob, file: &File) -> io::Result<()> {
+        if Blob::read(BufReader::with_capacity(READ_BYTES, file))? != blob {
             return Err(io::Error::other("it arrived damaged; retry the run"));
         }
         file.sync_data()?;
-        fs::rename(partial, self.path(blob.sha256))?;
-        durable::sync_folder(&self.journal.state.blobs()).map(|()| None)
+        let path = self.path(blob.sha256);
+        fs::rename(path.with_extension("part"), path)?;
+        // Once for files that follow each other. A name that a crash takes back is given again.
+        match self.current {
+            Some(_) => Ok(()),
+            None => durable::sync_folder(&self.journal.state.blobs()),
+        }
     }
 }

@@ -60,11 +60,15 @@ impl Drop for WakeOnDrop {
 
 impl Inbox {
     pub async fn deliver(&self, incoming: Incoming) -> Result<()> {
+        let is_piece = matches!(incoming, Incoming::Piece(_));
         self.sender
             .send(incoming)
             .await
             .map_err(|_| anyhow!("the thread that records jobs has stopped"))?;
-        self.wakeup.0.wake_all();
+        match is_piece {
+            true => self.wakeup.0.link.wake(),
+            false => self.wakeup.0.wake_all(),
+        }
         Ok(())
     }
 }
@@ -145,12 +149,13 @@ impl Worker {
             if let Some(want) = self.downloads.want() {
                 self.send(&want)?;
             }
+            self.downloads.store_arrived();
             let is_busy = self.send_work()?;
             self.send_metrics()?;
             if !is_busy {
                 self.send_health()?;
                 let is_idle = self.journal.lock().work.jobs().is_empty();
-                self.journal.wakeup.wait(
+                self.journal.wakeup.link.wait(
                     &mut seen,
                     if is_idle {
                         self.facts_every()

@@ -36,7 +36,7 @@ pub fn start(journal: Arc<Journal>) -> io::Result<()> {
         let mut seen = 0;
         loop {
             let pause = runner.pass(&journal);
-            journal.wakeup.wait(&mut seen, pause);
+            journal.wakeup.runner.wait(&mut seen, pause);
         }
     };
     std::thread::Builder::new()

@@ -13,12 +13,18 @@ use crate::os::mutex::lock;
 
 #[derive(Default)]
 pub struct Wakeup {
+    pub runner: Signal,
+    pub link: Signal,
+}
+
+#[derive(Default)]
+pub struct Signal {
     generation: Mutex<u64>,
     changed: Condvar,
 }
 
-impl Wakeup {
-    pub fn wake_all(&self) {
+impl Signal {
+    pub fn wake(&self) {
         *lock(&self.generation) += 1;
         self.changed.notify_all();
     }
@@ -29,6 +35,13 @@ impl Wakeup {
             .changed
             .wait_timeout_while(lock(&self.generation), at_most, |now| now == seen);
         *seen = *waited.unwrap_or_else(PoisonError::into_inner).0;
+    }
+}
+
+impl Wakeup {
+    pub fn wake_all(&self) {
+        self.runner.wake();
+        self.link.wake();
     }
 
     /// Turns each write to the FIFO, which outlives the agent, into a wake-up.

@@ -1,14 +1,15 @@
 //! A file, folder or link that is held open, so that what was checked is what is used.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Metadata, OpenOptions};
+use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nix::fcntl::OFlag;
+use nix::fcntl::{AT_FDCWD, OFlag, openat};
+use nix::sys::stat::Mode;
 use nix::sys::statfs::{FsType, fstatfs};
 
 #[derive(Clone)]
@@ -23,14 +24,12 @@ pub struct Handle {
 impl Handle {
     /// Leaves every link to the kernel.
     pub(super) fn following(path: &Path, shown: PathBuf) -> io::Result<Self> {
-        Self::new(path, shown, OFlag::empty())
+        Self::new(AT_FDCWD, path, shown, OFlag::empty())
     }
 
-    fn new(path: &Path, shown: PathBuf, flags: OFlag) -> io::Result<Self> {
-        let file = OpenOptions::new()
-            .read(true)
-            .custom_flags((flags | OFlag::O_PATH).bits())
-            .open(path)?;
+    fn new(folder: BorrowedFd, path: &Path, shown: PathBuf, flags: OFlag) -> io::Result<Self> {
+        let flags = flags | OFlag::O_PATH | OFlag::O_CLOEXEC;
+        let file = File::from(openat(folder, path, flags, Mode::empty())?);
         Ok(Self {
             metadata: file.metadata()?,
             descriptor: Arc::new(file),
@@ -49,7 +48,12 @@ impl Handle {
             Some(parent) if name == ".." && self.path.file_name().is_some() => parent.to_owned(),
             _ => self.path.join(name),
         };
-        match Self::new(&self.fixed_path().join(name), shown, OFlag::O_NOFOLLOW) {
+        match Self::new(
+            self.descriptor.as_fd(),
+            name.as_ref(),
+            shown,
+            OFlag::O_NOFOLLOW,
+        ) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             opened => opened.map(Some),
         }
@@ -61,6 +65,33 @@ impl Handle {
 
     pub fn open(&self) -> io::Result<File> {
         File::open(self.fixed_path())
+    }
+
+    /// The same for a regular file in `folder`, and quicker than the way through `/proc`.
+    pub fn open_in(&self, folder: &Self, name: &OsStr) -> io::Result<File> {
+        // Something else may have the name by now.
+        let file = folder.open_child(name, OFlag::O_NONBLOCK | OFlag::O_NOCTTY, 0)?;
+        let opened = file.metadata()?;
+        match (opened.dev(), opened.ino()) == (self.metadata.dev(), self.metadata.ino()) {
+            true => Ok(file),
+            false => self.open(),
+        }
+    }
+
+    /// Makes a file in the folder, to be written. The name must be free.
+    pub fn create(&self, name: &OsStr, mode: u32) -> io::Result<File> {
+        self.open_child(name, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, mode)
+    }
+
+    fn open_child(&self, name: &OsStr, flags: OFlag, mode: u32) -> io::Result<File> {
+        let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        Ok(openat(
+            &*self.descriptor,
+            name,
+            flags,
+            Mode::from_bits_truncate(mode),
+        )?
+        .into())
     }
 
     /// The kernel's own filesystems have nothing to sync, and say so with an error.

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use dialhome_shared::id::Blob;
 use dialhome_shared::listing::{Listing, Place};
+use dialhome_shared::parallel;
 use dialhome_shared::step::actions::file::Folder;
 use dialhome_shared::step::{Content, Verdict};
 
@@ -22,6 +23,7 @@ use crate::supervisor::verdict::failed;
 
 /// What is asked for, and held twice on the disk, at one time.
 const BLOBS_AT_ONCE: usize = 32;
+const MIN_FILES_FOR_A_THREAD: usize = 32;
 const MAX_FILES_SHOWN: usize = 100;
 
 pub struct Task<'a> {
@@ -211,24 +213,31 @@ fn write(context: &mut Context, contents: &Contents, faults: Faults) -> Result<(
             let source = blobs::file(&context.attempt.state, blob.sha256);
             let files = files.to_vec();
             staging = context.on_path("write", root, move |_| {
-                let mut source = std::io::BufReader::with_capacity(256 << 10, File::open(source)?);
-                let mut position = 0;
-                for (index, place) in files {
-                    if position != place.offset {
-                        source.seek(SeekFrom::Start(place.offset))?;
-                    }
-                    let mut rest = source.by_ref().take(u64::MAX);
-                    staging.write(index, &mut rest, None)?;
-                    position = place.offset + (u64::MAX - rest.limit());
-                }
+                parallel::in_parts(&files, MIN_FILES_FOR_A_THREAD, |_, files| {
+                    write_from(&source, files, staging.clone())
+                })?;
                 Ok(staging)
             })?;
         }
     }
     context.on_path("write", root, move |_| {
         for (index, _) in empty {
-            staging.write(index, &mut std::io::empty(), None)?;
+            staging.write(index, &mut io::empty(), None)?;
         }
         staging.commit()
     })
+}
+
+fn write_from(blob: &Path, files: &[(usize, Place)], mut staging: Staging) -> io::Result<()> {
+    let mut source = BufReader::with_capacity(128 << 10, File::open(blob)?);
+    let mut position = 0;
+    for (index, place) in files {
+        if position != place.offset {
+            source.seek(SeekFrom::Start(place.offset))?;
+        }
+        let mut rest = source.by_ref().take(u64::MAX);
+        staging.write(*index, &mut rest, None)?;
+        position = place.offset + (u64::MAX - rest.limit());
+    }
+    Ok(())
 }

@@ -146,3 +146,18 @@ fn an_archive_that_is_cut_or_too_large_leaves_nothing() {
         refuses(&rig, UNPACKS, "cannot unpack");
     }
 }
+
+#[test]
+fn a_gzip_whose_tar_is_whole_is_still_refused_for_a_bad_end() {
+    let Some(rig) = start() else { return };
+    for (damages, cause) in [
+        ("truncate -s -4 archive", "it is cut short"),
+        (
+            "truncate -s -8 archive; printf 12345678 >>archive",
+            "checksum",
+        ),
+    ] {
+        pack(&rig, &format!("tar -czf archive app-1; {damages}"));
+        refuses(&rig, UNPACKS, cause);
+    }
+}

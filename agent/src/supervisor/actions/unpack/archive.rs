@@ -15,6 +15,7 @@ use crate::supervisor::threads::Thread;
 use crate::supervisor::verdict::{failed, last_line};
 
 const BUFFER_BYTES: usize = 128 << 10;
+const PIPE_BYTES: usize = 64 << 10;
 
 /// Shows the visitor every member, and gives it back.
 pub fn read<V: Visitor + Send + 'static>(
@@ -38,9 +39,7 @@ pub fn read<V: Visitor + Send + 'static>(
                 let mut source = BufReader::with_capacity(BUFFER_BYTES, file);
                 let read = match start {
                     [b'P', b'K', 3 | 5, ..] => formats::zip(source, &mut visitor),
-                    [0x1F, 0x8B, ..] => {
-                        formats::tar(&mut MultiGzDecoder::new(source), &mut visitor)
-                    }
+                    [0x1F, 0x8B, ..] => read_gzip(source, &mut visitor),
                     _ if start.ends_with(b"ustar") => formats::tar(&mut source, &mut visitor),
                     _ => Err(io::Error::other(
                         "it is neither tar (plain, gzip, xz or zstd) nor zip",
@@ -78,4 +77,22 @@ pub fn read<V: Visitor + Send + 'static>(
         return Err(cannot(io::Error::other(last_line(&exit.output))));
     }
     read.map_err(cannot)
+}
+
+/// Expands it on a thread of its own, while the visitor works.
+fn read_gzip(source: BufReader<File>, visitor: &mut dyn Visitor) -> io::Result<()> {
+    let (expanded, mut into) = io::pipe()?;
+    let expand = move || {
+        let mut source = BufReader::with_capacity(PIPE_BYTES, MultiGzDecoder::new(source));
+        io::copy(&mut source, &mut into).map(drop)
+    };
+    let expander = std::thread::Builder::new().spawn(expand)?;
+    let read = formats::tar(
+        &mut BufReader::with_capacity(BUFFER_BYTES, expanded),
+        visitor,
+    );
+    match expander.join() {
+        Ok(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => Err(formats::plainly(error)),
+        _ => read,
+    }
 }

@@ -47,17 +47,18 @@ struct Rationed<'a> {
 impl Read for Rationed<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         threads::check_is_wanted()?;
-        let length = self
-            .source
-            .read(buffer)
-            .map_err(|error| match error.kind() {
-                io::ErrorKind::UnexpectedEof => io::Error::other(CUT),
-                _ => error,
-            })?;
+        let length = self.source.read(buffer).map_err(plainly)?;
         let left = self.left.get().checked_sub(length as u64);
         self.left
             .set(left.ok_or_else(|| io::Error::other("it is damaged: a header has no end"))?);
         Ok(length)
+    }
+}
+
+pub fn plainly(error: io::Error) -> io::Error {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => io::Error::other(CUT),
+        _ => error,
     }
 }
 

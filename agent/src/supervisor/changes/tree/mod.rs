@@ -7,12 +7,15 @@ use std::path::{Path, PathBuf};
 
 use dialhome_shared::files::{Handle, InPlace, Location, Rights};
 use dialhome_shared::id::Blob;
+use dialhome_shared::parallel;
 use dialhome_shared::text::{count, some_names};
 
 use super::ownership::Ownership;
 use crate::supervisor::threads;
 use crate::supervisor::verdict::wrong_kind;
 pub use staging::Staging;
+
+const MIN_ENTRIES_FOR_A_THREAD: usize = 250;
 
 pub struct Tree {
     pub root: PathBuf,
@@ -53,7 +56,7 @@ pub enum Fault {
 pub type Faults = Vec<(usize, Fault)>;
 
 /// Finds folders, and remembers the last, since entries come folder by folder.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Folders {
     last: Option<(PathBuf, Option<Handle>)>,
     /// Where the root leads, if nothing may be outside it.
@@ -123,21 +126,25 @@ impl Entry {
 
 impl Tree {
     pub fn compare(&self) -> io::Result<Faults> {
-        let mut folders = Folders {
-            within: self
-                .is_confined
-                .then_some(Location::find(&self.root)?.path()),
-            last: None,
-        };
-        let mut faults = Vec::new();
-        for (index, entry) in self.entries.iter().enumerate() {
-            threads::check_is_wanted()?;
-            let fault = self
-                .fault(entry, &mut folders)
-                .map_err(|error| entry.named(error))?;
-            faults.extend(fault.map(|fault| (index, fault)));
-        }
-        Ok(faults)
+        let within = self
+            .is_confined
+            .then_some(Location::find(&self.root)?.path());
+        parallel::in_parts(&self.entries, MIN_ENTRIES_FOR_A_THREAD, |start, entries| {
+            let mut folders = Folders {
+                within: within.clone(),
+                last: None,
+            };
+            let mut faults = Vec::new();
+            for (index, entry) in (start..).zip(entries) {
+                threads::check_is_wanted()?;
+                let fault = self
+                    .fault(entry, &mut folders)
+                    .map_err(|error| entry.named(error))?;
+                faults.extend(fault.map(|fault| (index, fault)));
+            }
+            Ok(faults)
+        })
+        .map(|parts| parts.concat())
     }
 
     fn fault(&self, entry: &Entry, folders: &mut Folders) -> io::Result<Option<Fault>> {
@@ -174,7 +181,8 @@ impl Tree {
             }
             Kind::File(_) if !kind.is_file() => return Ok(Some(Fault::Elsewhere)),
             Kind::File(blob)
-                if own.metadata.len() != blob.size || Blob::read(own.open()?)? != *blob =>
+                if own.metadata.len() != blob.size
+                    || Blob::read(own.open_in(&folder, entry.name())?)? != *blob =>
             {
                 let is_fixed = InPlace::find(&Location::inside(&folder, entry.name())?)?.is_some();
                 return match (is_fixed, self.is_confined) {

@@ -4,12 +4,12 @@
 //! that is in it. The names follow from the entries, so the next attempt clears what a killed one has left.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
-use std::fs::{self, DirBuilder, OpenOptions};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use dialhome_shared::files::{Handle, Location, Rights, copy_flags, give_all};
@@ -24,15 +24,22 @@ use crate::supervisor::threads;
 const MAX_SYNCED_SINGLY: usize = 32;
 const PIECE_BYTES: u64 = 4 << 20;
 
+/// Clones may write different files at the same time. The last to go clears away what has no real name.
+#[derive(Clone)]
 pub struct Staging {
     tree: Arc<Tree>,
     /// With its links followed.
     root: PathBuf,
     /// In the order of the entries.
-    faults: Faults,
+    faults: Arc<Faults>,
+    written: Arc<Mutex<Written>>,
+    folders: Folders,
+}
+
+#[derive(Default)]
+struct Written {
     /// By the entry's path.
     temporary: HashMap<PathBuf, OsString>,
-    folders: Folders,
     /// A folder on each that has been written to.
     filesystems: HashMap<u64, Handle>,
 }
@@ -45,10 +52,9 @@ impl Staging {
         let mut staging = Self {
             root: location.path(),
             tree: Arc::clone(&tree),
-            faults: faults.clone(),
-            temporary: HashMap::new(),
+            faults: Arc::new(faults.clone()),
+            written: Arc::default(),
             folders: Folders::default(),
-            filesystems: HashMap::new(),
         };
         staging.confine();
         for (index, fault) in faults {
@@ -58,7 +64,9 @@ impl Staging {
                 (Kind::File(_), _) | (_, Fault::Rights | Fault::Elsewhere) => Ok(()),
                 (Kind::Folder, _) => staging.make_folder(index, entry),
                 (Kind::Link(target), _) => staging
-                    .make(index, |path| std::os::unix::fs::symlink(target, path))
+                    .make(index, |folder, name| {
+                        symlink(target, folder.fixed_path().join(name))
+                    })
                     .map(drop),
             };
             made.map_err(|error| entry.named(error))?;
@@ -97,12 +105,10 @@ impl Staging {
             let old = old.filter(|old| old.metadata.is_file());
             let rights = tree.rights(entry, old.as_ref().map(|old| Rights::of(&old.metadata)));
             let mode = rights.mode.filter(|_| rights.uid.or(rights.gid).is_none());
-            let mut options = OpenOptions::new();
-            options
-                .write(true)
-                .create_new(true)
-                .mode(mode.map_or(0o600, |mode| mode & 0o777));
-            let mut file = self.make(index, |path| options.open(path))?.0;
+            let mode = mode.map_or(0o600, |mode| mode & 0o777);
+            let mut file = self
+                .make(index, |folder, name| folder.create(name, mode))?
+                .0;
             old.iter().try_for_each(|old| copy_flags(old, &file))?;
             let mut left = blob.size;
             while left > 0 {
@@ -128,15 +134,17 @@ impl Staging {
         let first = self.tree.entries.get(first).ok_or(Errno::EINVAL)?;
         let first = Location::find_unfollowed(&self.staged(&first.path))?;
         let source = first.fixed_path()?;
-        self.make(index, |path| fs::hard_link(&source, path))
-            .map(drop)
+        self.make(index, |folder, name| {
+            fs::hard_link(&source, folder.fixed_path().join(name))
+        })
+        .map(drop)
     }
 
     pub fn commit(mut self) -> io::Result<()> {
         let tree = Arc::clone(&self.tree);
         self.sync()?;
         threads::check_is_wanted()?;
-        for (index, fault) in self.faults.clone() {
+        for (index, fault) in Arc::clone(&self.faults).iter().copied() {
             let entry = tree.entries.get(index).ok_or(Errno::EINVAL)?;
             let done = match fault {
                 Fault::Missing | Fault::Content => self.rename(entry),
@@ -146,6 +154,10 @@ impl Staging {
             done.map_err(|error| entry.named(error))?;
         }
         self.sync()
+    }
+
+    fn written(&self) -> MutexGuard<'_, Written> {
+        self.written.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn fault(&self, index: usize) -> Option<Fault> {
@@ -158,12 +170,17 @@ impl Staging {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let mut filesystems = self.filesystems.values().filter(|_| !self.syncs_singly());
+        let written = self.written();
+        let mut filesystems = written
+            .filesystems
+            .values()
+            .filter(|_| !self.syncs_singly());
         filesystems.try_for_each(|folder| Ok(nix::unistd::syncfs(folder.open()?)?))
     }
 
     fn note_change(&mut self, folder: &Handle) -> io::Result<()> {
-        self.filesystems
+        self.written()
+            .filesystems
             .entry(folder.metadata.dev())
             .or_insert_with(|| folder.clone());
         if self.syncs_singly() {
@@ -179,8 +196,9 @@ impl Staging {
 
     /// Where an entry is for now.
     fn staged(&self, path: &Path) -> PathBuf {
+        let written = self.written();
         let moved = |above: &Path| {
-            let name = self.temporary.get(above)?;
+            let name = written.temporary.get(above)?;
             Some(
                 self.root
                     .join(above)
@@ -216,7 +234,7 @@ impl Staging {
     fn make<T>(
         &mut self,
         index: usize,
-        make: impl Fn(&Path) -> io::Result<T>,
+        make: impl Fn(&Handle, &OsStr) -> io::Result<T>,
     ) -> io::Result<(T, Handle, OsString)> {
         let tree = Arc::clone(&self.tree);
         let entry = tree.entries.get(index).ok_or(Errno::EINVAL)?;
@@ -228,17 +246,22 @@ impl Staging {
             )
             .into();
             remove_inside(&folder, &name, true)?;
-            self.temporary.insert(entry.path.clone(), name.clone());
+            self.written()
+                .temporary
+                .insert(entry.path.clone(), name.clone());
         }
-        let made = make(&folder.fixed_path().join(&name))?;
+        let made = make(&folder, &name)?;
         self.note_change(&folder)?;
         Ok((made, folder, name))
     }
 
     fn make_folder(&mut self, index: usize, entry: &Entry) -> io::Result<()> {
         let mode = entry.mode.map_or(Location::NEW_FOLDER_MODE, |_| 0o700);
-        let ((), above, name) =
-            self.make(index, |path| DirBuilder::new().mode(mode).create(path))?;
+        let ((), above, name) = self.make(index, |folder, name| {
+            DirBuilder::new()
+                .mode(mode)
+                .create(folder.fixed_path().join(name))
+        })?;
         self.confine();
         let mut folder = Location::inside(&above, &name)?.existing()?;
         // The owner of the folder above may have put another in its place, to be given that one.
@@ -255,12 +278,14 @@ impl Staging {
     fn rename(&mut self, entry: &Entry) -> io::Result<()> {
         let (folder, name) = self.place_of(&entry.path)?;
         let temporary = self
+            .written()
             .temporary
             .get(&entry.path)
+            .cloned()
             .ok_or_else(|| io::Error::other("its content never came"))?;
         let inside = folder.fixed_path();
         fs::rename(inside.join(temporary), inside.join(name))?;
-        self.temporary.remove(&entry.path);
+        self.written().temporary.remove(&entry.path);
         self.note_change(&folder)
     }
 
@@ -280,7 +305,11 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        for (path, name) in std::mem::take(&mut self.temporary) {
+        if Arc::strong_count(&self.written) > 1 {
+            return;
+        }
+        let temporary = std::mem::take(&mut self.written().temporary);
+        for (path, name) in temporary {
             if let Ok((folder, _)) = self.place_of(&path) {
                 let _ = remove_inside(&folder, &name, true);
             }
