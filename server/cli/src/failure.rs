@@ -1,5 +1,7 @@
 //! Why a command ends early, and with which exit code.
 
+use std::io::{self, ErrorKind};
+
 use dialhome_shared::diagnostic::Diagnostic;
 
 pub const WORK_FAILED: u8 = 1;
@@ -43,5 +45,13 @@ impl Failure {
             diagnostics,
             ..Self::silent(BAD_USAGE)
         }
+    }
+}
+
+pub fn file_cause(error: &io::Error) -> String {
+    match error.kind() {
+        ErrorKind::NotFound => "no such file".to_owned(),
+        ErrorKind::IsADirectory => "it is a folder".to_owned(),
+        _ => error.to_string(),
     }
 }

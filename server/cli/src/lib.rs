@@ -15,6 +15,7 @@ mod pairs;
 mod plan_file;
 mod plan_folder;
 mod session;
+mod source_folder;
 mod table;
 mod terminal;
 mod verbs;

@@ -9,10 +9,11 @@ use dialhome_shared::limits::Limits;
 use dialhome_shared::plan::{self, Download, Given, Plan, Source};
 
 use crate::client::Client;
-use crate::failure::{Failure, Result};
+use crate::config::Config;
+use crate::failure::{Failure, Result, file_cause};
 use crate::operator_download;
 use crate::pairs::{self, Pair};
-use crate::plan_folder::{PlanFolder, Uploads, cause, over, read_at_most};
+use crate::plan_folder::{PlanFolder, Uploads, over, read_at_most};
 
 // The flags that give values to a plan's vars.
 #[derive(clap::Args)]
@@ -41,12 +42,13 @@ pub fn send(path: &Path, vars: &Vars, client: Result<Client>) -> Result<(NewPlan
         .as_ref()
         .map(|(info, _)| info.limits.clone())
         .unwrap_or_default();
+    let server = reached.as_ref().ok().map(|(_, client)| &client.config);
     let CheckedPlan {
         mut request,
         uploads,
         downloads,
         ..
-    } = check(path, vars, false, &limits)?;
+    } = check(path, vars, false, &limits, server)?;
     let (_, mut client) = reached?;
     for download in downloads {
         let sha256 = operator_download::send(&mut client, &download, limits.file)?;
@@ -59,7 +61,14 @@ pub fn send(path: &Path, vars: &Vars, client: Result<Client>) -> Result<(NewPlan
 }
 
 /// With `is_offline` and no values at all, vars that the plan leaves empty are no error.
-pub fn check(path: &Path, vars: &Vars, is_offline: bool, limits: &Limits) -> Result<CheckedPlan> {
+/// If the plan is good, `server` is sent its folders' small files while they are read.
+pub fn check(
+    path: &Path,
+    vars: &Vars,
+    is_offline: bool,
+    limits: &Limits,
+    server: Option<&Config>,
+) -> Result<CheckedPlan> {
     let file = path.display().to_string();
     let text = read_text(path, "plan", limits)?;
     let var_file = |path: &PathBuf| {
@@ -84,17 +93,20 @@ pub fn check(path: &Path, vars: &Vars, is_offline: bool, limits: &Limits) -> Res
 
     let folder = path.parent().unwrap_or(Path::new(""));
     let mut beside = PlanFolder::new(folder, limits);
-    let source = Source {
-        file: &file,
-        bytes: text.as_bytes(),
+    let check = |beside: &mut PlanFolder| {
+        let source = Source {
+            file: &file,
+            bytes: text.as_bytes(),
+        };
+        beside.downloads.clear();
+        plan::check(source, Some(&given).filter(|_| is_given), beside, limits)
+            .map_err(Failure::in_file)
     };
-    let plan = plan::check(
-        source,
-        Some(&given).filter(|_| is_given),
-        &mut beside,
-        limits,
-    )
-    .map_err(Failure::in_file)?;
+    let mut plan = check(&mut beside)?;
+    if !beside.folders.is_empty() {
+        beside.list_folders(server)?;
+        plan = check(&mut beside)?;
+    }
     let request = NewPlan {
         file: path
             .file_name()
@@ -106,7 +118,11 @@ pub fn check(path: &Path, vars: &Vars, is_offline: bool, limits: &Limits) -> Res
             .into_iter()
             .map(|(written, blob)| (written, blob.sha256))
             .collect(),
-        folders: beside.folders,
+        folders: beside
+            .folders
+            .into_iter()
+            .filter_map(|(written, listed)| Some((written, listed.ok()?)))
+            .collect(),
         vars: given.vars,
         standing: false,
         repick: false,
@@ -128,7 +144,10 @@ fn read_text(path: &Path, what: &str, limits: &Limits) -> Result<String> {
     let bytes = File::open(path)
         .and_then(|open| read_at_most(open, limits.plan_text))
         .map_err(|error| {
-            Failure::usage(format!("cannot read the {what} {file}: {}", cause(&error)))
+            Failure::usage(format!(
+                "cannot read the {what} {file}: {}",
+                file_cause(&error)
+            ))
         })?;
     let too_large = || {
         let message = format!(
@@ -159,7 +178,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("plan.yaml");
         std::fs::write(&path, "target: all\nsteps:\n  - script: a.sh\n").unwrap();
-        let missing = check(&path, &NONE, true, &Limits::default()).err().unwrap();
+        let missing = check(&path, &NONE, true, &Limits::default(), None)
+            .err()
+            .unwrap();
         assert!(
             missing.diagnostics[0].message.contains("no such file"),
             "{missing:?}"
@@ -167,7 +188,7 @@ mod tests {
 
         std::fs::write(folder.path().join("a.sh"), "true\n").unwrap();
         assert_eq!(
-            check(&path, &NONE, true, &Limits::default())
+            check(&path, &NONE, true, &Limits::default(), None)
                 .unwrap()
                 .request
                 .files["a.sh"],
@@ -177,9 +198,15 @@ mod tests {
 
     #[test]
     fn an_endless_plan_is_refused() {
-        let failure = check(Path::new("/dev/zero"), &NONE, true, &Limits::default())
-            .err()
-            .unwrap();
+        let failure = check(
+            Path::new("/dev/zero"),
+            &NONE,
+            true,
+            &Limits::default(),
+            None,
+        )
+        .err()
+        .unwrap();
         assert!(
             failure.diagnostics[0].message.contains("4 MiB"),
             "{failure:?}"

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::process::Command;
 
 use dialhome_shared::id::Sha256;
 use dialhome_tests::proxy::{Fault, Proxy, Side};
@@ -46,6 +47,51 @@ fn a_folder_is_sent_whole_and_then_only_what_differs() {
         .cli(&["apply", &rig.plan(&step)])
         .exits(2)
         .says("loop");
+}
+
+/// Enough for several bundles, connections and threads.
+#[test]
+fn a_folder_of_thousands_of_files_arrives_whole_and_each_change_is_mended() {
+    let rig = Rig::start();
+    let step = ["file: { path: WORK/site, source: site }"];
+    let mut random = fastrand::Rng::with_seed(1);
+    let name = |number: usize| format!("site/{}/{number}", number % 7);
+    for number in 0..3000 {
+        let size = match number % 500 {
+            0 => 0,
+            1 => 256 << 10,
+            2 => (256 << 10) + 1,
+            _ => random.usize(..3000),
+        };
+        let mut content = vec![0; size];
+        random.fill(&mut content);
+        rig.server.folder.write(&name(number), content);
+    }
+    let source = rig.server.folder.path("site");
+    let arrives = |said: &str| {
+        rig.apply(&step).succeeded().says(1, said);
+        run(Command::new("diff").args(["-r", &source, &rig.work.path("site")])).ok();
+    };
+    arrives("3000 of 3000 files");
+    for number in 0..1000 {
+        rig.work.write(&name(number * 3), "by hand");
+    }
+    arrives("1000 of 3000 files");
+    rig.apply(&step).has("changed", [false]);
+}
+
+#[test]
+fn a_plan_with_a_mistake_sends_nothing_of_its_folder() {
+    let rig = Rig::start();
+    rig.server.folder.write("site/page", "page");
+    let step = "file: { path: WORK/site, source: site }";
+    let bundle = format!("/v1/blobs/{}", Sha256::of(b"page"));
+    let mistaken = rig.plan(&[step, "rnu: 'true'"]);
+    rig.server.cli(&["apply", &mistaken]).exits(2);
+    rig.server.cli(&["check", &rig.plan(&[step])]).ok();
+    rig.server.api().get(&bundle).expect(404);
+    rig.apply(&[step]).succeeded();
+    rig.server.api().get(&bundle).expect(200);
 }
 
 /// The node and the operator both go through the proxy, whose links are cut after each 5 MiB.
@@ -120,6 +166,7 @@ pub fn check_uploads(rig: &Rig) {
             part,
         )
     };
+    put(0, &vec![0; size]).expect(400);
     put(0, &[0; 10]).expect(202);
     assert_contains(
         text(&put(10, &bytes[10..]).expect(400)["message"]),

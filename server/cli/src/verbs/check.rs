@@ -34,7 +34,7 @@ impl Args {
         for path in &self.plans {
             let file = path.display().to_string();
             let checked =
-                plan_file::check(path, &self.vars, true, &limits).map(|checked| checked.plan);
+                plan_file::check(path, &self.vars, true, &limits, None).map(|checked| checked.plan);
             all_good &= checked.is_ok();
             match checked {
                 Ok(plan) if self.format.json => reports.push(
