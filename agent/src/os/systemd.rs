@@ -21,3 +21,9 @@ pub fn systemctl(arguments: &[&str]) -> Result<()> {
     );
     Ok(())
 }
+
+/// Of a list from `systemctl show`, which quotes a name that has a backslash, and doubles that.
+pub fn unit_names(list: &str) -> impl Iterator<Item = String> {
+    let names = list.split_whitespace();
+    names.map(|name| name.trim_matches('"').replace("\\\\", "\\"))
+}

@@ -63,3 +63,21 @@ steps:
     )
     .ok();
 }
+
+/// Its name has a backslash, as has the one that systemd makes for a partition that it finds.
+pub fn swap_that_fstab_does_not_list_stays_off(rig: &mut Rig) {
+    let unit = r"'swap\x2dtwo.swap'";
+    rig.shell(&format!(
+        r"fallocate -l 8M /swap-two; chmod 600 /swap-two; mkswap -q /swap-two
+        printf '[Swap]\nWhat=/swap-two\n[Install]\nWantedBy=swap.target\n' >/usr/lib/systemd/system/{unit}
+        systemctl enable --now {unit}; grep -q swap-two /proc/swaps"
+    ))
+    .ok();
+    let plan = "target: vm\nsteps: [swap: false, swap: { size: 32MiB }]";
+    let (statuses, shown) = rig.finish(&rig.server.submit(plan, &[]));
+    assert_eq!(statuses, ["succeeded"; 2], "{shown:#}");
+    rig.shell(&format!(
+        "test $(systemctl is-enabled {unit}) = masked; ! grep swap-two /proc/swaps"
+    ))
+    .ok();
+}

@@ -159,6 +159,7 @@ fn a_stock_image_gets_every_action_and_becomes_a_whole_node() {
         actions::every_action_keeps_the_contract_and_outlasts_a_reboot,
         actions::what_the_kernel_or_a_disk_refuses_never_reaches_a_boot,
         actions::swap_is_resized_and_a_mount_is_taken_away,
+        actions::swap_that_fstab_does_not_list_stays_off,
         whole_node::it_is_prepared_with_no_shell_and_kept_so,
     );
 }

@@ -80,12 +80,8 @@ fn units_not_from_fstab(context: &mut Context) -> Result<Vec<String>, Verdict> {
     ];
     let wanted = context.run_tool(&wanted, Sink::Quiet)?;
     let mut units = Vec::new();
-    for unit in wanted
-        .split(['=', ' ', '\n'])
-        .filter(|word| word.ends_with(".swap"))
-    {
-        // systemctl quotes a name that has a backslash.
-        let unit = unit.trim_matches('"').replace("\\\\", "\\");
+    let wanted = wanted.replace('=', " ");
+    for unit in systemd::unit_names(&wanted).filter(|unit| unit.ends_with(".swap")) {
         let shown = [
             "systemctl",
             "show",

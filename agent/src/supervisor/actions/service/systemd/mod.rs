@@ -9,6 +9,7 @@ use nix::time::{ClockId, clock_gettime};
 
 use super::init::{Changes, Command, Init, no_such_service};
 use super::status::{self, Phase, ServiceStatus, Verb};
+use crate::os::systemd::unit_names;
 use crate::supervisor::changes::Context;
 use crate::supervisor::executor::Sink;
 use crate::supervisor::verdict::{failed, last_line, tool_failed, unmet};
@@ -108,9 +109,9 @@ impl Systemd {
             .map(|property| self.get(property))
             .join(" ");
         let mut notes = Vec::new();
-        for trigger in self.get("TriggeredBy").split_whitespace() {
-            let stops_too = will_stop && followers.split(' ').any(|follower| follower == trigger);
-            if stops_too || Self::show(context, trigger)?.phase() == Phase::Down {
+        for trigger in unit_names(self.get("TriggeredBy")) {
+            let stops_too = will_stop && unit_names(&followers).any(|follower| follower == trigger);
+            if stops_too || Self::show(context, &trigger)?.phase() == Phase::Down {
                 continue;
             }
             if trigger.ends_with(".socket") {
