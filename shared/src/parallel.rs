@@ -2,7 +2,8 @@
 
 use std::thread::{Builder, scope};
 
-const MAX_THREADS: usize = 4;
+/// They mostly wait, for a disk or a server, so the number of cores does not decide.
+const MAX_THREADS: usize = 8;
 
 /// Cuts `items` into parts of at least `least`, and gives what `work` makes of each, in their order.
 /// `work` is also told where its part starts. Of several errors, the earliest part's counts.

@@ -90,8 +90,7 @@ impl Rights {
 
     // Both leave alone what is right, since some filesystems refuse any such call.
     pub(super) fn give_owner(self, file: &File) -> io::Result<()> {
-        let own = Self::of(&file.metadata()?);
-        if self.keeps_owner_of(own) {
+        if self.uid.or(self.gid).is_none() || self.keeps_owner_of(Self::of(&file.metadata()?)) {
             Ok(())
         } else {
             fchown(file, self.uid, self.gid)

@@ -2,7 +2,7 @@
 
 mod staging;
 
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use dialhome_shared::files::{Handle, InPlace, Location, Rights};
@@ -182,7 +182,8 @@ impl Tree {
             Kind::File(_) if !kind.is_file() => return Ok(Some(Fault::Elsewhere)),
             Kind::File(blob)
                 if own.metadata.len() != blob.size
-                    || Blob::read(own.open_in(&folder, entry.name())?)? != *blob =>
+                    || Blob::read(own.open_in(&folder, entry.name())?.take(blob.size))?
+                        != *blob =>
             {
                 let is_fixed = InPlace::find(&Location::inside(&folder, entry.name())?)?.is_some();
                 return match (is_fixed, self.is_confined) {
