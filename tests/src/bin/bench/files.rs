@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dialhome_tests::web::Web;
 use dialhome_tests::{Folder, Server, run};
@@ -66,7 +66,7 @@ pub fn large(build: &Path) -> Vec<Figure> {
     steps.into_iter().flat_map(measure).collect()
 }
 
-/// Every round starts with a server and a node that have none of the files.
+/// Every round starts with a node that has none of the files. Nor has the server, unless the row says so.
 pub fn many(build: &Path) -> Vec<Figure> {
     let work = Folder::new();
     let mut random = fastrand::Rng::with_seed(1);
@@ -91,26 +91,31 @@ pub fn many(build: &Path) -> Vec<Figure> {
         targets.borrow_mut().push(target);
         took
     };
-    let on_a_node = |step: &str| {
+    let on_a_node = |step: &str, times: usize| {
         let server = Server::from_programs(build).launch();
         let _agent = server.join("bench");
-        timed(&|to| {
+        let apply = |to: &str| {
             let plan = format!("target: bench\nsteps:\n- {}\n", step.replace("TO", to));
             server.cli_command(&["apply", &work.write("plan.yaml", plan)])
-        })
+        };
+        (0..times).fold(Duration::ZERO, |_, _| timed(&apply))
     };
+    let folder = "file: { path: TO/site, source: site }";
+    let on_the_node = format!("unpack: {{ to: TO, path: {} }}", work.path("site.tar.gz"));
     let by_tar = |text: &str| timed(&|to| shell(&work, &format!("{text} -C {to}; sync")));
     race(
         5,
         &[
-            ("`file` with a folder", &|| {
-                on_a_node("file: { path: TO/site, source: site }")
-            }),
+            ("`file` with a folder", &|| on_a_node(folder, 1)),
+            ("the same, once the server has it", &|| on_a_node(folder, 2)),
             ("tar -c | tar -x, and sync", &|| {
                 by_tar("tar -c site | tar -x")
             }),
             ("`unpack` of a tar.gz beside the plan", &|| {
-                on_a_node("unpack: { to: TO, source: site.tar.gz }")
+                on_a_node("unpack: { to: TO, source: site.tar.gz }", 1)
+            }),
+            ("`unpack` of one on the node", &|| {
+                on_a_node(&on_the_node, 1)
             }),
             ("tar -xz, and sync", &|| by_tar("tar -xzf site.tar.gz")),
         ],
