@@ -13,7 +13,8 @@ const MAX_STEPS_KEPT: usize = 100;
 pub struct Checked {
     pub node: String,
     pub name: String,
-    /// How many steps have no verdict.
+    /// How many steps have a verdict, and how many have none.
+    pub compared: u32,
     pub uncompared: u32,
     pub differing: u32,
 }
@@ -43,6 +44,7 @@ pub fn verdicts(
                        name,
                        uncompared,
                        differing,
+                       ..
                    }| NodeVerdict {
         verdict: DriftVerdict {
             plan: run.name.clone(),

@@ -83,6 +83,8 @@ pub struct Progress {
     #[serde(rename = "gravest")]
     pub worst: Option<Status>,
     pub was_cancelled: bool,
+    /// In a drift check.
+    pub has_difference: bool,
     /// What its message is about.
     #[serde(rename = "hitch")]
     pub blocker: Option<Blocker>,
@@ -288,6 +290,12 @@ impl Run {
             && (self.standing && self.result.is_some() || self.stages.iter().any(is_waiting))
     }
 
+    pub fn differs(&self) -> bool {
+        self.stages
+            .iter()
+            .any(|stage| stage.progress.has_difference)
+    }
+
     pub fn view(&self) -> api::Run {
         let stage = |stage @ Stage { plan, progress }: &Stage| api::Stage {
             name: plan.name.clone(),
@@ -332,6 +340,7 @@ impl Run {
             finished_at: self.finished_at,
             retry_of: self.retry_of.clone(),
             drift: self.options.checks_drift,
+            differs: self.differs(),
             scheduled: self.options.is_scheduled && self.retry_of.is_none(),
             warnings: Vec::new(),
         }

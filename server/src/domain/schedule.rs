@@ -192,6 +192,7 @@ impl Schedule {
             next_at: self.next_at,
             last_run: self.last_run.clone(),
             last_status: None,
+            last_differs: false,
             warnings: Vec::new(),
         }
     }

@@ -22,7 +22,12 @@ pub async fn conclude(db: &mut Db, run: &Run) -> Result<Option<WebhookEvent>> {
     if !run.options.checks_drift || run.status == Status::Cancelled {
         return Ok(None);
     }
-    let checked = drift::checked(db, &run.id).await?;
+    let mut checked = drift::checked(db, &run.id).await?;
+    // Of a node that was away, what is known stays.
+    if checked.iter().any(|node| node.compared == 0) {
+        let drifted = drift::drifted_nodes(db, &run.name).await?;
+        checked.retain(|node| node.compared > 0 || !drifted.contains(&node.node));
+    }
     let mut verdicts = verdicts(run, now(), checked, drift::differing(db, &run.id).await?);
     drift::save(db, run, &verdicts).await?;
     verdicts.retain(|found| found.verdict.count > 0);

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dialhome_shared::api::{self, NewRun, NewSchedule, Page, ScheduleKind};
-use dialhome_shared::step::Status;
 use dialhome_shared::text;
 use dialhome_shared::units::Span;
 
@@ -18,6 +17,7 @@ use super::random::new_id;
 use super::runs::{self, Runs};
 use super::webhook_events;
 use crate::clock::{ahead, now};
+use crate::domain::run::Run;
 use crate::domain::schedule::{Firing, Schedule, Timing};
 use crate::store::{self, Db, operators, schedules};
 
@@ -70,7 +70,7 @@ impl Schedules {
             ..request.clone()
         };
         let prepared = self.runs.prepare(caller, trial, true).await?;
-        let warnings = prepared.warnings()?;
+        let mut warnings = prepared.warnings()?;
         let mut schedule = Schedule {
             id: new_id("schedule_")?,
             name: prepared.run.name.clone(),
@@ -99,6 +99,11 @@ impl Schedules {
                     caller.operator.covers(old.scope.as_ref()),
                     "the schedule of that name",
                 )?;
+                warnings.push(format!(
+                    "it replaces the earlier schedule, {}, by {}",
+                    describe(old),
+                    old.operator
+                ));
                 // One run at a time holds across the change.
                 schedule.last_run.clone_from(&old.last_run);
                 schedules::delete(&mut db, &old.id).await?;
@@ -130,8 +135,10 @@ impl Schedules {
             if let (Some(_), Err(cause)) = (schedule.next_at, maker(&mut db, &schedule).await?) {
                 schedule.stop(cause);
             }
+            let last = last_run(&mut db, &schedule).await?;
             views.push(api::Schedule {
-                last_status: last_status(&mut db, &schedule).await?,
+                last_status: last.as_ref().map(|run| run.status),
+                last_differs: last.as_ref().is_some_and(Run::differs),
                 ..schedule.view()
             });
         }
@@ -282,17 +289,16 @@ async fn maker(db: &mut Db, schedule: &Schedule) -> Result<std::result::Result<C
     )))
 }
 
-async fn last_status(db: &mut Db, schedule: &Schedule) -> Result<Option<Status>> {
+async fn last_run(db: &mut Db, schedule: &Schedule) -> Result<Option<Run>> {
     let Some(id) = &schedule.last_run else {
         return Ok(None);
     };
-    Ok(store::runs::get(db, id).await?.map(|(run, _)| run.status))
+    Ok(store::runs::get(db, id).await?.map(|(run, _)| run))
 }
 
 async fn open_run(db: &mut Db, schedule: &Schedule) -> Result<Option<String>> {
-    let status = last_status(db, schedule).await?;
-    let is_open = status.is_some_and(|status| !status.is_final());
-    Ok(schedule.last_run.clone().filter(|_| is_open))
+    let last = last_run(db, schedule).await?;
+    Ok(last.filter(|run| !run.status.is_final()).map(|run| run.id))
 }
 
 async fn stop(mut db: Transaction<'_>, mut schedule: Schedule, cause: String) -> Result<()> {

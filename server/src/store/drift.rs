@@ -1,5 +1,7 @@
 //! What drift checks have found.
 
+use std::collections::HashSet;
+
 use dialhome_shared::api::{DriftVerdict, DriftedStep};
 use dialhome_shared::selector::Selector;
 
@@ -13,7 +15,8 @@ const MAX_STEPS_READ: usize = 100_000;
 
 /// By ID, so that two servers lock the nodes' verdicts in one order.
 pub async fn checked(db: &mut Db, run: &str) -> Result<Vec<Checked>> {
-    let text = "SELECT node_id, MAX(node_name) AS name, CAST(SUM(total - compared) AS BIGINT) AS uncompared, CAST(SUM(differing) AS BIGINT) AS differing
+    let text = "SELECT node_id, MAX(node_name) AS name, CAST(SUM(compared) AS BIGINT) AS compared,
+                CAST(SUM(total - compared) AS BIGINT) AS uncompared, CAST(SUM(differing) AS BIGINT) AS differing
                 FROM (SELECT j.node_id, j.node_name, j.total,
                     (SELECT COUNT(s.drift) FROM steps s WHERE s.job_id = j.id) AS compared,
                     (SELECT COUNT(*) FROM steps s WHERE s.job_id = j.id AND s.drift = 'differs') AS differing
@@ -23,6 +26,7 @@ pub async fn checked(db: &mut Db, run: &str) -> Result<Vec<Checked>> {
         Ok(Checked {
             node: row.field("node_id")?,
             name: row.field("name")?,
+            compared: row.field("compared")?,
             uncompared: row.field("uncompared")?,
             differing: row.field("differing")?,
         })
@@ -47,6 +51,19 @@ pub async fn differing(db: &mut Db, run: &str) -> Result<Vec<(String, DriftedSte
     sql!(text, run, MAX_STEPS_READ).fetch_as(db, step).await
 }
 
+/// The IDs of the nodes that are known to differ from the plan.
+pub async fn drifted_nodes(db: &mut Db, plan: &str) -> Result<HashSet<String>> {
+    let text = "SELECT node_id, verdict FROM drift_verdicts WHERE plan = $1";
+    let drifted = |row: &Row| {
+        let verdict: DriftVerdict = row.json("verdict")?;
+        (verdict.count > 0)
+            .then(|| row.field("node_id"))
+            .transpose()
+    };
+    let found = sql!(text, plan).fetch_as(db, drifted).await?;
+    Ok(found.into_iter().flatten().collect())
+}
+
 pub async fn save(db: &mut Db, run: &Run, verdicts: &[NodeVerdict]) -> Result<()> {
     let rows = rows!(verdicts, |found| {
         node_id: found.node,
@@ -59,11 +76,13 @@ pub async fn save(db: &mut Db, run: &Run, verdicts: &[NodeVerdict]) -> Result<()
     rows.insert(db, "drift_verdicts", &on_conflict).await
 }
 
-/// Of the nodes that have succeeded in all their stages of this apply.
+/// Of the nodes that have succeeded in all their stages of this apply, with no step that was allowed to fail and did.
 pub async fn forget_mended(db: &mut Db, run: &Run) -> Result<()> {
     let text = "DELETE FROM drift_verdicts WHERE plan = $1 AND node_id IN (
                     SELECT node_id FROM members WHERE run_id = $2 GROUP BY node_id
-                    HAVING COUNT(*) = COUNT(CASE status WHEN 'succeeded' THEN 1 END))";
+                    HAVING COUNT(*) = COUNT(CASE status WHEN 'succeeded' THEN 1 END))
+                AND node_id NOT IN (SELECT j.node_id FROM jobs j JOIN steps s ON s.job_id = j.id
+                    WHERE j.run_id = $2 AND s.status NOT IN ('succeeded', 'skipped'))";
     sql!(text, run.name, run.id).execute(db).await.map(drop)
 }
 

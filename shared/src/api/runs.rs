@@ -155,6 +155,9 @@ pub struct Run {
     /// It is a drift check. Its `kind` is `dry_run`.
     #[serde(default)]
     pub drift: bool,
+    /// It is a drift check, and has found a difference. Its `status` only says whether it could be made.
+    #[serde(default)]
+    pub differs: bool,
     /// A schedule has issued it.
     #[serde(default)]
     pub scheduled: bool,

@@ -61,6 +61,9 @@ pub struct Schedule {
     pub last_run: Option<String>,
     /// That of the last run, while the server keeps it.
     pub last_status: Option<Status>,
+    /// The last run was a drift check, and found a difference.
+    #[serde(default)]
+    pub last_differs: bool,
     /// What was allowed, but is likely a slip. Only in the answer to the request that made it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

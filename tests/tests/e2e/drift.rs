@@ -67,6 +67,22 @@ pub fn check_verdicts(fleet: &Fleet) {
     let counts = metric(fleet, "dialhome_node_drifted_steps");
     assert!(counts[0].ends_with(" 0") && counts[1].ends_with(" 1"));
 
+    let check = drift(fleet, PLAN, &["--detach"]).ok().line();
+    let watched = fleet.server.cli(&["watch", &check]).exits(4);
+    watched.prints("db2: step 1 (conf) differs");
+    fleet.server.cli(&["watch", &check, "--json"]).exits(4);
+    fleet.server.cli(&["runs"]).ok().prints("differs");
+    let runs = fleet.server.cli(&["runs", "--json"]).ok().json();
+    assert_eq!(
+        column(&runs, "differs").as_array().unwrap()[..4],
+        [true, true, true, false]
+    );
+
+    // An apply that goes on past a failure may have mended nothing.
+    let tolerant = "name: site\ntarget: role=db\nsteps: [{ run: exit 1, continue_on_error: true }]";
+    fleet.apply(tolerant, &[]).ok();
+    assert_eq!(metric(fleet, "dialhome_node_step_drifted"), drifted);
+
     fleet.apply(PLAN, &[]).ok();
     assert_eq!(metric(fleet, "dialhome_node_step_drifted"), [""; 0]);
     assert_eq!(fleet.server.node("db2")["drift"], Value::Null);
@@ -123,6 +139,12 @@ fn a_node_that_is_offline_or_cannot_be_read_is_never_called_the_same() {
         .says("could not be compared");
     fleet.work.write("db1", "wrong");
     drift(&fleet, PLAN, &[]).exits(4).says("db2: ");
+
+    let known = fleet.server.node("db1")["drift"].clone();
+    fleet.agents.get_mut("db1").unwrap().stop();
+    fleet.server.wait_for_node("db1", "offline");
+    drift(&fleet, PLAN, &[]).exits(1);
+    assert_eq!(fleet.server.node("db1")["drift"], known);
 }
 
 #[test]

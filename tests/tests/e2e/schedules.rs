@@ -40,7 +40,17 @@ fn a_scheduled_drift_tells_of_a_change_and_a_scheduled_apply_mends_it() {
     assert_eq!(found[0]["node"], "db2");
     assert_eq!(found[0]["steps"][0]["name"], "conf");
 
-    fleet.apply(PLAN, &["--every", "1h"]).ok();
+    wait_until("the list shows it", || {
+        server
+            .cli(&["schedule", "list"])
+            .ok()
+            .text()
+            .contains("differs")
+    });
+
+    fleet.apply(PLAN, &["--cron", "@yearly"]).ok();
+    let replaced = fleet.apply(PLAN, &["--every", "1h"]).ok();
+    replaced.says("replaces the earlier schedule");
     wait_until("a later check finds nothing", || {
         server.node("db2")["drift"][0]["differs"] == false
     });

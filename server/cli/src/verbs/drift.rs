@@ -72,19 +72,29 @@ impl Args {
         let interrupt = Interrupt::listen(OnCtrlC::Detach)?;
         let run = apply::create_run(&mut client, "/v1/runs", &request)?;
         interrupt.set_run(&run.id);
-        let (run, steps) = collect(&mut client, run)?;
-        if self.format.json {
-            json::print(&steps.iter().map(Compared::json).collect::<Vec<_>>())?;
-        } else {
-            output::print(
-                steps
-                    .iter()
-                    .filter_map(Compared::difference)
-                    .collect::<String>(),
-            )?;
+        if !self.format.json {
+            return follow(&mut client, run);
         }
+        let (run, steps) = collect(&mut client, run)?;
+        json::print(&steps.iter().map(Compared::json).collect::<Vec<_>>())?;
         conclude(&run, &steps)
     }
+}
+
+/// Prints what differs, once the check has ended.
+pub fn follow(client: &mut Client, run: Run) -> Result {
+    let (run, steps) = collect(client, run)?;
+    output::print(String::from_iter(
+        steps.iter().filter_map(Compared::difference),
+    ))?;
+    conclude(&run, &steps)
+}
+
+/// Gives the check as it ended, and its exit code.
+pub fn wait(client: &mut Client, run: Run) -> Result<(Run, Result)> {
+    let (run, steps) = collect(client, run)?;
+    let verdict = conclude(&run, &steps);
+    Ok((run, verdict))
 }
 
 /// By node, and then by step.

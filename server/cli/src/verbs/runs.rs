@@ -1,6 +1,7 @@
 //! `dialhome runs`: the latest runs.
 
 use dialhome_shared::api::{Run, RunKind};
+use dialhome_shared::step::Status;
 use dialhome_shared::text::shorten;
 
 use crate::client::Client;
@@ -89,6 +90,7 @@ pub fn status(run: &Run) -> String {
     match (run.standing && run.result.is_some(), failed) {
         (true, 0) => "standing".to_owned(),
         (true, _) => format!("standing, {failed} failed"),
+        (false, _) if run.differs && run.status == Status::Succeeded => "differs".to_owned(),
         (false, _) => run.status.to_string(),
     }
 }

@@ -1,6 +1,7 @@
 //! `dialhome schedule`, and the flags with which `apply` and `drift` make one.
 
 use dialhome_shared::api::{NewPlan, NewSchedule, Schedule, ScheduleKind};
+use dialhome_shared::step::Status;
 use dialhome_shared::text::harmless;
 use dialhome_shared::units::Span;
 use http::Method;
@@ -139,7 +140,10 @@ fn list(schedules: &[Schedule], format: &Format) -> Result {
                     .map(|time| format!("in {}", time.since(table::now()).rounded())),
             ),
             table::optional(schedule.last_run.as_ref()),
-            table::optional(schedule.last_status),
+            match schedule.last_status {
+                Some(Status::Succeeded) if schedule.last_differs => "differs".to_owned(),
+                status => table::optional(status),
+            },
             schedule.operator.clone(),
         ]
     });

@@ -2,6 +2,7 @@
 
 use dialhome_shared::api::{Fetched, Run};
 
+use super::drift;
 use super::show::{Report, Which};
 use crate::client::Client;
 use crate::failure::Result;
@@ -25,15 +26,19 @@ impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
         let run: Run = client.get(&self.run.path(""))?;
         Interrupt::listen(OnCtrlC::Detach)?.set_run(&run.id);
-        let run = mixed::follow(
-            client,
-            run,
-            Shown {
-                without_output: self.json,
-                late_joiners: self.follow,
-            },
-        )?;
-        let verdict = mixed::verdict(&run);
+        let (run, verdict) = match (run.drift, self.json) {
+            (true, false) => return drift::follow(client, run),
+            (true, true) => drift::wait(client, run)?,
+            (false, _) => {
+                let shown = Shown {
+                    without_output: self.json,
+                    late_joiners: self.follow,
+                };
+                let run = mixed::follow(client, run, shown)?;
+                let verdict = mixed::verdict(&run);
+                (run, verdict)
+            }
+        };
         if self.json {
             let printed = json::print(&Report::fetch(client, run)?);
             return verdict.and(printed);

@@ -2,7 +2,7 @@
 
 use dialhome_shared::api::{self, RunKind};
 use dialhome_shared::id::JobId;
-use dialhome_shared::step::Status;
+use dialhome_shared::step::{Drift, Status};
 use dialhome_shared::units::Time;
 
 use crate::domain::job::{Change, Job, job_id};
@@ -92,6 +92,14 @@ impl RunChange {
             match change {
                 Change::Dropped { .. } => dropped_through = Some(self.revision),
                 Change::Ended(status) => self.count_end(&update, *status),
+                Change::Finished { outcome, .. }
+                    if self.run.options.checks_drift
+                        && outcome.verdict.drift == Some(Drift::Differs) =>
+                {
+                    if let Some(stage) = self.run.stages.get_mut(update.job.stage as usize) {
+                        stage.progress.has_difference = true;
+                    }
+                }
                 _ => {}
             }
         }
