@@ -89,11 +89,7 @@ pub fn compare(context: &mut Context, task: &Task, found: &mut Comparison) -> Re
         found.note(contents.tree.part_of_all(files));
     }
     let contents = Rc::clone(contents);
-    let task = format!(
-        "write {} in {}",
-        contents.tree.describe(&faults),
-        root.display()
-    );
+    let task = contents.tree.task(&faults, ["write", "in"]);
     found.differs(task, move |context| write(context, &contents, faults));
     Ok(())
 }

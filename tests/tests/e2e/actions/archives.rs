@@ -62,6 +62,21 @@ fn each_format_gives_the_same_folder() {
 }
 
 #[test]
+fn strip_counts_as_tar_does_and_a_changed_mode_is_named() {
+    let Some(rig) = start() else { return };
+    pack(
+        &rig,
+        "tar -czf archive ./app-1; mkdir by-tar; tar -xf archive -C by-tar --strip-components=2",
+    );
+    let step = "unpack: { path: WORK/archive, to: WORK/to, strip: 2 }";
+    changes_once(&rig, step);
+    rig.shell("diff -r WORK/by-tar WORK/to && chmod 600 WORK/to/bin/app")
+        .ok();
+    let found = rig.server.cli(&["drift", &rig.plan(&[step])]).exits(4);
+    found.prints("would set the mode or the owner of 1 of");
+}
+
+#[test]
 fn an_archive_comes_from_the_plan_or_a_url_and_other_files_stay() {
     let Some(rig) = start().filter(|_| has_nginx()) else {
         return;

@@ -41,6 +41,9 @@ pub fn read<V: Visitor + Send + 'static>(
                     [b'P', b'K', 3 | 5, ..] => formats::zip(source, &mut visitor),
                     [0x1F, 0x8B, ..] => read_gzip(source, &mut visitor),
                     _ if start.ends_with(b"ustar") => formats::tar(&mut source, &mut visitor),
+                    [b'B', b'Z', b'h', ..] => Err(io::Error::other(
+                        "it is bzip2, which is not read here; use `run` with tar",
+                    )),
                     _ => Err(io::Error::other(
                         "it is neither tar (plain, gzip, xz or zstd) nor zip",
                     )),

@@ -146,11 +146,19 @@ fn parts(name: &str) -> Result<Vec<&str>, String> {
     Err(format!("the entry `{}` {fault}", shorten(name, 200)))
 }
 
+/// As with tar, a leading `./` counts as a folder.
+fn stripped(name: &str, strip: u8) -> PathBuf {
+    let parts = name.split('/').filter(|part| !part.is_empty());
+    parts
+        .skip(strip.into())
+        .filter(|part| *part != ".")
+        .collect()
+}
+
 /// The files and links that lie too high up to have a name after `strip`.
 pub fn stripped_away(members: &[Member], strip: u8) -> Vec<String> {
     let is_lost = |Member(name, _, kind): &&Member| {
-        !matches!(kind, MemberKind::Folder)
-            && parts(name).is_ok_and(|parts| parts.len() <= strip.into())
+        !matches!(kind, MemberKind::Folder) && stripped(name, strip).as_os_str().is_empty()
     };
     members
         .iter()
@@ -212,7 +220,7 @@ pub fn plan(
                 file(*first.ok_or_else(|| format!("the entry `{name}` is a hard link to `{target}`, which is no file before it in the archive"))?)
             }
         };
-        let path: PathBuf = parts.iter().skip(strip.into()).collect();
+        let path = stripped(&name, strip);
         for above in path
             .ancestors()
             .skip(1)

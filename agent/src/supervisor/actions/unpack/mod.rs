@@ -80,11 +80,7 @@ pub fn compare(context: &mut Context, task: &Task, found: &mut Comparison) -> Re
     let tree = Arc::clone(&listed.tree);
     let faults = context.on_path("unpack into", &listed.tree.root, move |_| tree.compare())?;
     if !faults.is_empty() {
-        let task = format!(
-            "unpack {} into {}",
-            listed.tree.describe(&faults),
-            listed.tree.root.display()
-        );
+        let task = listed.tree.task(&faults, ["unpack", "into"]);
         found.differs(task, move |context| write(context, &listed, faults));
     }
     Ok(())

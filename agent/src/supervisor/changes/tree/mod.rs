@@ -215,8 +215,18 @@ impl Tree {
         }
     }
 
+    /// To follow "would". The two words are for new content, such as "write" and "in".
+    pub fn task(&self, faults: &Faults, [verb, preposition]: [&str; 2]) -> String {
+        let what = self.describe(faults);
+        let root = self.root.display();
+        match faults.iter().all(|(_, fault)| *fault == Fault::Rights) {
+            true => format!("set the mode or the owner of {what} in {root}"),
+            false => format!("{verb} {what} {preposition} {root}"),
+        }
+    }
+
     /// Such as "3 of 20 files (a, b, c)". Folders are named only if no file differs.
-    pub fn describe(&self, faults: &Faults) -> String {
+    fn describe(&self, faults: &Faults) -> String {
         let entries = faults
             .iter()
             .filter_map(|(index, _)| self.entries.get(*index));
