@@ -88,7 +88,14 @@ fn walk(top: &Path) -> Result<Vec<Found>, String> {
                     .to_str()
                     .ok_or_else(|| format!("the name {name:?} is not UTF-8"))?;
             let metadata = match entry.metadata() {
-                Ok(link) if link.is_symlink() => entry.path().metadata(),
+                Ok(link) if link.is_symlink() => {
+                    entry.path().metadata().map_err(|error| match error.kind() {
+                        io::ErrorKind::NotFound => {
+                            io::Error::other("it is a link that leads to nothing")
+                        }
+                        _ => error,
+                    })
+                }
                 other => other,
             };
             let metadata = metadata.map_err(|error| format!("{path}: {}", file_cause(&error)))?;

@@ -62,16 +62,17 @@ impl ChangedIf {
     /// An expression that cannot be decided fails the step, which then counts as changed.
     pub fn decide(&self, stdout: &str, outcome: &mut Outcome, limits: &Limits) {
         let verdict = &mut outcome.verdict;
-        let mut values = self.values.clone();
-        values.insert("stdout".to_owned(), json!(stdout));
-        values.insert("exit_code".to_owned(), json!(verdict.exit_code));
-        let mut engine = Engine::with_fuel(limits, FUEL);
-        match condition::decide(
-            "changed_if",
-            &self.expression,
-            &Serde(values).into(),
-            &mut engine,
-        ) {
+        let exit_code = verdict.exit_code;
+        let decide = |stdout: &str| {
+            let mut values = self.values.clone();
+            values.insert("stdout".to_owned(), json!(stdout));
+            values.insert("exit_code".to_owned(), json!(exit_code));
+            let mut engine = Engine::with_fuel(limits, FUEL);
+            let context = Serde(values).into();
+            condition::decide("changed_if", &self.expression, &context, &mut engine)
+                .map_err(|problem| problem.message)
+        };
+        match decide(stdout) {
             Ok(changed) => {
                 verdict.changed = changed;
                 if changed && verdict.drift.is_some() {
@@ -80,10 +81,14 @@ impl ChangedIf {
             }
             // The command's own failure is the cause.
             Err(_) if verdict.status != Status::Succeeded => verdict.changed = true,
-            // The engine's words may quote stdout, which may hold a secret.
-            Err(_) => {
+            Err(cause) => {
+                // The engine's words may quote stdout, which may hold a secret. Not if other text gets the same.
+                let cause = match decide("") == Err(cause.clone()) {
+                    true => format!("cannot be decided: {cause}"),
+                    false => "gives neither true nor false for what it printed".to_owned(),
+                };
                 let message = format!(
-                    "{}: the command succeeded, but `changed_if` gives neither true nor false for what it printed",
+                    "{}: the command succeeded, but `changed_if` {cause}",
                     self.origin
                 );
                 outcome.halts = verdict.drift.is_none() && !self.continue_on_error;

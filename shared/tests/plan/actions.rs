@@ -16,6 +16,15 @@ line: { path: /a, text: "a\nb" } => for more, use `block`
 line: { path: /a, text: a, after: b, before: c } => makes no sense beside `after`
 line: { path: /a, text: a, validate: visudo -cf %s } => `%s` means nothing
 file: { path: /a, content: a, validate: [visudo, -cf, '%s'] } => `%s` means nothing
+line: { path: /a, text: a, validate: [cat, $1] } => `$1` means nothing
+line: { path: /a, text: a, before: BOF } => write `before: '^'`
+block: { path: /a, name: a, text: a, after: EOF } => is the default
+directory: path=/a mode=755 => write `directory: { path: … }`
+remove: path=a => keys go into a map
+file: { path: /a, state: directory } => use `directory`, `link` or `remove`
+{ run: a, notify: b } => `restart_on`
+{ run: a, become: true } => runs as root
+unpack: { to: /a, path: 'https://a/b' } => use `url`
 link: { path: /a, to: /a } => lead to itself
 block: { path: /a, text: a } => needs `name`
 download: { url: 'ftp://a/b', path: /a } => is not a URL

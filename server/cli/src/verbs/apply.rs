@@ -21,7 +21,7 @@ pub struct Args {
     #[command(flatten)]
     vars: plan_file::Vars,
     /// Show what each node would do and what would change; change nothing
-    #[arg(long, conflicts_with = "timing")]
+    #[arg(long, alias = "check", conflicts_with = "timing")]
     dry_run: bool,
     /// Stay open for nodes that come later, in place of the standing plan of the same name
     #[arg(long, conflicts_with = "timing")]

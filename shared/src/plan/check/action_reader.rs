@@ -96,6 +96,21 @@ impl Reader for ActionReader<'_, '_, '_> {
     fn open_or_first(&mut self, key: &str, table: &'static Table) -> Option<()> {
         match self.keys {
             Keys::One { written, .. } if self.form(key) != Form::Map => {
+                let node = self.find(key).map(|(node, _)| node);
+                let start = node
+                    .and_then(Node::text)
+                    .and_then(|text| text.split_once('='));
+                if let Some((name, _)) =
+                    start.filter(|(name, _)| table.keys.iter().any(|key| key.name == *name))
+                {
+                    self.error_in_value(
+                        key,
+                        &format!(
+                            "keys go into a map, so write `{key}: {{ {name}: … }}` for `{name}=…`"
+                        ),
+                    );
+                    return None;
+                }
                 let key = table.keys.first()?.name;
                 self.keys = Keys::One { key, written };
                 Some(())

@@ -88,6 +88,30 @@ const OTHER_NAMES: &[(&str, &str)] = &[
     ("ssh_authorized_keys", "ssh_keys"),
 ];
 
+/// Keys of other tools that have no one counterpart: the key, one that our map has, and what to do.
+const OTHER_WAYS: &[(&str, &str, &str)] = &[
+    (
+        "notify",
+        "run",
+        "name this step in the `restart_on` of a `service` step",
+    ),
+    (
+        "become",
+        "run",
+        "every step runs as root, unless it has `user`",
+    ),
+    (
+        "become",
+        "steps",
+        "every step runs as root, unless it has `user`",
+    ),
+    (
+        "state",
+        "content",
+        "for a folder, a link or a removal, use `directory`, `link` or `remove`",
+    ),
+];
+
 /// The known keys of a map, in the order typed.
 pub struct Fields<'n> {
     found: Vec<(&'static Key, &'n Entry)>,
@@ -226,6 +250,9 @@ fn unknown_key(name: &str, table: &Table, is_given: impl Fn(&str) -> bool) -> St
     let is_inside_step = table.what.starts_with('`');
     // As in `ansible.builtin.apt`.
     let short = name.rsplit('.').next().unwrap_or(name).to_lowercase();
+    let other_way = OTHER_WAYS
+        .iter()
+        .find(|(other, beside, _)| *other == short && known.contains(beside));
     let advice = match OTHER_NAMES
         .iter()
         .find(|(other, ours)| *other == short && known.contains(ours))
@@ -234,11 +261,12 @@ fn unknown_key(name: &str, table: &Table, is_given: impl Fn(&str) -> bool) -> St
         None if is_inside_step && keys::STEP.keys.iter().any(|key| key.name == name) => {
             format!("it is a key of the step, so put it beside {}", table.what)
         }
-        None => match owner {
-            Some(Key { name: owner, .. }) => {
+        None => match (owner, other_way) {
+            (Some(Key { name: owner, .. }), _) => {
                 format!("it is a key of `{owner}`, so indent it under that")
             }
-            None => text::suggest(name, &known),
+            (None, Some((.., advice))) => (*advice).to_owned(),
+            (None, None) => text::suggest(name, &known),
         },
     };
     format!(

@@ -81,19 +81,22 @@ impl Checker<'_> {
 
     /// One that never reads the candidate would judge the old file, and let anything in.
     pub(super) fn check_validate(&mut self, offset: usize, words: &Words) {
-        let (has_placeholder, reads_it) = match words {
-            Words::Argv(words) => (words.last().is_some_and(|word| word.source == "%s"), true),
+        let (placeholder, reads_it) = match words {
+            Words::Argv(words) => {
+                let last = words.last().map(|word| word.source.as_str());
+                (last.filter(|word| matches!(*word, "%s" | "$1")), true)
+            }
             Words::Shell(text) => {
                 let reads_it = ["$1", "${1", "$@", "$*"].iter().any(|it| text.contains(it));
-                (!reads_it && text.contains("%s"), reads_it)
+                ((!reads_it && text.contains("%s")).then_some("%s"), reads_it)
             }
         };
         let advice =
             "the new content's path is `$1` in shell text, and is added at the end of a list";
-        if has_placeholder {
+        if let Some(placeholder) = placeholder {
             self.error(
                 offset,
-                format!("`%s` means nothing in `validate`; {advice}"),
+                format!("`{placeholder}` means nothing here in `validate`; {advice}"),
             );
         } else if !reads_it {
             let message = format!(

@@ -1,12 +1,10 @@
 //! `block`: keeps some lines of a text file between two marker comments.
 
-use super::line::check_place;
+use super::line::{PlacePattern, check_place};
 use super::presence::Presence;
 use crate::step::Command;
 use crate::step::syntax::keys::{Key, Shape, optional};
-use crate::step::syntax::kinds::{
-    Body, OneLine, Optional, OrDefault, Path, Pattern, Validator, text_kind,
-};
+use crate::step::syntax::kinds::{Body, OneLine, Optional, OrDefault, Path, Validator, text_kind};
 use crate::step::syntax::{Definition, Effect, Properties, Reader, Renderer, StepKey, action_keys};
 
 text_kind!(Comment: Line, comment);
@@ -29,9 +27,9 @@ action_keys! {
         /// What starts a comment in the file, and after a space what ends one. Default: #.
         comment: Option<String> = Optional<Comment>,
         /// A regular expression. What is new goes after the last line that matches. Default: at the end.
-        after: Option<String> = Optional<Pattern>,
+        after: Option<String> = Optional<PlacePattern>,
         /// A regular expression. What is new goes before the first line that matches.
-        before: Option<String> = Optional<Pattern>,
+        before: Option<String> = Optional<PlacePattern>,
         /// Default: present.
         state: Presence = OrDefault<Presence>,
         /// A command that must accept the new content. A list gets its path as the last argument, shell text as $1.

@@ -3,7 +3,9 @@
 use super::presence::Presence;
 use crate::step::Command;
 use crate::step::syntax::keys::{Key, Shape, optional};
-use crate::step::syntax::kinds::{Optional, OrDefault, Path, Pattern, TextKind, Validator};
+use crate::step::syntax::kinds::{
+    Optional, OrDefault, Path, Pattern, TextKind, Validator, pattern, text_kind,
+};
 use crate::step::syntax::{
     Definition, Effect, Properties, Reader, Renderer, Rule, StepKey, action_keys,
 };
@@ -28,6 +30,20 @@ impl TextKind for LineText {
     }
 }
 
+text_kind!(PlacePattern: Line, place_pattern);
+
+/// Ansible has words for a file's ends.
+fn place_pattern(text: &str) -> Result<(), String> {
+    let advice = match text {
+        "BOF" => "for the start of the file, write `before: '^'`",
+        "EOF" => "the end of the file is the default",
+        _ => return pattern(text).map(drop),
+    };
+    Err(format!(
+        "`{text}` has no meaning of its own here: {advice}; to match that word, write `({text})`"
+    ))
+}
+
 action_keys! {
     pub struct Line as "line" {
         /// The file. It is made if its folder exists.
@@ -37,9 +53,9 @@ action_keys! {
         /// A regular expression. The last line that matches is replaced; with `state: absent`, all are removed.
         r#match: Option<String> = Optional<Pattern>,
         /// A regular expression. What is new goes after the last line that matches. Default: at the end.
-        after: Option<String> = Optional<Pattern>,
+        after: Option<String> = Optional<PlacePattern>,
         /// A regular expression. What is new goes before the first line that matches.
-        before: Option<String> = Optional<Pattern>,
+        before: Option<String> = Optional<PlacePattern>,
         /// Default: present.
         state: Presence = OrDefault<Presence>,
         /// A command that must accept the new content. A list gets its path as the last argument, shell text as $1.

@@ -64,11 +64,24 @@ impl Definition for Template {
     fn read(reader: &mut dyn Reader) -> Option<Self> {
         reader.open("unpack", &TABLE)?;
         match reader.chosen()? {
-    "url" if !reader.has("sha256") => reader.error("url", "`url` needs `sha256`, so that a later run can tell whether the node has this archive"),
-    "url" => {}
-    key => reader.refuse_beside(&["headers", "via"], &format!("`{key}`")),
-}
+            "url" if !reader.has("sha256") => {
+                let message = "`url` needs `sha256`, so that a later run can tell whether the node has this archive";
+                reader.error("url", message);
+            }
+            "url" => {}
+            key => reader.refuse_beside(&["headers", "via"], &format!("`{key}`")),
+        }
         let mut unpack = Self::read_keys(reader)?;
+        if unpack
+            .path
+            .as_ref()
+            .is_some_and(|path| path.source.contains("://"))
+        {
+            reader.error_in_value(
+                "path",
+                "`path` is a file on the node; for a download, use `url`",
+            );
+        }
         unpack.headers.take_if(|_| unpack.via.is_some());
         Some(unpack)
     }

@@ -33,4 +33,6 @@ fn a_changed_if_that_cannot_be_decided_stops_the_plan() {
     let ended = ended.says(1, "gives neither true nor false");
     assert_eq!(ended.0["status"], "failed");
     assert!(!rig.work.has("next"));
+    rig.apply(&["{ run: echo a, changed_if: \"stdout.find('a') != -1\" }"])
+        .says(1, "find");
 }
