@@ -6,20 +6,15 @@ use std::str::FromStr;
 
 use base64::Engine;
 use ipnet::IpNet;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{percent_decode_str, percent_encode_byte};
 use serde::{Deserialize, Serialize};
 
 use crate::text;
 use crate::url::ServerUrl;
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
-/// Other programs would take a bare `/` or `@` for the login's end. What is encoded already stays.
-const ENCODED_IN_LOGIN: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'%')
-    .remove(b':')
-    .remove(b'-')
-    .remove(b'.')
-    .remove(b'_');
+/// What a URL's login may hold bare. Other programs would take a `/` or an `@` for its end.
+const BARE_IN_LOGIN: &str = "%:-._~!$&'()*+,;=";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -93,7 +88,13 @@ impl TryFrom<String> for Proxy {
 /// With the password: for the config file and for steps, never for a log.
 impl From<Proxy> for String {
     fn from(proxy: Proxy) -> Self {
-        let encoded = |login: String| format!("{}@", utf8_percent_encode(&login, ENCODED_IN_LOGIN));
+        let encode = |byte: u8| match byte.is_ascii_alphanumeric()
+            || BARE_IN_LOGIN.contains(char::from(byte))
+        {
+            true => char::from(byte).to_string(),
+            false => percent_encode_byte(byte).to_owned(),
+        };
+        let encoded = |login: String| String::from_iter(login.bytes().map(encode)) + "@";
         format!(
             "http://{}{}",
             proxy.login.map(encoded).unwrap_or_default(),

@@ -250,7 +250,7 @@ mod tests {
 
     #[test]
     fn any_password_reaches_the_proxy_that_is_named() {
-        let plain = ["p@ss", "p/ss", "p#s?s", "p:s s", "[pä]", "100%"].map(|it| (it, it));
+        let plain = ["p@ss", "p/ss", "p#s?s", "p:s s", "[pä]", "100%", "a+b!"].map(|it| (it, it));
         for (written, meant) in plain.into_iter().chain([("p%40ss", "p@ss")]) {
             let proxy = format!("http://ann:{written}@proxy.test:3128");
             let proxy = for_ureq(&proxy.parse().unwrap()).unwrap();

@@ -72,7 +72,6 @@ pub fn render(tracker: &Tracker, with_output: bool) -> (Vec<String>, Vec<String>
 
 pub fn kind(run: &Run) -> &'static str {
     match run.kind {
-        _ if run.drift => "Drift check",
         RunKind::DryRun => "Dry run",
         _ => "Run",
     }

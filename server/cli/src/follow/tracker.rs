@@ -191,9 +191,7 @@ impl Tracker {
 /// Such as `failed on attempt 3 in 12s`.
 fn state(step: &StepResult, is_dry: bool) -> String {
     let mut text = step.status.to_string();
-    if let Some(drift) = step.drift {
-        text = drift.as_str().replace('_', " ");
-    } else if is_dry && step.status == Status::Succeeded {
+    if is_dry && step.status == Status::Succeeded {
         text = if step.changed {
             "would change"
         } else {

@@ -188,7 +188,6 @@ impl<'a> Renderer<'a> {
         self.step()
     }
 
-    /// Whatever its conditions say.
     /// Gives the step its name. One that could not be rendered fails, with the cause.
     pub fn finish(&mut self, rendered: Result<Rendered, String>) -> Rendered {
         let failed = |cause: String| {
@@ -205,6 +204,7 @@ impl<'a> Renderer<'a> {
         }
     }
 
+    /// Whatever its conditions say.
     pub fn step(&mut self) -> Result<Rendered, String> {
         let step_template = self.step_template;
         let secrets = self
