@@ -61,6 +61,8 @@ impl Machine {
         unshare.args(more).args([
             "--mount",
             "--pid",
+            "--uts",
+            "--ipc",
             "--fork",
             "--mount-proc",
             "--kill-child",
@@ -88,6 +90,8 @@ impl Machine {
             "--mount",
             "--pid",
             "--net",
+            "--uts",
+            "--ipc",
             "--target",
             &self.inside().to_string(),
         ]

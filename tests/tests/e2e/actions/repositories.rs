@@ -3,10 +3,11 @@
 use std::fs;
 
 use dialhome_tests::signed_repository::publish;
+use dialhome_tests::system::unpacked;
 use dialhome_tests::web::Web;
 
 use super::has_nginx;
-use crate::system::{System, unpacked};
+use crate::system::System;
 
 const PACKAGES: [&str; 3] = ["gadget=1.0", "gadget=2.0", "gadget=3.0"];
 

@@ -1,11 +1,8 @@
 //! A node on a throw-away machine with a real package manager or init system. Needs root.
 
-use std::path::PathBuf;
-use std::process::Command;
-
+use dialhome_tests::system::{Systemd, script, unpacked};
 use dialhome_tests::{
-    Background, Finished, Folder, Machine, Server, has_program, is_root, network, process,
-    repository, require, run, wait_for, wait_until,
+    Finished, Folder, Machine, Server, has_program, is_root, network, require, wait_until,
 };
 
 use crate::rig::{Ended, Rig, text};
@@ -14,26 +11,6 @@ pub struct System {
     pub rig: Rig,
     pub machine: Machine,
     _systemd: Option<Systemd>,
-}
-
-fn script(name: &str) -> String {
-    repository()
-        .join("tests/tests/e2e/system")
-        .join(name)
-        .display()
-        .to_string()
-}
-
-/// The folder of packages that cannot be installed on the host.
-pub fn unpacked(name: &str) -> Option<PathBuf> {
-    let home = PathBuf::from(std::env::var_os("HOME").unwrap_or_default());
-    let cache = std::env::var_os("XDG_CACHE_HOME").map_or(home.join(".cache"), PathBuf::from);
-    let folder = cache.join("dialhome").join(name);
-    require(
-        &format!("the {name} that scripts/test unpacks"),
-        folder.is_dir(),
-    )
-    .then_some(folder)
 }
 
 fn machine_with(programs: &[&str]) -> Option<Machine> {
@@ -179,71 +156,5 @@ impl System {
             .ok();
         let newest = self.rig.server.api().list("/v1/runs").remove(0);
         self.rig.finish(text(&newest["id"]))
-    }
-}
-
-/// A running systemd, in a control group of its own.
-struct Systemd {
-    unshare: Background,
-    group: String,
-}
-
-impl Systemd {
-    fn boot(machine: &Machine) -> Option<Self> {
-        let mounts = run(Command::new("findmnt").args(["-nlo", "TARGET", "-t", "cgroup2"])).text();
-        let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap();
-        let own = groups
-            .lines()
-            .find_map(|line| line.strip_prefix("0::"))
-            .unwrap_or_default();
-        let mount = mounts.lines().next().unwrap_or_default();
-        let group = format!(
-            "{mount}{own}/{}",
-            machine.folder.root().file_name().unwrap().display()
-        );
-        if !require(
-            "cgroup v2",
-            !mount.is_empty() && std::fs::create_dir(&group).is_ok(),
-        ) {
-            return None;
-        }
-        let tools = machine.folder.path("systemd-tools");
-        run(Command::new("install").args([
-            "-Dt",
-            &tools,
-            "/bin/systemctl",
-            "/usr/bin/systemd-run",
-        ]))
-        .ok();
-        let unshare = "unshare --mount --pid --cgroup --ipc --uts --fork --mount-proc --kill-child";
-        let line = format!(
-            "echo 0 >{group}/cgroup.procs; exec {unshare} sh {}",
-            script("systemd.sh")
-        );
-        Some(Self {
-            unshare: Background::start(&mut machine.command(&line)),
-            group,
-        })
-    }
-
-    fn pid(&self) -> u32 {
-        wait_for("systemd starts", || {
-            let family = process::with_descendants(&[self.unshare.pid()]);
-            family.into_iter().find(|pid| {
-                process::status_field(*pid, "Name").is_some_and(|name| name == "systemd")
-            })
-        })
-    }
-}
-
-impl Drop for Systemd {
-    fn drop(&mut self) {
-        for pid in process::with_descendants(&[self.unshare.pid()]) {
-            process::signal(pid, process::Signal::SIGKILL);
-        }
-        wait_until("the control group is removed", || {
-            run(Command::new("find").args([&self.group, "-depth", "-type", "d", "-delete"])).code
-                == 0
-        });
     }
 }

@@ -6,8 +6,15 @@ set -eu
 # It may neither see the host's devices nor change the kernel's settings.
 mkdir dev
 mount -t tmpfs -o mode=755 tmpfs dev
-cp -a /dev/null /dev/zero /dev/random /dev/urandom dev
+cp -a /dev/null /dev/zero /dev/tty /dev/random /dev/urandom dev
 mount --move dev /dev
+mkdir /dev/pts /dev/shm
+mount -t devpts -o ptmxmode=666 devpts /dev/pts
+ln -s pts/ptmx /dev/ptmx
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
 mount --bind -o ro /proc/sys /proc/sys
 mount -t sysfs -o ro sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup

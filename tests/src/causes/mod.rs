@@ -1,0 +1,7 @@
+//! Stages the failures in `tests/causes/` with real programs, and scores what `why` says of them. Needs root.
+
+mod case;
+mod stage;
+
+pub use case::Case;
+pub use stage::{Staged, Stager};
