@@ -1,6 +1,7 @@
 //! The dialhome agent. The link and the runner never call each other: they meet at the journal.
 
 mod commands;
+mod inspection;
 pub mod journal;
 mod link;
 mod os;

@@ -166,3 +166,6 @@ CREATE TABLE retired_keys (
     public_key TEXT PRIMARY KEY,
     retired_at BIGINT NOT NULL
 );
+
+-- Of the last try.
+ALTER TABLE deliveries ADD COLUMN last_error TEXT;

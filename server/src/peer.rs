@@ -13,6 +13,7 @@ use crate::http_client;
 
 pub const PROBE_PATH: &str = "/peer/probe";
 pub const STREAM_PATH: &str = "/peer/stream";
+pub const INSPECT_PATH: &str = "/peer/inspect";
 /// Holds what is asked, sealed with the key that all the servers share.
 pub const REQUEST_HEADER: &str = "dialhome-peer-request";
 const USER_AGENT: &str = concat!("dialhome-server/", env!("CARGO_PKG_VERSION"));

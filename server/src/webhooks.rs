@@ -46,7 +46,7 @@ async fn attempt(
         );
         return service
             .deliveries
-            .settle_delivery(delivery, true)
+            .settle_delivery(delivery, None)
             .await
             .map(drop);
     };
@@ -58,9 +58,11 @@ async fn attempt(
         .await
         .context("no answer in 10s")
         .flatten();
+    let host = hook.url.host().unwrap_or_default();
+    let failure = called.as_ref().err().map(|error| format!("{host}: {error:#}"));
     let again = service
         .deliveries
-        .settle_delivery(delivery, called.is_ok())
+        .settle_delivery(delivery, failure.as_deref())
         .await?;
     if let Err(error) = called {
         let next = again.map_or("giving up".to_owned(), |time| {

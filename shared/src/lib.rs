@@ -2,6 +2,7 @@
 
 #[cfg(feature = "api")]
 pub mod api;
+pub mod causes;
 pub mod config;
 pub mod diagnostic;
 pub mod facts;

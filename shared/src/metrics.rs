@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::causes::Inspection;
 use crate::text;
 use crate::units::Time;
 
@@ -160,6 +161,9 @@ pub struct MachineState {
     /// Rates are over the whole attempt; the rest is as found at its end.
     pub sample: Sample,
     pub cause: Option<Cause>,
+    /// Absent from an agent of 0.1.0, and after an attempt that was to be followed by another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inspection: Option<Inspection>,
     /// When it ended: in which boot, and how far into it.
     pub boot_id: String,
     pub ended_ms: u64,

@@ -16,7 +16,7 @@ use crate::os::syscalls;
 use crate::settings::sources::guestinfo;
 use crate::settings::{Flags, Settings, watcher};
 use crate::state::StateDir;
-use crate::{link, supervisor};
+use crate::{inspection, link, supervisor};
 
 /// Dials home to a dialhome server, runs the steps that it sends, and reports metrics.
 #[derive(Parser)]
@@ -58,11 +58,10 @@ pub fn main() -> ExitCode {
     syscalls::use_builtin_resolvers();
     syscalls::use_usual_umask();
     // Every step starts one, so it is spared the building of the parser.
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|word| word == "supervise")
-    {
-        return supervisor::main();
+    match std::env::args_os().nth(1) {
+        Some(word) if word == "supervise" => return supervisor::main(),
+        Some(word) if word == inspection::COMMAND => return inspection::main(),
+        _ => {}
     }
     match Cli::parse().command {
         Command::TryBackdoor => guestinfo::try_backdoor(),

@@ -230,6 +230,7 @@ impl Link {
             job_sync,
             &welcome,
             allowed,
+            Arc::clone(&self.journal),
             self.stopping.subscribe(),
         )
         .await;

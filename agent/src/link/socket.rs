@@ -2,6 +2,7 @@
 //! It never touches the disk, so a stalled disk does not drop the link.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -15,6 +16,7 @@ use tokio_tungstenite::tungstenite::Message;
 
 use super::dial::Socket;
 use super::job_sync::{Incoming, JobSync};
+use crate::journal::Journal;
 use crate::sessions::Sessions;
 use crate::settings::Allowed;
 
@@ -27,6 +29,7 @@ pub async fn serve(
     job_sync: JobSync,
     welcome: &Welcome,
     allowed: Allowed,
+    journal: Arc<Journal>,
     mut stopping: watch::Receiver<()>,
 ) -> Result<Infallible> {
     let heartbeat = welcome.heartbeat.max(Span(50));
@@ -35,7 +38,7 @@ pub async fn serve(
     let JobSync { inbox, mut outbox } = job_sync;
     let (pong, mut pongs) = mpsc::channel(4);
     let (frame, mut frames) = mpsc::channel(4);
-    let mut sessions = Sessions::new(frame, allowed, welcome.name.clone());
+    let mut sessions = Sessions::new(frame, allowed, welcome.name.clone(), journal);
 
     let read = async {
         // A proxy's own pings and pongs do not show that the server lives. tungstenite answers the pings.

@@ -11,3 +11,4 @@ pub mod process_tree;
 pub mod syscalls;
 pub mod system_console;
 pub mod systemd;
+pub mod units;

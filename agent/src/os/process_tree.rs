@@ -14,7 +14,7 @@ use super::folder::file_names;
 pub const STEP_VARIABLE: &str = "DIALHOME_STEP";
 
 /// The field of `/proc/PID/stat` with this number, counted from the one after the command's name.
-fn stat_field<T: std::str::FromStr>(pid: i32, number: usize) -> Option<T> {
+pub fn stat_field<T: std::str::FromStr>(pid: i32, number: usize) -> Option<T> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The command name before the last bracket may hold anything.
     let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
@@ -37,6 +37,25 @@ fn processes() -> Vec<(i32, i32)> {
         .filter_map(|name| name.parse().ok())
         .filter_map(|pid| Some((pid, parent_of(pid)?)))
         .collect()
+}
+
+/// A process and up to `most` of its descendants, each with its parent and after it. The caller is left out.
+pub fn family(root: i32, most: usize) -> Vec<(i32, i32)> {
+    let own = std::process::id().cast_signed();
+    let all = processes();
+    let mut family = vec![(root, 0)];
+    let mut next = 0;
+    while let Some(&(pid, _)) = family.get(next).filter(|_| family.len() <= most) {
+        family.extend(all.iter().filter(|(child, parent)| *parent == pid && *child != own));
+        next += 1;
+    }
+    family.truncate(most + 1);
+    family
+}
+
+pub fn descends_from(pid: i32, ancestor: i32) -> bool {
+    let mut line = std::iter::successors(Some(pid), |pid| parent_of(*pid)).take(100);
+    line.any(|pid| pid == ancestor)
 }
 
 pub fn children() -> Vec<Pid> {

@@ -93,6 +93,21 @@ pub fn set_window(terminal: &impl AsFd, Size { rows, columns }: Size) {
     unsafe { nix::libc::ioctl(terminal.as_fd().as_raw_fd(), nix::libc::TIOCSWINSZ, &size) };
 }
 
+/// How long ago another process's TCP socket last received data. It needs Linux 5.6.
+pub fn tcp_silence_ms(pid: i32, descriptor: i32) -> Option<u64> {
+    use nix::libc::{IPPROTO_TCP, TCP_INFO, getsockopt};
+    use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+    /// The place of `tcpi_last_data_recv` in `struct tcp_info`, in 32-bit words.
+    const LAST_DATA_RECEIVED: usize = 13;
+    let process = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
+    let socket = pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty()).ok()?;
+    let mut info = [0_u32; LAST_DATA_RECEIVED + 1];
+    let mut length = size_of_val(&info) as u32;
+    // SAFETY: both pointers are to live locals, and the kernel writes no more than `length`.
+    let result = unsafe { getsockopt(socket.as_raw_fd(), IPPROTO_TCP, TCP_INFO, info.as_mut_ptr().cast(), &mut length) };
+    (result == 0).then_some(info[LAST_DATA_RECEIVED].into())
+}
+
 /// Reaps one child that has ended. nix's wrapper loses the status of one killed by a real-time signal.
 pub fn reap_any() -> nix::Result<Option<(i32, ExitStatus)>> {
     let mut status = 0;

@@ -1,20 +1,23 @@
 //! The node's end of sessions. Each has threads of its own, and lasts no longer than the link.
 
+mod inspect;
 mod process;
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter};
+use std::io::{self, BufWriter, Write};
 use std::net::{Shutdown, TcpStream, ToSocketAddrs};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use dialhome_shared::stream::{
     self, ConnectionEnd, Control, MAX_STREAMS, Packet, Receiver, Request, Sender, tree,
 };
-use dialhome_shared::wire::Frame;
+use dialhome_shared::wire::{self, Frame};
 use tokio::sync::mpsc;
 
+use crate::journal::Journal;
 use crate::settings::Allowed;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,15 +28,17 @@ pub struct Sessions {
     outgoing: mpsc::Sender<Vec<u8>>,
     allowed: Allowed,
     node: String,
+    journal: Arc<Journal>,
 }
 
 impl Sessions {
-    pub fn new(outgoing: mpsc::Sender<Vec<u8>>, allowed: Allowed, node: String) -> Self {
+    pub fn new(outgoing: mpsc::Sender<Vec<u8>>, allowed: Allowed, node: String, journal: Arc<Journal>) -> Self {
         Self {
             open: BTreeMap::new(),
             outgoing,
             allowed,
             node,
+            journal,
         }
     }
 
@@ -45,8 +50,9 @@ impl Sessions {
         });
         let allowed = self.allowed;
         let node = self.node.clone();
+        let journal = Arc::clone(&self.journal);
         let serve = move || {
-            let result = serve(request, allowed, &node, &sender, receiver);
+            let result = serve(request, allowed, &node, &journal, &sender, receiver);
             sender.end(result.map_err(|error| format!("{error:#}")));
         };
         if self.open.len() < 2 * MAX_STREAMS
@@ -80,10 +86,12 @@ fn serve(
     request: Request,
     allowed: Allowed,
     node: &str,
+    journal: &Journal,
     sender: &Sender,
     mut receiver: Receiver,
 ) -> Result<u8> {
     let (is_allowed, what) = match request {
+        Request::Inspect { .. } => (true, ""),
         _ if !allowed.work => (false, "allows metrics only (`metrics_only`"),
         Request::Shell { .. } | Request::Exec { .. } => (
             allowed.shell,
@@ -130,6 +138,10 @@ fn serve(
             sender,
             receiver,
         )?,
+        Request::Inspect { job } => {
+            let found = inspect::inspect(journal, job).context("there is nothing to look at")?;
+            sender.clone().write_all(wire::to_json(&found).as_bytes())?;
+        }
         Request::Unknown => bail!("this agent is too old for that; upgrade it"),
     }
     Ok(0)

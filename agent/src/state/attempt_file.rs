@@ -19,7 +19,7 @@ use crate::os::folder::file_names;
 use crate::work::{AttemptResult, AttemptState};
 
 /// Allocated before the step starts, so that a full disk cannot lose the result.
-const FILE_BYTES: i64 = 8192;
+const FILE_BYTES: i64 = 16 << 10;
 const RESULT_AT: usize = 4;
 const PREFIX: &str = "attempt-";
 pub const CANCEL_SIGNAL: Signal = Signal::SIGUSR1;

@@ -6,6 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
+use dialhome_shared::causes::Inspection;
 use dialhome_shared::metrics::Cause;
 use dialhome_shared::step::{Policy, Status, Stream, Verdict};
 use dialhome_shared::units::Span;
@@ -18,6 +19,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use super::output::StepOutput;
+use crate::inspection;
 use crate::os::{process_tree, syscalls};
 use crate::state::attempt_file::CANCEL_SIGNAL;
 
@@ -62,6 +64,10 @@ pub struct Executor {
     /// Completes "timed out after 5m …".
     pub waiting_for: Option<String>,
     pub cause: Option<Cause>,
+    /// No retry follows a failure, so it is worth a look for the cause.
+    pub is_last_try: bool,
+    /// What the processes were waiting for at the last time-out, and how long it took to find out.
+    pub last_look: Option<(Inspection, Duration)>,
     policy: Policy,
     signals: SignalFd,
     pipes: Vec<Pipe>,
@@ -98,6 +104,8 @@ impl Executor {
             output,
             waiting_for: None,
             cause: None,
+            is_last_try: false,
+            last_look: None,
             policy,
             signals,
             pipes: Vec::new(),
@@ -301,6 +309,9 @@ impl Executor {
             }
             _ => return Ok(()),
         };
+        if verdict.status == Status::TimedOut && self.is_last_try {
+            self.last_look = Some(inspection::look_before_the_kill(self.started.elapsed()));
+        }
         self.end_processes();
         Err(verdict)
     }

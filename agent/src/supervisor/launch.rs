@@ -168,6 +168,12 @@ impl Launcher {
         if is_usable { own } else { &self.default_shell }.clone()
     }
 
+    /// Each as `NAME=VALUE`.
+    pub fn variables(&self) -> Vec<String> {
+        let one = |(name, value): (&OsString, &OsString)| format!("{}={}", name.display(), value.display());
+        self.env.iter().map(one).collect()
+    }
+
     pub fn is_another_user(&self) -> bool {
         self.groups.is_some()
     }

@@ -3,6 +3,7 @@
 mod actions;
 mod attempt_spec;
 mod changes;
+mod diagnosis;
 mod executor;
 mod launch;
 mod login;
@@ -19,7 +20,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use dialhome_shared::step::{Measurements, Verdict};
+use dialhome_shared::metrics::Cause;
+use dialhome_shared::step::{Measurements, Status, Verdict};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 
@@ -71,9 +73,10 @@ fn supervise() -> Result<()> {
         StepOutput::new(spool, &attempt.step),
         attempt.step.policy,
     );
+    executor.is_last_try = attempt.ordinal > attempt.step.policy.retries;
     let sampler = Sampler::start();
-    let (mut verdict, acted) = match attempt.checks_link_after.clone() {
-        Some(verdict) => (verdict, true),
+    let (mut verdict, acted, launcher) = match attempt.checks_link_after.clone() {
+        Some(verdict) => (verdict, true, None),
         None => actions::perform(&attempt, &mut executor),
     };
     let link = on_unreachable::check(&attempt, &mut executor, &mut verdict, acted);
@@ -92,18 +95,21 @@ fn supervise() -> Result<()> {
         verdict.message = Verdict::new(verdict.status, message).message;
     }
 
-    let machine_state = verdict
-        .status
-        .is_failure()
-        .then(|| measurements::machine_state(sampler, executor.cause));
-    verdict.measurements = Some(Box::new(Measurements {
-        usage: measurements::usage(),
-        machine_state,
-    }));
+    let usage = measurements::usage();
+    let ended_ms = clock::uptime_ms();
+    let machine_state = verdict.status.is_failure().then(|| {
+        let mut state = measurements::machine_state(sampler, executor.cause);
+        // What the agent has seen happen needs no inspector, and a machine that shuts down has no time for one.
+        let is_open = matches!(executor.cause, None | Some(Cause::ServiceFailed)) && verdict.status != Status::Interrupted;
+        state.inspection = (is_open && executor.is_last_try).then(|| diagnosis::inspect(&attempt, &mut executor, launcher.as_ref(), &verdict, state.duration_ms));
+        state
+    });
+    verdict.measurements = Some(Box::new(Measurements { usage, machine_state }));
+    let output = &mut executor.output;
     let result = AttemptResult {
         verdict,
         output_end: output.spool.offset(),
-        ended_ms: clock::uptime_ms(),
+        ended_ms,
         acted,
         link,
     };

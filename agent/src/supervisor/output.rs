@@ -1,5 +1,8 @@
 //! What becomes of a step's output: it is masked, then spooled, and perhaps kept as its value.
 
+use std::collections::VecDeque;
+
+use dialhome_shared::causes::{self, Line};
 use dialhome_shared::id::Blob;
 use dialhome_shared::mask::{self, Mask, Masker};
 use dialhome_shared::step::{Capture, CaptureUse, Status, Step, Stream, Verdict};
@@ -18,6 +21,9 @@ pub struct StepOutput {
     /// One byte past the limit shows that it was passed.
     captured: Vec<u8>,
     held: Vec<u8>,
+    /// The last pieces as they were shown, each marked if it is stderr, and their bytes in all.
+    tail: VecDeque<(bool, Vec<u8>)>,
+    tail_bytes: usize,
 }
 
 impl StepOutput {
@@ -31,6 +37,8 @@ impl StepOutput {
             capture: step.capture,
             captured: Vec::new(),
             held: Vec::new(),
+            tail: VecDeque::new(),
+            tail_bytes: 0,
         }
     }
 
@@ -42,7 +50,10 @@ impl StepOutput {
         let is_secret = self.capture.is_some_and(|capture| capture.secret);
         match stream {
             Stream::Stdout if is_secret => {}
-            Stream::Stdout => self.spool.write(stream, &self.stdout.push(data)),
+            Stream::Stdout => {
+ let shown = self.stdout.push(data);
+ self.show(stream, shown);
+}
             // A trace such as `set -x` prints the secret there first.
             _ if is_secret => {
                 self.held.extend(data);
@@ -50,15 +61,33 @@ impl StepOutput {
                     self.release_held();
                 }
             }
-            _ => self.spool.write(stream, &self.stderr.push(data)),
+            _ => {
+ let shown = self.stderr.push(data);
+ self.show(stream, shown);
+}
         }
     }
 
     /// Call when no more will come.
     pub fn flush(&mut self) {
         self.release_held();
-        self.spool.write(Stream::Stdout, &self.stdout.finish());
-        self.spool.write(Stream::Stderr, &self.stderr.finish());
+        let stdout = self.stdout.finish();
+        self.show(Stream::Stdout, stdout);
+        let stderr = self.stderr.finish();
+        self.show(Stream::Stderr, stderr);
+    }
+
+    fn show(&mut self, stream: Stream, masked: Vec<u8>) {
+        self.spool.write(stream, &masked);
+        self.tail_bytes += masked.len();
+        self.tail.extend((!masked.is_empty()).then_some((stream == Stream::Stderr, masked)));
+        while let Some((_, oldest)) = self.tail.pop_front_if(|(_, oldest)| self.tail_bytes - oldest.len() >= causes::TAIL_BYTES) {
+            self.tail_bytes -= oldest.len();
+        }
+    }
+
+    pub fn last_lines(&self) -> Vec<Line> {
+        causes::lines(&mut self.tail.iter().map(|(is_stderr, bytes)| (*is_stderr, &bytes[..])))
     }
 
     fn release_held(&mut self) {
@@ -68,7 +97,7 @@ impl StepOutput {
                 masker.push(&std::mem::take(&mut self.held)),
                 masker.finish(),
             ];
-            self.spool.write(Stream::Stderr, &shown.concat());
+            self.show(Stream::Stderr, shown.concat());
         }
     }
 

@@ -3,19 +3,12 @@
 use dialhome_shared::api::{Diagnosis, Failure, Finding};
 use dialhome_shared::text::some_names;
 
-use crate::client::{Client, Error};
+use crate::client::{Client, Error, run_path};
 use crate::output;
 
-pub fn describe(
-    Finding {
-        code,
-        summary,
-        evidence,
-        advice,
-        nodes,
-        step,
-    }: &Finding,
-) -> Vec<String> {
+/// Evidence that is among the lines `said` is not said again.
+pub fn describe(found: &Finding, said: &[String]) -> Vec<String> {
+    let Finding { code, summary, evidence, advice, nodes, step, .. } = found;
     let step = step
         .map(|number| format!(", step {number}"))
         .unwrap_or_default();
@@ -24,7 +17,8 @@ pub fn describe(
     } else {
         format!("{}{step}: ", some_names(nodes))
     };
-    let evidence = evidence.lines().map(|line| format!("    {line}"));
+    let is_new = |line: &&str| !said.iter().any(|said| said.ends_with(line.trim()));
+    let evidence = evidence.lines().filter(is_new).map(|line| format!("    {line}"));
     [String::new(), format!("{whom}{summary} [{code}]")]
         .into_iter()
         .chain(evidence)
@@ -32,26 +26,42 @@ pub fn describe(
         .collect()
 }
 
-/// For a command that has failed: what `why` would add to its summary. Says whether it names a cause.
-/// Evidence that is among the lines `said` is not said again.
-pub fn print_causes(client: &mut Client, path: &str, said: &[String]) -> Result<bool, Error> {
-    let Diagnosis {
-        mut findings,
-        failures,
-        ..
-    } = client.get(path)?;
-    for finding in &mut findings {
-        let is_new = |line: &&str| !said.iter().any(|said| said.ends_with(line.trim()));
-        finding.evidence = finding
-            .evidence
-            .lines()
-            .filter(is_new)
-            .collect::<Vec<_>>()
-            .join("\n");
+/// What the node has seen of a step that has no finding to show for it.
+pub fn observations(failure: &Failure) -> Vec<String> {
+    let waits = failure.waits.iter().map(|line| format!("  At the time-out, {line}"));
+    let ruled_out = failure.ruled_out.iter().map(|line| format!("  Ruled out: {line}"));
+    waits.chain(ruled_out).collect()
+}
+
+/// For a command that has failed: what `why` would add to its summary.
+pub fn print_causes(client: &mut Client, path: &str) -> Result<(), Error> {
+    let Diagnosis { findings, .. } = client.get(path)?;
+    findings.iter().flat_map(|found| describe(found, &[])).for_each(output::note);
+    Ok(())
+}
+
+/// Hands out a run's findings to its failed steps, so that each is shown once, under the first step that it explains.
+#[derive(Default)]
+pub struct Causes(pub Diagnosis);
+
+impl Causes {
+    /// The result stands even if no cause can be had.
+    pub fn of_run(client: &mut Client, run: &str) -> Self {
+        Self(client.get(&run_path(run, "/why")).unwrap_or_default())
     }
-    findings.iter().flat_map(describe).for_each(output::note);
-    if let Some(Failure { node, machine, .. }) = failures.first().filter(|_| findings.is_empty()) {
-        output::note(format!("{node}: {machine}"));
+
+    pub fn failure(&self, number: u32, nodes: &[String]) -> Option<&Failure> {
+        let mut failures = self.0.failures.iter();
+        failures.find(|failure| failure.number == number && nodes.contains(&failure.node))
     }
-    Ok(!findings.is_empty())
+
+    /// Whether a finding is of that step on one of these nodes.
+    pub fn explains(found: &Finding, number: u32, nodes: &[String]) -> bool {
+        found.step == Some(number) && found.nodes.iter().any(|node| nodes.contains(node))
+    }
+
+    pub fn take(&mut self, is_wanted: impl Fn(&Finding) -> bool, said: &[String]) -> Vec<String> {
+        let taken = self.0.findings.extract_if(.., |found| is_wanted(found));
+        taken.flat_map(|found| describe(&found, said)).collect()
+    }
 }

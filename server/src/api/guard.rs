@@ -37,6 +37,7 @@ fn need(method: &Method, route: &str) -> Option<Need> {
                 | "/refusals"
                 | "/fleet"
                 | "/overview"
+                | "/why"
                 | "/nodes/{node}/steps"
                 | "/nodes"
                 | "/nodes/{node}"

@@ -82,6 +82,7 @@ fn guarded() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(health::overview))
         .routes(routes!(runs::list_past_steps))
         .routes(routes!(health::list_step_metrics))
+        .routes(routes!(health::explain_server))
         .routes(routes!(health::explain_node))
         .routes(routes!(health::explain_run))
         .routes(routes!(prometheus::scrape))

@@ -1,13 +1,17 @@
-//! Between servers: a probe of a node's link, and a stream to a node that is connected elsewhere.
+//! Between servers: a probe of a node's link, a question for `why`, and a stream to a node that is connected elsewhere.
 
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
-use axum::{Extension, Router, routing};
+use axum::{Extension, Json, Router, routing};
+use dialhome_shared::causes::Inspection;
+use dialhome_shared::id::JobId;
+use serde::Deserialize;
 
 use super::Shared;
+use super::extract::Query;
 use crate::domain::access::Need;
 use crate::listener::Slot;
 use crate::peer;
@@ -17,6 +21,7 @@ pub fn router(services: Arc<Services>) -> Router {
     Router::new()
         .route(peer::PROBE_PATH, routing::get(probe))
         .route(peer::STREAM_PATH, routing::get(stream))
+        .route(peer::INSPECT_PATH, routing::get(inspect))
         .with_state(services)
 }
 
@@ -36,6 +41,16 @@ async fn probe(State(services): Shared, headers: HeaderMap) -> Result<StatusCode
     } else {
         StatusCode::GONE
     })
+}
+
+#[derive(Deserialize)]
+struct InspectQuery {
+    job: Option<JobId>,
+}
+
+async fn inspect(State(services): Shared, Query(query): Query<InspectQuery>, headers: HeaderMap) -> Result<Json<Option<Inspection>>> {
+    let asked = services.peers.open_request(sealed_request(&headers))?;
+    Ok(Json(services.diagnoses.inspect_here(&asked.node, query.job).await))
 }
 
 async fn stream(

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use dialhome_shared::tls;
+use dialhome_shared::units::{Span, Time};
 use dialhome_shared::url::ServerUrl;
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
@@ -40,6 +41,17 @@ impl OwnCertificate {
 
     pub fn current(&self) -> Arc<CertifiedKey> {
         Arc::clone(&self.current.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// When it ends, if that is so soon.
+    pub fn end_within(&self, notice: Span) -> Option<Time> {
+        let current = self.current();
+        let leaf = ParsedCertificate::try_from(current.end_entity_cert().ok()?).ok()?;
+        let then = UnixTime::since_unix_epoch(Duration::from_secs(UnixTime::now().as_secs()) + notice.duration());
+        match verify_server_cert_signed_by_trust_anchor(&leaf, &RootCertStore::empty(), &[], then, &[]) {
+            Err(Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. })) => Some(tls::date(not_after)),
+            _ => None,
+        }
     }
 
     /// Never returns. Files that are unusable, as between the writes of a renewal, change nothing.

@@ -79,6 +79,7 @@ pub async fn serve(mut config: Config) -> Result<()> {
                 .collect(),
             silent_after: config.silent_after,
             limits: config.limits.clone(),
+            certificate: config.ingress.certificate.clone(),
         },
     ));
 

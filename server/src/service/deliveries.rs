@@ -27,18 +27,18 @@ impl Deliveries {
         db.commit().await.map(|()| claimed)
     }
 
-    /// Gives the time of the next attempt, if there is to be one.
+    /// Gives the time of the next attempt, if there is to be one. With no `failure`, it is done.
     pub async fn settle_delivery(
         &self,
         delivery: &Delivery,
-        is_done: bool,
+        failure: Option<&str>,
     ) -> Result<Option<Time>> {
         let pause = (500u64 << delivery.attempts.min(13)).min(3_600_000);
         let again = now().plus(Span(fastrand::u64(pause / 2..=pause)));
         let again =
-            Some(again).filter(|time| !is_done && time.since(delivery.created_at) < GIVE_UP_AFTER);
+            Some(again).filter(|time| failure.is_some() && time.since(delivery.created_at) < GIVE_UP_AFTER);
         let mut db = self.database.write().await?;
-        deliveries::put_off(&mut db, &delivery.id, again).await?;
+        deliveries::put_off(&mut db, &delivery.id, again, failure).await?;
         db.commit().await.map(|()| again)
     }
 }

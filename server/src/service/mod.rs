@@ -157,6 +157,9 @@ impl Services {
             },
             diagnoses: why::Diagnoses {
                 database: database.clone(),
+                connections: connections.clone(),
+                peers: peers.clone(),
+                settings: settings.clone(),
             },
             admission: admission::Admission {
                 database: database.clone(),

@@ -1,5 +1,6 @@
 //! What the services need of the server's config.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dialhome_shared::api::{AgentBinary, Info};
@@ -11,6 +12,7 @@ use dialhome_shared::url::ServerUrl;
 
 use super::webhook_events::Subscription;
 use crate::clock;
+use crate::pki::OwnCertificate;
 
 pub struct Settings {
     pub pin: Sha256,
@@ -26,6 +28,8 @@ pub struct Settings {
     pub webhooks: Vec<Subscription>,
     pub silent_after: Span,
     pub limits: Limits,
+    /// The operator's own, if there is one.
+    pub certificate: Option<Arc<OwnCertificate>>,
 }
 
 /// How long things are kept.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dialhome_shared::api::NodeStatus;
 use dialhome_shared::stream::{MAX_STREAMS, Packet, Request};
-use dialhome_shared::wire::{self, Frame, ToAgent};
+use dialhome_shared::wire::{Frame, ToAgent};
 use tokio::sync::mpsc;
 
 use super::audit::AuditEvent;
@@ -23,6 +23,16 @@ pub struct NodeStream {
 }
 
 impl NodeStream {
+    /// Also gives the packets from the node. `None` if the most are open. If the link is gone, they end at once.
+    pub(super) async fn open(connection: Arc<Connection>, request: Request) -> Option<(Self, mpsc::UnboundedReceiver<QueuedPacket>)> {
+        let (id, packets) = lock(&connection.streams).open()?;
+        let stream = Self { connection, id };
+        if !stream.connection.send(Outbound::json(&ToAgent::Open { stream: id, request })).await {
+            lock(&stream.connection.streams).close(id);
+        }
+        Some((stream, packets))
+    }
+
     /// False once the link is gone.
     pub async fn send(&self, packet: &[u8]) -> bool {
         self.connection
@@ -72,20 +82,11 @@ impl Streams {
             .on(Some(&node.name))
             .commit(&self.database, caller)
             .await?;
-        let (id, packets) = lock(&connection.streams).open().ok_or_else(|| {
+        NodeStream::open(connection, request).await.ok_or_else(|| {
             Error::Conflict(format!(
                 "{} has {MAX_STREAMS} shells, copies and forwarded connections open, which is the most",
                 node.name
             ))
-        })?;
-        let stream = NodeStream { connection, id };
-        let is_sent = stream
-            .connection
-            .send(Outbound::Text(wire::to_json(&ToAgent::Open {
-                stream: id,
-                request,
-            })))
-            .await;
-        is_sent.then_some((stream, packets)).ok_or_else(gone)
+        })
     }
 }

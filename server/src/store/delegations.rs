@@ -1,5 +1,7 @@
 //! The rows of `run_on` steps. A delegate's step has two: its own for what is sent, and its owner's for what comes of it.
 
+use dialhome_shared::id::JobId;
+
 use super::{Db, Result, jobs, rows, sql};
 use crate::domain::job::{Change, Job};
 use crate::domain::rollout::RunChange;
@@ -41,4 +43,11 @@ pub(super) async fn store(db: &mut Db, changes: &[RunChange]) -> Result<()> {
     rows!(ended, |job| { job: job })
         .execute(db, "DELETE FROM steps {ROWS} WHERE job_id = @job")
         .await
+}
+
+/// The job in which a node runs the owner's present step.
+pub async fn open_delegate(db: &mut Db, owner: JobId, node: &str) -> Result<Option<JobId>> {
+    let text = "SELECT id FROM jobs WHERE node_id = $2 AND ended IS NULL AND owner_job = $1";
+    let row = sql!(text, owner, node).fetch_optional(db).await?;
+    row.map(|row| row.field("id")).transpose()
 }

@@ -64,11 +64,31 @@ pub async fn claim(db: &mut Db, now: Time, held_until: Time) -> Result<Vec<Deliv
     sql!(text, now, held_until).fetch_as(db, delivery).await
 }
 
+/// The calls to one webhook that have failed, and are still to be made.
+pub struct Failing {
+    pub waiting: u64,
+    pub since: Time,
+    pub cause: String,
+}
+
+pub async fn failing(db: &mut Db) -> Result<Vec<Failing>> {
+    let text = "SELECT COUNT(*) AS waiting, MIN(created_at) AS since, MAX(last_error) AS cause
+                FROM deliveries WHERE last_error IS NOT NULL GROUP BY hook";
+    let failing = |row: &Row| {
+        Ok(Failing {
+            waiting: row.field("waiting")?,
+            since: row.field("since")?,
+            cause: row.field("cause")?,
+        })
+    };
+    sql!(text).fetch_as(db, failing).await
+}
+
 /// `None` is never again.
-pub async fn put_off(db: &mut Db, id: &str, until: Option<Time>) -> Result<()> {
+pub async fn put_off(db: &mut Db, id: &str, until: Option<Time>, cause: Option<&str>) -> Result<()> {
     match until {
         Some(time) => {
-            sql!("UPDATE deliveries SET due_at = $2 WHERE id = $1", id, time)
+            sql!("UPDATE deliveries SET due_at = $2, last_error = $3 WHERE id = $1", id, time, cause)
                 .execute(db)
                 .await
         }

@@ -67,6 +67,12 @@ impl Health {
 }
 
 impl Store {
+    /// The bytes that are free where SQLite's file is, and the size of that disk.
+    pub fn disk(&self) -> Option<(u64, u64)> {
+        let (path, _) = self.health.file.as_ref()?;
+        tokio::task::block_in_place(|| disk_of(path))
+    }
+
     pub async fn check_health(&self) -> Verdict {
         let Probe {
             began,
@@ -149,23 +155,22 @@ fn check_file(path: &Path, inode: u64) -> Verdict {
         }
         _ => {}
     }
-    // Some file systems give no sizes.
-    let Some(disk) = nix::sys::statvfs::statvfs(path)
-        .ok()
-        .filter(|disk| disk.blocks() > 0)
-    else {
-        return Ok(());
-    };
+    match disk_of(path) {
+        Some((free, _)) if free < MIN_FREE_BYTES => Err(Unhealthy::Full),
+        _ => Ok(()),
+    }
+}
+
+/// Some file systems give no sizes.
+fn disk_of(path: &Path) -> Option<(u64, u64)> {
+    let disk = nix::sys::statvfs::statvfs(path).ok().filter(|disk| disk.blocks() > 0)?;
     let free = if nix::unistd::geteuid().is_root() {
         disk.blocks_free()
     } else {
         disk.blocks_available()
     };
-    if free.saturating_mul(disk.fragment_size()) < MIN_FREE_BYTES {
-        Err(Unhealthy::Full)
-    } else {
-        Ok(())
-    }
+    let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
+    Some((bytes(free), bytes(disk.blocks())))
 }
 
 #[cfg(test)]

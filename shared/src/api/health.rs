@@ -113,6 +113,13 @@ pub struct Finding {
     pub nodes: Vec<String>,
     /// The number of the step that it explains.
     pub step: Option<u32>,
+    /// False for a suspicion, whose summary then says so too.
+    #[serde(default = "as_servers_of_0_1_say")]
+    pub confirmed: bool,
+}
+
+fn as_servers_of_0_1_say() -> bool {
+    true
 }
 
 /// Why a node or a run is as it is.
@@ -123,6 +130,18 @@ pub struct Diagnosis {
     pub findings: Vec<Finding>,
     /// The first of a run's failed steps.
     pub failures: Vec<Failure>,
+    /// The first of a run's steps that are still running, as their nodes see them now.
+    #[serde(default)]
+    pub running: Vec<RunningStep>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct RunningStep {
+    pub node: String,
+    pub number: u32,
+    pub name: String,
+    /// What each of its processes is waiting for.
+    pub waits: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -135,4 +154,10 @@ pub struct Failure {
     /// How the machine fared meanwhile, in words.
     pub machine: String,
     pub last_lines: Vec<String>,
+    /// After a time-out, what each of its processes was waiting for.
+    #[serde(default)]
+    pub waits: Vec<String>,
+    /// What its output suggests, and was not so when the node looked.
+    #[serde(default)]
+    pub ruled_out: Vec<String>,
 }

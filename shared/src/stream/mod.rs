@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::id::JobId;
 use crate::step::Command;
 use crate::text;
 pub use channel::{ConnectionEnd, MAX_IN_FLIGHT, Receiver, Sender, channel, cost};
@@ -44,6 +45,10 @@ pub enum Request {
         host: String,
         port: u16,
     },
+    /// The server's own, for `why`: one packet of JSON on a job's running step, or else on the node's units.
+    Inspect {
+        job: Option<JobId>,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -75,6 +80,7 @@ impl Request {
             Self::Put { path, name } => ("copy.to", format!("{name} to {path}")),
             Self::Get { path } => ("copy.from", path.clone()),
             Self::Connect { host, port } => ("session.forward", format!("{host}:{port}")),
+            Self::Inspect { .. } => ("session.inspect", String::new()),
             Self::Unknown => ("session.unknown", String::new()),
         }
     }

@@ -1,45 +1,86 @@
-//! Stages cases.
+//! Stages the failures in `tests/causes/`, and scores what `why` says of them.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::sync::Mutex;
 
-use dialhome_tests::causes::{Case, Stager};
+use clap::Parser;
+use dialhome_tests::causes::{Case, Score, Stager, Verdict, score};
+use dialhome_tests::{repository, run};
 
-fn main() {
-    let mut stager = Stager::start("kubernetes-69d7c9f06561");
-    let mut bad = 0;
-    for path in std::env::args().skip(1).map(PathBuf::from) {
-        for case in Case::all_in(&path) {
-            let began = std::time::Instant::now();
-            let broken = stager.node(&case, &case.broken).run(&case.step);
-            let healthy = stager
-                .node(&case, &case.healthy)
-                .run(case.healthy_step.as_ref().unwrap_or(&case.step));
-            let is_staged = ["failed", "timed_out"]
-                .contains(&broken.step["status"].as_str().unwrap())
-                && healthy.step["status"] == "succeeded";
-            bad += i32::from(!is_staged);
-            println!(
-                "=== {} {} in {:.1?}",
-                case.name(),
-                if is_staged {
-                    "is staged"
-                } else {
-                    "IS NOT STAGED"
-                },
-                began.elapsed()
-            );
-            println!(
-                "broken: {} {}\n{}",
-                broken.step["status"], broken.step["message"], broken.output
-            );
-            println!(
-                "healthy: {} {}",
-                healthy.step["status"], healthy.step["message"]
-            );
-            if !is_staged {
-                println!("{}", healthy.output);
-            }
-        }
+/// Most of a case is waiting.
+const AT_ONCE: usize = 4;
+
+/// Fails on a miss that its case does not admit, on a wrong cause stated as fact, and on a finding for a healthy twin.
+#[derive(Parser)]
+struct Options {
+    /// Print what `why` says of every case, and not only of those that fail
+    #[arg(long)]
+    verbose: bool,
+    /// Files or folders of cases [default: tests/causes]
+    cases: Vec<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    let mut options = Options::parse();
+    if options.cases.is_empty() {
+        options.cases.push(repository().join("tests/causes"));
     }
-    std::process::exit(bad.min(1));
+    let rig = PathBuf::from(run(&mut Command::new(repository().join("scripts/kubernetes-rig"))).ok().line());
+    let rig = rig.file_name().unwrap().to_str().unwrap();
+    let waiting = Mutex::new(options.cases.iter().flat_map(|path| Case::all_in(path)));
+    let verdicts = Mutex::new(BTreeMap::<String, Vec<Verdict>>::new());
+    let failed = Mutex::new(Vec::new());
+    std::thread::scope(|scope| {
+        for _ in 0..AT_ONCE {
+            scope.spawn(|| {
+                let mut stager = Stager::start(rig);
+                while let Some(case) = { waiting.lock().unwrap().next() } {
+                    let scored = score(&mut stager, &case);
+                    verdicts.lock().unwrap().entry(case.set()).or_default().push(scored.verdict);
+                    if !report(&case, &scored, options.verbose) {
+                        failed.lock().unwrap().push(case.name());
+                    }
+                }
+            });
+        }
+    });
+    for (set, verdicts) in verdicts.into_inner().unwrap() {
+        let count = |wanted| verdicts.iter().filter(|verdict| **verdict == wanted).count();
+        println!(
+            "{set}: the true cause first in {} of {}, {} of them confirmed; {} wrong suspicions, {} wrong facts",
+            count(Verdict::Confirmed) + count(Verdict::Suspected),
+            verdicts.len(),
+            count(Verdict::Confirmed),
+            count(Verdict::WrongSuspicion),
+            count(Verdict::WrongFact),
+        );
+    }
+    let failed = failed.into_inner().unwrap();
+    if failed.is_empty() {
+        return ExitCode::SUCCESS;
+    }
+    println!("FAILED: {}", failed.join(" "));
+    ExitCode::FAILURE
+}
+
+/// Says whether the case has passed.
+fn report(case: &Case, Score { verdict, faults, broken }: &Score, is_verbose: bool) -> bool {
+    let is_admitted = case.missed.is_some() && *verdict != Verdict::WrongFact;
+    let has_passed = faults.is_empty() && (verdict.is_right() || is_admitted);
+    if is_verbose || !has_passed {
+        println!(
+            "=== {}: {verdict:?}\n{} {:?} {:?}\n{}{}",
+            case.name(),
+            case.cause,
+            case.codes,
+            case.names,
+            broken.why_in_words,
+            faults.join("\n")
+        );
+    } else if !verdict.is_right() {
+        println!("{}: {verdict:?}: {}", case.name(), case.missed.as_deref().unwrap_or_default());
+    }
+    has_passed
 }

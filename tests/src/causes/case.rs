@@ -11,7 +11,8 @@ pub struct Case {
     pub file: PathBuf,
     pub source: String,
     pub cause: String,
-    pub code: Option<String>,
+    #[serde(default)]
+    pub codes: Vec<String>,
     pub names: Vec<String>,
     pub missed: Option<String>,
     #[serde(default)]

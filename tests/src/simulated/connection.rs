@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use dialhome_agent::Backoff;
+use dialhome_shared::stream::Packet;
+use dialhome_shared::wire::Frame;
 use dialhome_shared::facts::Facts;
 use dialhome_shared::metrics::Sample;
 use dialhome_shared::units::Span;
@@ -158,6 +160,11 @@ impl State<'_> {
             ToAgent::Ping { nonce } => return vec![text(&ToServer::Pong { nonce })],
             ToAgent::Assign(assignment) => return self.jobs.assign(assignment, now),
             ToAgent::Stored { job, position } => self.jobs.stored(job, position),
+            // It has no units to tell `why` of.
+            ToAgent::Open { stream, .. } => {
+                let answer = Packet::Data(b"{}".to_vec()).encode();
+                return vec![Message::binary(Frame::stream(stream, &answer))];
+            }
             ToAgent::Close { job } => self.jobs.close(job),
             ToAgent::MetricsStored { .. } => self.sampler.stored(),
             _ => {}

@@ -39,8 +39,8 @@ use super::executor::Executor;
 use super::launch::Launcher;
 use super::verdict::{failed, succeeded};
 
-/// Also says whether the step got past its guards.
-pub fn perform(attempt: &AttemptSpec, executor: &mut Executor) -> (Verdict, bool) {
+/// Also says whether the step got past its guards, and how its commands were started.
+pub fn perform(attempt: &AttemptSpec, executor: &mut Executor) -> (Verdict, bool, Option<Launcher>) {
     let (mode, action) = match &attempt.step.action {
         Action::Preview {
             shown,
@@ -56,24 +56,26 @@ pub fn perform(attempt: &AttemptSpec, executor: &mut Executor) -> (Verdict, bool
         action => (Mode::Run, Some(action)),
     };
     let mut is_past_guards = false;
+    let mut used = None;
     let ended = Launcher::new(attempt, executor).and_then(|launcher| {
-        let mut context = Context {
+        let context = used.insert(Context {
             attempt,
             executor,
             launcher,
             mode,
-        };
+        });
         if !attempt.past_guards {
-            guards::check(&mut context)?;
+            guards::check(context)?;
         }
         is_past_guards = true;
         match action {
-            Some(action) => act(&mut context, action),
-            None => Ok(guards::foretell(&context)),
+            Some(action) => act(context, action),
+            None => Ok(guards::foretell(context)),
         }
     });
     let verdict = ended.unwrap_or_else(|early| early);
-    (conclude(mode, verdict, is_past_guards), is_past_guards)
+    let launcher = used.map(|context| context.launcher);
+    (conclude(mode, verdict, is_past_guards), is_past_guards, launcher)
 }
 
 fn act(context: &mut Context, action: &Action) -> Result<Verdict, Verdict> {

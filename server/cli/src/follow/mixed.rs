@@ -12,10 +12,11 @@ use super::stages;
 use super::summary;
 use super::tracker::{Print, Tracker};
 use super::waiting::WaitingNotes;
-use crate::client::{Client, run_path};
+use crate::client::Client;
 use crate::failure::{Failure, Result, WORK_FAILED};
 use crate::json::Format;
-use crate::{findings, output};
+use crate::findings::Causes;
+use crate::output;
 
 #[derive(Default)]
 pub struct Shown {
@@ -93,16 +94,12 @@ pub fn follow(client: &mut Client, run: Run, shown: Shown) -> Result<Run> {
     drop(progress_display);
     // One node's last lines are just above, unless they went elsewhere.
     let has_shown_output = screen.shows_output && tracker.run.nodes == 1 && output::is_one_place();
-    let (failures, conclusion) = summary::render(&tracker, !has_shown_output);
-    failures.iter().for_each(output::note);
-    // The result stands even if no cause can be had.
-    if tracker.run.outcome().is_failure()
-        && findings::print_causes(client, &run_path(&tracker.run.id, "/why"), &failures)
-            .unwrap_or(false)
-    {
-        output::note("");
-    }
-    conclusion.iter().for_each(output::note);
+    let mut faults = tracker.outcomes.faults.keys();
+    let causes = match tracker.run.outcome().is_failure() || faults.any(|fault| fault.status.is_failure()) {
+        true => Causes::of_run(client, &tracker.run.id),
+        false => Causes::default(),
+    };
+    summary::render(&tracker, !has_shown_output, causes).iter().for_each(output::note);
     match screen.fault {
         Some(error) if error.kind() != ErrorKind::BrokenPipe => Err(Failure::new(
             WORK_FAILED,

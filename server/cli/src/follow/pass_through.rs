@@ -12,6 +12,7 @@ use super::position::Position;
 use super::waiting::WaitingNotes;
 use crate::client::{Client, Outage, run_path};
 use crate::failure::{Failure, OWN_FAILURE, Result, TIMED_OUT};
+use crate::findings::{self, Causes};
 use crate::{interrupt, output};
 
 const REPORT_EVERY_BYTES: u64 = 1 << 20;
@@ -52,6 +53,9 @@ pub fn follow(client: &mut Client, run: &Run) -> Result<u8> {
     if let Some(explanation) = explanation {
         output::note(format!("dialhome: {explanation} ({id})"));
     }
+    if step.status.is_failure() {
+        print_cause(client, id, &step);
+    }
     match delivery.missing + delivery.position.finish(step.output_bytes) {
         0 => Ok(code),
         missing => Err(Failure::new(
@@ -63,6 +67,19 @@ pub fn follow(client: &mut Client, run: &Run) -> Result<u8> {
             ),
         )),
     }
+}
+
+/// Nothing is added to the output of a command whose failure has no cause to show.
+fn print_cause(client: &mut Client, run: &str, step: &StepResult) {
+    let mut causes = Causes::of_run(client, run);
+    let Some(failure) = causes.0.failures.pop() else {
+        return;
+    };
+    let lines = match causes.take(|_| true, &failure.last_lines) {
+        none if none.is_empty() && step.status == Status::TimedOut => findings::observations(&failure),
+        found => found,
+    };
+    lines.iter().for_each(output::note);
 }
 
 impl Delivery {

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use dialhome_shared::api::{Run, RunKind};
+use dialhome_shared::api::{Finding, Run, RunKind};
 use dialhome_shared::step::{OnUnreachable, Status};
 use dialhome_shared::text::{count, some_names};
 
 use super::stages;
 use super::tracker::Tracker;
+use crate::findings::{self, Causes};
 
-/// The failures, and what follows them.
-pub fn render(tracker: &Tracker, with_output: bool) -> (Vec<String>, Vec<String>) {
+/// Each failure with its cause under it, and then the result.
+pub fn render(tracker: &Tracker, with_output: bool, mut causes: Causes) -> Vec<String> {
     let Tracker { run, outcomes, .. } = tracker;
     let mut lines = Vec::new();
+    let all_findings = causes.0.findings.clone();
     for (fault, nodes) in &outcomes.faults {
         let mut nodes = nodes.clone();
         nodes.sort();
@@ -47,6 +49,18 @@ pub fn render(tracker: &Tracker, with_output: bool) -> (Vec<String>, Vec<String>
                 .filter(|_| with_output)
                 .map(|line| format!("    | {line}")),
         );
+        let runners = fault.ran_on.clone().map_or(nodes.clone(), |other| vec![other]);
+        let is_its = |found: &Finding| Causes::explains(found, fault.number, &runners);
+        match causes.failure(fault.number, &nodes) {
+            Some(failure) if !all_findings.iter().any(is_its) && fault.halted => {
+                lines.extend(findings::observations(failure));
+                lines.push(format!("  {}", failure.machine));
+            }
+            _ => {
+                let shown = [&lines[lines.len().saturating_sub(fault.tail.len() + 1)..], &fault.tail].concat();
+                lines.extend(causes.take(is_its, &shown));
+            }
+        }
     }
     if outcomes.left_out > 0 {
         lines.push(format!(
@@ -54,10 +68,11 @@ pub fn render(tracker: &Tracker, with_output: bool) -> (Vec<String>, Vec<String>
             outcomes.left_out, run.id
         ));
     }
+    let rest = causes.take(|_| true, &lines);
+    lines.extend(rest);
     if !lines.is_empty() {
         lines.push(String::new());
     }
-    let failures = std::mem::take(&mut lines);
     if run.stages.len() > 1 {
         lines.extend(
             run.stages
@@ -72,7 +87,7 @@ pub fn render(tracker: &Tracker, with_output: bool) -> (Vec<String>, Vec<String>
         ));
     }
     lines.extend(conclusion(tracker));
-    (failures, lines)
+    lines
 }
 
 pub fn kind(run: &Run) -> &'static str {

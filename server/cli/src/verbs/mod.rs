@@ -116,7 +116,7 @@ enum Verb {
     Secret(secret::Verb),
     /// Replace the agents of nodes, in batches
     Upgrade(upgrade::Args),
-    /// Say why a node is absent or unwell, or why a run has failed
+    /// Say why a node is absent or unwell, why a run has failed, or what is wrong with the server
     Why(why::Args),
     /// Show the fleet's figures, live
     Top(top::Args),

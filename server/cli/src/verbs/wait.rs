@@ -143,7 +143,7 @@ impl Args {
             );
         }
         for node in others.iter().take(MAX_EXPLAINED_NODES) {
-            crate::findings::print_causes(client, &node_path(&node.id, "/why"), &[])?;
+            crate::findings::print_causes(client, &node_path(&node.id, "/why"))?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
-//! `dialhome why`: the cause of a node's or a run's trouble.
+//! `dialhome why`: the cause of a node's, a run's or the server's trouble.
 
-use dialhome_shared::api::{Diagnosis, Failure};
+use dialhome_shared::api::{Diagnosis, Failure, RunningStep};
 use dialhome_shared::name;
 use dialhome_shared::text::harmless;
 
@@ -13,42 +13,42 @@ const FAILURES_SHOWN: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A node's name or ID, or a run's ID, the start of that, or `last`
+    /// A node's name or ID, or a run's ID, the start of that, or `last` [default: the server itself]
     #[arg(value_name = "NODE|RUN", value_parser = super::word)]
-    subject: String,
+    subject: Option<String>,
     #[command(flatten)]
     format: Format,
 }
 
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
-        let diagnosis = diagnose(client, &self.subject)?;
+        let diagnosis = match &self.subject {
+            Some(word) => diagnose(client, word)?,
+            None => client.get("/v1/why")?,
+        };
         if self.format.json {
             return json::print(&diagnosis);
         }
         let mut lines = vec![diagnosis.summary];
-        lines.extend(diagnosis.findings.iter().flat_map(findings::describe));
-        for Failure {
-            node,
-            number,
-            name,
-            status,
-            message,
-            machine,
-            last_lines,
-        } in diagnosis.failures.iter().take(FAILURES_SHOWN)
-        {
+        lines.extend(diagnosis.findings.iter().flat_map(|found| findings::describe(found, &[])));
+        for RunningStep { node, number, name, waits } in diagnosis.running.iter().take(FAILURES_SHOWN) {
+            lines.extend([String::new(), format!("{node}: step {number} ({name}) is running")]);
+            lines.extend(waits.iter().map(|line| format!("  {line}")));
+        }
+        for failure in diagnosis.failures.iter().take(FAILURES_SHOWN) {
+            let Failure { node, number, name, status, message, machine, last_lines, .. } = failure;
             lines.extend([
                 String::new(),
                 format!("{node}: step {number} ({name}) {status}: {message}"),
                 format!("  {machine}"),
             ]);
+            lines.extend(findings::observations(failure));
             lines.extend(last_lines.iter().map(|line| format!("    | {line}")));
         }
         if diagnosis.failures.len() > FAILURES_SHOWN {
             lines.push(format!(
                 "… and more: `dialhome show {}` lists them",
-                self.subject
+                self.subject.unwrap_or_default()
             ));
         }
         output::print(

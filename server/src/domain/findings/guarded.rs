@@ -3,7 +3,7 @@
 use dialhome_shared::api::{Finding, StepResult};
 use dialhome_shared::metrics::Cause;
 
-use super::finding;
+use super::finding::finding;
 use crate::domain::settle::WENT_SILENT;
 
 /// `lines` are the end of the step's output.

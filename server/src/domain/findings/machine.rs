@@ -4,7 +4,7 @@ use dialhome_shared::api::Finding;
 use dialhome_shared::metrics::{Filesystem, Program, Sample};
 use dialhome_shared::units::Size;
 
-use super::finding;
+use super::finding::finding;
 
 /// What would make any work on it slow.
 pub fn overload_findings(sample: &Sample) -> Vec<Finding> {
@@ -14,7 +14,7 @@ pub fn overload_findings(sample: &Sample) -> Vec<Finding> {
         .collect()
 }
 
-fn memory(sample: &Sample) -> Option<Finding> {
+pub fn memory(sample: &Sample) -> Option<Finding> {
     let is_short = sample
         .pressure_memory_percent
         .map_or(sample.memory_percent() >= Some(98.0), |pressure| {
@@ -56,7 +56,7 @@ pub fn memory_figures(sample: &Sample) -> String {
     ])
 }
 
-fn steal(sample: &Sample) -> Option<Finding> {
+pub fn steal(sample: &Sample) -> Option<Finding> {
     let stolen = sample.cpu_steal_percent.filter(|stolen| *stolen >= 25.0)?;
     Some(finding(
         "cpu_stolen",
@@ -66,30 +66,32 @@ fn steal(sample: &Sample) -> Option<Finding> {
     ))
 }
 
-fn io(sample: &Sample) -> Option<Finding> {
+pub fn io(sample: &Sample) -> Option<Finding> {
     let waited = sample.pressure_io_percent.or(sample.cpu_iowait_percent)?;
     let paging = sample.pressure_memory_percent.unwrap_or(0.0);
     // Paging is I/O too, and then memory is the cause.
-    (waited >= 40.0 && (paging < 20.0 || paging < waited / 2.0)).then(|| {
-        let rate = |what: &str, bytes: Option<u64>| Some(format!("{}/s {what}", Size(bytes?)));
-        let evidence = join([
-            share("tasks waited for a disk", Some(waited)),
-            sample
-                .disk_latency_ms
-                .map(|ms| format!("{ms:.0} ms a request")),
-            rate("read", sample.disk_read_bytes_per_second),
-            rate("written", sample.disk_written_bytes_per_second),
-        ]);
-        finding(
-            "io_stalled",
-            "The machine's disk did not keep up",
-            evidence,
-            "Use a faster volume or datastore, or set up fewer machines at a time with `batch`",
-        )
-    })
+    (waited >= 40.0 && (paging < 20.0 || paging < waited / 2.0)).then(|| slow_disk(sample))
 }
 
-fn cpu(sample: &Sample) -> Option<Finding> {
+pub fn slow_disk(sample: &Sample) -> Finding {
+    let rate = |what: &str, bytes: Option<u64>| Some(format!("{}/s {what}", Size(bytes?)));
+    let evidence = join([
+        share("tasks waited for a disk", sample.pressure_io_percent.or(sample.cpu_iowait_percent)),
+        sample
+            .disk_latency_ms
+            .map(|ms| format!("{ms:.0} ms a request")),
+        rate("read", sample.disk_read_bytes_per_second),
+        rate("written", sample.disk_written_bytes_per_second),
+    ]);
+    finding(
+        "io_stalled",
+        "The machine's disk did not keep up",
+        evidence,
+        "Use a faster volume or datastore, or set up fewer machines at a time with `batch`",
+    )
+}
+
+pub fn cpu(sample: &Sample) -> Option<Finding> {
     let busy = sample.cpu_percent?;
     let is_queued = sample
         .pressure_cpu_percent
@@ -149,6 +151,16 @@ pub fn exhausted(found: &Filesystem, percent: f32) -> Option<Finding> {
         let advice = "Free space, which `du -x` finds, or grow the disk; `require: { disk: … }` checks before a plan starts";
         finding("disk_full", format!("{mount} is full"), evidence, advice)
     })
+}
+
+/// Whether none of its [`figures`] would make a reader doubt that it is healthy.
+pub fn has_room(sample: &Sample) -> bool {
+    let pressures = [sample.pressure_cpu_percent, sample.pressure_memory_percent, sample.pressure_io_percent, sample.cpu_steal_percent];
+    sample.cpu_percent < Some(80.0)
+        && sample.memory_percent() < Some(90.0)
+        && pressures.iter().all(|pressure| *pressure < Some(20.0))
+        && sample.oom_kills.unwrap_or(0) == 0
+        && sample.filesystems.iter().all(|found| !found.read_only && found.fullness() < 90.0)
 }
 
 /// Its main figures in one line.

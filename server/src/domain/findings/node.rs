@@ -5,7 +5,8 @@ use dialhome_shared::facts::CloudInitStatus;
 use dialhome_shared::metrics::Sample;
 use dialhome_shared::units::{Span, Time};
 
-use super::{about, finding, machine};
+use super::finding::{about, finding};
+use super::machine;
 use crate::domain::node::{CLOCK_SKEW, CLONE_SUSPECTED, Membership, Node};
 use crate::domain::token::JoinToken;
 
@@ -66,6 +67,10 @@ impl Evidence<'_> {
             skew,
             self.cloud_init(),
             self.flapping(),
+            node.storage_problem.as_ref().filter(|_| node.online).map(|problem| {
+                let advice = "Free or mend the disk that holds the agent's state folder; it goes on by itself";
+                finding("agent_storage_failing", "Its agent cannot record work, or soon cannot", problem, advice)
+            }),
         ]
         .into_iter()
         .flatten()

@@ -1,14 +1,15 @@
 //! Why a step failed, or does not end.
 
 use dialhome_shared::api::{Finding, StepResult};
-use dialhome_shared::metrics::{Cause, Filesystem, MachineState};
+use dialhome_shared::causes::{self, Inspection, Line, Observation, Problem, Transcript};
+use dialhome_shared::metrics::{Cause, Filesystem, MachineState, Sample};
 use dialhome_shared::step::Status;
 use dialhome_shared::text;
 
-use super::{about, finding, guarded, machine};
+use super::finding::{about, finding, observed};
+use super::strain::{self, LEAST_SLOW_MS};
+use super::{guarded, machine};
 
-/// Over less time than this, no figure can show that the machine slowed a step.
-const LEAST_SLOW_MS: u64 = 900;
 const WAITED: [&str; 5] = [
     "timed out",
     "timeout",
@@ -23,80 +24,64 @@ const NO_SPACE: [&str; 5] = [
     "disk full",
     "more space on the",
 ];
-const LOCKED: [&str; 6] = [
-    "waiting for the package lock",
-    "could not get lock /var/",
-    "unable to acquire the dpkg frontend lock (/var/lib/dpkg/lock-frontend), is another",
-    "waiting for process with pid",
-    "system management is locked",
-    "unable to lock database: temporary",
-];
-/// A lock that a step has got past is further up than this.
-const LAST_WORDS: usize = 4;
+/// Of a step's last lines, how many are looked at for words of a wait, a kill or a full disk.
+const LINES_JUDGED: usize = 30;
 
 pub struct Evidence<'a> {
     pub step: &'a StepResult,
-    /// For a step that is running, the machine as it is now.
+    /// For a step that is running, the machine and the step's processes as they are now.
     pub machine_state: Option<&'a MachineState>,
     /// The end of its output.
-    pub lines: &'a [String],
+    pub lines: &'a [Line],
 }
 
 impl Evidence<'_> {
     pub fn findings(&self) -> Vec<Finding> {
         let node = self.step.ran_on.as_ref().unwrap_or(&self.step.node);
-        if let Some(found) = guarded::finding_of(self.step, self.cause(), self.lines) {
+        if let Some(found) = guarded::finding_of(self.step, self.cause(), &self.last_lines(LINES_JUDGED)) {
             return about(node, Some(self.step.number), [found]);
         }
-        let own = [
-            self.requirement(),
-            self.lock(),
-            self.missing_command(),
-            self.service(),
-            self.oom(),
-            self.read_only_disk(),
-            self.full_disk(),
-        ];
-        let mut found: Vec<Finding> = own.into_iter().flatten().collect();
-        let is_held_up = self.lock().is_some();
-        if let Some(machine_state) = self.machine_state.filter(|machine_state| {
-            machine_state.duration_ms >= LEAST_SLOW_MS && self.was_slow() && !is_held_up
-        }) {
-            found.extend(machine::overload_findings(&machine_state.sample));
+        let by_figures = [self.requirement(), self.oom(), self.read_only_disk(), self.full_disk()];
+        let mut found: Vec<Finding> = by_figures.into_iter().flatten().collect();
+        // What the output says next, such as that a file is missing, follows from those.
+        if found.is_empty() {
+            found.extend(self.observations().iter().filter_map(observed));
+        }
+        if self.cause() == Some(Cause::ServiceFailed) {
+            self.add_service_log(&mut found);
+        }
+        // A step that waits for something else, such as a lock, would not have ended on an idle machine either.
+        let is_explained = found.iter().any(|one| one.confirmed && !["oom_killed", "service_failed"].contains(&&*one.code));
+        if let Some(state) = self.machine_state.filter(|_| self.was_slow() && !is_explained) {
+            found.extend(strain::findings(state, self.step.usage));
         }
         about(node, Some(self.step.number), found)
     }
 
     /// What can be said of the machine, whether or not it is to blame.
-    pub fn machine(&self) -> String {
-        let Some(MachineState {
-            sample,
-            duration_ms,
-            ..
-        }) = self.machine_state
-        else {
+    pub fn machine(&self, found: &[Finding]) -> String {
+        let Some(MachineState { sample, duration_ms, .. }) = self.machine_state else {
             return "The node has no figures for it".to_owned();
         };
-        let is_strained = *duration_ms >= LEAST_SLOW_MS
-            && !machine::overload_findings(sample).is_empty()
-            || sample.oom_kills > Some(0)
-            || sample
-                .filesystems
-                .iter()
-                .any(|found| found.read_only || found.fullness() >= 99.5);
-        let state = match is_strained {
-            false
-                if self
-                    .findings()
-                    .iter()
-                    .all(|finding| !matches!(&*finding.code, "disk_full" | "inodes_exhausted")) =>
-            {
-                "was healthy"
-            }
-            _ if self.findings().is_empty() => {
-                "was under strain, but nothing ties this failure to that"
-            }
-            _ => "was under strain",
+        // Over a moment, the start of the step's own processes is all the load there is.
+        let sample = &match *duration_ms < LEAST_SLOW_MS {
+            true => Sample {
+                cpu_percent: None,
+                cpu_steal_percent: None,
+                pressure_cpu_percent: None,
+                pressure_memory_percent: None,
+                pressure_io_percent: None,
+                ..sample.clone()
+            },
+            false => sample.clone(),
+        };
+        let is_blamed = found.iter().any(|one| {
+            ["disk_", "inodes_", "memory_", "oom_", "cpu_", "io_"].iter().any(|start| one.code.starts_with(start))
+        });
+        let state = match machine::has_room(sample) {
+            _ if is_blamed => "was under strain",
+            true => "was healthy",
+            false => "was heavily used, but nothing ties this failure to that",
         };
         let subject = match &self.step.ran_on {
             Some(other) => format!("{other}, which ran the step,"),
@@ -105,14 +90,62 @@ impl Evidence<'_> {
         format!("{subject} {state}: {}", machine::figures(sample))
     }
 
-    fn said(&self, signs: &[&str], among_last: usize) -> Option<&String> {
-        let mut lines = self
-            .lines
-            .iter()
-            .rev()
-            .take(among_last)
-            .chain([&self.step.message]);
-        lines.find(|line| signs.iter().any(|sign| line.to_lowercase().contains(sign)))
+    pub fn inspection(&self) -> Option<&Inspection> {
+        self.machine_state?.inspection.as_ref()
+    }
+
+    pub fn last_lines(&self, count: usize) -> Vec<String> {
+        let last = &self.lines[self.lines.len().saturating_sub(count)..];
+        last.iter().map(|line| text::shorten(&line.text, 400)).collect()
+    }
+
+    /// The node's, or else what its output lets the server suspect: the agent may be old, or its inspector cut short.
+    fn observations(&self) -> Vec<Observation> {
+        let mut found = self.inspection().cloned().unwrap_or_default();
+        if found.has_read_output || self.step.status == Status::Interrupted {
+            return found.observations;
+        }
+        let is_running = !self.step.status.is_final();
+        let mut suspects = causes::suspects(&Transcript {
+            lines: self.lines.to_vec(),
+            message: self.step.message.clone(),
+            exit_code: self.step.exit_code,
+            has_timed_out: is_running || self.step.status == Status::TimedOut,
+            command: self.step.name.clone(),
+        });
+        // An error that a running step has printed has not stopped it, unless it says that it waits.
+        suspects.retain(|suspect| !suspect.needs_proof && (!is_running || suspect.problem == Problem::PackageLock));
+        let observations = suspects.into_iter().map(|suspect| {
+            Observation::new(suspect.problem, &suspect.subject, suspect.is_witnessed && suspect.is_last_word, suspect.quotation)
+        });
+        found.add_probes(Inspection {
+            observations: observations.collect(),
+            ..Inspection::default()
+        });
+        found.observations
+    }
+
+    /// A `service` step has printed the unit's status and the end of its log.
+    fn add_service_log(&self, found: &mut Vec<Finding>) {
+        let problem = Problem::ServiceFailed;
+        let named = found.extract_if(.., |one| one.code == problem.code()).find(|one| one.confirmed);
+        let evidence = match self.last_lines(LINES_JUDGED).join("\n") {
+            log if log.is_empty() => self.step.message.clone(),
+            log => log,
+        };
+        let summary = named.map_or_else(|| problem.summary(""), |named| named.summary);
+        found.push(finding(problem.code(), summary, evidence, problem.advice()));
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        let last = self.lines.iter().rev().take(LINES_JUDGED);
+        last.map(|line| &line.text).chain([&self.step.message])
+    }
+
+    fn said(&self, signs: &[&str]) -> Option<String> {
+        let mut texts = self.texts();
+        let line = texts.find(|line| signs.iter().any(|sign| line.to_lowercase().contains(sign)))?;
+        Some(text::shorten(line, 400))
     }
 
     fn cause(&self) -> Option<Cause> {
@@ -123,60 +156,12 @@ impl Evidence<'_> {
         // 124 is the code of `timeout`, and 28 that of curl when it gives up.
         self.step.status != Status::Failed
             || matches!(self.step.exit_code, Some(124 | 28))
-            || self.said(&WAITED, usize::MAX).is_some()
+            || self.said(&WAITED).is_some()
     }
 
     fn requirement(&self) -> Option<Finding> {
         (self.cause() == Some(Cause::RequirementUnmet))
             .then(|| requirement_unmet(&self.step.message))
-    }
-
-    fn lock(&self) -> Option<Finding> {
-        let advice = "Let it finish, with a longer `timeout` or `wait: { cloud_init: true }` first, or stop it; `package` steps wait for it by themselves";
-        let holder = self
-            .said(&["held by process"], LAST_WORDS)
-            .or(self.said(&LOCKED, LAST_WORDS));
-        self.said(&LOCKED, LAST_WORDS).and(holder).map(|line| {
-            finding(
-                "package_lock_held",
-                "Another process holds the package manager's lock",
-                line,
-                advice,
-            )
-        })
-    }
-
-    fn missing_command(&self) -> Option<Finding> {
-        let line = self.lines.iter().rfind(|line| {
-            line.ends_with("not found") || line.contains("No such file or directory")
-        });
-        let line =
-            line.or(Some(&self.step.message).filter(|message| message.starts_with("cannot run")))?;
-        let advice = "Install it in an earlier step, or give its full path; steps do not read a login shell's profile";
-        (self.step.exit_code == Some(127)).then(|| {
-            finding(
-                "command_not_found",
-                "A command is not on the node's PATH",
-                line,
-                advice,
-            )
-        })
-    }
-
-    fn service(&self) -> Option<Finding> {
-        let by_hand = self
-            .lines
-            .iter()
-            .rev()
-            .take(LAST_WORDS)
-            .any(|line| line.starts_with("Job for ") && line.contains(" failed"));
-        (self.cause() == Some(Cause::ServiceFailed) || by_hand).then(|| {
-            let advice =
-                "Mend what its log names, then `dialhome retry`; `journalctl -u` on the node has more";
-            let evidence =
-                if self.lines.is_empty() { self.step.message.clone() } else { self.lines.join("\n") };
-            finding("service_failed", "A service would not start", evidence, advice)
-        })
     }
 
     fn oom(&self) -> Option<Finding> {
@@ -185,9 +170,7 @@ impl Evidence<'_> {
         let was_hit = self.step.exit_code == Some(137)
             || self
                 .said(
-                    &["killed", "oom-kill", "signal 9", "signal=kill"],
-                    usize::MAX,
-                )
+                    &["killed", "oom-kill", "signal 9", "signal=kill"])
                 .is_some();
         was_hit.then(|| {
             let peak = self.step.usage.map(|usage| {
@@ -213,16 +196,13 @@ impl Evidence<'_> {
 
     fn names(&self, found: &Filesystem) -> bool {
         let path = format!("{}/", found.mount);
-        let mut texts = self
-            .lines
-            .iter()
-            .chain([&self.step.name, &self.step.message]);
+        let mut texts = self.texts().chain([&self.step.name]);
         found.mount != "/" && texts.any(|text| text.contains(&path))
     }
 
     /// Only for a step that was refused a write, and not on another filesystem that it names.
     fn read_only_disk(&self) -> Option<Finding> {
-        let complaint = self.said(&["read-only file system"], usize::MAX)?;
+        let complaint = self.said(&["read-only file system"])?;
         let filesystems = &self.machine_state?.sample.filesystems;
         let named = filesystems
             .iter()
@@ -238,7 +218,7 @@ impl Evidence<'_> {
 
     /// A full disk that the step has no dealings with explains nothing.
     fn full_disk(&self) -> Option<Finding> {
-        let complaint = self.said(&NO_SPACE, usize::MAX);
+        let complaint = self.said(&NO_SPACE);
         let filesystems = || {
             self.machine_state
                 .into_iter()
@@ -258,7 +238,7 @@ impl Evidence<'_> {
         Some(Finding {
             evidence: [found.evidence]
                 .into_iter()
-                .chain(complaint.cloned())
+                .chain(complaint.clone())
                 .collect::<Vec<_>>()
                 .join("\n"),
             ..found

@@ -1,5 +1,6 @@
 //! The first half of a round: takes in what the node has sent.
 
+use dialhome_shared::causes::Inspection;
 use dialhome_shared::id::JobId;
 use dialhome_shared::plan::Product;
 use dialhome_shared::step::{Outcome, Status, Verdict};
@@ -228,6 +229,7 @@ fn time_measurements(report: &mut Report, node: &Node, arrived: Time) {
             .and_then(|measurements| measurements.machine_state.as_mut())
     {
         machine_state.sample.bound();
+        machine_state.inspection.iter_mut().for_each(Inspection::bound);
         let is_this_boot = node.boot_id == Some(std::mem::take(&mut machine_state.boot_id));
         machine_state.ended_at = is_this_boot.then(|| {
             node.history

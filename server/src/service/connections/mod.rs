@@ -70,6 +70,10 @@ impl Connections {
         lock(&self.by_node).values().cloned().collect()
     }
 
+    pub fn count(&self) -> usize {
+        lock(&self.by_node).len()
+    }
+
     pub fn of_node(&self, node: &str) -> Option<Arc<Connection>> {
         lock(&self.by_node).get(node).cloned()
     }

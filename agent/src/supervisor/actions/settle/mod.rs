@@ -1,7 +1,6 @@
 //! `settle`: notes what is wrong with a node before a stage's steps, and watches it for anything new after them.
 
 mod memory;
-mod units;
 
 use std::time::{Duration, Instant};
 
@@ -10,6 +9,7 @@ use dialhome_shared::step::Verdict;
 use dialhome_shared::text;
 use dialhome_shared::units::Span;
 
+use crate::os::units::{self, Unit, Watch};
 use crate::os::{clock, systemd};
 use crate::supervisor::changes::Context;
 use crate::supervisor::executor::Sink;
@@ -17,7 +17,6 @@ use crate::supervisor::verdict::{failed, succeeded};
 use crate::telemetry;
 use memory::Memory;
 pub use memory::expect_reboot;
-use units::{Unit, Watch};
 
 /// Counters catch what happens between two looks, so a long watch can look seldom.
 const LOOKS: u32 = 30;
@@ -118,20 +117,7 @@ fn look(context: &mut Context) -> Result<Vec<Unit>, Verdict> {
     if !systemd::is_running() {
         return Ok(Vec::new());
     }
-    let failed = context.run_tool(
-        &[
-            "systemctl",
-            "list-units",
-            "--failed",
-            "--plain",
-            "--no-legend",
-            "--full",
-        ],
-        Sink::Quiet,
-    )?;
-    let services = context.run_tool(
-        &["systemctl", "show", units::PROPERTIES, "*.service"],
-        Sink::Quiet,
-    )?;
+    let failed = context.run_tool(units::LIST_FAILED, Sink::Quiet)?;
+    let services = context.run_tool(units::SHOW_SERVICES, Sink::Quiet)?;
     Ok(units::parse(&failed, &services, systemd::monotonic_now()))
 }

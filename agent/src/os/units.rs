@@ -3,8 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub const PROPERTIES: &str =
-    "--property=Id,SubState,Result,NRestarts,ExecMainStartTimestampMonotonic";
+pub const LIST_FAILED: &[&str] = &["systemctl", "list-units", "--failed", "--no-legend", "--plain", "--full"];
+pub const SHOW_SERVICES: &[&str] = &[
+    "systemctl",
+    "show",
+    "--property=Id,SubState,Result,NRestarts,ExecMainStartTimestampMonotonic",
+    "*.service",
+];
 /// A service that has been restarted more than once, and has not run for this long since, is between two crashes.
 const STABLE: Duration = Duration::from_secs(30);
 
@@ -38,15 +43,16 @@ impl Unit {
     }
 }
 
+/// From what `systemctl show` says of one unit. Empty if it is not there.
+pub fn property<'a>(shown: &'a str, name: &str) -> &'a str {
+    let value = |line: &'a str| line.strip_prefix(name)?.strip_prefix('=');
+    shown.lines().find_map(value).unwrap_or_default()
+}
+
 /// From `systemctl list-units --failed`, and `systemctl show` of all services. `now` is on the monotonic clock.
 pub fn parse(failed: &str, services: &str, now: Duration) -> Vec<Unit> {
     let service = |shown: &str| {
-        let get = |property: &str| {
-            let value = shown
-                .lines()
-                .find_map(|line| line.strip_prefix(property)?.strip_prefix('='));
-            value.unwrap_or_default()
-        };
+        let get = |name: &str| property(shown, name);
         let restarts: u64 = get("NRestarts").parse().unwrap_or(0);
         let started =
             Duration::from_micros(get("ExecMainStartTimestampMonotonic").parse().unwrap_or(0));

@@ -1,0 +1,276 @@
+//! Goes the step's way to a server, hop by hop, as far as the hop that is suspected.
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, SocketAddr, TcpStream};
+
+use dialhome_shared::causes::Problem::{self, *};
+use dialhome_shared::causes::subjects::{self, Endpoint};
+use dialhome_shared::causes::Observation;
+use dialhome_shared::http_client::Request;
+use dialhome_shared::units::Span;
+
+use super::case::{Case, Probed, confirmed, suspected};
+use super::{dns, ports, tls};
+use crate::inspection::files::read_system;
+use crate::inspection::scene::MASK;
+
+const CONNECT_MS: u64 = 800;
+const PASSING: &str = "if the trouble was passing, `retries` or a `wait` helps";
+/// With any of these, the step's request was not one that a bare HEAD stands for.
+const OWN_REQUEST: [&str; 14] = [
+    "-X", "-d", "-T", "-F", "-H", "-u", "-n", "--request", "--data", "--json", "--post", "--method", "--header", "--user",
+];
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Hop {
+    Name,
+    Connection,
+    Tls,
+    Http,
+}
+
+pub fn probe(case: &Case) -> Probed {
+    let mut first = None;
+    // Of a quiet script's several URLs, the first that fails is where it stopped.
+    for (endpoint, is_direct) in endpoints(case).into_iter().take(3) {
+        let probed = visit(case, &endpoint, is_direct);
+        if probed.as_ref().is_ok_and(|found| found.is_confirmed) {
+            return probed;
+        }
+        first.get_or_insert(probed);
+    }
+    first.unwrap_or_else(|| case.unconfirmed(""))
+}
+
+/// Where the step may have gone, each marked if the program says that it went to that very host, through no proxy.
+fn endpoints(case: &Case) -> Vec<(Endpoint, bool)> {
+    let scene = case.scene;
+    let own = subjects::endpoints(&case.suspect.line);
+    let mut around: Vec<Endpoint> = case.neighbours().into_iter().flat_map(subjects::endpoints).collect();
+    around.retain(|found| scene.may_visit(found));
+    let in_command = subjects::endpoints(scene.command());
+    let completed = |bare: &Endpoint| {
+        let mut all = own.iter().chain(&around).chain(&in_command);
+        let url = all.find(|url| !url.scheme.is_empty() && url.host == bare.host && [0, url.port].contains(&bare.port));
+        url.filter(|_| bare.scheme.is_empty()).unwrap_or(bare).clone()
+    };
+    let named = Endpoint::parse(case.subject()).or_else(|| {
+        subjects::is_host(case.subject()).then(|| Endpoint {
+            host: case.subject().to_ascii_lowercase(),
+            ..Endpoint::default()
+        })
+    });
+    let is_of_request = last_hop(case.suspect.problem) == Hop::Http && case.suspect.problem != Unreachable;
+    let url = own.iter().find(|found| !found.scheme.is_empty());
+    // A program that names both a URL and an address has resolved the one to the other, or has gone to a proxy.
+    let address = own.iter().rfind(|found| found.scheme.is_empty()).filter(|address| {
+        url.is_none_or(|url| !is_of_request && (url.port != address.port || address.host.parse::<IpAddr>().is_err()))
+    });
+    let told = named.as_ref().or(address).or(url).or(around.iter().find(|found| !is_of_request || !found.scheme.is_empty()));
+    match told.filter(|_| case.suspect.place.is_some()) {
+        Some(told) => vec![(completed(told), told.scheme.is_empty() && !is_of_request && !case.says("connectionpool"))],
+        None => {
+            let words = subjects::words(&case.suspect.line);
+            let by_nc = words.windows(2).filter(|_| words[0] == "nc" ).find_map(|pair| {
+                Endpoint::parse(&pair.join(":")).filter(|found| found.host.parse::<u32>().is_err())
+            });
+            let configured = scene.sources().iter().filter(|_| in_command.is_empty() && !scene.named_paths().is_empty());
+            let in_script = configured.filter(|line| line.contains("curl ") || line.contains("wget "));
+            let all = by_nc.into_iter().chain(in_command.clone()).chain(in_script.flat_map(|line| subjects::endpoints(line)));
+            all.map(|found| (found, false)).collect()
+        }
+    }
+}
+
+fn last_hop(problem: Problem) -> Hop {
+    match problem {
+        NameUnknown => Hop::Name,
+        NoRoute | Refused | NoHandshake | NoAnswer | Dropped => Hop::Connection,
+        IssuerUnknown | NoTrustStore | CertificateExpired | CertificateEarly | CertificateName | NotTls | TlsRefused => Hop::Tls,
+        _ => Hop::Http,
+    }
+}
+
+fn visit(case: &Case, endpoint: &Endpoint, is_direct: bool) -> Probed {
+    let scene = case.scene;
+    let problem = case.suspect.problem;
+    let hop = last_hop(problem);
+    let subject = match hop {
+        Hop::Name => endpoint.host.clone(),
+        Hop::Http => endpoint.url(),
+        _ => endpoint.authority(),
+    };
+    let unconfirmed = |evidence: String| suspected(problem, &subject, evidence);
+    let by_variable = scene.proxy_for(endpoint);
+    let proxies = scene.proxies();
+    let (target, mut about_proxy) = match &by_variable {
+        Some((name, proxy)) if !is_direct => (proxy, format!("{} is the proxy in {name}", proxy.authority())),
+        Some((name, _)) => (endpoint, format!("the step has {name}, but the program did not go through that proxy")),
+        None => (endpoint, String::new()),
+    };
+    let is_proxy = proxies.iter().any(|proxy| proxy.host == target.host && [0, proxy.port].contains(&target.port));
+    if is_proxy && (is_direct || by_variable.is_none()) {
+        about_proxy = format!("{} is the proxy that the step's variables or its tool's settings name", target.authority());
+    }
+    // A login is never tried again, and nothing goes past a proxy that the step may have used.
+    let is_behind_proxy = !is_direct && (is_proxy && hop > Hop::Connection || by_variable.is_none() && !is_proxy && !proxies.is_empty());
+    if matches!(problem, LoginRefused | LoginMissing | HostKey | ProxyRefuses) || is_behind_proxy && problem != Unreachable {
+        return unconfirmed(about_proxy);
+    }
+    let is_own_action = case.suspect.is_witnessed && case.suspect.place == Some(scene.request.transcript.lines.len());
+    let may_visit = (scene.may_visit(target) || is_own_action) && !is_echo(case) && !(is_behind_proxy && !is_proxy);
+    let last = if is_proxy { Hop::Connection } else { hop };
+    match walk(case, target, if hop < last { hop } else { last }, may_visit) {
+        Ok(None) => unconfirmed(about_proxy),
+        Ok(Some(well)) => match problem {
+            NoAnswer | Dropped | TlsRefused | NoTrustStore | Redirected => unconfirmed(well),
+            NoHandshake if !case.says("connect") => suspected(NoAnswer, &subject, well),
+            IssuerUnknown if !case.suspect.needs_proof => suspected(OwnTrustStore, &subject, well),
+            _ => Err(format!("{well}; {PASSING}")),
+        },
+        Err(mut found) => {
+            found.evidence = format!("{}\n{about_proxy}", found.evidence).trim_end().to_owned();
+            let is_vague = matches!(problem, Unreachable | Dropped | TlsRefused) || problem == NoHandshake && case.suspect.place.is_none();
+            let is_timeout = problem == NoHandshake && found.problem == NoNameServer;
+            match is_vague || is_timeout || found.problem.code() == problem.code() {
+                true if problem != NoTrustStore => Ok(found),
+                _ => unconfirmed(found.evidence),
+            }
+        }
+    }
+}
+
+fn is_echo(case: &Case) -> bool {
+    case.suspect.needs_proof && case.suspect.place.is_some()
+}
+
+/// The first hop that fails, or else how far all is well. `None` if that cannot be told without sending what may not be sent.
+fn walk(case: &Case, target: &Endpoint, last: Hop, may_visit: bool) -> Result<Option<String>, Observation> {
+    let Some(addresses) = dns::resolve(case.scene, &target.host, may_visit)? else {
+        return Ok(None);
+    };
+    let listed: Vec<String> = addresses.iter().take(3).map(IpAddr::to_string).collect();
+    let resolves = format!("{} resolves to {}", target.host, listed.join(", "));
+    if last == Hop::Name {
+        return Ok(Some(format!("{resolves} now")));
+    }
+    let resolves = if listed == [target.host.clone()] { String::new() } else { resolves + "\n" };
+    let failure = |problem, evidence: String| Observation::new(problem, &target.authority(), true, format!("{resolves}{evidence}"));
+    let locally = ports::nobody_listens(&addresses, target.port);
+    if !may_visit || target.port == 0 {
+        return locally.filter(|_| target.port > 0).map_or(Ok(None), |evidence| Err(failure(Refused, evidence)));
+    }
+    let stream = connect(case, &addresses, target.port).map_err(|(problem, evidence)| match locally {
+        Some(locally) if problem == Refused => failure(problem, locally),
+        _ => failure(problem, evidence),
+    })?;
+    let problem = case.suspect.problem;
+    let speaks_tls = target.scheme == "https" || last == Hop::Tls;
+    if last == Hop::Tls || speaks_tls && matches!(problem, Dropped | Unreachable) {
+        return tls::handshake(case.scene, stream, target);
+    }
+    drop(stream);
+    match last == Hop::Http && problem != Unreachable {
+        true => head(case, target),
+        false => Ok(Some(format!("{} accepts connections now", target.authority()))),
+    }
+}
+
+fn connect(case: &Case, addresses: &[IpAddr], port: u16) -> Result<TcpStream, (Problem, String)> {
+    let mut failure = (Unreachable, String::new());
+    for ip in addresses.iter().take(2) {
+        let address = SocketAddr::new(*ip, port);
+        let patience = case.scene.time(CONNECT_MS);
+        let error = match TcpStream::connect_timeout(&address, patience) {
+            Ok(stream) => return Ok(stream),
+            Err(error) => error,
+        };
+        let found = match error.kind() {
+            ErrorKind::ConnectionRefused => (Refused, format!("{address} refuses the connection, so the host is up but that port is closed")),
+            ErrorKind::TimedOut => {
+                let waited = Span(patience.as_millis() as u64);
+                (NoHandshake, format!("{address} gives no answer to a handshake in {waited}"))
+            }
+            ErrorKind::NetworkUnreachable => {
+                let has_default = read_system("/proc/net/route").lines().any(|route| route.split('\t').nth(1) == Some("00000000"));
+                let lack = if has_default || ip.is_ipv6() { "" } else { ", and no default route" };
+                (NoRoute, format!("the node has no route to {ip}{lack}"))
+            }
+            ErrorKind::HostUnreachable => (NoRoute, format!("{ip} is down, or a route or a firewall on the way refuses it")),
+            _ => (Unreachable, format!("{address}: {error}")),
+        };
+        // A name's other address often has no route, which is not why the step failed.
+        if matches!(failure.0, Unreachable | NoRoute) {
+            failure = found;
+        }
+    }
+    Err(failure)
+}
+
+/// Only for a request that was a plain GET. It reads no body, and follows no redirect.
+fn head(case: &Case, url: &Endpoint) -> Result<Option<String>, Observation> {
+    let words = subjects::words(case.scene.command());
+    let is_plain = !words.iter().any(|word| OWN_REQUEST.iter().any(|flag| word.starts_with(flag)));
+    let is_fetcher = ["curl", "wget"].iter().any(|program| case.scene.calls(program)) || case.says("fetch");
+    let is_whole = !url.is_private && !url.path.contains(['$', '{']) && !url.path.contains(MASK);
+    if !(is_plain && is_fetcher && is_whole && url.scheme.starts_with("http")) {
+        return Ok(None);
+    }
+    let patience = Span(case.scene.time(CONNECT_MS).as_millis() as u64);
+    let request = Request {
+        method: "HEAD".to_owned(),
+        uses_proxy: false,
+        follows_redirects: false,
+        connect_patience: patience,
+        answer_patience: patience,
+        ..Request::get(&url.url(), &[])
+    };
+    let Ok(answer) = request.send() else {
+        return Ok(None);
+    };
+    let status = answer.status();
+    let problem = match status.as_u16() {
+        200..=299 => return Ok(Some(format!("{} answers {status} now", url.url()))),
+        300..=399 => Redirected,
+        404 | 410 => HttpNotFound,
+        401 | 403 => HttpDenied,
+        429 => HttpLimited,
+        _ => HttpFailed,
+    };
+    // A server may treat a HEAD differently, and a program that follows a redirect has failed further on.
+    let line = &case.suspect.line;
+    let names_status = case.suspect.place.is_some() && last_hop(case.suspect.problem) == Hop::Http && case.suspect.problem.code() == "http_error";
+    let agrees = match problem {
+        Redirected => case.suspect.problem.code() != "http_error" || case.suspect.problem == Redirected,
+        _ => ![405, 501].contains(&status.as_u16()) && (!names_status || line.contains(status.as_str())),
+    };
+    match agrees {
+        true => Err(Observation::new(problem, &url.url(), true, format!("asked again with HEAD, it answers {status}"))),
+        false => Ok(None),
+    }
+}
+
+/// curl without `-f` saves an error page as if it were the file, and without `-L` a redirect's.
+pub fn error_page(case: &Case) -> Option<Probed> {
+    for call in case.scene.request.transcript.calls_of("curl").into_iter().take(2) {
+        let has_flag = |short: char, long: &str| {
+            call.split(' ').take_while(|word| *word != "|").any(|word| word.starts_with(long) || word.starts_with('-') && !word.starts_with("--") && word.contains(short))
+        };
+        let Some(url) = subjects::endpoints(call).into_iter().find(|url| !url.scheme.is_empty()) else {
+            continue;
+        };
+        if !case.scene.proxies().is_empty() {
+            return None;
+        }
+        match head(case, &url) {
+            Err(found) if found.problem == Redirected && has_flag('L', "--location") => {}
+            Err(found) if found.problem != Redirected && has_flag('f', "--fail") => {}
+            Err(found) => {
+                let evidence = format!("{}\ncurl passes that answer on as the file unless it has -fL", found.evidence);
+                return Some(confirmed(found.problem, &found.subject, evidence));
+            }
+            Ok(_) => {}
+        }
+    }
+    None
+}

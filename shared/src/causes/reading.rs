@@ -1,0 +1,225 @@
+//! From a step's last lines to its suspects. An error counts only if the step ended on it, or on what follows from it.
+
+use super::problem::Problem::{self, *};
+use super::signatures;
+use super::transcript::{self, Transcript};
+use crate::text;
+
+const MAX_SUSPECTS: usize = 4;
+const QUOTED: usize = 300;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Suspect {
+    pub problem: Problem,
+    /// Empty if the signature gives none.
+    pub subject: String,
+    /// Its line's place, where one past the last is the step's message. `None` for a program that printed nothing.
+    pub place: Option<usize>,
+    /// The line, or else the command that is suspected.
+    pub line: String,
+    /// As much of that as is shown.
+    pub quotation: String,
+    /// The step ended on this error. If not, it may have, and it stays a suspicion whatever a probe finds.
+    pub is_last_word: bool,
+    /// An action of the agent's saw it, or the program's exit code says the same as its words.
+    pub is_witnessed: bool,
+    /// It is too weak to be shown unless a probe bears it out, as when the step's own text has these very words.
+    pub needs_proof: bool,
+}
+
+impl Suspect {
+    /// For what an action knows without reading any output.
+    pub fn witnessed(problem: Problem, subject: &str, message: &str) -> Self {
+        Self {
+            problem,
+            subject: subject.to_owned(),
+            place: None,
+            line: message.to_owned(),
+            quotation: message.to_owned(),
+            is_last_word: true,
+            is_witnessed: true,
+            needs_proof: false,
+        }
+    }
+}
+
+/// Causes come before their symptoms, so the last is what the step ended on.
+pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
+    let mut texts: Vec<&str> = transcript.lines.iter().map(|line| &*line.text).collect();
+    // The output has all that a `package` step adds there.
+    texts.extend(transcript.message.split("; not every index").next());
+    let lower: Vec<String> = texts.iter().map(|text| text.to_ascii_lowercase()).collect();
+    let mut found: Vec<Suspect> = Vec::new();
+    for (place, line) in texts.iter().enumerate() {
+        // A tool's last line, which the output has with all that came before it.
+        let is_repeat = place == transcript.lines.len()
+            && texts[..place].iter().any(|earlier| line.ends_with(earlier.trim()));
+        if !is_repeat {
+            found.extend(recognise(transcript, place, line, &lower[place]));
+        }
+    }
+    let is_warning = |suspect: &Suspect| transcript::is_warning(&lower[place_of(suspect)]);
+    let last = found.iter().rposition(|suspect| !is_warning(suspect));
+    let ended_on = last.and_then(|last| Some((last, is_last_word(transcript, &lower, &found, last)?)));
+    let Some((last, is_sure)) = ended_on else {
+        return silent(transcript).into_iter().collect();
+    };
+    let mut chain = vec![found.remove(last)];
+    chain[0].is_last_word = is_sure;
+    while let Some(mut earlier) = found.pop().filter(|_| chain.len() < MAX_SUSPECTS) {
+        let symptom = &mut chain[0];
+        let distance = place_of(symptom).abs_diff(place_of(&earlier));
+        if earlier.problem == symptom.problem && distance <= 3 {
+            if symptom.subject.is_empty() && !earlier.subject.is_empty() {
+                earlier.is_last_word = is_sure;
+                *symptom = earlier;
+            }
+        } else if leads_to(earlier.problem, symptom.problem, distance, is_warning(&earlier))
+            && !transcript::speaker(&earlier.line).is_some_and(|name| transcript.tolerates(name))
+        {
+            earlier.is_last_word = is_sure;
+            chain.insert(0, earlier);
+        }
+    }
+    chain
+}
+
+fn place_of(suspect: &Suspect) -> usize {
+    suspect.place.unwrap_or(0)
+}
+
+fn recognise(transcript: &Transcript, place: usize, line: &str, lower: &str) -> Option<Suspect> {
+    let (problem, _, found) = signatures::find(lower)?;
+    let is_message = place == transcript.lines.len();
+    let from = line.floor_char_boundary(found.start.saturating_sub(QUOTED / 2));
+    let from = if line.len() > QUOTED { from } else { 0 };
+    let cut = if from > 0 { "…" } else { "" };
+    Some(Suspect {
+        problem,
+        subject: super::subjects::bare(&line[found.subject]).to_owned(),
+        place: Some(place),
+        line: line.to_owned(),
+        quotation: format!("{cut}{}", text::shorten(line[from..].trim(), QUOTED)),
+        is_last_word: false,
+        is_witnessed: match is_message {
+            true => !lower.contains("exit code"),
+            false => {
+                lower.contains("curl: (")
+                    && own_exit_code(lower) == transcript.exit_code
+                    && !transcript.calls_of("curl").is_empty()
+            }
+        },
+        needs_proof: !is_message && transcript.command.contains(line.trim()),
+    })
+}
+
+/// The code with which the program that printed this line ends.
+fn own_exit_code(lower: &str) -> Option<i32> {
+    match lower.split_once("curl: (") {
+        Some((_, rest)) => rest.split(')').next()?.parse().ok(),
+        None => (lower.ends_with("not found") && lower.contains("sh: ")).then_some(127),
+    }
+}
+
+/// True if all that follows the line only passes its failure on, false if that is in doubt, and `None` if the step got past it.
+fn is_last_word(transcript: &Transcript, lower: &[String], found: &[Suspect], index: usize) -> Option<bool> {
+    let suspect = &found[index];
+    let place = place_of(suspect);
+    let Some(line) = transcript.lines.get(place) else {
+        return Some(true);
+    };
+    let speaker = transcript::speaker(&lower[place]);
+    let subject = suspect.subject.to_ascii_lowercase();
+    let mut after = &lower[place + 1..transcript.lines.len()];
+    if transcript.has_timed_out {
+        // A loop that meets the same error again and again is held up by it.
+        let is_repeated = found[..index].iter().any(|earlier| earlier.problem == suspect.problem);
+        if is_repeated && after.len() <= 4 {
+            after = &[];
+        }
+        return after.iter().all(|line| transcript::is_wrap_up(line)).then_some(is_repeated);
+    }
+    if speaker.is_some_and(|name| transcript.tolerates(name)) {
+        return None;
+    }
+    let is_of_it = |later: &String| {
+        transcript::is_wrap_up(later)
+            || transcript::is_warning(later)
+            || subject.len() > 2 && later.contains(&subject)
+            || speaker.is_some() && transcript::speaker(later) == speaker
+    };
+    let own_code = own_exit_code(&lower[place]);
+    let has_other_code = own_code.is_some() && own_code != transcript.exit_code;
+    match after.iter().rposition(|later| !is_of_it(later)) {
+        None if after.is_empty() && has_other_code => {
+            (own_code != Some(127) && transcript.command.contains("|| exit")).then_some(false)
+        }
+        None => Some(true),
+        Some(last) if transcript::is_complaint(&after[last]) => Some(false),
+        // A program's advice follows its error on the same stream. What a script prints as it goes on is stdout.
+        Some(last) => {
+            let is_same_stream = transcript.lines[place + 1 + last].is_stderr == line.is_stderr;
+            let is_advice = is_same_stream && line.is_stderr && !has_other_code;
+            (is_advice || own_code.is_some() && !has_other_code).then_some(false)
+        }
+    }
+}
+
+/// Whether a failure to get something may end in an error that seems to be about something else.
+fn stops_a_fetch(problem: Problem) -> bool {
+    signatures::NETWORK.iter().any(|(own, _)| *own == problem)
+        || matches!(
+            problem,
+            RepositoryKey | RepositoryDefinition | RepositoryStale | ClockBehind | DiskFull | VersionUnknown | VersionUnsupported
+        )
+}
+
+/// Whether `cause`, that many lines earlier, would explain `symptom`.
+fn leads_to(cause: Problem, symptom: Problem, distance: usize, is_warning: bool) -> bool {
+    let is_local = matches!(cause, PermissionDenied | CommandNotFound | FileMissing | MountedReadOnly | WebPage | NotWhatIsExpected);
+    let is_near = distance <= 3 && !is_warning;
+    match symptom {
+        _ if cause == symptom => false,
+        PackageUnknown | VersionUnknown | RepositoryDefinition => stops_a_fetch(cause) || is_local && is_near,
+        RepositoryKey => stops_a_fetch(cause) && cause != RepositoryDefinition || is_local && distance <= 8,
+        PackageScript | ServiceFailed => distance <= 30 && !is_warning,
+        Unreachable | Dropped | TlsRefused | HttpFailed | LoginMissing => stops_a_fetch(cause) && distance <= 8,
+        LoginRefused => distance <= 6,
+        ConfigInvalid | Preflight | PackageLock | LockHeld | MountFailed | UsageError | InputNeeded | SyntaxError | NeedsPrivilege => is_near,
+        FileMissing | CommandNotFound | NotWhatIsExpected | WebPage | Checksum | PermissionDenied => {
+            is_near && (stops_a_fetch(cause) || is_local || matches!(cause, WindowsText | NeedsBash | UserUnknown))
+                || cause == WindowsText
+        }
+        _ => is_near && matches!(cause, WindowsText | WebPage),
+    }
+}
+
+/// For a program that was told to be quiet, its exit code is all there is. A loop that waits has not even that.
+fn silent(transcript: &Transcript) -> Option<Suspect> {
+    let command = &transcript.command;
+    let is_looping = transcript.has_timed_out && (command.contains("until ") || command.contains("while "));
+    let code = transcript.exit_code.filter(|_| !transcript.has_timed_out);
+    signatures::EXIT_CODES.iter().find_map(|(program, own, problem)| {
+        let line = match *program {
+            "" => command.as_str(),
+            _ if transcript.tolerates(program) => return None,
+            _ => transcript.calls_of(program).first()?,
+        };
+        let fits = own.map_or(is_looping, |own| code == Some(own) && !command.contains(&format!("exit {own}")));
+        fits.then(|| Suspect {
+            problem: *problem,
+            subject: String::new(),
+            place: None,
+            line: line.to_owned(),
+            quotation: match (own, *program) {
+                (None, _) => format!("the step was in a loop that tries `{program}`"),
+                (Some(own), "") => format!("the step ended with exit code {own}"),
+                (Some(own), _) => format!("the step ended with exit code {own}, which {program} gives for this"),
+            },
+            is_last_word: own.is_some_and(|own| own > 1),
+            is_witnessed: false,
+            // Exit code 1 may be anyone's.
+            needs_proof: own.is_none_or(|own| own <= 1),
+        })
+    })
+}

@@ -1,0 +1,107 @@
+//! Signatures of files and their rights. Most are the C library's words, which every language passes on.
+
+use super::Rows;
+use crate::causes::Problem::*;
+
+#[rustfmt::skip]
+pub const ROWS: Rows = &[
+    (UnsafeRights, &[
+        "permissions*for {} are too open",
+        "load key {}: bad permissions",
+        "bad owner or permissions on {}",
+        "dubious ownership in repository at {}",
+        "directory {} has invalid permissions",
+        "directory {} has wrong ownership",
+        "file {} has group or world access",
+        "{} is world writable",
+        "{} is owned by uid",
+        "must be owned by uid 0",
+    ]),
+    (StaleLock, &[
+        "unable to create '{}.lock': file exists",
+        "lock file {} already exists",
+        "could not lock config file {}: file exists",
+    ]),
+    (LockHeld, &[
+        "cannot lock {}",
+        "failed to get lock",
+        "holding the xtables lock",
+        "database is locked",
+        "already locked",
+        "lock*resource temporarily unavailable",
+        "^blockingioerror",
+    ]),
+    (DiskFull, &[
+        "no space left",
+        "enough free space in {}",
+        "more space*on the {} filesystem",
+        "disk quota exceeded",
+        "disk is full",
+        "disk full",
+        "write error (disk full",
+        "and the disk has * free",
+    ]),
+    (MountedReadOnly, &[
+        "read-only file system",
+    ]),
+    (Busy, &[
+        "text file busy",
+        "resource busy",
+        "target is busy",
+        "is currently used by process",
+        "already mounted",
+        "apparently in use by the system",
+    ]),
+    (PermissionDenied, &[
+        "permission denied",
+        "eacces",
+    ]),
+    (NeedsPrivilege, &[
+        "operation not permitted",
+    ]),
+    (BrokenLink, &[
+        "too many levels of symbolic links",
+        "dangling symlink",
+    ]),
+    (WrongFileType, &[
+        "is not a directory",
+        "not a directory",
+        "is a directory",
+        "cannot overwrite directory",
+        "cannot overwrite non-directory",
+        "omitting directory",
+    ]),
+    (FileMissing, &[
+        "no such file",
+        "enoent",
+        "directory nonexistent",
+        "can't cd to {}",
+        "mount point {} does not exist",
+        "{}: mount point does not exist",
+        "directory {} does not exist",
+        "path {} does not exist",
+        "file {} does not exist",
+        "could not find or access {}",
+        "playbook: {} could not be found",
+        "cannot find or open {}",
+        "unsupported file {} given on commandline",
+        "not a git repository",
+        "{}: not found in archive",
+        "no makefile found",
+        "`cwd` {} is not a folder",
+    ]),
+    (AlreadyExists, &[
+        "user '{}' already exists",
+        "group '{}' already exists",
+        "group {} exists",
+        "id {} is not unique",
+        "id '{}' already exists",
+        "destination path '{}' already exists",
+        "{} already exists",
+        "{} is not empty",
+        "exists but is not empty",
+        "directory not empty",
+        "file exists",
+        "address already assigned",
+    ]),
+];

@@ -1,0 +1,203 @@
+//! The end of a failed step as the rules read it, and what each line looks like.
+
+use serde::{Deserialize, Serialize};
+
+use super::pattern;
+use crate::text;
+
+/// Of a step's output, how much is read.
+pub const TAIL_BYTES: usize = 16 << 10;
+const MAX_LINES: usize = 80;
+const MAX_LINE: usize = 2000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Line {
+    pub text: String,
+    pub is_stderr: bool,
+}
+
+/// All of it is masked.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Transcript {
+    pub lines: Vec<Line>,
+    /// The step's own.
+    pub message: String,
+    pub exit_code: Option<i32>,
+    pub has_timed_out: bool,
+    /// Its command or script, or else what its action was given.
+    pub command: String,
+}
+
+/// The last lines of output that came in these pieces, each marked if it is stderr.
+pub fn lines<'a>(pieces: &mut dyn Iterator<Item = (bool, &'a [u8])>) -> Vec<Line> {
+    let mut lines = Vec::new();
+    let mut finish = |bytes: &mut Vec<u8>, is_stderr: bool| {
+        let text = plain(&String::from_utf8_lossy(&std::mem::take(bytes)));
+        if !text.trim().is_empty() {
+            lines.push(Line { text, is_stderr });
+        }
+    };
+    let mut open = [Vec::new(), Vec::new()];
+    for (is_stderr, bytes) in pieces {
+        let open = &mut open[usize::from(is_stderr)];
+        for byte in bytes {
+            match byte {
+                b'\n' => finish(open, is_stderr),
+                _ => open.push(*byte),
+            }
+        }
+    }
+    finish(&mut open[0], false);
+    finish(&mut open[1], true);
+    lines.split_off(lines.len().saturating_sub(MAX_LINES))
+}
+
+/// Without colours. Of a progress line, its last state; but a return that is part of a name is a sign in itself.
+fn plain(line: &str) -> String {
+    let line = line.trim_end().replace("\r:", "^M:").replace("\r'", "^M'");
+    let mut parts = line.rsplit('\r').next().unwrap_or_default().split("\x1b[");
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let end = part.split_once(|letter: char| letter.is_ascii_alphabetic());
+        plain.push_str(end.map_or("", |(_, rest)| rest));
+    }
+    text::shorten(&plain, MAX_LINE)
+}
+
+/// What programs print after the line with the cause, to pass a failure on or to give advice.
+const WRAP_UP: &[&str] = &[
+    "^make*: ***",
+    "^make*: leaving directory",
+    "^collect2: ",
+    "^compilation terminated",
+    "^dpkg: error",
+    "^dpkg-deb: error",
+    "^errors were encountered",
+    "^processing triggers",
+    "^e: sub-process",
+    "^e: unable to *",
+    "^e: some *",
+    "^e: couldn't find any package",
+    "^n: ",
+    "^w: ",
+    "^reading package lists",
+    "^building dependency tree",
+    "^reading state information",
+    "^hint:",
+    "^note:",
+    "^[notice]",
+    "^usage:",
+    "^try ",
+    "^see ",
+    "^run '",
+    "^please ",
+    "^for more ",
+    "^more details",
+    "^to see the stack trace",
+    "^to connect to",
+    "^curl failed to verify",
+    "^establish a secure",
+    "^how to fix it",
+    "^and the repository exists",
+    "^fatal: could not read from remote",
+    "^aborting",
+    "^giving up",
+    "^retrying",
+    "^exiting",
+    "^play recap",
+    "unreachable=*failed=",
+    "^traceback",
+    "^during handling of",
+    "^the above exception",
+    "returned non-zero exit status",
+    "exit status",
+    "exiting with failure",
+    "error is not recoverable",
+    "child returned status",
+    "test failed$",
+    "test is successful$",
+    "^rsync error",
+    "^lost connection",
+    "connection closed$",
+    "^[preflight] if you know",
+    "^error execution phase",
+    "^begin failed",
+    "^error: failed to download metadata",
+    "^dialhome: ",
+];
+const COMPLAINTS: &[&str] = &[
+    "err", "fail", "fatal", "unable", "cannot", "can't", "could not", "couldn't", "abort", "denied", "invalid",
+    "missing", "not found", "panic", "exception", "timed out",
+];
+const WARNINGS: &[&str] = &["^w: ", "^warn", "^[warn", "^*: warning:", "^hint:", "^note:", "^debconf: ", "^ign:", "[warn]"];
+
+fn is_any(patterns: &[&str], lower: &str) -> bool {
+    let lower = lower.trim_start();
+    patterns.iter().any(|one| pattern::find(one, lower).is_some())
+}
+
+/// `lower` is the line in lower case.
+pub fn is_wrap_up(lower: &str) -> bool {
+    lower.starts_with([' ', '\t']) || !lower.contains(char::is_alphabetic) || is_any(WRAP_UP, lower)
+}
+
+pub fn is_complaint(lower: &str) -> bool {
+    lower.starts_with("e: ") || is_any(COMPLAINTS, lower)
+}
+
+pub fn is_warning(lower: &str) -> bool {
+    is_any(WARNINGS, lower)
+}
+
+/// The program that a line such as `tar: …` is from, without its folder.
+pub fn speaker(line: &str) -> Option<&str> {
+    let name = line.split_once(": ")?.0.rsplit('/').next()?;
+    Some(name).filter(|name| !name.is_empty() && !name.contains(' '))
+}
+
+impl Transcript {
+    /// The commands of the step that run this program, each with what follows it on its line.
+    pub fn calls_of(&self, program: &str) -> Vec<&str> {
+        let mut calls = Vec::new();
+        for line in self.command.split(['\n', ';']) {
+            let is_word = |(at, _): &(usize, &str)| {
+                let before = line[..*at].chars().next_back().unwrap_or(' ');
+                let after = line[at + program.len()..].chars().next().unwrap_or(' ');
+                " \t/(`|&\"'".contains(before) && after == ' '
+            };
+            if !line.trim_start().starts_with('#') {
+                let first = line.match_indices(program).find(is_word);
+                calls.extend(first.map(|(at, _)| &line[at..]));
+            }
+        }
+        calls
+    }
+
+    /// Whether the step goes on after every failure of this program.
+    pub fn tolerates(&self, program: &str) -> bool {
+        let calls = self.calls_of(program);
+        let goes_on = |call: &&str| is_any(&["|| true", "|| :", "||true", "|| echo"], call);
+        !calls.is_empty() && calls.iter().all(goes_on)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_keep_their_streams_and_lose_their_colours() {
+        let pieces: [(bool, &[u8]); 4] = [
+            (false, b"10%\r50"),
+            (true, b"\x1b[1;31merror\x1b[0m: a\r\n\nsh: b\r: not found\n"),
+            (false, b"%\n"),
+            (true, b"end"),
+        ];
+        let found = lines(&mut pieces.into_iter());
+        let found: Vec<_> = found.iter().map(|line| (line.is_stderr, &*line.text)).collect();
+        assert_eq!(
+            found,
+            [(true, "error: a"), (true, "sh: b^M: not found"), (false, "50%"), (true, "end")]
+        );
+    }
+}
