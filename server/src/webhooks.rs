@@ -59,7 +59,10 @@ async fn attempt(
         .context("no answer in 10s")
         .flatten();
     let host = hook.url.host().unwrap_or_default();
-    let failure = called.as_ref().err().map(|error| format!("{host}: {error:#}"));
+    let failure = called
+        .as_ref()
+        .err()
+        .map(|error| format!("{host}: {error:#}"));
     let again = service
         .deliveries
         .settle_delivery(delivery, failure.as_deref())

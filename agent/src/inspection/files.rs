@@ -17,9 +17,13 @@ const MAX_MATCHES: usize = 200;
 pub fn start_of(path: &Path, bytes: u64) -> Vec<u8> {
     let mut start = Vec::new();
     let mut options = OpenOptions::new();
-    options.read(true).custom_flags(nix::libc::O_NONBLOCK | nix::libc::O_NOCTTY);
+    options
+        .read(true)
+        .custom_flags(nix::libc::O_NONBLOCK | nix::libc::O_NOCTTY);
     // The kernel's own files have no size, and reading some of them takes their content away.
-    if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+    if path
+        .metadata()
+        .is_ok_and(|file| file.is_file() && file.len() > 0)
         && let Ok(file) = options.open(path)
     {
         let _ = file.take(bytes).read_to_end(&mut start);
@@ -68,7 +72,9 @@ pub fn expand(pattern: &Path) -> Vec<PathBuf> {
 
 /// Such as `; did you mean a, b?`, or nothing.
 pub fn did_you_mean(word: &str, known: &[String]) -> String {
-    let similar = known.iter().filter(|other| *other != word && other.len().abs_diff(word.len()) <= 4);
+    let similar = known
+        .iter()
+        .filter(|other| *other != word && other.len().abs_diff(word.len()) <= 4);
     match text::near(word, similar.map(String::as_str)).join(", ") {
         near if near.is_empty() => near,
         near => format!("; did you mean {near}?"),
@@ -78,7 +84,10 @@ pub fn did_you_mean(word: &str, known: &[String]) -> String {
 /// The fields of each line of `/etc/passwd` or `/etc/group`.
 pub fn entries(database: &str) -> Vec<Vec<String>> {
     let fields = |line: &str| line.split(':').map(str::to_owned).collect();
-    let mut entries: Vec<Vec<String>> = read_system(&format!("/etc/{database}")).lines().map(fields).collect();
+    let mut entries: Vec<Vec<String>> = read_system(&format!("/etc/{database}"))
+        .lines()
+        .map(fields)
+        .collect();
     entries.retain(|fields| fields.len() >= 4);
     entries
 }

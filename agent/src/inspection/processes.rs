@@ -42,7 +42,10 @@ pub fn files_of(pid: i32) -> Vec<OpenFile> {
 impl OpenFiles {
     pub fn read() -> Self {
         let mut all = Vec::new();
-        for pid in names_in(Path::new("/proc")).iter().filter_map(|name| name.parse().ok()) {
+        for pid in names_in(Path::new("/proc"))
+            .iter()
+            .filter_map(|name| name.parse().ok())
+        {
             if all.len() < MAX_FILES && pid != std::process::id().cast_signed() {
                 all.extend(files_of(pid));
             }
@@ -51,7 +54,12 @@ impl OpenFiles {
     }
 
     pub fn holders(&self, is_wanted: &dyn Fn(&OpenFile) -> bool) -> Vec<i32> {
-        let mut pids: Vec<i32> = self.0.iter().filter(|file| is_wanted(file)).map(|file| file.pid).collect();
+        let mut pids: Vec<i32> = self
+            .0
+            .iter()
+            .filter(|file| is_wanted(file))
+            .map(|file| file.pid)
+            .collect();
         pids.dedup();
         pids
     }
@@ -71,14 +79,24 @@ pub fn describe(pids: &[i32]) -> String {
     let one = |pid: &i32| {
         let uid = fs::metadata(format!("/proc/{pid}")).map_or(0, |folder| folder.uid());
         let groups = read_system(&format!("/proc/{pid}/cgroup"));
-        let unit = groups.split(['/', '\n']).rfind(|part| part.ends_with(".service"));
+        let unit = groups
+            .split(['/', '\n'])
+            .rfind(|part| part.ends_with(".service"));
         let unit = unit.map(|unit| format!(", {unit}")).unwrap_or_default();
-        format!("{} (pid {pid}, user {}{unit})", program(*pid), name_of("passwd", uid))
+        format!(
+            "{} (pid {pid}, user {}{unit})",
+            program(*pid),
+            name_of("passwd", uid)
+        )
     };
     let named: Vec<String> = pids.iter().take(NAMED).map(one).collect();
     match pids.len() {
         0 => "a process that cannot be seen from here".to_owned(),
-        all if all > NAMED => format!("{} and {}", named.join(", "), text::count(all - NAMED, "other")),
+        all if all > NAMED => format!(
+            "{} and {}",
+            named.join(", "),
+            text::count(all - NAMED, "other")
+        ),
         _ => named.join(" and "),
     }
 }

@@ -103,7 +103,8 @@ impl Scene {
     pub fn ask(&self, words: &[&str]) -> Option<String> {
         let mut command = Command::new(words.first()?);
         command.args(&words[1..]).env("LC_ALL", "C");
-        let (printed, has_succeeded) = bounded_command::read_within(command, b"", self.time(10_000));
+        let (printed, has_succeeded) =
+            bounded_command::read_within(command, b"", self.time(10_000));
         has_succeeded.then(|| String::from_utf8_lossy(&printed).into_owned())
     }
 
@@ -145,14 +146,20 @@ impl Scene {
     pub fn sources(&self) -> &[String] {
         self.sources.get_or_init(|| {
             let mut files = self.named_paths();
-            files.extend(["KUBECONFIG", "PIP_CONFIG_FILE"].iter().filter_map(|name| Some(self.path(self.variable(name)?))));
+            files.extend(
+                ["KUBECONFIG", "PIP_CONFIG_FILE"]
+                    .iter()
+                    .filter_map(|name| Some(self.path(self.variable(name)?))),
+            );
             for pattern in SETTINGS.split(' ') {
                 files.extend(expand(&self.path(pattern)));
             }
             let mut lines = self.request.env.clone();
             let texts = files.iter().map(|file| read_text(file));
             for text in [self.command().to_owned()].into_iter().chain(texts) {
-                let meant = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+                let meant = text
+                    .lines()
+                    .filter(|line| !line.trim_start().starts_with('#'));
                 lines.extend(meant.map(str::to_owned));
             }
             // A log that the step has printed says nothing of where the step went.
@@ -180,12 +187,18 @@ impl Scene {
     pub fn proxy_for(&self, url: &Endpoint) -> Option<(String, Endpoint)> {
         let either_case = |name: &str| {
             let names = [name.to_owned(), name.to_ascii_uppercase()];
-            names.into_iter().find_map(|name| Some((self.variable(&name)?, name)))
+            names
+                .into_iter()
+                .find_map(|name| Some((self.variable(&name)?, name)))
         };
-        if proxy::is_exempt(either_case("no_proxy").map_or("", |(list, _)| list), &url.host) {
+        if proxy::is_exempt(
+            either_case("no_proxy").map_or("", |(list, _)| list),
+            &url.host,
+        ) {
             return None;
         }
-        let (address, name) = either_case(&format!("{}_proxy", url.scheme)).or(either_case("all_proxy"))?;
+        let (address, name) =
+            either_case(&format!("{}_proxy", url.scheme)).or(either_case("all_proxy"))?;
         Some((name, Endpoint::parse(address)?))
     }
 
@@ -195,7 +208,9 @@ impl Scene {
         for line in self.sources() {
             let line = line.to_ascii_lowercase();
             let setting = line.split_once("proxy").or(line.split_once(" -x "));
-            if let Some((before, value)) = setting.filter(|(before, _)| !before.contains("://")) && !before.ends_with("no_") {
+            if let Some((before, value)) = setting.filter(|(before, _)| !before.contains("://"))
+                && !before.ends_with("no_")
+            {
                 found.extend(subjects::endpoints(value).into_iter().next());
             }
         }
@@ -221,7 +236,10 @@ fn with_values(command: &str, env: &[String]) -> String {
         for part in parts {
             let (name, rest) = match part.strip_prefix('{').and_then(|part| part.split_once('}')) {
                 Some(braced) => braced,
-                None => part.split_at(part.find(|letter| !is_in_name(letter)).unwrap_or(part.len())),
+                None => part.split_at(
+                    part.find(|letter| !is_in_name(letter))
+                        .unwrap_or(part.len()),
+                ),
             };
             match value_of(name, &variables).filter(|_| filled.len() < MAX_BYTES) {
                 Some(value) => filled.extend([value, rest]),
@@ -247,7 +265,10 @@ mod tests {
     fn plain_variables_are_filled_in() {
         let env = ["BASE=http://a.test".to_owned()];
         assert_eq!(
-            with_values("v='1.2'; export u=\"$BASE/${v}\"\ncurl $u/$(uname) $other", &env),
+            with_values(
+                "v='1.2'; export u=\"$BASE/${v}\"\ncurl $u/$(uname) $other",
+                &env
+            ),
             "v='1.2'; export u=\"http://a.test/1.2\"\ncurl http://a.test/1.2/$(uname) $other"
         );
     }

@@ -27,7 +27,10 @@ pub fn read(pid: &str) -> Vec<Socket> {
     let mut all = Vec::new();
     for table in ["tcp", "tcp6", "udp", "udp6"] {
         let text = read_system(&format!("/proc/{pid}/net/{table}"));
-        all.extend(text.lines().filter_map(|line| parse(line, table.starts_with("udp"))));
+        all.extend(
+            text.lines()
+                .filter_map(|line| parse(line, table.starts_with("udp"))),
+        );
     }
     all
 }
@@ -67,7 +70,10 @@ fn address(field: &str) -> Option<SocketAddr> {
         Ok(short) => IpAddr::from(short),
         Err(_) => IpAddr::from(<[u8; 16]>::try_from(&bytes[..]).ok()?),
     };
-    Some(SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+    Some(SocketAddr::new(
+        ip.to_canonical(),
+        u16::from_str_radix(port, 16).ok()?,
+    ))
 }
 
 #[cfg(test)]
@@ -83,7 +89,10 @@ mod tests {
         let client = TcpStream::connect(address).unwrap();
         assert!(listeners().iter().any(|socket| socket.local == address));
         let own = client.local_addr().unwrap();
-        let found = read("self").into_iter().find(|socket| socket.local == own && !socket.is_udp).unwrap();
+        let found = read("self")
+            .into_iter()
+            .find(|socket| socket.local == own && !socket.is_udp)
+            .unwrap();
         assert_eq!((found.state, found.remote), (State::Connected, address));
     }
 }

@@ -22,10 +22,15 @@ impl Shown {
 
     /// Such as `a.service is failed (exit-code); its program ended with code 3`.
     pub fn describe(&self) -> String {
-        let mut text = format!("{} is {} ({})", self.get("Id"), self.get("ActiveState"), match self.get("Result") {
-            "" | "success" => self.get("SubState"),
-            result => result,
-        });
+        let mut text = format!(
+            "{} is {} ({})",
+            self.get("Id"),
+            self.get("ActiveState"),
+            match self.get("Result") {
+                "" | "success" => self.get("SubState"),
+                result => result,
+            }
+        );
         match (self.get("ExecMainCode"), self.get("ExecMainStatus")) {
             (_, "" | "0") => {}
             ("1", code) => text += &format!("; its program ended with code {code}"),
@@ -45,15 +50,26 @@ pub fn in_trouble(scene: &Scene) -> Inspection {
         return found;
     }
     let ask = |words| scene.ask(words).unwrap_or_default();
-    let mut all = units::parse(&ask(units::LIST_FAILED), &ask(units::SHOW_SERVICES), systemd::monotonic_now());
+    let mut all = units::parse(
+        &ask(units::LIST_FAILED),
+        &ask(units::SHOW_SERVICES),
+        systemd::monotonic_now(),
+    );
     all.retain(units::Unit::is_in_trouble);
     for unit in all.iter().take(Inspection::MAX_OBSERVATIONS) {
-        let problem = if unit.has_failed { Problem::UnitFailed } else { Problem::UnitRestarting };
-        let mut evidence = Shown::of(scene, &unit.name).map_or(unit.describe(), |shown| shown.describe());
+        let problem = if unit.has_failed {
+            Problem::UnitFailed
+        } else {
+            Problem::UnitRestarting
+        };
+        let mut evidence =
+            Shown::of(scene, &unit.name).map_or(unit.describe(), |shown| shown.describe());
         if all.len() > Inspection::MAX_OBSERVATIONS {
             evidence += &format!("\n{} units are in trouble in all", all.len());
         }
-        found.observations.push(Observation::new(problem, &unit.name, true, evidence));
+        found
+            .observations
+            .push(Observation::new(problem, &unit.name, true, evidence));
     }
     found
 }

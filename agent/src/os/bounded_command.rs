@@ -40,14 +40,22 @@ pub fn read_within(mut command: Command, input: &[u8], limit: Duration) -> (Vec<
         let stdin = File::from(memfd_create(c"input", MFdFlags::MFD_CLOEXEC)?);
         stdin.write_all_at(input, 0)?;
         syscalls::reset_in_child(command, None);
-        command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::null());
+        command
+            .stdin(stdin)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         command.process_group(0).spawn()
     };
     let Ok(mut child) = start(&mut command) else {
         return (printed, false);
     };
-    let read = child.stdout.take().map(|pipe| drain(pipe, &mut printed, MAX_LIST_BYTES, deadline));
-    let status = read.and_then(Result::ok).and_then(|()| wait(&mut child, deadline).ok());
+    let read = child
+        .stdout
+        .take()
+        .map(|pipe| drain(pipe, &mut printed, MAX_LIST_BYTES, deadline));
+    let status = read
+        .and_then(Result::ok)
+        .and_then(|()| wait(&mut child, deadline).ok());
     if status.is_none() {
         let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
         let _ = wait(&mut child, Instant::now() + TIME_TO_DIE);
@@ -94,7 +102,12 @@ fn wait(child: &mut Child, deadline: Instant) -> io::Result<ExitStatus> {
     }
 }
 
-fn drain(mut pipe: impl Read + AsFd, bytes: &mut Vec<u8>, most: usize, deadline: Instant) -> io::Result<()> {
+fn drain(
+    mut pipe: impl Read + AsFd,
+    bytes: &mut Vec<u8>,
+    most: usize,
+    deadline: Instant,
+) -> io::Result<()> {
     let mut piece = [0; 4096];
     while bytes.len() <= most {
         let wait = PollTimeout::try_from(time_left(deadline)?).unwrap_or(PollTimeout::ZERO);
@@ -105,7 +118,10 @@ fn drain(mut pipe: impl Read + AsFd, bytes: &mut Vec<u8>, most: usize, deadline:
             }
         }
     }
-    Err(io::Error::other(format!("it printed more than {} MiB", most >> 20)))
+    Err(io::Error::other(format!(
+        "it printed more than {} MiB",
+        most >> 20
+    )))
 }
 
 fn time_left(deadline: Instant) -> io::Result<Duration> {

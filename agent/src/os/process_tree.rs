@@ -46,7 +46,10 @@ pub fn family(root: i32, most: usize) -> Vec<(i32, i32)> {
     let mut family = vec![(root, 0)];
     let mut next = 0;
     while let Some(&(pid, _)) = family.get(next).filter(|_| family.len() <= most) {
-        family.extend(all.iter().filter(|(child, parent)| *parent == pid && *child != own));
+        family.extend(
+            all.iter()
+                .filter(|(child, parent)| *parent == pid && *child != own),
+        );
         next += 1;
     }
     family.truncate(most + 1);

@@ -104,7 +104,15 @@ pub fn tcp_silence_ms(pid: i32, descriptor: i32) -> Option<u64> {
     let mut info = [0_u32; LAST_DATA_RECEIVED + 1];
     let mut length = size_of_val(&info) as u32;
     // SAFETY: both pointers are to live locals, and the kernel writes no more than `length`.
-    let result = unsafe { getsockopt(socket.as_raw_fd(), IPPROTO_TCP, TCP_INFO, info.as_mut_ptr().cast(), &mut length) };
+    let result = unsafe {
+        getsockopt(
+            socket.as_raw_fd(),
+            IPPROTO_TCP,
+            TCP_INFO,
+            info.as_mut_ptr().cast(),
+            &mut length,
+        )
+    };
     (result == 0).then_some(info[LAST_DATA_RECEIVED].into())
 }
 

@@ -3,7 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub const LIST_FAILED: &[&str] = &["systemctl", "list-units", "--failed", "--no-legend", "--plain", "--full"];
+pub const LIST_FAILED: &[&str] = &[
+    "systemctl",
+    "list-units",
+    "--failed",
+    "--no-legend",
+    "--plain",
+    "--full",
+];
 pub const SHOW_SERVICES: &[&str] = &[
     "systemctl",
     "show",

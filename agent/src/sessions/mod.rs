@@ -32,7 +32,12 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(outgoing: mpsc::Sender<Vec<u8>>, allowed: Allowed, node: String, journal: Arc<Journal>) -> Self {
+    pub fn new(
+        outgoing: mpsc::Sender<Vec<u8>>,
+        allowed: Allowed,
+        node: String,
+        journal: Arc<Journal>,
+    ) -> Self {
         Self {
             open: BTreeMap::new(),
             outgoing,

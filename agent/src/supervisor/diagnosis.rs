@@ -18,9 +18,19 @@ use crate::state::blobs;
 const TIME: Duration = Duration::from_millis(2600);
 const MAX_COMMAND: usize = 64 << 10;
 
-pub fn inspect(attempt: &AttemptSpec, executor: &mut Executor, launcher: Option<&Launcher>, verdict: &Verdict, duration_ms: u64) -> Inspection {
+pub fn inspect(
+    attempt: &AttemptSpec,
+    executor: &mut Executor,
+    launcher: Option<&Launcher>,
+    verdict: &Verdict,
+    duration_ms: u64,
+) -> Inspection {
     let has_timed_out = verdict.status == Status::TimedOut;
-    let (mut found, spent) = executor.last_look.take().filter(|_| has_timed_out).unwrap_or_default();
+    let (mut found, spent) = executor
+        .last_look
+        .take()
+        .filter(|_| has_timed_out)
+        .unwrap_or_default();
     // Before the inspector adds its own work to the figures.
     found.delays = Some(measurements::delays(found.delays.unwrap_or_default()));
     let began = Instant::now();
@@ -46,7 +56,11 @@ pub fn inspect(attempt: &AttemptSpec, executor: &mut Executor, launcher: Option<
     if let Some(launcher) = launcher {
         request.user.clone_from(&launcher.user.name);
         request.cwd = launcher.cwd.to_string_lossy().into_owned();
-        request.env = launcher.variables().iter().map(|one| output.masked(one)).collect();
+        request.env = launcher
+            .variables()
+            .iter()
+            .map(|one| output.masked(one))
+            .collect();
     }
     let probed = inspection::ask(request, TIME.saturating_sub(spent + began.elapsed()));
     found.add_probes(probed.unwrap_or_default());
@@ -63,7 +77,8 @@ fn command_of(attempt: &AttemptSpec) -> String {
         Action::Script(script) => match &script.content {
             Content::Text(text) => text.clone(),
             Content::Blob(blob) if blob.size <= MAX_COMMAND as u64 => {
-                std::fs::read_to_string(blobs::file(&attempt.state, blob.sha256)).unwrap_or_default()
+                std::fs::read_to_string(blobs::file(&attempt.state, blob.sha256))
+                    .unwrap_or_default()
             }
             Content::Blob(_) => String::new(),
         },

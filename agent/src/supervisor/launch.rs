@@ -170,7 +170,9 @@ impl Launcher {
 
     /// Each as `NAME=VALUE`.
     pub fn variables(&self) -> Vec<String> {
-        let one = |(name, value): (&OsString, &OsString)| format!("{}={}", name.display(), value.display());
+        let one = |(name, value): (&OsString, &OsString)| {
+            format!("{}={}", name.display(), value.display())
+        };
         self.env.iter().map(one).collect()
     }
 

@@ -32,7 +32,10 @@ pub fn delays(seen: Delays) -> Delays {
     };
     let cpu_ms = (used.user_time() + used.system_time()).num_milliseconds() as u64;
     let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    let runnable = load.split([' ', '/']).nth(3).and_then(|count| count.parse::<u64>().ok());
+    let runnable = load
+        .split([' ', '/'])
+        .nth(3)
+        .and_then(|count| count.parse::<u64>().ok());
     Delays {
         cpu_ms: cpu_ms.max(seen.cpu_ms),
         ended_cpu_ms: cpu_ms.saturating_sub(seen.cpu_ms),

@@ -100,11 +100,23 @@ fn supervise() -> Result<()> {
     let machine_state = verdict.status.is_failure().then(|| {
         let mut state = measurements::machine_state(sampler, executor.cause);
         // What the agent has seen happen needs no inspector, and a machine that shuts down has no time for one.
-        let is_open = matches!(executor.cause, None | Some(Cause::ServiceFailed)) && verdict.status != Status::Interrupted;
-        state.inspection = (is_open && executor.is_last_try).then(|| diagnosis::inspect(&attempt, &mut executor, launcher.as_ref(), &verdict, state.duration_ms));
+        let is_open = matches!(executor.cause, None | Some(Cause::ServiceFailed))
+            && verdict.status != Status::Interrupted;
+        state.inspection = (is_open && executor.is_last_try).then(|| {
+            diagnosis::inspect(
+                &attempt,
+                &mut executor,
+                launcher.as_ref(),
+                &verdict,
+                state.duration_ms,
+            )
+        });
         state
     });
-    verdict.measurements = Some(Box::new(Measurements { usage, machine_state }));
+    verdict.measurements = Some(Box::new(Measurements {
+        usage,
+        machine_state,
+    }));
     let output = &mut executor.output;
     let result = AttemptResult {
         verdict,

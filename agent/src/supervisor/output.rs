@@ -51,9 +51,9 @@ impl StepOutput {
         match stream {
             Stream::Stdout if is_secret => {}
             Stream::Stdout => {
- let shown = self.stdout.push(data);
- self.show(stream, shown);
-}
+                let shown = self.stdout.push(data);
+                self.show(stream, shown);
+            }
             // A trace such as `set -x` prints the secret there first.
             _ if is_secret => {
                 self.held.extend(data);
@@ -62,9 +62,9 @@ impl StepOutput {
                 }
             }
             _ => {
- let shown = self.stderr.push(data);
- self.show(stream, shown);
-}
+                let shown = self.stderr.push(data);
+                self.show(stream, shown);
+            }
         }
     }
 
@@ -80,14 +80,23 @@ impl StepOutput {
     fn show(&mut self, stream: Stream, masked: Vec<u8>) {
         self.spool.write(stream, &masked);
         self.tail_bytes += masked.len();
-        self.tail.extend((!masked.is_empty()).then_some((stream == Stream::Stderr, masked)));
-        while let Some((_, oldest)) = self.tail.pop_front_if(|(_, oldest)| self.tail_bytes - oldest.len() >= causes::TAIL_BYTES) {
+        self.tail
+            .extend((!masked.is_empty()).then_some((stream == Stream::Stderr, masked)));
+        while let Some((_, oldest)) = self
+            .tail
+            .pop_front_if(|(_, oldest)| self.tail_bytes - oldest.len() >= causes::TAIL_BYTES)
+        {
             self.tail_bytes -= oldest.len();
         }
     }
 
     pub fn last_lines(&self) -> Vec<Line> {
-        causes::lines(&mut self.tail.iter().map(|(is_stderr, bytes)| (*is_stderr, &bytes[..])))
+        causes::lines(
+            &mut self
+                .tail
+                .iter()
+                .map(|(is_stderr, bytes)| (*is_stderr, &bytes[..])),
+        )
     }
 
     fn release_held(&mut self) {

@@ -8,7 +8,15 @@ use crate::output;
 
 /// Evidence that is among the lines `said` is not said again.
 pub fn describe(found: &Finding, said: &[String]) -> Vec<String> {
-    let Finding { code, summary, evidence, advice, nodes, step, .. } = found;
+    let Finding {
+        code,
+        summary,
+        evidence,
+        advice,
+        nodes,
+        step,
+        ..
+    } = found;
     let step = step
         .map(|number| format!(", step {number}"))
         .unwrap_or_default();
@@ -18,7 +26,10 @@ pub fn describe(found: &Finding, said: &[String]) -> Vec<String> {
         format!("{}{step}: ", some_names(nodes))
     };
     let is_new = |line: &&str| !said.iter().any(|said| said.ends_with(line.trim()));
-    let evidence = evidence.lines().filter(is_new).map(|line| format!("    {line}"));
+    let evidence = evidence
+        .lines()
+        .filter(is_new)
+        .map(|line| format!("    {line}"));
     [String::new(), format!("{whom}{summary} [{code}]")]
         .into_iter()
         .chain(evidence)
@@ -28,15 +39,24 @@ pub fn describe(found: &Finding, said: &[String]) -> Vec<String> {
 
 /// What the node has seen of a step that has no finding to show for it.
 pub fn observations(failure: &Failure) -> Vec<String> {
-    let waits = failure.waits.iter().map(|line| format!("  At the time-out, {line}"));
-    let ruled_out = failure.ruled_out.iter().map(|line| format!("  Ruled out: {line}"));
+    let waits = failure
+        .waits
+        .iter()
+        .map(|line| format!("  At the time-out, {line}"));
+    let ruled_out = failure
+        .ruled_out
+        .iter()
+        .map(|line| format!("  Ruled out: {line}"));
     waits.chain(ruled_out).collect()
 }
 
 /// For a command that has failed: what `why` would add to its summary.
 pub fn print_causes(client: &mut Client, path: &str) -> Result<(), Error> {
     let Diagnosis { findings, .. } = client.get(path)?;
-    findings.iter().flat_map(|found| describe(found, &[])).for_each(output::note);
+    findings
+        .iter()
+        .flat_map(|found| describe(found, &[]))
+        .for_each(output::note);
     Ok(())
 }
 

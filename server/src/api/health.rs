@@ -94,7 +94,10 @@ pub async fn list_step_metrics(
 
 /// What is wrong with the server itself.
 #[utoipa::path(get, path = "/v1/why", responses((status = 200, body = Diagnosis)))]
-pub async fn explain_server(State(services): Shared, Extension(caller): By) -> Result<Json<Diagnosis>> {
+pub async fn explain_server(
+    State(services): Shared,
+    Extension(caller): By,
+) -> Result<Json<Diagnosis>> {
     services.diagnoses.why_server(&caller).await.map(Json)
 }
 

@@ -48,9 +48,18 @@ struct InspectQuery {
     job: Option<JobId>,
 }
 
-async fn inspect(State(services): Shared, Query(query): Query<InspectQuery>, headers: HeaderMap) -> Result<Json<Option<Inspection>>> {
+async fn inspect(
+    State(services): Shared,
+    Query(query): Query<InspectQuery>,
+    headers: HeaderMap,
+) -> Result<Json<Option<Inspection>>> {
     let asked = services.peers.open_request(sealed_request(&headers))?;
-    Ok(Json(services.diagnoses.inspect_here(&asked.node, query.job).await))
+    Ok(Json(
+        services
+            .diagnoses
+            .inspect_here(&asked.node, query.job)
+            .await,
+    ))
 }
 
 async fn stream(

@@ -47,9 +47,19 @@ impl OwnCertificate {
     pub fn end_within(&self, notice: Span) -> Option<Time> {
         let current = self.current();
         let leaf = ParsedCertificate::try_from(current.end_entity_cert().ok()?).ok()?;
-        let then = UnixTime::since_unix_epoch(Duration::from_secs(UnixTime::now().as_secs()) + notice.duration());
-        match verify_server_cert_signed_by_trust_anchor(&leaf, &RootCertStore::empty(), &[], then, &[]) {
-            Err(Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. })) => Some(tls::date(not_after)),
+        let then = UnixTime::since_unix_epoch(
+            Duration::from_secs(UnixTime::now().as_secs()) + notice.duration(),
+        );
+        match verify_server_cert_signed_by_trust_anchor(
+            &leaf,
+            &RootCertStore::empty(),
+            &[],
+            then,
+            &[],
+        ) {
+            Err(Error::InvalidCertificate(CertificateError::ExpiredContext {
+                not_after, ..
+            })) => Some(tls::date(not_after)),
             _ => None,
         }
     }

@@ -35,8 +35,8 @@ impl Deliveries {
     ) -> Result<Option<Time>> {
         let pause = (500u64 << delivery.attempts.min(13)).min(3_600_000);
         let again = now().plus(Span(fastrand::u64(pause / 2..=pause)));
-        let again =
-            Some(again).filter(|time| failure.is_some() && time.since(delivery.created_at) < GIVE_UP_AFTER);
+        let again = Some(again)
+            .filter(|time| failure.is_some() && time.since(delivery.created_at) < GIVE_UP_AFTER);
         let mut db = self.database.write().await?;
         deliveries::put_off(&mut db, &delivery.id, again, failure).await?;
         db.commit().await.map(|()| again)

@@ -24,10 +24,20 @@ pub struct NodeStream {
 
 impl NodeStream {
     /// Also gives the packets from the node. `None` if the most are open. If the link is gone, they end at once.
-    pub(super) async fn open(connection: Arc<Connection>, request: Request) -> Option<(Self, mpsc::UnboundedReceiver<QueuedPacket>)> {
+    pub(super) async fn open(
+        connection: Arc<Connection>,
+        request: Request,
+    ) -> Option<(Self, mpsc::UnboundedReceiver<QueuedPacket>)> {
         let (id, packets) = lock(&connection.streams).open()?;
         let stream = Self { connection, id };
-        if !stream.connection.send(Outbound::json(&ToAgent::Open { stream: id, request })).await {
+        if !stream
+            .connection
+            .send(Outbound::json(&ToAgent::Open {
+                stream: id,
+                request,
+            }))
+            .await
+        {
             lock(&stream.connection.streams).close(id);
         }
         Some((stream, packets))

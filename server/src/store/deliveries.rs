@@ -85,12 +85,22 @@ pub async fn failing(db: &mut Db) -> Result<Vec<Failing>> {
 }
 
 /// `None` is never again.
-pub async fn put_off(db: &mut Db, id: &str, until: Option<Time>, cause: Option<&str>) -> Result<()> {
+pub async fn put_off(
+    db: &mut Db,
+    id: &str,
+    until: Option<Time>,
+    cause: Option<&str>,
+) -> Result<()> {
     match until {
         Some(time) => {
-            sql!("UPDATE deliveries SET due_at = $2, last_error = $3 WHERE id = $1", id, time, cause)
-                .execute(db)
-                .await
+            sql!(
+                "UPDATE deliveries SET due_at = $2, last_error = $3 WHERE id = $1",
+                id,
+                time,
+                cause
+            )
+            .execute(db)
+            .await
         }
         None => {
             sql!("DELETE FROM deliveries WHERE id = $1", id)

@@ -163,7 +163,9 @@ fn check_file(path: &Path, inode: u64) -> Verdict {
 
 /// Some file systems give no sizes.
 fn disk_of(path: &Path) -> Option<(u64, u64)> {
-    let disk = nix::sys::statvfs::statvfs(path).ok().filter(|disk| disk.blocks() > 0)?;
+    let disk = nix::sys::statvfs::statvfs(path)
+        .ok()
+        .filter(|disk| disk.blocks() > 0)?;
     let free = if nix::unistd::geteuid().is_root() {
         disk.blocks_free()
     } else {

@@ -193,7 +193,16 @@ pub async fn delete(db: &mut Db, node: &str) -> Result<()> {
 
 /// Of the nodes that have sent a sample since then.
 pub async fn clock_skews(db: &mut Db, since: Time) -> Result<Vec<i64>> {
-    let skew = |row: &Row| Ok(Block::read(row.bytes("latest")?).pop().and_then(|latest| latest.sample.clock_skew_ms));
+    let skew = |row: &Row| {
+        Ok(Block::read(row.bytes("latest")?)
+            .pop()
+            .and_then(|latest| latest.sample.clock_skew_ms))
+    };
     let text = "SELECT latest FROM recent_samples WHERE sampled_at >= $1";
-    Ok(sql!(text, since).fetch_as(db, skew).await?.into_iter().flatten().collect())
+    Ok(sql!(text, since)
+        .fetch_as(db, skew)
+        .await?
+        .into_iter()
+        .flatten()
+        .collect())
 }

@@ -140,8 +140,14 @@ pub async fn revised(
 pub async fn tail(db: &mut Db, job: JobId, place: u32, bytes: u64) -> Result<Vec<(bool, Vec<u8>)>> {
     let text = "SELECT stream, data FROM output WHERE job_id = $1 AND place = $2
                 AND end_at > (SELECT MAX(end_at) FROM output WHERE job_id = $1 AND place = $2) - $3 ORDER BY end_at";
-    let piece = |row: &Row| Ok((row.field::<i64>("stream")? == Stream::Stderr as i64, row.field("data")?));
-    let mut pieces: Vec<(bool, Vec<u8>)> = sql!(text, job, place, bytes).fetch_as(db, piece).await?;
+    let piece = |row: &Row| {
+        Ok((
+            row.field::<i64>("stream")? == Stream::Stderr as i64,
+            row.field("data")?,
+        ))
+    };
+    let mut pieces: Vec<(bool, Vec<u8>)> =
+        sql!(text, job, place, bytes).fetch_as(db, piece).await?;
     let all: usize = pieces.iter().map(|(_, data)| data.len()).sum();
     if let Some((_, first)) = pieces.first_mut() {
         first.drain(..all.saturating_sub(bytes as usize).min(first.len()));

@@ -83,7 +83,11 @@ impl Inspection {
         for observation in probed.observations {
             let code = observation.problem.code();
             let is_settled = self.observations.iter().any(|seen| seen.is_confirmed);
-            match self.observations.iter_mut().find(|seen| seen.problem.code() == code) {
+            match self
+                .observations
+                .iter_mut()
+                .find(|seen| seen.problem.code() == code)
+            {
                 Some(seen) if seen.subject.is_empty() => seen.subject = observation.subject,
                 Some(_) => {}
                 None if is_settled => {}

@@ -87,7 +87,10 @@ mod tests {
         assert_eq!(subject("host: {}", "no host: a b"), Some("a"));
         assert_eq!(subject("{}: gone", "sh: 1: a: gone"), Some("a"));
         assert_eq!(subject("sh: *{}: gone$", "sh: 1: a: gone"), Some("a"));
-        assert_eq!(subject("open '{}' failed", "open 'a b' failed"), Some("a b"));
+        assert_eq!(
+            subject("open '{}' failed", "open 'a b' failed"),
+            Some("a b")
+        );
         assert_eq!(subject("unit {}*masked", "unit a is masked"), Some("a"));
         assert_eq!(subject("host: {}", "no host: "), None);
     }

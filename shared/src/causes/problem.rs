@@ -41,7 +41,9 @@ impl Problem {
             .split_once('{')
             .and_then(|(before, rest)| Some((before, rest.split_once('}')?)));
         match parts {
-            Some((before, (unnamed, after))) if subject.is_empty() => [before, unnamed, after].concat(),
+            Some((before, (unnamed, after))) if subject.is_empty() => {
+                [before, unnamed, after].concat()
+            }
             Some((before, (_, after))) => [before, subject, after].concat(),
             None => text.to_owned(),
         }

@@ -53,14 +53,17 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
     for (place, line) in texts.iter().enumerate() {
         // A tool's last line, which the output has with all that came before it.
         let is_repeat = place == transcript.lines.len()
-            && texts[..place].iter().any(|earlier| line.ends_with(earlier.trim()));
+            && texts[..place]
+                .iter()
+                .any(|earlier| line.ends_with(earlier.trim()));
         if !is_repeat {
             found.extend(recognise(transcript, place, line, &lower[place]));
         }
     }
     let is_warning = |suspect: &Suspect| transcript::is_warning(&lower[place_of(suspect)]);
     let last = found.iter().rposition(|suspect| !is_warning(suspect));
-    let ended_on = last.and_then(|last| Some((last, is_last_word(transcript, &lower, &found, last)?)));
+    let ended_on =
+        last.and_then(|last| Some((last, is_last_word(transcript, &lower, &found, last)?)));
     let Some((last, is_sure)) = ended_on else {
         return silent(transcript).into_iter().collect();
     };
@@ -74,8 +77,13 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
                 earlier.is_last_word = is_sure;
                 *symptom = earlier;
             }
-        } else if leads_to(earlier.problem, symptom.problem, distance, is_warning(&earlier))
-            && !transcript::speaker(&earlier.line).is_some_and(|name| transcript.tolerates(name))
+        } else if leads_to(
+            earlier.problem,
+            symptom.problem,
+            distance,
+            is_warning(&earlier),
+        ) && !transcript::speaker(&earlier.line)
+            .is_some_and(|name| transcript.tolerates(name))
         {
             earlier.is_last_word = is_sure;
             chain.insert(0, earlier);
@@ -122,7 +130,12 @@ fn own_exit_code(lower: &str) -> Option<i32> {
 }
 
 /// True if all that follows the line only passes its failure on, false if that is in doubt, and `None` if the step got past it.
-fn is_last_word(transcript: &Transcript, lower: &[String], found: &[Suspect], index: usize) -> Option<bool> {
+fn is_last_word(
+    transcript: &Transcript,
+    lower: &[String],
+    found: &[Suspect],
+    index: usize,
+) -> Option<bool> {
     let suspect = &found[index];
     let place = place_of(suspect);
     let Some(line) = transcript.lines.get(place) else {
@@ -133,11 +146,16 @@ fn is_last_word(transcript: &Transcript, lower: &[String], found: &[Suspect], in
     let mut after = &lower[place + 1..transcript.lines.len()];
     if transcript.has_timed_out {
         // A loop that meets the same error again and again is held up by it.
-        let is_repeated = found[..index].iter().any(|earlier| earlier.problem == suspect.problem);
+        let is_repeated = found[..index]
+            .iter()
+            .any(|earlier| earlier.problem == suspect.problem);
         if is_repeated && after.len() <= 4 {
             after = &[];
         }
-        return after.iter().all(|line| transcript::is_wrap_up(line)).then_some(is_repeated);
+        return after
+            .iter()
+            .all(|line| transcript::is_wrap_up(line))
+            .then_some(is_repeated);
     }
     if speaker.is_some_and(|name| transcript.tolerates(name)) {
         return None;
@@ -170,24 +188,49 @@ fn stops_a_fetch(problem: Problem) -> bool {
     signatures::NETWORK.iter().any(|(own, _)| *own == problem)
         || matches!(
             problem,
-            RepositoryKey | RepositoryDefinition | RepositoryStale | ClockBehind | DiskFull | VersionUnknown | VersionUnsupported
+            RepositoryKey
+                | RepositoryDefinition
+                | RepositoryStale
+                | ClockBehind
+                | DiskFull
+                | VersionUnknown
+                | VersionUnsupported
         )
 }
 
 /// Whether `cause`, that many lines earlier, would explain `symptom`.
 fn leads_to(cause: Problem, symptom: Problem, distance: usize, is_warning: bool) -> bool {
-    let is_local = matches!(cause, PermissionDenied | CommandNotFound | FileMissing | MountedReadOnly | WebPage | NotWhatIsExpected);
+    let is_local = matches!(
+        cause,
+        PermissionDenied
+            | CommandNotFound
+            | FileMissing
+            | MountedReadOnly
+            | WebPage
+            | NotWhatIsExpected
+    );
     let is_near = distance <= 3 && !is_warning;
     match symptom {
         _ if cause == symptom => false,
-        PackageUnknown | VersionUnknown | RepositoryDefinition => stops_a_fetch(cause) || is_local && is_near,
-        RepositoryKey => stops_a_fetch(cause) && cause != RepositoryDefinition || is_local && distance <= 8,
+        PackageUnknown | VersionUnknown | RepositoryDefinition => {
+            stops_a_fetch(cause) || is_local && is_near
+        }
+        RepositoryKey => {
+            stops_a_fetch(cause) && cause != RepositoryDefinition || is_local && distance <= 8
+        }
         PackageScript | ServiceFailed => distance <= 30 && !is_warning,
-        Unreachable | Dropped | TlsRefused | HttpFailed | LoginMissing => stops_a_fetch(cause) && distance <= 8,
+        Unreachable | Dropped | TlsRefused | HttpFailed | LoginMissing => {
+            stops_a_fetch(cause) && distance <= 8
+        }
         LoginRefused => distance <= 6,
-        ConfigInvalid | Preflight | PackageLock | LockHeld | MountFailed | UsageError | InputNeeded | SyntaxError | NeedsPrivilege => is_near,
-        FileMissing | CommandNotFound | NotWhatIsExpected | WebPage | Checksum | PermissionDenied => {
-            is_near && (stops_a_fetch(cause) || is_local || matches!(cause, WindowsText | NeedsBash | UserUnknown))
+        ConfigInvalid | Preflight | PackageLock | LockHeld | MountFailed | UsageError
+        | InputNeeded | SyntaxError | NeedsPrivilege => is_near,
+        FileMissing | CommandNotFound | NotWhatIsExpected | WebPage | Checksum
+        | PermissionDenied => {
+            is_near
+                && (stops_a_fetch(cause)
+                    || is_local
+                    || matches!(cause, WindowsText | NeedsBash | UserUnknown))
                 || cause == WindowsText
         }
         _ => is_near && matches!(cause, WindowsText | WebPage),
@@ -197,29 +240,36 @@ fn leads_to(cause: Problem, symptom: Problem, distance: usize, is_warning: bool)
 /// For a program that was told to be quiet, its exit code is all there is. A loop that waits has not even that.
 fn silent(transcript: &Transcript) -> Option<Suspect> {
     let command = &transcript.command;
-    let is_looping = transcript.has_timed_out && (command.contains("until ") || command.contains("while "));
+    let is_looping =
+        transcript.has_timed_out && (command.contains("until ") || command.contains("while "));
     let code = transcript.exit_code.filter(|_| !transcript.has_timed_out);
-    signatures::EXIT_CODES.iter().find_map(|(program, own, problem)| {
-        let line = match *program {
-            "" => command.as_str(),
-            _ if transcript.tolerates(program) => return None,
-            _ => transcript.calls_of(program).first()?,
-        };
-        let fits = own.map_or(is_looping, |own| code == Some(own) && !command.contains(&format!("exit {own}")));
-        fits.then(|| Suspect {
-            problem: *problem,
-            subject: String::new(),
-            place: None,
-            line: line.to_owned(),
-            quotation: match (own, *program) {
-                (None, _) => format!("the step was in a loop that tries `{program}`"),
-                (Some(own), "") => format!("the step ended with exit code {own}"),
-                (Some(own), _) => format!("the step ended with exit code {own}, which {program} gives for this"),
-            },
-            is_last_word: own.is_some_and(|own| own > 1),
-            is_witnessed: false,
-            // Exit code 1 may be anyone's.
-            needs_proof: own.is_none_or(|own| own <= 1),
+    signatures::EXIT_CODES
+        .iter()
+        .find_map(|(program, own, problem)| {
+            let line = match *program {
+                "" => command.as_str(),
+                _ if transcript.tolerates(program) => return None,
+                _ => transcript.calls_of(program).first()?,
+            };
+            let fits = own.map_or(is_looping, |own| {
+                code == Some(own) && !command.contains(&format!("exit {own}"))
+            });
+            fits.then(|| Suspect {
+                problem: *problem,
+                subject: String::new(),
+                place: None,
+                line: line.to_owned(),
+                quotation: match (own, *program) {
+                    (None, _) => format!("the step was in a loop that tries `{program}`"),
+                    (Some(own), "") => format!("the step ended with exit code {own}"),
+                    (Some(own), _) => format!(
+                        "the step ended with exit code {own}, which {program} gives for this"
+                    ),
+                },
+                is_last_word: own.is_some_and(|own| own > 1),
+                is_witnessed: false,
+                // Exit code 1 may be anyone's.
+                needs_proof: own.is_none_or(|own| own <= 1),
+            })
         })
-    })
 }

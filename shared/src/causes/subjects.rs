@@ -20,7 +20,9 @@ impl Endpoint {
     pub fn parse(word: &str) -> Option<Self> {
         let word = bare(word);
         let (scheme, rest) = word.split_once("://").unwrap_or(("", word));
-        let scheme = scheme.rsplit(|letter: char| !letter.is_ascii_alphanumeric()).next()?;
+        let scheme = scheme
+            .rsplit(|letter: char| !letter.is_ascii_alphanumeric())
+            .next()?;
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (login, authority) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -29,7 +31,11 @@ impl Endpoint {
             _ => (authority, None),
         };
         let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
-        let scheme = if scheme.is_empty() && !login.is_empty() && port.is_none() { "ssh" } else { scheme };
+        let scheme = if scheme.is_empty() && !login.is_empty() && port.is_none() {
+            "ssh"
+        } else {
+            scheme
+        };
         let usual = match scheme {
             "http" | "ws" => Some(80),
             "https" | "wss" => Some(443),
@@ -41,7 +47,11 @@ impl Endpoint {
         // A time of day, or a file's name and line.
         let is_other = scheme.is_empty()
             && (!host.contains(char::is_alphabetic) && host.parse::<IpAddr>().is_err()
-                || [".go", ".py", ".c", ".conf", ".yaml", ".yml", ".sh", ".rb", ".js"].iter().any(|end| host.ends_with(end)));
+                || [
+                    ".go", ".py", ".c", ".conf", ".yaml", ".yml", ".sh", ".rb", ".js",
+                ]
+                .iter()
+                .any(|end| host.ends_with(end)));
         (is_host(&host) && !is_other).then_some(Self {
             scheme: scheme.to_owned(),
             host,
@@ -73,7 +83,8 @@ impl Endpoint {
 pub fn is_host(word: &str) -> bool {
     let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
     word.parse::<IpAddr>().is_ok()
-        || word.starts_with(|letter: char| letter.is_ascii_alphanumeric()) && word.chars().all(is_allowed)
+        || word.starts_with(|letter: char| letter.is_ascii_alphanumeric())
+            && word.chars().all(is_allowed)
 }
 
 /// Without the quotes and punctuation round it.
@@ -98,7 +109,10 @@ pub fn endpoints(line: &str) -> Vec<Endpoint> {
             port => port,
         };
         let spelled_out = port.and_then(|port| {
-            let host = words[..at].last().map(|host| bare(host)).filter(|host| is_host(host))?;
+            let host = words[..at]
+                .last()
+                .map(|host| bare(host))
+                .filter(|host| is_host(host))?;
             Endpoint::parse(&format!("[{host}]:{}", bare(port)))
         });
         let value = match word.split_once('=') {
@@ -125,15 +139,22 @@ pub fn paths(line: &str) -> Vec<&str> {
     for field in &fields[skipped.min(fields.len())..] {
         let parts = field.split(['\'', '"', '`', '‘', '’']).collect::<Vec<_>>();
         for (at, part) in parts.iter().enumerate().skip(1) {
-            let is_opened = parts[at - 1].is_empty() || parts[at - 1].ends_with([' ', '(', '=', '[', 'b', '\\']);
+            let is_opened = parts[at - 1].is_empty()
+                || parts[at - 1].ends_with([' ', '(', '=', '[', 'b', '\\']);
             if is_opened && at + 1 < parts.len() && !part.starts_with([' ', ',']) {
                 quoted.push(part.trim_end_matches('\\'));
             }
         }
         for word in words(field) {
             let word = word.rsplit('=').next().unwrap_or(word);
-            let word = word.strip_prefix("unix://").or(word.strip_prefix("file://")).unwrap_or(word);
-            let word = word.strip_prefix("file:").or(word.strip_prefix("unix:")).unwrap_or(word);
+            let word = word
+                .strip_prefix("unix://")
+                .or(word.strip_prefix("file://"))
+                .unwrap_or(word);
+            let word = word
+                .strip_prefix("file:")
+                .or(word.strip_prefix("unix:"))
+                .unwrap_or(word);
             if word.contains('/') && !word.contains("://") {
                 slashed.push(bare(word.split(':').next().unwrap_or(word)));
             }
@@ -144,7 +165,8 @@ pub fn paths(line: &str) -> Vec<&str> {
         }
     }
     quoted.retain(|path| !path.contains("://") && (path.starts_with('/') || !path.contains(' ')));
-    let (mut found, plain): (Vec<&str>, Vec<&str>) = quoted.into_iter().partition(|path| path.contains('/'));
+    let (mut found, plain): (Vec<&str>, Vec<&str>) =
+        quoted.into_iter().partition(|path| path.contains('/'));
     for path in slashed.into_iter().chain(plain).chain(alone) {
         if !path.is_empty() && !found.iter().any(|known| known.contains(path)) {
             found.push(path);
@@ -162,12 +184,27 @@ mod tests {
     #[test]
     fn hosts_are_found_as_programs_write_them() {
         for (line, expected) in [
-            ("curl: (7) Failed to connect to a.test port 81 after 0 ms", "a.test:81"),
-            ("HTTPSConnectionPool(host='a.test', port=443): Max retries", "a.test:443"),
-            ("E0102 04:31:07.1 memcache.go:265] dial tcp [::1]:8080: connect: no", "[::1]:8080"),
-            ("unable to access 'https://u:p@A.test/x.git/?k=v': no", "https://a.test/x.git/"),
+            (
+                "curl: (7) Failed to connect to a.test port 81 after 0 ms",
+                "a.test:81",
+            ),
+            (
+                "HTTPSConnectionPool(host='a.test', port=443): Max retries",
+                "a.test:443",
+            ),
+            (
+                "E0102 04:31:07.1 memcache.go:265] dial tcp [::1]:8080: connect: no",
+                "[::1]:8080",
+            ),
+            (
+                "unable to access 'https://u:p@A.test/x.git/?k=v': no",
+                "https://a.test/x.git/",
+            ),
             ("git clone git@a.test:team/x.git", "ssh://a.test:22/x.git"),
-            ("pip install --index-url=http://a.test:81/simple x", "http://a.test:81/simple"),
+            (
+                "pip install --index-url=http://a.test:81/simple x",
+                "http://a.test:81/simple",
+            ),
         ] {
             let found: Vec<String> = endpoints(line).iter().map(Endpoint::url).collect();
             assert_eq!(found, [expected], "{line}");
@@ -177,12 +214,24 @@ mod tests {
     #[test]
     fn paths_are_found_as_programs_write_them() {
         for (line, expected) in [
-            ("/opt/a.sh: line 3: /srv/x: Permission denied", &["/srv/x"][..]),
+            (
+                "/opt/a.sh: line 3: /srv/x: Permission denied",
+                &["/srv/x"][..],
+            ),
             ("sh: 1: cannot create x.log: Permission denied", &["x.log"]),
-            ("cp: cannot stat '/srv/a b': No such file or directory", &["/srv/a b"]),
-            ("/usr/bin/python3: can't open file 'x.py': [Errno 2] No such file", &["x.py"]),
+            (
+                "cp: cannot stat '/srv/a b': No such file or directory",
+                &["/srv/a b"],
+            ),
+            (
+                "/usr/bin/python3: can't open file 'x.py': [Errno 2] No such file",
+                &["x.py"],
+            ),
             ("cat: notes: No such file or directory", &["notes"]),
-            ("Error: open /etc/x.yaml: no such file or directory", &["/etc/x.yaml"]),
+            (
+                "Error: open /etc/x.yaml: no such file or directory",
+                &["/etc/x.yaml"],
+            ),
         ] {
             assert_eq!(paths(line), expected, "{line}");
         }

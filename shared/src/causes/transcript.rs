@@ -126,14 +126,40 @@ const WRAP_UP: &[&str] = &[
     "^dialhome: ",
 ];
 const COMPLAINTS: &[&str] = &[
-    "err", "fail", "fatal", "unable", "cannot", "can't", "could not", "couldn't", "abort", "denied", "invalid",
-    "missing", "not found", "panic", "exception", "timed out",
+    "err",
+    "fail",
+    "fatal",
+    "unable",
+    "cannot",
+    "can't",
+    "could not",
+    "couldn't",
+    "abort",
+    "denied",
+    "invalid",
+    "missing",
+    "not found",
+    "panic",
+    "exception",
+    "timed out",
 ];
-const WARNINGS: &[&str] = &["^w: ", "^warn", "^[warn", "^*: warning:", "^hint:", "^note:", "^debconf: ", "^ign:", "[warn]"];
+const WARNINGS: &[&str] = &[
+    "^w: ",
+    "^warn",
+    "^[warn",
+    "^*: warning:",
+    "^hint:",
+    "^note:",
+    "^debconf: ",
+    "^ign:",
+    "[warn]",
+];
 
 fn is_any(patterns: &[&str], lower: &str) -> bool {
     let lower = lower.trim_start();
-    patterns.iter().any(|one| pattern::find(one, lower).is_some())
+    patterns
+        .iter()
+        .any(|one| pattern::find(one, lower).is_some())
 }
 
 /// `lower` is the line in lower case.
@@ -194,10 +220,18 @@ mod tests {
             (true, b"end"),
         ];
         let found = lines(&mut pieces.into_iter());
-        let found: Vec<_> = found.iter().map(|line| (line.is_stderr, &*line.text)).collect();
+        let found: Vec<_> = found
+            .iter()
+            .map(|line| (line.is_stderr, &*line.text))
+            .collect();
         assert_eq!(
             found,
-            [(true, "error: a"), (true, "sh: b^M: not found"), (false, "50%"), (true, "end")]
+            [
+                (true, "error: a"),
+                (true, "sh: b^M: not found"),
+                (false, "50%"),
+                (true, "end")
+            ]
         );
     }
 }

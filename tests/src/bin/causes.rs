@@ -27,7 +27,13 @@ fn main() -> ExitCode {
     if options.cases.is_empty() {
         options.cases.push(repository().join("tests/causes"));
     }
-    let rig = PathBuf::from(run(&mut Command::new(repository().join("scripts/kubernetes-rig"))).ok().line());
+    let rig = PathBuf::from(
+        run(&mut Command::new(
+            repository().join("scripts/kubernetes-rig"),
+        ))
+        .ok()
+        .line(),
+    );
     let rig = rig.file_name().unwrap().to_str().unwrap();
     let waiting = Mutex::new(options.cases.iter().flat_map(|path| Case::all_in(path)));
     let verdicts = Mutex::new(BTreeMap::<String, Vec<Verdict>>::new());
@@ -38,7 +44,12 @@ fn main() -> ExitCode {
                 let mut stager = Stager::start(rig);
                 while let Some(case) = { waiting.lock().unwrap().next() } {
                     let scored = score(&mut stager, &case);
-                    verdicts.lock().unwrap().entry(case.set()).or_default().push(scored.verdict);
+                    verdicts
+                        .lock()
+                        .unwrap()
+                        .entry(case.set())
+                        .or_default()
+                        .push(scored.verdict);
                     if !report(&case, &scored, options.verbose) {
                         failed.lock().unwrap().push(case.name());
                     }
@@ -47,7 +58,12 @@ fn main() -> ExitCode {
         }
     });
     for (set, verdicts) in verdicts.into_inner().unwrap() {
-        let count = |wanted| verdicts.iter().filter(|verdict| **verdict == wanted).count();
+        let count = |wanted| {
+            verdicts
+                .iter()
+                .filter(|verdict| **verdict == wanted)
+                .count()
+        };
         println!(
             "{set}: the true cause first in {} of {}, {} of them confirmed; {} wrong suspicions, {} wrong facts",
             count(Verdict::Confirmed) + count(Verdict::Suspected),
@@ -66,7 +82,15 @@ fn main() -> ExitCode {
 }
 
 /// Says whether the case has passed.
-fn report(case: &Case, Score { verdict, faults, broken }: &Score, is_verbose: bool) -> bool {
+fn report(
+    case: &Case,
+    Score {
+        verdict,
+        faults,
+        broken,
+    }: &Score,
+    is_verbose: bool,
+) -> bool {
     let is_admitted = case.missed.is_some() && *verdict != Verdict::WrongFact;
     let has_passed = faults.is_empty() && (verdict.is_right() || is_admitted);
     if is_verbose || !has_passed {
@@ -80,7 +104,11 @@ fn report(case: &Case, Score { verdict, faults, broken }: &Score, is_verbose: bo
             faults.join("\n")
         );
     } else if !verdict.is_right() {
-        println!("{}: {verdict:?}: {}", case.name(), case.missed.as_deref().unwrap_or_default());
+        println!(
+            "{}: {verdict:?}: {}",
+            case.name(),
+            case.missed.as_deref().unwrap_or_default()
+        );
     }
     has_passed
 }

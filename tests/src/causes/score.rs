@@ -69,7 +69,10 @@ pub fn score(stager: &mut Stager, case: &Case) -> Score {
         "run: perl -e 'print STDERR pack \"H*\", \"{words}\"' 2>{REPLAYED}; cat {REPLAYED} >&2; sleep 0.05; echo All set up. Now the widgets.; exit 42"
     );
     let past = twin.run(&replay);
-    for (staged, whose) in [(&healthy, "its twin"), (&past, "a step that got past the same errors")] {
+    for (staged, whose) in [
+        (&healthy, "its twin"),
+        (&past, "a step that got past the same errors"),
+    ] {
         if !findings(staged).is_empty() {
             faults.push(format!("{whose} has a finding:\n{}", staged.why_in_words));
         }

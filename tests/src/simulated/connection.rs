@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use dialhome_agent::Backoff;
-use dialhome_shared::stream::Packet;
-use dialhome_shared::wire::Frame;
 use dialhome_shared::facts::Facts;
 use dialhome_shared::metrics::Sample;
+use dialhome_shared::stream::Packet;
 use dialhome_shared::units::Span;
+use dialhome_shared::wire::Frame;
 use dialhome_shared::wire::{self, ToAgent, ToServer};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;

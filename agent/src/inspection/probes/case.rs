@@ -55,7 +55,9 @@ impl Case<'_> {
             "" => subjects::paths(&self.suspect.line),
             subject => vec![subject],
         };
-        written.retain(|path| !path.contains(MASK) && (self.suspect.place.is_some() || !path.contains('$')));
+        written.retain(|path| {
+            !path.contains(MASK) && (self.suspect.place.is_some() || !path.contains('$'))
+        });
         written
     }
 
@@ -63,7 +65,9 @@ impl Case<'_> {
     pub fn paths(&self) -> Vec<PathBuf> {
         let resolve = |written: &&str| {
             let mut places = self.scene.places(written);
-            let found = places.iter().position(|path| path.symlink_metadata().is_ok());
+            let found = places
+                .iter()
+                .position(|path| path.symlink_metadata().is_ok());
             places.swap_remove(found.unwrap_or(0))
         };
         self.written_paths().iter().map(resolve).collect()

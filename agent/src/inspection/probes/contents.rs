@@ -26,8 +26,13 @@ const KINDS: [(&[u8], &str); 12] = [
 ];
 
 pub fn kind_of(start: &[u8]) -> &'static str {
-    let text = String::from_utf8_lossy(&start[..start.len().min(200)]).trim_start().to_ascii_lowercase();
-    let is_page = ["<!doctype html", "<html", "404", "not found", "<a href"].iter().any(|sign| text.starts_with(sign)) || text.starts_with("<?xml") && text.contains("<error>");
+    let text = String::from_utf8_lossy(&start[..start.len().min(200)])
+        .trim_start()
+        .to_ascii_lowercase();
+    let is_page = ["<!doctype html", "<html", "404", "not found", "<a href"]
+        .iter()
+        .any(|sign| text.starts_with(sign))
+        || text.starts_with("<?xml") && text.contains("<error>");
     match KINDS.iter().find(|(magic, _)| start.starts_with(magic)) {
         Some((_, kind)) => kind,
         None if is_page => WEB_PAGE,
@@ -40,15 +45,28 @@ pub fn kind_of(start: &[u8]) -> &'static str {
 
 /// If it is text as Windows saves it.
 pub fn windows_text(path: &Path, start: &[u8]) -> Option<Probed> {
-    let mark = start.starts_with(b"\xEF\xBB\xBF").then_some("it starts with a byte order mark");
-    let ends = (start.windows(2).any(|pair| pair == b"\r\n") && !start.contains(&0)).then_some("its lines end in CRLF");
-    Some(confirmed(WindowsText, &path.to_string_lossy(), mark.or(ends)?.to_owned()))
+    let mark = start
+        .starts_with(b"\xEF\xBB\xBF")
+        .then_some("it starts with a byte order mark");
+    let ends = (start.windows(2).any(|pair| pair == b"\r\n") && !start.contains(&0))
+        .then_some("its lines end in CRLF");
+    Some(confirmed(
+        WindowsText,
+        &path.to_string_lossy(),
+        mark.or(ends)?.to_owned(),
+    ))
 }
 
 pub fn probe(case: &Case) -> Probed {
     let problem = case.suspect.problem;
     let mut files = case.paths();
-    files.extend(case.suspect.line.split(": ").next().map(|speaker| case.scene.path(speaker)));
+    files.extend(
+        case.suspect
+            .line
+            .split(": ")
+            .next()
+            .map(|speaker| case.scene.path(speaker)),
+    );
     let is_in_line = files.len();
     files.extend(case.scene.named_paths());
     let fetched = matches!(problem, NotWhatIsExpected | WebPage | Checksum);
@@ -62,14 +80,20 @@ pub fn probe(case: &Case) -> Probed {
         let size = Size(file.metadata().map_or(0, |file| file.len()));
         let described = format!("{} is {kind}, of {size}", file.display());
         if kind == WEB_PAGE && (fetched || place < is_in_line) {
-            return network::error_page(case).unwrap_or_else(|| confirmed(WebPage, &file.to_string_lossy(), described));
+            return network::error_page(case)
+                .unwrap_or_else(|| confirmed(WebPage, &file.to_string_lossy(), described));
         }
         // Most readers of settings take such files, but no shell does, and no reader of keys.
-        let minds = problem == WindowsText || place < is_in_line && matches!(problem, SyntaxError | NotWhatIsExpected);
+        let minds = problem == WindowsText
+            || place < is_in_line && matches!(problem, SyntaxError | NotWhatIsExpected);
         if let Some(found) = windows_text(file, &start).filter(|_| minds) {
             return found;
         }
-        if problem == NotWhatIsExpected && !kinds.contains(&described) && !kind.contains("program") && kind != "a script" {
+        if problem == NotWhatIsExpected
+            && !kinds.contains(&described)
+            && !kind.contains("program")
+            && kind != "a script"
+        {
             kinds.push(described);
         }
     }

@@ -27,9 +27,12 @@ fn probe(case: &Case) -> Probed {
         return case.unconfirmed("");
     }
     match case.suspect.problem {
-        NameUnknown | NoRoute | Refused | NoHandshake | NoAnswer | Dropped | Unreachable | IssuerUnknown | NoTrustStore
-        | CertificateExpired | CertificateEarly | CertificateName | NotTls | TlsRefused | HttpNotFound | HttpDenied
-        | HttpLimited | HttpFailed | ProxyRefuses | Redirected | LoginRefused | LoginMissing | HostKey => network::probe(case),
+        NameUnknown | NoRoute | Refused | NoHandshake | NoAnswer | Dropped | Unreachable
+        | IssuerUnknown | NoTrustStore | CertificateExpired | CertificateEarly
+        | CertificateName | NotTls | TlsRefused | HttpNotFound | HttpDenied | HttpLimited
+        | HttpFailed | ProxyRefuses | Redirected | LoginRefused | LoginMissing | HostKey => {
+            network::probe(case)
+        }
         SocketDead => ports::dead_socket(case),
         PortInUse => ports::in_use(case),
         AddressNotLocal => ports::not_local(case),
@@ -39,7 +42,8 @@ fn probe(case: &Case) -> Probed {
         PackageUnknown | VersionUnknown => packages::unknown(case),
         RepositoryKey => packages::signing_key(case),
         PackageDatabase => packages::database(case),
-        NotWhatIsExpected | WebPage | Checksum | RepositoryDefinition | SyntaxError | ConfigInvalid | WindowsText => contents::probe(case),
+        NotWhatIsExpected | WebPage | Checksum | RepositoryDefinition | SyntaxError
+        | ConfigInvalid | WindowsText => contents::probe(case),
         CommandNotFound => programs::command(case),
         InterpreterMissing | WrongArchitecture => programs::will_not_start(case),
         LibraryMissing => programs::library(case),
@@ -71,8 +75,14 @@ fn probe(case: &Case) -> Probed {
 pub fn run(scene: &Scene, answer: &dyn Fn(&Inspection)) {
     let mut found = Inspection::default();
     let suspects = causes::suspects(&scene.request.transcript);
-    let by_action = Suspect::witnessed(ServiceFailed, &scene.request.service, &scene.request.transcript.message);
-    let last = Some(&by_action).filter(|service| !service.subject.is_empty()).or(suspects.last());
+    let by_action = Suspect::witnessed(
+        ServiceFailed,
+        &scene.request.service,
+        &scene.request.transcript.message,
+    );
+    let last = Some(&by_action)
+        .filter(|service| !service.subject.is_empty())
+        .or(suspects.last());
     // The unit's log may have the cause, whatever else the step has printed.
     if let Some(service) = last.filter(|last| last.problem == ServiceFailed) {
         return in_service(scene, service, answer);
@@ -81,13 +91,27 @@ pub fn run(scene: &Scene, answer: &dyn Fn(&Inspection)) {
 }
 
 /// Stops at the first cause that is confirmed, since the rest follow from it.
-fn check(scene: &Scene, suspects: &[Suspect], found: &mut Inspection, answer: &dyn Fn(&Inspection)) {
+fn check(
+    scene: &Scene,
+    suspects: &[Suspect],
+    found: &mut Inspection,
+    answer: &dyn Fn(&Inspection),
+) {
     for suspect in suspects {
         let probed = probe(&Case { scene, suspect });
-        let is_confirmed = probed.as_ref().is_ok_and(|observation| observation.is_confirmed);
+        let is_confirmed = probed
+            .as_ref()
+            .is_ok_and(|observation| observation.is_confirmed);
         // A name that is nearly a package's is mistyped, even if some repository is down as well.
-        if is_confirmed && let Some(last) = suspects.last().filter(|last| *last != suspect && last.problem == PackageUnknown) {
-            let symptom = probe(&Case { scene, suspect: last });
+        if is_confirmed
+            && let Some(last) = suspects
+                .last()
+                .filter(|last| *last != suspect && last.problem == PackageUnknown)
+        {
+            let symptom = probe(&Case {
+                scene,
+                suspect: last,
+            });
             if symptom.as_ref().is_ok_and(packages::is_mistyped) {
                 note(found, last, symptom);
                 return answer(found);
@@ -106,15 +130,24 @@ fn note(found: &mut Inspection, suspect: &Suspect, probed: Probed) {
     let mut observation = match probed {
         Ok(observation) if suspect.needs_proof && !observation.is_confirmed => return,
         Ok(mut observation) => {
-            observation.is_confirmed = (observation.is_confirmed || suspect.is_witnessed) && suspect.is_last_word;
+            observation.is_confirmed =
+                (observation.is_confirmed || suspect.is_witnessed) && suspect.is_last_word;
             observation
         }
         // It was so a moment ago.
-        Err(now) if suspect.is_witnessed && !suspect.needs_proof => Observation::new(suspect.problem, &suspect.subject, false, now),
+        Err(now) if suspect.is_witnessed && !suspect.needs_proof => {
+            Observation::new(suspect.problem, &suspect.subject, false, now)
+        }
         Err(now) => return found.ruled_out.push(now),
     };
-    observation.evidence = format!("{}\n{}", suspect.quotation, observation.evidence).trim_end().to_owned();
-    if !found.observations.iter().any(|known| known.problem.code() == observation.problem.code()) {
+    observation.evidence = format!("{}\n{}", suspect.quotation, observation.evidence)
+        .trim_end()
+        .to_owned();
+    if !found
+        .observations
+        .iter()
+        .any(|known| known.problem.code() == observation.problem.code())
+    {
         found.observations.push(observation);
     }
 }
@@ -129,19 +162,34 @@ fn in_service(scene: &Scene, service: &Suspect, answer: &dyn Fn(&Inspection)) {
     };
     request.transcript.message.clear();
     request.transcript.exit_code = None;
-    let mut own = Observation::new(Problem::ServiceFailed, &service.subject, false, String::new());
+    let mut own = Observation::new(
+        Problem::ServiceFailed,
+        &service.subject,
+        false,
+        String::new(),
+    );
     if let Some(shown) = &shown {
-        own.is_confirmed = shown.get("ActiveState") != "active" && !["", "success"].contains(&shown.get("Result"));
+        own.is_confirmed =
+            shown.get("ActiveState") != "active" && !["", "success"].contains(&shown.get("Result"));
         own.evidence = shown.describe();
         request.transcript.lines = log_of(scene, shown);
         request.transcript.command = shown.get("ExecStart").to_owned();
-        request.user = Some(shown.get("User")).filter(|user| !user.is_empty()).unwrap_or("root").to_owned();
-        request.cwd = Some(shown.get("WorkingDirectory")).filter(|folder| folder.starts_with('/')).unwrap_or("/").to_owned();
+        request.user = Some(shown.get("User"))
+            .filter(|user| !user.is_empty())
+            .unwrap_or("root")
+            .to_owned();
+        request.cwd = Some(shown.get("WorkingDirectory"))
+            .filter(|folder| folder.starts_with('/'))
+            .unwrap_or("/")
+            .to_owned();
         for line in request.transcript.lines.iter().rev().take(6).rev() {
             own.evidence += &format!("\n{}", dialhome_shared::text::shorten(&line.text, 2000));
         }
     } else {
-        request.transcript.lines.retain(|line| line.text != service.line);
+        request
+            .transcript
+            .lines
+            .retain(|line| line.text != service.line);
     }
     let mut last = Inspection::default();
     note(&mut last, service, Ok(own));
@@ -159,16 +207,36 @@ fn in_service(scene: &Scene, service: &Suspect, answer: &dyn Fn(&Inspection)) {
 /// Without systemd's own account of the failure, which says nothing of its cause.
 fn log_of(scene: &Scene, shown: &Shown) -> Vec<Line> {
     const ACCOUNT: [&str; 8] = [
-        "process exited, code=", "Failed with result", "Failed to start ", "Scheduled restart", "Start request repeated",
-        "Consumed ", "Stopped ", "Starting ",
+        "process exited, code=",
+        "Failed with result",
+        "Failed to start ",
+        "Scheduled restart",
+        "Start request repeated",
+        "Consumed ",
+        "Stopped ",
+        "Starting ",
     ];
-    let started_ms: u64 = shown.get("InactiveExitTimestampMonotonic").parse().unwrap_or(0) / 1000;
+    let started_ms: u64 = shown
+        .get("InactiveExitTimestampMonotonic")
+        .parse()
+        .unwrap_or(0)
+        / 1000;
     let age_ms = (systemd::monotonic_now().as_millis() as u64).saturating_sub(started_ms);
     // An automatic restart may have begun already.
     let since = format!("--since=-{}ms", age_ms.max(scene.request.duration_ms) + 200);
-    let words = ["journalctl", "--no-pager", "--output=cat", "--lines=80", &since, "--unit", shown.get("Id")];
+    let words = [
+        "journalctl",
+        "--no-pager",
+        "--output=cat",
+        "--lines=80",
+        &since,
+        "--unit",
+        shown.get("Id"),
+    ];
     let log = scene.ask(&words).unwrap_or_default();
     let mut lines = causes::lines(&mut [(true, log.as_bytes())].into_iter());
-    lines.retain(|line| !ACCOUNT.iter().any(|words| line.text.contains(words)) && !line.text.starts_with("Started "));
+    lines.retain(|line| {
+        !ACCOUNT.iter().any(|words| line.text.contains(words)) && !line.text.starts_with("Started ")
+    });
     lines
 }

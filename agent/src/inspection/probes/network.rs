@@ -3,9 +3,9 @@
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 
+use dialhome_shared::causes::Observation;
 use dialhome_shared::causes::Problem::{self, *};
 use dialhome_shared::causes::subjects::{self, Endpoint};
-use dialhome_shared::causes::Observation;
 use dialhome_shared::http_client::Request;
 use dialhome_shared::units::Span;
 
@@ -18,7 +18,20 @@ const CONNECT_MS: u64 = 800;
 const PASSING: &str = "if the trouble was passing, `retries` or a `wait` helps";
 /// With any of these, the step's request was not one that a bare HEAD stands for.
 const OWN_REQUEST: [&str; 14] = [
-    "-X", "-d", "-T", "-F", "-H", "-u", "-n", "--request", "--data", "--json", "--post", "--method", "--header", "--user",
+    "-X",
+    "-d",
+    "-T",
+    "-F",
+    "-H",
+    "-u",
+    "-n",
+    "--request",
+    "--data",
+    "--json",
+    "--post",
+    "--method",
+    "--header",
+    "--user",
 ];
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -46,13 +59,21 @@ pub fn probe(case: &Case) -> Probed {
 fn endpoints(case: &Case) -> Vec<(Endpoint, bool)> {
     let scene = case.scene;
     let own = subjects::endpoints(&case.suspect.line);
-    let mut around: Vec<Endpoint> = case.neighbours().into_iter().flat_map(subjects::endpoints).collect();
+    let mut around: Vec<Endpoint> = case
+        .neighbours()
+        .into_iter()
+        .flat_map(subjects::endpoints)
+        .collect();
     around.retain(|found| scene.may_visit(found));
     let in_command = subjects::endpoints(scene.command());
     let completed = |bare: &Endpoint| {
         let mut all = own.iter().chain(&around).chain(&in_command);
-        let url = all.find(|url| !url.scheme.is_empty() && url.host == bare.host && [0, url.port].contains(&bare.port));
-        url.filter(|_| bare.scheme.is_empty()).unwrap_or(bare).clone()
+        let url = all.find(|url| {
+            !url.scheme.is_empty() && url.host == bare.host && [0, url.port].contains(&bare.port)
+        });
+        url.filter(|_| bare.scheme.is_empty())
+            .unwrap_or(bare)
+            .clone()
     };
     let named = Endpoint::parse(case.subject()).or_else(|| {
         subjects::is_host(case.subject()).then(|| Endpoint {
@@ -60,23 +81,46 @@ fn endpoints(case: &Case) -> Vec<(Endpoint, bool)> {
             ..Endpoint::default()
         })
     });
-    let is_of_request = last_hop(case.suspect.problem) == Hop::Http && case.suspect.problem != Unreachable;
+    let is_of_request =
+        last_hop(case.suspect.problem) == Hop::Http && case.suspect.problem != Unreachable;
     let url = own.iter().find(|found| !found.scheme.is_empty());
     // A program that names both a URL and an address has resolved the one to the other, or has gone to a proxy.
-    let address = own.iter().rfind(|found| found.scheme.is_empty()).filter(|address| {
-        url.is_none_or(|url| !is_of_request && (url.port != address.port || address.host.parse::<IpAddr>().is_err()))
-    });
-    let told = named.as_ref().or(address).or(url).or(around.iter().find(|found| !is_of_request || !found.scheme.is_empty()));
+    let address = own
+        .iter()
+        .rfind(|found| found.scheme.is_empty())
+        .filter(|address| {
+            url.is_none_or(|url| {
+                !is_of_request
+                    && (url.port != address.port || address.host.parse::<IpAddr>().is_err())
+            })
+        });
+    let told = named.as_ref().or(address).or(url).or(around
+        .iter()
+        .find(|found| !is_of_request || !found.scheme.is_empty()));
     match told.filter(|_| case.suspect.place.is_some()) {
-        Some(told) => vec![(completed(told), told.scheme.is_empty() && !is_of_request && !case.says("connectionpool"))],
+        Some(told) => vec![(
+            completed(told),
+            told.scheme.is_empty() && !is_of_request && !case.says("connectionpool"),
+        )],
         None => {
             let words = subjects::words(&case.suspect.line);
-            let by_nc = words.windows(2).filter(|_| words[0] == "nc" ).find_map(|pair| {
-                Endpoint::parse(&pair.join(":")).filter(|found| found.host.parse::<u32>().is_err())
-            });
-            let configured = scene.sources().iter().filter(|_| in_command.is_empty() && !scene.named_paths().is_empty());
-            let in_script = configured.filter(|line| line.contains("curl ") || line.contains("wget "));
-            let all = by_nc.into_iter().chain(in_command.clone()).chain(in_script.flat_map(|line| subjects::endpoints(line)));
+            let by_nc = words
+                .windows(2)
+                .filter(|_| words[0] == "nc")
+                .find_map(|pair| {
+                    Endpoint::parse(&pair.join(":"))
+                        .filter(|found| found.host.parse::<u32>().is_err())
+                });
+            let configured = scene
+                .sources()
+                .iter()
+                .filter(|_| in_command.is_empty() && !scene.named_paths().is_empty());
+            let in_script =
+                configured.filter(|line| line.contains("curl ") || line.contains("wget "));
+            let all = by_nc
+                .into_iter()
+                .chain(in_command.clone())
+                .chain(in_script.flat_map(|line| subjects::endpoints(line)));
             all.map(|found| (found, false)).collect()
         }
     }
@@ -86,7 +130,8 @@ fn last_hop(problem: Problem) -> Hop {
     match problem {
         NameUnknown => Hop::Name,
         NoRoute | Refused | NoHandshake | NoAnswer | Dropped => Hop::Connection,
-        IssuerUnknown | NoTrustStore | CertificateExpired | CertificateEarly | CertificateName | NotTls | TlsRefused => Hop::Tls,
+        IssuerUnknown | NoTrustStore | CertificateExpired | CertificateEarly | CertificateName
+        | NotTls | TlsRefused => Hop::Tls,
         _ => Hop::Http,
     }
 }
@@ -104,21 +149,41 @@ fn visit(case: &Case, endpoint: &Endpoint, is_direct: bool) -> Probed {
     let by_variable = scene.proxy_for(endpoint);
     let proxies = scene.proxies();
     let (target, mut about_proxy) = match &by_variable {
-        Some((name, proxy)) if !is_direct => (proxy, format!("{} is the proxy in {name}", proxy.authority())),
-        Some((name, _)) => (endpoint, format!("the step has {name}, but the program did not go through that proxy")),
+        Some((name, proxy)) if !is_direct => (
+            proxy,
+            format!("{} is the proxy in {name}", proxy.authority()),
+        ),
+        Some((name, _)) => (
+            endpoint,
+            format!("the step has {name}, but the program did not go through that proxy"),
+        ),
         None => (endpoint, String::new()),
     };
-    let is_proxy = proxies.iter().any(|proxy| proxy.host == target.host && [0, proxy.port].contains(&target.port));
+    let is_proxy = proxies
+        .iter()
+        .any(|proxy| proxy.host == target.host && [0, proxy.port].contains(&target.port));
     if is_proxy && (is_direct || by_variable.is_none()) {
-        about_proxy = format!("{} is the proxy that the step's variables or its tool's settings name", target.authority());
+        about_proxy = format!(
+            "{} is the proxy that the step's variables or its tool's settings name",
+            target.authority()
+        );
     }
     // A login is never tried again, and nothing goes past a proxy that the step may have used.
-    let is_behind_proxy = !is_direct && (is_proxy && hop > Hop::Connection || by_variable.is_none() && !is_proxy && !proxies.is_empty());
-    if matches!(problem, LoginRefused | LoginMissing | HostKey | ProxyRefuses) || is_behind_proxy && problem != Unreachable {
+    let is_behind_proxy = !is_direct
+        && (is_proxy && hop > Hop::Connection
+            || by_variable.is_none() && !is_proxy && !proxies.is_empty());
+    if matches!(
+        problem,
+        LoginRefused | LoginMissing | HostKey | ProxyRefuses
+    ) || is_behind_proxy && problem != Unreachable
+    {
         return unconfirmed(about_proxy);
     }
-    let is_own_action = case.suspect.is_witnessed && case.suspect.place == Some(scene.request.transcript.lines.len());
-    let may_visit = (scene.may_visit(target) || is_own_action) && !is_echo(case) && !(is_behind_proxy && !is_proxy);
+    let is_own_action = case.suspect.is_witnessed
+        && case.suspect.place == Some(scene.request.transcript.lines.len());
+    let may_visit = (scene.may_visit(target) || is_own_action)
+        && !is_echo(case)
+        && !(is_behind_proxy && !is_proxy);
     let last = if is_proxy { Hop::Connection } else { hop };
     match walk(case, target, if hop < last { hop } else { last }, may_visit) {
         Ok(None) => unconfirmed(about_proxy),
@@ -129,8 +194,11 @@ fn visit(case: &Case, endpoint: &Endpoint, is_direct: bool) -> Probed {
             _ => Err(format!("{well}; {PASSING}")),
         },
         Err(mut found) => {
-            found.evidence = format!("{}\n{about_proxy}", found.evidence).trim_end().to_owned();
-            let is_vague = matches!(problem, Unreachable | Dropped | TlsRefused) || problem == NoHandshake && case.suspect.place.is_none();
+            found.evidence = format!("{}\n{about_proxy}", found.evidence)
+                .trim_end()
+                .to_owned();
+            let is_vague = matches!(problem, Unreachable | Dropped | TlsRefused)
+                || problem == NoHandshake && case.suspect.place.is_none();
             let is_timeout = problem == NoHandshake && found.problem == NoNameServer;
             match is_vague || is_timeout || found.problem.code() == problem.code() {
                 true if problem != NoTrustStore => Ok(found),
@@ -145,7 +213,12 @@ fn is_echo(case: &Case) -> bool {
 }
 
 /// The first hop that fails, or else how far all is well. `None` if that cannot be told without sending what may not be sent.
-fn walk(case: &Case, target: &Endpoint, last: Hop, may_visit: bool) -> Result<Option<String>, Observation> {
+fn walk(
+    case: &Case,
+    target: &Endpoint,
+    last: Hop,
+    may_visit: bool,
+) -> Result<Option<String>, Observation> {
     let Some(addresses) = dns::resolve(case.scene, &target.host, may_visit)? else {
         return Ok(None);
     };
@@ -154,16 +227,30 @@ fn walk(case: &Case, target: &Endpoint, last: Hop, may_visit: bool) -> Result<Op
     if last == Hop::Name {
         return Ok(Some(format!("{resolves} now")));
     }
-    let resolves = if listed == [target.host.clone()] { String::new() } else { resolves + "\n" };
-    let failure = |problem, evidence: String| Observation::new(problem, &target.authority(), true, format!("{resolves}{evidence}"));
+    let resolves = if listed == [target.host.clone()] {
+        String::new()
+    } else {
+        resolves + "\n"
+    };
+    let failure = |problem, evidence: String| {
+        Observation::new(
+            problem,
+            &target.authority(),
+            true,
+            format!("{resolves}{evidence}"),
+        )
+    };
     let locally = ports::nobody_listens(&addresses, target.port);
     if !may_visit || target.port == 0 {
-        return locally.filter(|_| target.port > 0).map_or(Ok(None), |evidence| Err(failure(Refused, evidence)));
+        return locally
+            .filter(|_| target.port > 0)
+            .map_or(Ok(None), |evidence| Err(failure(Refused, evidence)));
     }
-    let stream = connect(case, &addresses, target.port).map_err(|(problem, evidence)| match locally {
-        Some(locally) if problem == Refused => failure(problem, locally),
-        _ => failure(problem, evidence),
-    })?;
+    let stream =
+        connect(case, &addresses, target.port).map_err(|(problem, evidence)| match locally {
+            Some(locally) if problem == Refused => failure(problem, locally),
+            _ => failure(problem, evidence),
+        })?;
     let problem = case.suspect.problem;
     let speaks_tls = target.scheme == "https" || last == Hop::Tls;
     if last == Hop::Tls || speaks_tls && matches!(problem, Dropped | Unreachable) {
@@ -172,7 +259,10 @@ fn walk(case: &Case, target: &Endpoint, last: Hop, may_visit: bool) -> Result<Op
     drop(stream);
     match last == Hop::Http && problem != Unreachable {
         true => head(case, target),
-        false => Ok(Some(format!("{} accepts connections now", target.authority()))),
+        false => Ok(Some(format!(
+            "{} accepts connections now",
+            target.authority()
+        ))),
     }
 }
 
@@ -186,17 +276,34 @@ fn connect(case: &Case, addresses: &[IpAddr], port: u16) -> Result<TcpStream, (P
             Err(error) => error,
         };
         let found = match error.kind() {
-            ErrorKind::ConnectionRefused => (Refused, format!("{address} refuses the connection, so the host is up but that port is closed")),
+            ErrorKind::ConnectionRefused => (
+                Refused,
+                format!(
+                    "{address} refuses the connection, so the host is up but that port is closed"
+                ),
+            ),
             ErrorKind::TimedOut => {
                 let waited = Span(patience.as_millis() as u64);
-                (NoHandshake, format!("{address} gives no answer to a handshake in {waited}"))
+                (
+                    NoHandshake,
+                    format!("{address} gives no answer to a handshake in {waited}"),
+                )
             }
             ErrorKind::NetworkUnreachable => {
-                let has_default = read_system("/proc/net/route").lines().any(|route| route.split('\t').nth(1) == Some("00000000"));
-                let lack = if has_default || ip.is_ipv6() { "" } else { ", and no default route" };
+                let has_default = read_system("/proc/net/route")
+                    .lines()
+                    .any(|route| route.split('\t').nth(1) == Some("00000000"));
+                let lack = if has_default || ip.is_ipv6() {
+                    ""
+                } else {
+                    ", and no default route"
+                };
                 (NoRoute, format!("the node has no route to {ip}{lack}"))
             }
-            ErrorKind::HostUnreachable => (NoRoute, format!("{ip} is down, or a route or a firewall on the way refuses it")),
+            ErrorKind::HostUnreachable => (
+                NoRoute,
+                format!("{ip} is down, or a route or a firewall on the way refuses it"),
+            ),
             _ => (Unreachable, format!("{address}: {error}")),
         };
         // A name's other address often has no route, which is not why the step failed.
@@ -210,8 +317,13 @@ fn connect(case: &Case, addresses: &[IpAddr], port: u16) -> Result<TcpStream, (P
 /// Only for a request that was a plain GET. It reads no body, and follows no redirect.
 fn head(case: &Case, url: &Endpoint) -> Result<Option<String>, Observation> {
     let words = subjects::words(case.scene.command());
-    let is_plain = !words.iter().any(|word| OWN_REQUEST.iter().any(|flag| word.starts_with(flag)));
-    let is_fetcher = ["curl", "wget"].iter().any(|program| case.scene.calls(program)) || case.says("fetch");
+    let is_plain = !words
+        .iter()
+        .any(|word| OWN_REQUEST.iter().any(|flag| word.starts_with(flag)));
+    let is_fetcher = ["curl", "wget"]
+        .iter()
+        .any(|program| case.scene.calls(program))
+        || case.says("fetch");
     let is_whole = !url.is_private && !url.path.contains(['$', '{']) && !url.path.contains(MASK);
     if !(is_plain && is_fetcher && is_whole && url.scheme.starts_with("http")) {
         return Ok(None);
@@ -239,24 +351,49 @@ fn head(case: &Case, url: &Endpoint) -> Result<Option<String>, Observation> {
     };
     // A server may treat a HEAD differently, and a program that follows a redirect has failed further on.
     let line = &case.suspect.line;
-    let names_status = case.suspect.place.is_some() && last_hop(case.suspect.problem) == Hop::Http && case.suspect.problem.code() == "http_error";
+    let names_status = case.suspect.place.is_some()
+        && last_hop(case.suspect.problem) == Hop::Http
+        && case.suspect.problem.code() == "http_error";
     let agrees = match problem {
-        Redirected => case.suspect.problem.code() != "http_error" || case.suspect.problem == Redirected,
-        _ => ![405, 501].contains(&status.as_u16()) && (!names_status || line.contains(status.as_str())),
+        Redirected => {
+            case.suspect.problem.code() != "http_error" || case.suspect.problem == Redirected
+        }
+        _ => {
+            ![405, 501].contains(&status.as_u16())
+                && (!names_status || line.contains(status.as_str()))
+        }
     };
     match agrees {
-        true => Err(Observation::new(problem, &url.url(), true, format!("asked again with HEAD, it answers {status}"))),
+        true => Err(Observation::new(
+            problem,
+            &url.url(),
+            true,
+            format!("asked again with HEAD, it answers {status}"),
+        )),
         false => Ok(None),
     }
 }
 
 /// curl without `-f` saves an error page as if it were the file, and without `-L` a redirect's.
 pub fn error_page(case: &Case) -> Option<Probed> {
-    for call in case.scene.request.transcript.calls_of("curl").into_iter().take(2) {
+    for call in case
+        .scene
+        .request
+        .transcript
+        .calls_of("curl")
+        .into_iter()
+        .take(2)
+    {
         let has_flag = |short: char, long: &str| {
-            call.split(' ').take_while(|word| *word != "|").any(|word| word.starts_with(long) || word.starts_with('-') && !word.starts_with("--") && word.contains(short))
+            call.split(' ').take_while(|word| *word != "|").any(|word| {
+                word.starts_with(long)
+                    || word.starts_with('-') && !word.starts_with("--") && word.contains(short)
+            })
         };
-        let Some(url) = subjects::endpoints(call).into_iter().find(|url| !url.scheme.is_empty()) else {
+        let Some(url) = subjects::endpoints(call)
+            .into_iter()
+            .find(|url| !url.scheme.is_empty())
+        else {
             continue;
         };
         if !case.scene.proxies().is_empty() {
@@ -266,7 +403,10 @@ pub fn error_page(case: &Case) -> Option<Probed> {
             Err(found) if found.problem == Redirected && has_flag('L', "--location") => {}
             Err(found) if found.problem != Redirected && has_flag('f', "--fail") => {}
             Err(found) => {
-                let evidence = format!("{}\ncurl passes that answer on as the file unless it has -fL", found.evidence);
+                let evidence = format!(
+                    "{}\ncurl passes that answer on as the file unless it has -fL",
+                    found.evidence
+                );
                 return Some(confirmed(found.problem, &found.subject, evidence));
             }
             Ok(_) => {}

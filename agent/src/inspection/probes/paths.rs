@@ -8,7 +8,9 @@ use dialhome_shared::units::Size;
 
 use super::case::{Case, Probed, confirmed, suspected};
 use super::programs;
-use crate::inspection::files::{describe, did_you_mean, entries, existing_part, mount_of, names_in};
+use crate::inspection::files::{
+    describe, did_you_mean, entries, existing_part, mount_of, names_in,
+};
 use crate::inspection::processes;
 
 /// Programs remove what they had half written, so a filesystem that has refused a write need not be full afterwards.
@@ -17,11 +19,17 @@ const LITTLE_ROOM: u64 = 256 << 20;
 /// For a path that does not exist: how far it does, and what is near the rest.
 pub fn what_is_there(path: &Path) -> String {
     let folder = existing_part(path);
-    let lacking = path.strip_prefix(folder).ok().and_then(|rest| rest.iter().next()).unwrap_or_default();
+    let lacking = path
+        .strip_prefix(folder)
+        .ok()
+        .and_then(|rest| rest.iter().next())
+        .unwrap_or_default();
     let lacking = lacking.to_string_lossy();
     let hint = match &*lacking {
         "~" => "; `~` is expanded only by a shell, and only outside quotes".to_owned(),
-        _ if lacking.contains('*') => "; nothing fits that pattern, or no shell has expanded it".to_owned(),
+        _ if lacking.contains('*') => {
+            "; nothing fits that pattern, or no shell has expanded it".to_owned()
+        }
         _ => did_you_mean(&lacking, &names_in(folder)),
     };
     format!("{} exists, but has no `{lacking}`{hint}", folder.display())
@@ -33,40 +41,78 @@ pub fn missing(case: &Case) -> Probed {
     let is_started = case.scene.request.transcript.exit_code == Some(127)
         || case.says("exec")
         || case.says("spawning")
-        || case.neighbours().iter().any(|line| line.contains("_execute_child"));
-    for (path, written) in paths.iter().zip(&written).filter(|(path, _)| !path.exists()) {
-        if let Some((link, target)) = path.ancestors().find_map(|part| Some((part, part.read_link().ok().filter(|_| !part.exists())?))) {
-            return confirmed(BrokenLink, &link.to_string_lossy(), format!("it points to {}, where there is nothing", target.display()));
+        || case
+            .neighbours()
+            .iter()
+            .any(|line| line.contains("_execute_child"));
+    for (path, written) in paths
+        .iter()
+        .zip(&written)
+        .filter(|(path, _)| !path.exists())
+    {
+        if let Some((link, target)) = path
+            .ancestors()
+            .find_map(|part| Some((part, part.read_link().ok().filter(|_| !part.exists())?)))
+        {
+            return confirmed(
+                BrokenLink,
+                &link.to_string_lossy(),
+                format!("it points to {}, where there is nothing", target.display()),
+            );
         }
         return match is_started {
             true if !written.contains('/') => programs::by_name(case, written),
             true => confirmed(ProgramMissing, written, what_is_there(path)),
             // A word that only may be a path, or one from a folder that only the program knows.
-            false if !written.contains(['/', '.']) && case.subject().is_empty() && !case.scene.command().contains(written) => {
+            false
+                if !written.contains(['/', '.'])
+                    && case.subject().is_empty()
+                    && !case.scene.command().contains(written) =>
+            {
                 suspected(FileMissing, written, String::new())
             }
             false => confirmed(FileMissing, written, what_is_there(path)),
         };
     }
     // The kernel says the same of a program whose interpreter is missing.
-    if let Some(fault) = paths.iter().find_map(|path| programs::header_fault(case, path)) {
+    if let Some(fault) = paths
+        .iter()
+        .find_map(|path| programs::header_fault(case, path))
+    {
         return fault;
     }
     match paths.first() {
-        Some(path) if written.iter().all(|written| written.starts_with('/')) && case.says("no such file") => Err(describe(path)),
+        Some(path)
+            if written.iter().all(|written| written.starts_with('/'))
+                && case.says("no such file") =>
+        {
+            Err(describe(path))
+        }
         _ => case.unconfirmed(""),
     }
 }
 
 pub fn exists(case: &Case) -> Probed {
-    let database = if case.says("group") || case.says("gid ") { "group" } else { "passwd" };
+    let database = if case.says("group") || case.says("gid ") {
+        "group"
+    } else {
+        "passwd"
+    };
     if case.says("user") || case.says("group") {
-        let is_it = |fields: &Vec<String>| fields[0] == case.subject() || fields[2] == case.subject();
+        let is_it =
+            |fields: &Vec<String>| fields[0] == case.subject() || fields[2] == case.subject();
         if let Some(fields) = entries(database).into_iter().find(is_it) {
-            return case.confirmed(format!("/etc/{database} has {} with the ID {}", fields[0], fields[2]));
+            return case.confirmed(format!(
+                "/etc/{database} has {} with the ID {}",
+                fields[0], fields[2]
+            ));
         }
     }
-    match case.paths().iter().find(|path| path.symlink_metadata().is_ok()) {
+    match case
+        .paths()
+        .iter()
+        .find(|path| path.symlink_metadata().is_ok())
+    {
         Some(path) => confirmed(AlreadyExists, &path.to_string_lossy(), describe(path)),
         None => case.unconfirmed(""),
     }
@@ -80,7 +126,9 @@ pub fn wrong_type(case: &Case) -> Probed {
             return confirmed(WrongFileType, &there.to_string_lossy(), describe(there));
         }
         // `cp a b/` says this of a folder that is not there.
-        if !path.exists() && path.to_string_lossy().ends_with('/') || !path.exists() && case.says("target") {
+        if !path.exists() && path.to_string_lossy().ends_with('/')
+            || !path.exists() && case.says("target")
+        {
             return confirmed(FileMissing, &path.to_string_lossy(), what_is_there(&path));
         }
     }
@@ -89,8 +137,19 @@ pub fn wrong_type(case: &Case) -> Probed {
 
 pub fn read_only(case: &Case) -> Probed {
     for path in case.paths() {
-        if let Some(mount) = mount_of(&path).filter(|mount| mount.options.iter().any(|option| option == "ro")) {
-            return confirmed(MountedReadOnly, &mount.path, format!("{} is on {} ({}), which has the option ro", path.display(), mount.path, mount.kind));
+        if let Some(mount) =
+            mount_of(&path).filter(|mount| mount.options.iter().any(|option| option == "ro"))
+        {
+            return confirmed(
+                MountedReadOnly,
+                &mount.path,
+                format!(
+                    "{} is on {} ({}), which has the option ro",
+                    path.display(),
+                    mount.path,
+                    mount.kind
+                ),
+            );
         }
     }
     let subject = case.written_paths().first().copied().unwrap_or_default();
@@ -102,26 +161,67 @@ pub fn no_room(case: &Case) -> Probed {
     paths.retain(|path| path.parent().is_some_and(Path::exists) || path.is_absolute());
     let in_line = paths.len();
     paths.extend(case.scene.named_paths());
-    if let Some(device) = paths.iter().find(|path| path.metadata().is_ok_and(|file| file.file_type().is_char_device()) && path.ends_with("full")) {
+    if let Some(device) = paths.iter().find(|path| {
+        path.metadata()
+            .is_ok_and(|file| file.file_type().is_char_device())
+            && path.ends_with("full")
+    }) {
         return Err(format!("{} refuses every write", device.display()));
     }
-    paths.extend([case.scene.variable("TMPDIR").unwrap_or("/tmp"), "/var/tmp", "/var/cache", "/boot", "."].map(|folder| case.scene.path(folder)));
+    paths.extend(
+        [
+            case.scene.variable("TMPDIR").unwrap_or("/tmp"),
+            "/var/tmp",
+            "/var/cache",
+            "/boot",
+            ".",
+        ]
+        .map(|folder| case.scene.path(folder)),
+    );
     for (place, path) in paths.iter().enumerate() {
-        let (Some(mount), Ok(disk)) = (mount_of(path), nix::sys::statvfs::statvfs(existing_part(path))) else {
+        let (Some(mount), Ok(disk)) = (
+            mount_of(path),
+            nix::sys::statvfs::statvfs(existing_part(path)),
+        ) else {
             continue;
         };
         let free = disk.blocks_available().saturating_mul(disk.fragment_size());
         let size = disk.blocks().saturating_mul(disk.fragment_size());
         if disk.files() > 0 && disk.files_free() == 0 {
-            return confirmed(NoInodes, &mount.path, format!("0 of {} inodes are free, and {} of space", disk.files(), Size(free)));
+            return confirmed(
+                NoInodes,
+                &mount.path,
+                format!(
+                    "0 of {} inodes are free, and {} of space",
+                    disk.files(),
+                    Size(free)
+                ),
+            );
         }
         if size > 0 && free < LITTLE_ROOM && mount.kind != "devtmpfs" {
-            let mut evidence = format!("{} of {} is free in {} ({})", Size(free), Size(size), mount.path, mount.kind);
-            let holders = case.scene.open_files().holders(&|file| file.target.starts_with(&mount.path) && file.target.ends_with(" (deleted)") && !file.target.starts_with("/memfd:"));
+            let mut evidence = format!(
+                "{} of {} is free in {} ({})",
+                Size(free),
+                Size(size),
+                mount.path,
+                mount.kind
+            );
+            let holders = case.scene.open_files().holders(&|file| {
+                file.target.starts_with(&mount.path)
+                    && file.target.ends_with(" (deleted)")
+                    && !file.target.starts_with("/memfd:")
+            });
             if !holders.is_empty() {
-                evidence += &format!("\ndeleted files there are still held open by {}", processes::describe(&holders));
+                evidence += &format!(
+                    "\ndeleted files there are still held open by {}",
+                    processes::describe(&holders)
+                );
             }
-            return if place < in_line || free < size / 10 { confirmed(DiskFull, &mount.path, evidence) } else { suspected(DiskFull, &mount.path, evidence) };
+            return if place < in_line || free < size / 10 {
+                confirmed(DiskFull, &mount.path, evidence)
+            } else {
+                suspected(DiskFull, &mount.path, evidence)
+            };
         }
     }
     match case.says("inotify") || case.says("watch") {

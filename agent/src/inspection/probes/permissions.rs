@@ -22,10 +22,17 @@ struct User {
 
 impl User {
     fn find(name: &str) -> Option<Self> {
-        let entry = entries("passwd").into_iter().find(|fields| fields[0] == name || fields[2] == name);
-        let (name, uid, gid) = entry.as_ref().map_or((name, name, name), |fields| (&fields[0], &fields[2], &fields[3]));
+        let entry = entries("passwd")
+            .into_iter()
+            .find(|fields| fields[0] == name || fields[2] == name);
+        let (name, uid, gid) = entry.as_ref().map_or((name, name, name), |fields| {
+            (&fields[0], &fields[2], &fields[3])
+        });
         let mut groups = vec![Gid::from_raw(gid.parse().ok()?)];
-        for group in entries("group").iter().filter(|group| group[3].split(',').any(|member| member == name)) {
+        for group in entries("group")
+            .iter()
+            .filter(|group| group[3].split(',').any(|member| member == name))
+        {
             groups.extend(group[2].parse().map(Gid::from_raw));
         }
         Some(Self {
@@ -51,32 +58,75 @@ impl User {
 
 /// Those that the step's command turns into, and then its own.
 fn users(case: &Case) -> Vec<User> {
-    let words: Vec<&str> = subjects::words(case.scene.command()).into_iter().flat_map(|word| word.split('=')).collect();
-    let changes = ["sudo", "su", "runuser", "setpriv"].iter().any(|program| case.scene.calls(program));
-    let named = words.windows(2).filter(|pair| changes && BECOMES.contains(&pair[0])).map(|pair| pair[1]);
-    named.chain([&*case.scene.request.user]).filter_map(User::find).collect()
+    let words: Vec<&str> = subjects::words(case.scene.command())
+        .into_iter()
+        .flat_map(|word| word.split('='))
+        .collect();
+    let changes = ["sudo", "su", "runuser", "setpriv"]
+        .iter()
+        .any(|program| case.scene.calls(program));
+    let named = words
+        .windows(2)
+        .filter(|pair| changes && BECOMES.contains(&pair[0]))
+        .map(|pair| pair[1]);
+    named
+        .chain([&*case.scene.request.user])
+        .filter_map(User::find)
+        .collect()
 }
 
 pub fn denied(case: &Case) -> Probed {
     let users = users(case);
     let unprivileged = users.iter().find(|user| !user.uid.is_root());
-    let binds = [&*case.suspect.line].into_iter().chain(case.neighbours().into_iter().take(3)).any(|line| line.contains("bind") || line.contains("listen"));
+    let binds = [&*case.suspect.line]
+        .into_iter()
+        .chain(case.neighbours().into_iter().take(3))
+        .any(|line| line.contains("bind") || line.contains("listen"));
     let paths = case.paths();
-    if let Some(user) = unprivileged.filter(|_| binds && !paths.iter().any(|path| path.parent().is_some_and(|folder| folder.exists()) && case.says(&path.to_string_lossy()))) {
+    if let Some(user) = unprivileged.filter(|_| {
+        binds
+            && !paths.iter().any(|path| {
+                path.parent().is_some_and(|folder| folder.exists())
+                    && case.says(&path.to_string_lossy())
+            })
+    }) {
         let lowest = read_system("/proc/sys/net/ipv4/ip_unprivileged_port_start");
-        return confirmed(NeedsPrivilege, "", format!("it runs as {}, and only root may listen on a port below {}", user.name, lowest.trim()));
+        return confirmed(
+            NeedsPrivilege,
+            "",
+            format!(
+                "it runs as {}, and only root may listen on a port below {}",
+                user.name,
+                lowest.trim()
+            ),
+        );
     }
-    let runs_it = case.scene.request.transcript.exit_code == Some(126) || ["exec", "cannot run", "spawning", "make: "].iter().any(|word| case.says(word));
+    let runs_it = case.scene.request.transcript.exit_code == Some(126)
+        || ["exec", "cannot run", "spawning", "make: "]
+            .iter()
+            .any(|word| case.says(word));
     for path in &paths {
         if let Some(found) = users.iter().find_map(|user| refusal(path, user, runs_it)) {
             return found;
         }
     }
     match (paths.first(), unprivileged) {
-        (Some(path), Some(user)) if case.written_paths().iter().all(|written| written.starts_with('/')) => Err(format!("{} may use {} now", user.name, path.display())),
+        (Some(path), Some(user))
+            if case
+                .written_paths()
+                .iter()
+                .all(|written| written.starts_with('/')) =>
+        {
+            Err(format!("{} may use {} now", user.name, path.display()))
+        }
         (Some(path), _) if path.parent().is_some_and(Path::exists) => {
-            let closed = path.ancestors().find(|part| part.metadata().is_ok_and(|part| part.mode() & 0o005 == 0));
-            let evidence = format!("{}; the program may have turned into another user", describe(closed.unwrap_or(existing_part(path))));
+            let closed = path
+                .ancestors()
+                .find(|part| part.metadata().is_ok_and(|part| part.mode() & 0o005 == 0));
+            let evidence = format!(
+                "{}; the program may have turned into another user",
+                describe(closed.unwrap_or(existing_part(path)))
+            );
             suspected(PermissionDenied, &path.to_string_lossy(), evidence)
         }
         (_, Some(user)) => suspected(NeedsPrivilege, "", format!("it runs as {}", user.name)),
@@ -86,20 +136,43 @@ pub fn denied(case: &Case) -> Probed {
 
 fn refusal(path: &Path, user: &User, runs_it: bool) -> Option<Probed> {
     let shown = path.to_string_lossy();
-    let refuses = |part: &Path, verb: &str| Some(confirmed(PermissionDenied, &shown, format!("{}, which {} may not {verb}", describe(part), user.name)));
+    let refuses = |part: &Path, verb: &str| {
+        Some(confirmed(
+            PermissionDenied,
+            &shown,
+            format!("{}, which {} may not {verb}", describe(part), user.name),
+        ))
+    };
     let there = existing_part(path);
     let real = there.canonicalize().ok()?;
-    let folders: Vec<&Path> = there.ancestors().chain(real.ancestors()).filter(|part| part.is_dir()).collect();
-    if let Some(closed) = folders.iter().rfind(|folder| !user.may(folder, AccessFlags::X_OK)) {
+    let folders: Vec<&Path> = there
+        .ancestors()
+        .chain(real.ancestors())
+        .filter(|part| part.is_dir())
+        .collect();
+    if let Some(closed) = folders
+        .iter()
+        .rfind(|folder| !user.may(folder, AccessFlags::X_OK))
+    {
         return refuses(closed, "enter");
     }
     if there != path {
-        return if user.may(there, AccessFlags::W_OK) { None } else { refuses(there, "write to") };
+        return if user.may(there, AccessFlags::W_OK) {
+            None
+        } else {
+            refuses(there, "write to")
+        };
     }
     let is_program = path.metadata().ok()?.mode() & 0o111 != 0;
     if path.is_file() && (runs_it || user.uid.is_root()) && !user.may(path, AccessFlags::X_OK) {
-        return match mount_of(path).filter(|mount| mount.options.iter().any(|option| option == "noexec")) {
-            Some(mount) if is_program => Some(confirmed(NoExecMount, &shown, format!("{} ({}) has the option noexec", mount.path, mount.kind))),
+        return match mount_of(path)
+            .filter(|mount| mount.options.iter().any(|option| option == "noexec"))
+        {
+            Some(mount) if is_program => Some(confirmed(
+                NoExecMount,
+                &shown,
+                format!("{} ({}) has the option noexec", mount.path, mount.kind),
+            )),
             _ if is_program => refuses(path, "run"),
             _ if runs_it => Some(confirmed(NotExecutable, &shown, describe(path))),
             _ => None,
@@ -108,7 +181,9 @@ fn refusal(path: &Path, user: &User, runs_it: bool) -> Option<Probed> {
     match path.parent() {
         _ if !user.may(path, AccessFlags::R_OK) => refuses(path, "read"),
         _ if !user.may(path, AccessFlags::W_OK) => refuses(path, "write to"),
-        Some(folder) if !user.may(folder, AccessFlags::W_OK) && !path.is_dir() => refuses(folder, "change"),
+        Some(folder) if !user.may(folder, AccessFlags::W_OK) && !path.is_dir() => {
+            refuses(folder, "change")
+        }
         _ => None,
     }
 }
@@ -116,25 +191,54 @@ fn refusal(path: &Path, user: &User, runs_it: bool) -> Option<Probed> {
 pub fn privilege(case: &Case) -> Probed {
     let paths = case.paths();
     for part in paths.iter().flat_map(|path| path.ancestors().take(2)) {
-        let marks = rustix::fs::statx(CWD, part, AtFlags::empty(), StatxFlags::empty()).map(|found| found.stx_attributes);
-        if marks.is_ok_and(|marks| marks.intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND)) {
-            return confirmed(Immutable, &part.to_string_lossy(), "`lsattr` shows the mark, which binds root too".to_owned());
+        let marks = rustix::fs::statx(CWD, part, AtFlags::empty(), StatxFlags::empty())
+            .map(|found| found.stx_attributes);
+        if marks.is_ok_and(|marks| {
+            marks.intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND)
+        }) {
+            return confirmed(
+                Immutable,
+                &part.to_string_lossy(),
+                "`lsattr` shows the mark, which binds root too".to_owned(),
+            );
         }
     }
-    let file = paths.iter().find(|path| path.exists()).map(|path| format!("\n{}", describe(path)));
+    let file = paths
+        .iter()
+        .find(|path| path.exists())
+        .map(|path| format!("\n{}", describe(path)));
     match users(case).iter().find(|user| !user.uid.is_root()) {
-        Some(user) => case.confirmed(format!("it runs as {}{}", user.name, file.unwrap_or_default())),
-        None => case.unconfirmed(&format!("it runs as root, so the filesystem, a container or a security module may refuse it{}", file.unwrap_or_default())),
+        Some(user) => case.confirmed(format!(
+            "it runs as {}{}",
+            user.name,
+            file.unwrap_or_default()
+        )),
+        None => case.unconfirmed(&format!(
+            "it runs as root, so the filesystem, a container or a security module may refuse it{}",
+            file.unwrap_or_default()
+        )),
     }
 }
 
 pub fn unsafe_rights(case: &Case) -> Probed {
-    let Some((path, file)) = case.paths().into_iter().find_map(|path| path.metadata().ok().map(|file| (path, file))) else {
+    let Some((path, file)) = case
+        .paths()
+        .into_iter()
+        .find_map(|path| path.metadata().ok().map(|file| (path, file)))
+    else {
         return case.unconfirmed("");
     };
     let users = users(case);
-    let evidence = format!("{}, and the step runs as {}", describe(&path), users.first().map_or("", |user| &user.name));
-    match file.mode() & 0o077 != 0 || users.first().is_some_and(|user| user.uid.as_raw() != file.uid()) {
+    let evidence = format!(
+        "{}, and the step runs as {}",
+        describe(&path),
+        users.first().map_or("", |user| &user.name)
+    );
+    match file.mode() & 0o077 != 0
+        || users
+            .first()
+            .is_some_and(|user| user.uid.as_raw() != file.uid())
+    {
         true => confirmed(UnsafeRights, &path.to_string_lossy(), evidence),
         false => case.unconfirmed(&evidence),
     }

@@ -19,55 +19,115 @@ fn is_own(ip: &IpAddr) -> bool {
 pub fn nobody_listens(addresses: &[IpAddr], port: u16) -> Option<String> {
     let mut all = sockets::listeners();
     all.retain(|socket| !socket.is_udp);
-    let takes = |socket: &Socket| socket.local.port() == port && (socket.local.ip().is_unspecified() || addresses.contains(&socket.local.ip()));
+    let takes = |socket: &Socket| {
+        socket.local.port() == port
+            && (socket.local.ip().is_unspecified() || addresses.contains(&socket.local.ip()))
+    };
     if !addresses.iter().all(is_own) || all.iter().any(takes) {
         return None;
     }
-    let listed = |sockets: &mut dyn Iterator<Item = &Socket>| text::some_names(&Vec::from_iter(sockets.map(|socket| socket.local.to_string())));
-    Some(match listed(&mut all.iter().filter(|socket| socket.local.port() == port)) {
-        _ if all.is_empty() => "nothing on the node listens on any TCP port".to_owned(),
-        other if other.is_empty() => format!("nothing on the node listens on port {port}; it has listeners on {}", listed(&mut all.iter())),
-        other => format!("that port has a listener only on {other}"),
-    })
+    let listed = |sockets: &mut dyn Iterator<Item = &Socket>| {
+        text::some_names(&Vec::from_iter(
+            sockets.map(|socket| socket.local.to_string()),
+        ))
+    };
+    Some(
+        match listed(&mut all.iter().filter(|socket| socket.local.port() == port)) {
+            _ if all.is_empty() => "nothing on the node listens on any TCP port".to_owned(),
+            other if other.is_empty() => format!(
+                "nothing on the node listens on port {port}; it has listeners on {}",
+                listed(&mut all.iter())
+            ),
+            other => format!("that port has a listener only on {other}"),
+        },
+    )
 }
 
 /// The numbers in a text that are not part of an address or a version.
 fn numbers(text: &str) -> Vec<u16> {
     let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.');
-    words.filter_map(|word| word.trim_end_matches('.').parse().ok()).collect()
+    words
+        .filter_map(|word| word.trim_end_matches('.').parse().ok())
+        .collect()
 }
 
 pub fn in_use(case: &Case) -> Probed {
     let listeners = sockets::listeners();
     let told: Vec<u16> = match numbers(case.subject()) {
-        own if own.is_empty() => case.suspect.line.split(':').skip(1).filter_map(|rest| numbers(rest.split(' ').next()?).first().copied()).collect(),
+        own if own.is_empty() => case
+            .suspect
+            .line
+            .split(':')
+            .skip(1)
+            .filter_map(|rest| numbers(rest.split(' ').next()?).first().copied())
+            .collect(),
         own => own,
     };
     // Many programs do not say which port it is, but the step does.
-    let around = [&*case.suspect.line, case.scene.command()].into_iter().chain(case.neighbours());
+    let around = [&*case.suspect.line, case.scene.command()]
+        .into_iter()
+        .chain(case.neighbours());
     let given = case.scene.sources().iter().map(String::as_str);
-    let mut wanted = told.iter().copied().chain(around.chain(given).flat_map(numbers));
-    let Some(socket) = wanted.find_map(|port| listeners.iter().find(|socket| socket.local.port() == port)) else {
-        return match told.last().filter(|_| !subjects::endpoints(&case.suspect.line).is_empty()) {
-            Some(port) => Err(format!("nothing listens on port {port} now; a connection that is closing may have held it")),
+    let mut wanted = told
+        .iter()
+        .copied()
+        .chain(around.chain(given).flat_map(numbers));
+    let Some(socket) =
+        wanted.find_map(|port| listeners.iter().find(|socket| socket.local.port() == port))
+    else {
+        return match told
+            .last()
+            .filter(|_| !subjects::endpoints(&case.suspect.line).is_empty())
+        {
+            Some(port) => Err(format!(
+                "nothing listens on port {port} now; a connection that is closing may have held it"
+            )),
             None => case.unconfirmed(""),
         };
     };
-    let holders = case.scene.open_files().holders(&|file| file.target == socket.target);
+    let holders = case
+        .scene
+        .open_files()
+        .holders(&|file| file.target == socket.target);
     let protocol = if socket.is_udp { "UDP" } else { "TCP" };
-    let evidence = format!("{protocol} {} is held by {}", socket.local, processes::describe(&holders));
-    confirmed(Problem::PortInUse, &socket.local.port().to_string(), evidence)
+    let evidence = format!(
+        "{protocol} {} is held by {}",
+        socket.local,
+        processes::describe(&holders)
+    );
+    confirmed(
+        Problem::PortInUse,
+        &socket.local.port().to_string(),
+        evidence,
+    )
 }
 
 pub fn not_local(case: &Case) -> Probed {
-    let texts = [&*case.suspect.line].into_iter().chain(case.neighbours()).chain([case.scene.command()]);
-    let address = |word: &str| word.parse().ok().or_else(|| subjects::Endpoint::parse(word)?.host.parse().ok());
-    let mut named = texts.flat_map(subjects::words).filter_map(|word| address(subjects::bare(word.rsplit('=').next()?)));
+    let texts = [&*case.suspect.line]
+        .into_iter()
+        .chain(case.neighbours())
+        .chain([case.scene.command()]);
+    let address = |word: &str| {
+        word.parse()
+            .ok()
+            .or_else(|| subjects::Endpoint::parse(word)?.host.parse().ok())
+    };
+    let mut named = texts
+        .flat_map(subjects::words)
+        .filter_map(|word| address(subjects::bare(word.rsplit('=').next()?)));
     let Some(foreign) = named.find(|ip: &IpAddr| !is_own(ip)) else {
         return case.unconfirmed("");
     };
-    let own: Vec<String> = Network::read().addresses.iter().map(IpAddr::to_string).collect();
-    confirmed(Problem::AddressNotLocal, &foreign.to_string(), format!("the node's addresses are {}", text::some_names(&own)))
+    let own: Vec<String> = Network::read()
+        .addresses
+        .iter()
+        .map(IpAddr::to_string)
+        .collect();
+    confirmed(
+        Problem::AddressNotLocal,
+        &foreign.to_string(),
+        format!("the node's addresses are {}", text::some_names(&own)),
+    )
 }
 
 pub fn dead_socket(case: &Case) -> Probed {
@@ -77,9 +137,19 @@ pub fn dead_socket(case: &Case) -> Probed {
     };
     let real = std::fs::canonicalize(path).unwrap_or_default();
     let table = read_system("/proc/net/unix");
-    let is_bound = |bound: &str| bound.starts_with('/') && std::fs::canonicalize(bound).is_ok_and(|bound| bound == real);
-    match table.lines().filter_map(|line| line.rsplit(' ').next()).any(is_bound) {
+    let is_bound = |bound: &str| {
+        bound.starts_with('/') && std::fs::canonicalize(bound).is_ok_and(|bound| bound == real)
+    };
+    match table
+        .lines()
+        .filter_map(|line| line.rsplit(' ').next())
+        .any(is_bound)
+    {
         true => Err(format!("something listens on {path} now")),
-        false => confirmed(Problem::SocketDead, path, format!("{}, and no process listens there", describe(path.as_ref()))),
+        false => confirmed(
+            Problem::SocketDead,
+            path,
+            format!("{}, and no process listens there", describe(path.as_ref())),
+        ),
     }
 }

@@ -12,7 +12,13 @@ use crate::inspection::scene::Scene;
 use crate::inspection::sockets::{self, State};
 use crate::os::syscalls;
 
-const PACKAGE_FOLDERS: [&str; 5] = ["/var/lib/dpkg/", "/var/lib/apt/", "/var/cache/apt/", "/rpm/", "/apk/"];
+const PACKAGE_FOLDERS: [&str; 5] = [
+    "/var/lib/dpkg/",
+    "/var/lib/apt/",
+    "/var/cache/apt/",
+    "/rpm/",
+    "/apk/",
+];
 /// A peer counts as silent after this long, or after half of a step that has ended sooner.
 const SILENT_MS: u64 = 30_000;
 
@@ -26,7 +32,10 @@ pub struct Process {
 type Explained = (String, Option<Observation>);
 
 fn cause(words: String, problem: Problem, subject: &str) -> Explained {
-    (words, Some(Observation::new(problem, subject, true, String::new())))
+    (
+        words,
+        Some(Observation::new(problem, subject, true, String::new())),
+    )
 }
 
 pub fn explain(scene: &Scene, process: &Process, awaited: &[i32]) -> Explained {
@@ -35,7 +44,11 @@ pub fn explain(scene: &Scene, process: &Process, awaited: &[i32]) -> Explained {
     let files = processes::files_of(process.pid);
     let on_socket = || on_socket(scene, process, &files);
     match &process.wait {
-        Wait::Stopped => cause("is stopped by a signal or a debugger".to_owned(), Problem::Stopped, &name),
+        Wait::Stopped => cause(
+            "is stopped by a signal or a debugger".to_owned(),
+            Problem::Stopped,
+            &name,
+        ),
         Wait::Running => plain("is computing"),
         Wait::Disk => plain("waits for a disk"),
         Wait::Memory => plain("waits for memory"),
@@ -45,15 +58,35 @@ pub fn explain(scene: &Scene, process: &Process, awaited: &[i32]) -> Explained {
                 let words = format!("waits for {path}, on {} from {}", mount.kind, mount.source);
                 cause(words, Problem::MountHangs, &mount.path)
             }
-            None => cause("waits for a remote or frozen filesystem".to_owned(), Problem::MountHangs, ""),
+            None => cause(
+                "waits for a remote or frozen filesystem".to_owned(),
+                Problem::MountHangs,
+                "",
+            ),
         },
         Wait::Lock(path) => on_lock(path, &scene.open_files().lock_holders(path)),
-        Wait::Fifo(path) => cause(format!("waits for someone to open the other end of {path}"), Problem::WaitsForInput, path),
-        Wait::Read(target) if target.starts_with("pipe:") => on_pipe(scene, process, target, awaited),
-        Wait::Read(target) if target.starts_with('/') => cause(format!("waits for input from {target}"), Problem::WaitsForInput, target),
-        Wait::Write(target) => on_socket().unwrap_or_else(|| (format!("waits until what it has written to {target} is read"), None)),
+        Wait::Fifo(path) => cause(
+            format!("waits for someone to open the other end of {path}"),
+            Problem::WaitsForInput,
+            path,
+        ),
+        Wait::Read(target) if target.starts_with("pipe:") => {
+            on_pipe(scene, process, target, awaited)
+        }
+        Wait::Read(target) if target.starts_with('/') => cause(
+            format!("waits for input from {target}"),
+            Problem::WaitsForInput,
+            target,
+        ),
+        Wait::Write(target) => on_socket().unwrap_or_else(|| {
+            (
+                format!("waits until what it has written to {target} is read"),
+                None,
+            )
+        }),
         Wait::Read(_) | Wait::Sleep | Wait::Event => {
-            let follows = process.is_leaf && ["tail", "journalctl", "inotifywait"].contains(&&*name);
+            let follows =
+                process.is_leaf && ["tail", "journalctl", "inotifywait"].contains(&&*name);
             match on_tried_lock(scene, &files).or_else(on_socket) {
                 Some(explained) => explained,
                 None if follows => cause("follows a file".to_owned(), Problem::Foreground, &name),
@@ -67,24 +100,37 @@ pub fn explain(scene: &Scene, process: &Process, awaited: &[i32]) -> Explained {
 
 fn on_lock(path: &str, holders: &[i32]) -> Explained {
     let is_packages = PACKAGE_FOLDERS.iter().any(|folder| path.contains(folder));
-    let problem = if is_packages { Problem::PackageLock } else { Problem::LockHeld };
-    let words = format!("waits for the lock on {path}, which is held by {}", processes::describe(holders));
+    let problem = if is_packages {
+        Problem::PackageLock
+    } else {
+        Problem::LockHeld
+    };
+    let words = format!(
+        "waits for the lock on {path}, which is held by {}",
+        processes::describe(holders)
+    );
     cause(words, problem, path)
 }
 
 /// Some programs try a lock again and again, and keep its file open meanwhile.
 fn on_tried_lock(scene: &Scene, files: &[OpenFile]) -> Option<Explained> {
-    let mut tried = files.iter().filter(|file| file.target.contains("lock") && !file.holds_lock());
+    let mut tried = files
+        .iter()
+        .filter(|file| file.target.contains("lock") && !file.holds_lock());
     tried.find_map(|file| {
         let holders = scene.open_files().lock_holders(&file.target);
         // A child has the files of a parent that holds their locks.
-        let is_own = holders.iter().any(|holder| crate::os::process_tree::descends_from(file.pid, *holder));
+        let is_own = holders
+            .iter()
+            .any(|holder| crate::os::process_tree::descends_from(file.pid, *holder));
         (!holders.is_empty() && !is_own).then(|| on_lock(&file.target, &holders))
     })
 }
 
 fn on_pipe(scene: &Scene, process: &Process, target: &str, awaited: &[i32]) -> Explained {
-    let others = scene.open_files().holders(&|file| file.target == target && file.pid != process.pid);
+    let others = scene
+        .open_files()
+        .holders(&|file| file.target == target && file.pid != process.pid);
     let words = format!("reads a pipe from {}", processes::describe(&others));
     match others.first() {
         Some(first) if !others.iter().any(|other| awaited.contains(other)) => {
@@ -96,32 +142,57 @@ fn on_pipe(scene: &Scene, process: &Process, target: &str, awaited: &[i32]) -> E
 
 fn on_socket(scene: &Scene, process: &Process, files: &[OpenFile]) -> Option<Explained> {
     let file_of = |socket: &sockets::Socket| files.iter().find(|file| file.target == socket.target);
-    files.iter().find(|file| file.target.starts_with("socket:"))?;
+    files
+        .iter()
+        .find(|file| file.target.starts_with("socket:"))?;
     let mut own = sockets::read(&process.pid.to_string());
     own.retain(|socket| file_of(socket).is_some());
-    let find = |state, is_udp| own.iter().find(|socket| socket.state == state && socket.is_udp == is_udp);
+    let find = |state, is_udp| {
+        own.iter()
+            .find(|socket| socket.state == state && socket.is_udp == is_udp)
+    };
     if let Some(socket) = find(State::Connecting, false) {
         let remote = socket.remote.to_string();
         let words = format!("is connecting to {remote}, which has not answered the handshake");
         return Some(cause(words, Problem::NoHandshake, &remote));
     }
     if let Some(socket) = find(State::Connected, true).filter(|socket| socket.remote.port() == 53) {
-        return Some(cause(format!("waits for the name server {}", socket.remote.ip()), Problem::NoNameServer, ""));
+        return Some(cause(
+            format!("waits for the name server {}", socket.remote.ip()),
+            Problem::NoNameServer,
+            "",
+        ));
     }
     if let Some(socket) = find(State::Listening, false).filter(|_| process.is_leaf) {
         let words = format!("listens on {}, and waits for clients", socket.local);
-        return Some(cause(words, Problem::Foreground, &processes::program(process.pid)));
+        return Some(cause(
+            words,
+            Problem::Foreground,
+            &processes::program(process.pid),
+        ));
     }
-    let connected = own.iter().filter(|socket| socket.state == State::Connected && !socket.is_udp);
+    let connected = own
+        .iter()
+        .filter(|socket| socket.state == State::Connected && !socket.is_udp);
     let with_silence = connected.map(|socket| {
         let number = file_of(socket).and_then(|file| file.entry.strip_prefix("fd/")?.parse().ok());
-        (number.and_then(|number| syscalls::tcp_silence_ms(process.pid, number)), socket.remote)
+        (
+            number.and_then(|number| syscalls::tcp_silence_ms(process.pid, number)),
+            socket.remote,
+        )
     });
     let (silence, remote) = with_silence.min_by_key(|(silence, _)| *silence)?;
-    let long = SILENT_MS.min(if scene.request.is_running { u64::MAX } else { scene.request.duration_ms / 2 });
+    let long = SILENT_MS.min(if scene.request.is_running {
+        u64::MAX
+    } else {
+        scene.request.duration_ms / 2
+    });
     Some(match silence {
         Some(silence) if silence >= long && process.is_leaf => {
-            let words = format!("is connected to {remote}, which has sent nothing for {}", Span(silence).rounded());
+            let words = format!(
+                "is connected to {remote}, which has sent nothing for {}",
+                Span(silence).rounded()
+            );
             cause(words, Problem::NoAnswer, &remote.to_string())
         }
         _ => (format!("is connected to {remote}"), None),

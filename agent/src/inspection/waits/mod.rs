@@ -47,7 +47,10 @@ pub fn look(scene: &Scene) -> Inspection {
     }
     for _ in 1..LOOKS {
         let is_held = |wait: &Wait| matches!(wait, Wait::Disk | Wait::Memory | Wait::Mount(_));
-        if !all.iter().any(|process| is_held(&process.wait) || process.wait == Wait::Running) {
+        if !all
+            .iter()
+            .any(|process| is_held(&process.wait) || process.wait == Wait::Running)
+        {
             break;
         }
         std::thread::sleep(BETWEEN_LOOKS);
@@ -56,12 +59,16 @@ pub fn look(scene: &Scene) -> Inspection {
             delays.waits_for_memory |= later == Some(Wait::Memory);
             // One that gets on with its work in between is not held up.
             match later {
-                Some(later) if is_held(&process.wait) && !is_held(&later) => process.wait = Wait::Running,
+                Some(later) if is_held(&process.wait) && !is_held(&later) => {
+                    process.wait = Wait::Running
+                }
                 _ => {}
             }
         }
     }
-    delays.waits_for_disk = all.iter().any(|process| process.wait == Wait::Disk && awaited.contains(&process.pid));
+    delays.waits_for_disk = all
+        .iter()
+        .any(|process| process.wait == Wait::Disk && awaited.contains(&process.pid));
     delays.waits_for_memory |= all.iter().any(|process| process.wait == Wait::Memory);
 
     let mut found = Inspection {
@@ -69,7 +76,10 @@ pub fn look(scene: &Scene) -> Inspection {
         ..Inspection::default()
     };
     describe(scene, &all, &awaited, &mut found);
-    if awaited.iter().any(|pid| processes::program(*pid) == "systemctl") {
+    if awaited
+        .iter()
+        .any(|pid| processes::program(*pid) == "systemctl")
+    {
         follow_jobs(scene, &mut found);
     }
     found
@@ -93,22 +103,45 @@ fn read(pid: i32, supervisor: i32, delays: &mut Delays) -> Option<Wait> {
 
 /// `awaited` are those that the step has not left behind in the background.
 fn describe(scene: &Scene, all: &[Process], awaited: &[i32], found: &mut Inspection) {
-    let explained: Vec<_> = all.iter().map(|process| explain(scene, process, awaited)).collect();
+    let explained: Vec<_> = all
+        .iter()
+        .map(|process| explain(scene, process, awaited))
+        .collect();
     let mut is_at_work = false;
     for (process, (_, observation)) in all.iter().zip(&explained) {
         let is_busy = matches!(process.wait, Wait::Running | Wait::Sleep | Wait::Disk);
-        is_at_work |= is_busy && process.is_leaf && observation.is_none() && awaited.contains(&process.pid);
+        is_at_work |=
+            is_busy && process.is_leaf && observation.is_none() && awaited.contains(&process.pid);
     }
     for (process, (words, observation)) in all.iter().zip(explained) {
         let is_awaited = awaited.contains(&process.pid);
-        let aside = if is_awaited { "" } else { ", in the background," };
-        let line = format!("{} (pid {}){aside} {words}", processes::program(process.pid), process.pid);
+        let aside = if is_awaited {
+            ""
+        } else {
+            ", in the background,"
+        };
+        let line = format!(
+            "{} (pid {}){aside} {words}",
+            processes::program(process.pid),
+            process.pid
+        );
         if let Some(mut observation) = observation.filter(|_| is_awaited) {
             // Beside a process that gets on, one that waits may not be what holds the step up.
-            let is_usual = matches!(observation.problem, Problem::Foreground | Problem::NoAnswer | Problem::WaitsForInput | Problem::PipeHeld);
+            let is_usual = matches!(
+                observation.problem,
+                Problem::Foreground
+                    | Problem::NoAnswer
+                    | Problem::WaitsForInput
+                    | Problem::PipeHeld
+            );
             observation.is_confirmed &= !(is_at_work || is_usual && scene.request.is_running);
-            observation.evidence = format!("{line}\n{}", observation.evidence).trim_end().to_owned();
-            let is_new = !found.observations.iter().any(|known| known.problem == observation.problem);
+            observation.evidence = format!("{line}\n{}", observation.evidence)
+                .trim_end()
+                .to_owned();
+            let is_new = !found
+                .observations
+                .iter()
+                .any(|known| known.problem == observation.problem);
             if is_new && !(is_usual && is_at_work) {
                 found.observations.push(observation);
             }
@@ -119,28 +152,54 @@ fn describe(scene: &Scene, all: &[Process], awaited: &[i32], found: &mut Inspect
 
 /// A step that waits for systemd waits for the processes of its jobs.
 fn follow_jobs(scene: &Scene, found: &mut Inspection) {
-    let jobs = scene.ask(&["systemctl", "list-jobs", "--no-legend", "--full"]).unwrap_or_default();
-    let running = jobs.lines().filter(|job| job.trim_end().ends_with("running"));
-    for unit in running.filter_map(|job| job.split_whitespace().nth(1)).take(3) {
+    let jobs = scene
+        .ask(&["systemctl", "list-jobs", "--no-legend", "--full"])
+        .unwrap_or_default();
+    let running = jobs
+        .lines()
+        .filter(|job| job.trim_end().ends_with("running"));
+    for unit in running
+        .filter_map(|job| job.split_whitespace().nth(1))
+        .take(3)
+    {
         let Some(shown) = Shown::of(scene, unit) else {
             continue;
         };
-        let root = ["ControlPID", "MainPID"].iter().find_map(|name| shown.get(name).parse().ok().filter(|pid| *pid > 0));
-        let family = root.map(|root| process_tree::family(root, MAX_PROCESSES)).unwrap_or_default();
+        let root = ["ControlPID", "MainPID"]
+            .iter()
+            .find_map(|name| shown.get(name).parse().ok().filter(|pid| *pid > 0));
+        let family = root
+            .map(|root| process_tree::family(root, MAX_PROCESSES))
+            .unwrap_or_default();
         let mut all = Vec::new();
         for &(pid, _) in &family {
             let is_leaf = !family.iter().any(|(_, parent)| *parent == pid);
-            all.extend(read(pid, 0, &mut Delays::default()).map(|wait| Process { pid, wait, is_leaf }));
+            all.extend(read(pid, 0, &mut Delays::default()).map(|wait| Process {
+                pid,
+                wait,
+                is_leaf,
+            }));
         }
         let awaited: Vec<i32> = all.iter().map(|process| process.pid).collect();
         let mut own = Inspection::default();
         describe(scene, &all, &awaited, &mut own);
-        own.observations.retain(|observation| observation.problem != Problem::Foreground);
+        own.observations
+            .retain(|observation| observation.problem != Problem::Foreground);
         // Another job may be running beside the one that the step waits for.
         let is_sure = jobs.lines().count() == 1 && !scene.request.is_running;
-        own.observations.iter_mut().for_each(|observation| observation.is_confirmed &= is_sure);
-        own.waits.insert(0, format!("{}, with Type={}", shown.describe(), shown.get("Type")));
+        own.observations
+            .iter_mut()
+            .for_each(|observation| observation.is_confirmed &= is_sure);
+        own.waits.insert(
+            0,
+            format!("{}, with Type={}", shown.describe(), shown.get("Type")),
+        );
         found.observations.append(&mut own.observations);
-        found.observations.push(Observation::new(Problem::ServiceHangs, unit, is_sure, own.waits.join("\n")));
+        found.observations.push(Observation::new(
+            Problem::ServiceHangs,
+            unit,
+            is_sure,
+            own.waits.join("\n"),
+        ));
     }
 }

@@ -28,12 +28,25 @@ pub enum Wait {
 }
 
 /// Parts of the names of the kernel's functions in which a thread waits.
-const FOR_MOUNT: [&str; 8] = ["request_wait_answer", "fuse_", "rpc_wait", "nfs", "ceph", "cifs", "wait_for_response", "percpu_rwsem"];
+const FOR_MOUNT: [&str; 8] = [
+    "request_wait_answer",
+    "fuse_",
+    "rpc_wait",
+    "nfs",
+    "ceph",
+    "cifs",
+    "wait_for_response",
+    "percpu_rwsem",
+];
 const FOR_MEMORY: [&str; 4] = ["over_high", "swap", "reclaim", "shrink"];
 
 /// `folder` is such as `/proc/12/task/13`. `None` once it has ended.
 pub fn wait_of(folder: &str) -> Option<Wait> {
-    let state = read_system(&format!("{folder}/stat")).rsplit(") ").next()?.chars().next()?;
+    let state = read_system(&format!("{folder}/stat"))
+        .rsplit(") ")
+        .next()?
+        .chars()
+        .next()?;
     let function = read_system(&format!("{folder}/wchan"));
     let is_in = |names: &[&str]| names.iter().any(|name| function.contains(name));
     let call = Call::of(folder);
@@ -62,7 +75,10 @@ pub fn wait_of(folder: &str) -> Option<Wait> {
 /// How long it has been ready to run without a CPU, in all its life.
 pub fn cpu_wait_ms(folder: &str) -> u64 {
     let figures = read_system(&format!("{folder}/schedstat"));
-    let nanoseconds = figures.split(' ').nth(1).and_then(|wait| wait.parse::<u64>().ok());
+    let nanoseconds = figures
+        .split(' ')
+        .nth(1)
+        .and_then(|wait| wait.parse::<u64>().ok());
     nanoseconds.unwrap_or(0) / 1_000_000
 }
 
@@ -98,13 +114,17 @@ impl<'a> Call<'a> {
     /// Memory is read only where the call's argument is a path.
     fn path(&self) -> String {
         let address = match self.number {
-            libc::SYS_openat | libc::SYS_newfstatat | libc::SYS_statx | libc::SYS_mkdirat => self.arguments[1],
+            libc::SYS_openat | libc::SYS_newfstatat | libc::SYS_statx | libc::SYS_mkdirat => {
+                self.arguments[1]
+            }
             libc::SYS_statfs | libc::SYS_chdir => self.arguments[0],
             _ => return self.descriptor(),
         };
         let mut bytes = [0; 1024];
-        let _ = File::open(format!("{}/mem", self.folder)).and_then(|memory| memory.read_at(&mut bytes, address));
-        let path = String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default());
+        let _ = File::open(format!("{}/mem", self.folder))
+            .and_then(|memory| memory.read_at(&mut bytes, address));
+        let path =
+            String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default());
         match path.starts_with('/') {
             true => path.into_owned(),
             false => format!("{}/{path}", self.link("cwd")),

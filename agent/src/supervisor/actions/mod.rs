@@ -40,7 +40,10 @@ use super::launch::Launcher;
 use super::verdict::{failed, succeeded};
 
 /// Also says whether the step got past its guards, and how its commands were started.
-pub fn perform(attempt: &AttemptSpec, executor: &mut Executor) -> (Verdict, bool, Option<Launcher>) {
+pub fn perform(
+    attempt: &AttemptSpec,
+    executor: &mut Executor,
+) -> (Verdict, bool, Option<Launcher>) {
     let (mode, action) = match &attempt.step.action {
         Action::Preview {
             shown,
@@ -75,7 +78,11 @@ pub fn perform(attempt: &AttemptSpec, executor: &mut Executor) -> (Verdict, bool
     });
     let verdict = ended.unwrap_or_else(|early| early);
     let launcher = used.map(|context| context.launcher);
-    (conclude(mode, verdict, is_past_guards), is_past_guards, launcher)
+    (
+        conclude(mode, verdict, is_past_guards),
+        is_past_guards,
+        launcher,
+    )
 }
 
 fn act(context: &mut Context, action: &Action) -> Result<Verdict, Verdict> {

@@ -14,8 +14,8 @@ use super::tracker::{Print, Tracker};
 use super::waiting::WaitingNotes;
 use crate::client::Client;
 use crate::failure::{Failure, Result, WORK_FAILED};
-use crate::json::Format;
 use crate::findings::Causes;
+use crate::json::Format;
 use crate::output;
 
 #[derive(Default)]
@@ -95,11 +95,14 @@ pub fn follow(client: &mut Client, run: Run, shown: Shown) -> Result<Run> {
     // One node's last lines are just above, unless they went elsewhere.
     let has_shown_output = screen.shows_output && tracker.run.nodes == 1 && output::is_one_place();
     let mut faults = tracker.outcomes.faults.keys();
-    let causes = match tracker.run.outcome().is_failure() || faults.any(|fault| fault.status.is_failure()) {
-        true => Causes::of_run(client, &tracker.run.id),
-        false => Causes::default(),
-    };
-    summary::render(&tracker, !has_shown_output, causes).iter().for_each(output::note);
+    let causes =
+        match tracker.run.outcome().is_failure() || faults.any(|fault| fault.status.is_failure()) {
+            true => Causes::of_run(client, &tracker.run.id),
+            false => Causes::default(),
+        };
+    summary::render(&tracker, !has_shown_output, causes)
+        .iter()
+        .for_each(output::note);
     match screen.fault {
         Some(error) if error.kind() != ErrorKind::BrokenPipe => Err(Failure::new(
             WORK_FAILED,

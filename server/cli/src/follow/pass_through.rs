@@ -76,7 +76,9 @@ fn print_cause(client: &mut Client, run: &str, step: &StepResult) {
         return;
     };
     let lines = match causes.take(|_| true, &failure.last_lines) {
-        none if none.is_empty() && step.status == Status::TimedOut => findings::observations(&failure),
+        none if none.is_empty() && step.status == Status::TimedOut => {
+            findings::observations(&failure)
+        }
         found => found,
     };
     lines.iter().for_each(output::note);

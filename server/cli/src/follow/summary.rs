@@ -49,7 +49,10 @@ pub fn render(tracker: &Tracker, with_output: bool, mut causes: Causes) -> Vec<S
                 .filter(|_| with_output)
                 .map(|line| format!("    | {line}")),
         );
-        let runners = fault.ran_on.clone().map_or(nodes.clone(), |other| vec![other]);
+        let runners = fault
+            .ran_on
+            .clone()
+            .map_or(nodes.clone(), |other| vec![other]);
         let is_its = |found: &Finding| Causes::explains(found, fault.number, &runners);
         match causes.failure(fault.number, &nodes) {
             Some(failure) if !all_findings.iter().any(is_its) && fault.halted => {
@@ -57,7 +60,11 @@ pub fn render(tracker: &Tracker, with_output: bool, mut causes: Causes) -> Vec<S
                 lines.push(format!("  {}", failure.machine));
             }
             _ => {
-                let shown = [&lines[lines.len().saturating_sub(fault.tail.len() + 1)..], &fault.tail].concat();
+                let shown = [
+                    &lines[lines.len().saturating_sub(fault.tail.len() + 1)..],
+                    &fault.tail,
+                ]
+                .concat();
                 lines.extend(causes.take(is_its, &shown));
             }
         }

@@ -30,13 +30,36 @@ impl Args {
             return json::print(&diagnosis);
         }
         let mut lines = vec![diagnosis.summary];
-        lines.extend(diagnosis.findings.iter().flat_map(|found| findings::describe(found, &[])));
-        for RunningStep { node, number, name, waits } in diagnosis.running.iter().take(FAILURES_SHOWN) {
-            lines.extend([String::new(), format!("{node}: step {number} ({name}) is running")]);
+        lines.extend(
+            diagnosis
+                .findings
+                .iter()
+                .flat_map(|found| findings::describe(found, &[])),
+        );
+        for RunningStep {
+            node,
+            number,
+            name,
+            waits,
+        } in diagnosis.running.iter().take(FAILURES_SHOWN)
+        {
+            lines.extend([
+                String::new(),
+                format!("{node}: step {number} ({name}) is running"),
+            ]);
             lines.extend(waits.iter().map(|line| format!("  {line}")));
         }
         for failure in diagnosis.failures.iter().take(FAILURES_SHOWN) {
-            let Failure { node, number, name, status, message, machine, last_lines, .. } = failure;
+            let Failure {
+                node,
+                number,
+                name,
+                status,
+                message,
+                machine,
+                last_lines,
+                ..
+            } = failure;
             lines.extend([
                 String::new(),
                 format!("{node}: step {number} ({name}) {status}: {message}"),

@@ -85,9 +85,25 @@ pub fn suspicion(found: Finding) -> Finding {
 
 /// `None` for a problem that only a newer agent knows.
 pub fn observed(observation: &Observation) -> Option<Finding> {
-    let Observation { problem, subject, is_confirmed, evidence } = observation;
-    let found = (*problem != Problem::Unknown).then(|| finding(problem.code(), problem.summary(subject), evidence, problem.advice()))?;
-    Some(if *is_confirmed { found } else { suspicion(found) })
+    let Observation {
+        problem,
+        subject,
+        is_confirmed,
+        evidence,
+    } = observation;
+    let found = (*problem != Problem::Unknown).then(|| {
+        finding(
+            problem.code(),
+            problem.summary(subject),
+            evidence,
+            problem.advice(),
+        )
+    })?;
+    Some(if *is_confirmed {
+        found
+    } else {
+        suspicion(found)
+    })
 }
 
 /// Puts causes first, and makes one finding of those that say the same of several nodes.
@@ -122,7 +138,11 @@ fn rank(found: &Finding) -> Option<usize> {
     }
 }
 
-pub fn about(node: &str, step: Option<u32>, found: impl IntoIterator<Item = Finding>) -> Vec<Finding> {
+pub fn about(
+    node: &str,
+    step: Option<u32>,
+    found: impl IntoIterator<Item = Finding>,
+) -> Vec<Finding> {
     found
         .into_iter()
         .map(|finding| Finding {

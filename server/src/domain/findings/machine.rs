@@ -76,7 +76,10 @@ pub fn io(sample: &Sample) -> Option<Finding> {
 pub fn slow_disk(sample: &Sample) -> Finding {
     let rate = |what: &str, bytes: Option<u64>| Some(format!("{}/s {what}", Size(bytes?)));
     let evidence = join([
-        share("tasks waited for a disk", sample.pressure_io_percent.or(sample.cpu_iowait_percent)),
+        share(
+            "tasks waited for a disk",
+            sample.pressure_io_percent.or(sample.cpu_iowait_percent),
+        ),
         sample
             .disk_latency_ms
             .map(|ms| format!("{ms:.0} ms a request")),
@@ -155,12 +158,20 @@ pub fn exhausted(found: &Filesystem, percent: f32) -> Option<Finding> {
 
 /// Whether none of its [`figures`] would make a reader doubt that it is healthy.
 pub fn has_room(sample: &Sample) -> bool {
-    let pressures = [sample.pressure_cpu_percent, sample.pressure_memory_percent, sample.pressure_io_percent, sample.cpu_steal_percent];
+    let pressures = [
+        sample.pressure_cpu_percent,
+        sample.pressure_memory_percent,
+        sample.pressure_io_percent,
+        sample.cpu_steal_percent,
+    ];
     sample.cpu_percent < Some(80.0)
         && sample.memory_percent() < Some(90.0)
         && pressures.iter().all(|pressure| *pressure < Some(20.0))
         && sample.oom_kills.unwrap_or(0) == 0
-        && sample.filesystems.iter().all(|found| !found.read_only && found.fullness() < 90.0)
+        && sample
+            .filesystems
+            .iter()
+            .all(|found| !found.read_only && found.fullness() < 90.0)
 }
 
 /// Its main figures in one line.

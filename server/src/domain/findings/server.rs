@@ -14,7 +14,9 @@ pub fn database(cause: &str) -> Finding {
     finding(
         "server_database_failing",
         "The server cannot write to its database",
-        format!("{cause}\nmeanwhile no work starts and no result is stored, and nodes keep what they have to report"),
+        format!(
+            "{cause}\nmeanwhile no work starts and no result is stored, and nodes keep what they have to report"
+        ),
         "Mend the database or free its disk; the server's log has more, and it goes on by itself",
     )
 }
@@ -24,7 +26,11 @@ pub fn disk(free: u64, size: u64) -> Option<Finding> {
         finding(
             "server_disk_low",
             "The server's disk is nearly full",
-            format!("{} of {} is free where the database is", Size(free), Size(size)),
+            format!(
+                "{} of {} is free where the database is",
+                Size(free),
+                Size(size)
+            ),
             "Free space or grow the disk, or shorten `metrics_detail` and `run_retention`",
         )
     })
@@ -49,22 +55,34 @@ fn is_nearly_all(part: u64, whole: u64) -> bool {
 pub fn clock(skews_ms: &[i64]) -> Option<Finding> {
     let mut sorted = skews_ms.to_vec();
     sorted.sort_unstable();
-    let middle = *sorted.get(sorted.len() / 2).filter(|middle| middle.unsigned_abs() > 60_000)?;
-    let agreeing = sorted.iter().filter(|skew| skew.abs_diff(middle) <= 5000).count();
+    let middle = *sorted
+        .get(sorted.len() / 2)
+        .filter(|middle| middle.unsigned_abs() > 60_000)?;
+    let agreeing = sorted
+        .iter()
+        .filter(|skew| skew.abs_diff(middle) <= 5000)
+        .count();
     (agreeing >= 3 && agreeing * 2 > sorted.len()).then(|| {
         let way = if middle > 0 { "ahead of" } else { "behind" };
         let by = dialhome_shared::units::Span(middle.unsigned_abs()).rounded();
         suspicion(finding(
             "server_clock_wrong",
             "The server's own clock is wrong",
-            format!("{agreeing} of {} agree on a time that is {by} {way} the server's", text::count(sorted.len(), "online node")),
+            format!(
+                "{agreeing} of {} agree on a time that is {by} {way} the server's",
+                text::count(sorted.len(), "online node")
+            ),
             "Turn on time sync on the server; schedules fire by its clock",
         ))
     })
 }
 
 pub fn certificate(ends_at: Time, now: Time) -> Finding {
-    let state = if ends_at <= now { "has expired" } else { "is about to expire" };
+    let state = if ends_at <= now {
+        "has expired"
+    } else {
+        "is about to expire"
+    };
     finding(
         "server_certificate_expiring",
         format!("The server's own certificate {state}"),
@@ -86,7 +104,10 @@ pub fn webhook(waiting: u64, since: Time, cause: &str) -> Finding {
     finding(
         "webhook_failing",
         "Calls to a webhook fail",
-        format!("{cause}\n{} to be tried again, the oldest from {since}", text::count(waiting as usize, "call")),
+        format!(
+            "{cause}\n{} to be tried again, the oldest from {since}",
+            text::count(waiting as usize, "call")
+        ),
         "Mend the receiver, or its address in server.toml; each call is tried for 24 h",
     )
 }
@@ -98,7 +119,12 @@ mod tests {
     #[test]
     fn the_server_is_blamed_only_if_most_nodes_agree_against_it() {
         assert!(clock(&[3_600_000, 3_600_100, 3_599_000, 0]).is_some());
-        for skews in [&[3_600_000, 3_600_000][..], &[3_600_000, 0, 0], &[100_000, 900_000, 5_000_000], &[]] {
+        for skews in [
+            &[3_600_000, 3_600_000][..],
+            &[3_600_000, 0, 0],
+            &[100_000, 900_000, 5_000_000],
+            &[],
+        ] {
             assert!(clock(skews).is_none(), "{skews:?}");
         }
     }

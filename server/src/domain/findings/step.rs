@@ -38,10 +38,17 @@ pub struct Evidence<'a> {
 impl Evidence<'_> {
     pub fn findings(&self) -> Vec<Finding> {
         let node = self.step.ran_on.as_ref().unwrap_or(&self.step.node);
-        if let Some(found) = guarded::finding_of(self.step, self.cause(), &self.last_lines(LINES_JUDGED)) {
+        if let Some(found) =
+            guarded::finding_of(self.step, self.cause(), &self.last_lines(LINES_JUDGED))
+        {
             return about(node, Some(self.step.number), [found]);
         }
-        let by_figures = [self.requirement(), self.oom(), self.read_only_disk(), self.full_disk()];
+        let by_figures = [
+            self.requirement(),
+            self.oom(),
+            self.read_only_disk(),
+            self.full_disk(),
+        ];
         let mut found: Vec<Finding> = by_figures.into_iter().flatten().collect();
         // What the output says next, such as that a file is missing, follows from those.
         if found.is_empty() {
@@ -51,8 +58,13 @@ impl Evidence<'_> {
             self.add_service_log(&mut found);
         }
         // A step that waits for something else, such as a lock, would not have ended on an idle machine either.
-        let is_explained = found.iter().any(|one| one.confirmed && !["oom_killed", "service_failed"].contains(&&*one.code));
-        if let Some(state) = self.machine_state.filter(|_| self.was_slow() && !is_explained) {
+        let is_explained = found
+            .iter()
+            .any(|one| one.confirmed && !["oom_killed", "service_failed"].contains(&&*one.code));
+        if let Some(state) = self
+            .machine_state
+            .filter(|_| self.was_slow() && !is_explained)
+        {
             found.extend(strain::findings(state, self.step.usage));
         }
         about(node, Some(self.step.number), found)
@@ -60,7 +72,12 @@ impl Evidence<'_> {
 
     /// What can be said of the machine, whether or not it is to blame.
     pub fn machine(&self, found: &[Finding]) -> String {
-        let Some(MachineState { sample, duration_ms, .. }) = self.machine_state else {
+        let Some(MachineState {
+            sample,
+            duration_ms,
+            ..
+        }) = self.machine_state
+        else {
             return "The node has no figures for it".to_owned();
         };
         // Over a moment, the start of the step's own processes is all the load there is.
@@ -76,7 +93,9 @@ impl Evidence<'_> {
             false => sample.clone(),
         };
         let is_blamed = found.iter().any(|one| {
-            ["disk_", "inodes_", "memory_", "oom_", "cpu_", "io_"].iter().any(|start| one.code.starts_with(start))
+            ["disk_", "inodes_", "memory_", "oom_", "cpu_", "io_"]
+                .iter()
+                .any(|start| one.code.starts_with(start))
         });
         let state = match machine::has_room(sample) {
             _ if is_blamed => "was under strain",
@@ -96,7 +115,9 @@ impl Evidence<'_> {
 
     pub fn last_lines(&self, count: usize) -> Vec<String> {
         let last = &self.lines[self.lines.len().saturating_sub(count)..];
-        last.iter().map(|line| text::shorten(&line.text, 400)).collect()
+        last.iter()
+            .map(|line| text::shorten(&line.text, 400))
+            .collect()
     }
 
     /// The node's, or else what its output lets the server suspect: the agent may be old, or its inspector cut short.
@@ -114,9 +135,16 @@ impl Evidence<'_> {
             command: self.step.name.clone(),
         });
         // An error that a running step has printed has not stopped it, unless it says that it waits.
-        suspects.retain(|suspect| !suspect.needs_proof && (!is_running || suspect.problem == Problem::PackageLock));
+        suspects.retain(|suspect| {
+            !suspect.needs_proof && (!is_running || suspect.problem == Problem::PackageLock)
+        });
         let observations = suspects.into_iter().map(|suspect| {
-            Observation::new(suspect.problem, &suspect.subject, suspect.is_witnessed && suspect.is_last_word, suspect.quotation)
+            Observation::new(
+                suspect.problem,
+                &suspect.subject,
+                suspect.is_witnessed && suspect.is_last_word,
+                suspect.quotation,
+            )
         });
         found.add_probes(Inspection {
             observations: observations.collect(),
@@ -128,7 +156,9 @@ impl Evidence<'_> {
     /// A `service` step has printed the unit's status and the end of its log.
     fn add_service_log(&self, found: &mut Vec<Finding>) {
         let problem = Problem::ServiceFailed;
-        let named = found.extract_if(.., |one| one.code == problem.code()).find(|one| one.confirmed);
+        let named = found
+            .extract_if(.., |one| one.code == problem.code())
+            .find(|one| one.confirmed);
         let evidence = match self.last_lines(LINES_JUDGED).join("\n") {
             log if log.is_empty() => self.step.message.clone(),
             log => log,
@@ -144,7 +174,8 @@ impl Evidence<'_> {
 
     fn said(&self, signs: &[&str]) -> Option<String> {
         let mut texts = self.texts();
-        let line = texts.find(|line| signs.iter().any(|sign| line.to_lowercase().contains(sign)))?;
+        let line =
+            texts.find(|line| signs.iter().any(|sign| line.to_lowercase().contains(sign)))?;
         Some(text::shorten(line, 400))
     }
 
@@ -169,8 +200,7 @@ impl Evidence<'_> {
         let kills = sample.oom_kills.filter(|kills| *kills > 0)?;
         let was_hit = self.step.exit_code == Some(137)
             || self
-                .said(
-                    &["killed", "oom-kill", "signal 9", "signal=kill"])
+                .said(&["killed", "oom-kill", "signal 9", "signal=kill"])
                 .is_some();
         was_hit.then(|| {
             let peak = self.step.usage.map(|usage| {

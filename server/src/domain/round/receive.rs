@@ -229,7 +229,10 @@ fn time_measurements(report: &mut Report, node: &Node, arrived: Time) {
             .and_then(|measurements| measurements.machine_state.as_mut())
     {
         machine_state.sample.bound();
-        machine_state.inspection.iter_mut().for_each(Inspection::bound);
+        machine_state
+            .inspection
+            .iter_mut()
+            .for_each(Inspection::bound);
         let is_this_boot = node.boot_id == Some(std::mem::take(&mut machine_state.boot_id));
         machine_state.ended_at = is_this_boot.then(|| {
             node.history

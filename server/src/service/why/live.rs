@@ -31,7 +31,9 @@ impl Diagnoses {
             let query = job.map(|job| format!("?job={job}")).unwrap_or_default();
             let request = Request::get(format!("{}{query}", peer::INSPECT_PATH));
             let answer = self.peers.ask_holder(node, None, request).await.ok()?;
-            let body = axum::body::to_bytes(answer.into_body(), Inspection::MAX_BYTES).await.ok()?;
+            let body = axum::body::to_bytes(answer.into_body(), Inspection::MAX_BYTES)
+                .await
+                .ok()?;
             serde_json::from_slice(&body).ok()?
         };
         timeout(PATIENCE, ask).await.ok()?
@@ -41,7 +43,8 @@ impl Diagnoses {
     pub async fn inspect_here(&self, node: &str, job: Option<JobId>) -> Option<Inspection> {
         let ask = async {
             let connection = self.connections.of_node(node)?;
-            let (_stream, mut packets) = NodeStream::open(connection, stream::Request::Inspect { job }).await?;
+            let (_stream, mut packets) =
+                NodeStream::open(connection, stream::Request::Inspect { job }).await?;
             let Packet::Data(json) = Packet::decode(&packets.recv().await?.0) else {
                 return None;
             };

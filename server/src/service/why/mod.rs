@@ -62,15 +62,26 @@ impl Diagnoses {
         found.extend(stoppages);
         let name = &node.name;
         let units = seen.iter().flat_map(|seen| &seen.observations);
-        found.extend(findings::about(name, None, units.filter_map(findings::observed)));
+        found.extend(findings::about(
+            name,
+            None,
+            units.filter_map(findings::observed),
+        ));
         let status = node.status().as_str();
         let summary = match recent.last() {
             _ if node.membership == Membership::Unapproved => {
                 format!("{name} gets no work until `dialhome node approve {name}`")
             }
             Some(latest) if found.is_empty() && node.online => {
-                let state = if machine::has_room(&latest.sample) { "healthy" } else { "heavily used" };
-                format!("{name} is {status} and {state}: {}", machine::figures(&latest.sample))
+                let state = if machine::has_room(&latest.sample) {
+                    "healthy"
+                } else {
+                    "heavily used"
+                };
+                format!(
+                    "{name} is {status} and {state}: {}",
+                    machine::figures(&latest.sample)
+                )
             }
             _ => format!("{name} is {status}"),
         };

@@ -57,11 +57,24 @@ impl Diagnoses {
         for one in &troubled {
             let has_mattered = one.step.halted || !one.step.status.is_final();
             let own = judge(one, &mut diagnosis);
-            if has_mattered { &mut found } else { &mut tolerated }.extend(own);
+            if has_mattered {
+                &mut found
+            } else {
+                &mut tolerated
+            }
+            .extend(own);
         }
         diagnosis.findings = [found, tolerated].map(findings::sort_and_merge).concat();
-        let because = if run.message.is_empty() { String::new() } else { format!("; {}", run.message) };
-        let state = if run.status.is_final() { "ended as" } else { "is" };
+        let because = if run.message.is_empty() {
+            String::new()
+        } else {
+            format!("; {}", run.message)
+        };
+        let state = if run.status.is_final() {
+            "ended as"
+        } else {
+            "is"
+        };
         diagnosis.summary = format!("{id} {state} {}{because}", run.status);
         Ok(diagnosis)
     }
@@ -81,20 +94,32 @@ impl Diagnoses {
 }
 
 /// Adds the node that the step ran on to `absent`, if that is away and may be the cause.
-async fn load(db: &mut Db, job: JobId, step: StepResult, absent: &mut Vec<Node>) -> Result<Troubled> {
+async fn load(
+    db: &mut Db,
+    job: JobId,
+    step: StepResult,
+    absent: &mut Vec<Node>,
+) -> Result<Troubled> {
     let place = step.number - 1;
     let tail = output::tail(db, job, place, causes::TAIL_BYTES as u64).await?;
-    let lines = causes::lines(&mut tail.iter().map(|(is_stderr, bytes)| (*is_stderr, &bytes[..])));
+    let lines = causes::lines(
+        &mut tail
+            .iter()
+            .map(|(is_stderr, bytes)| (*is_stderr, &bytes[..])),
+    );
     let node = nodes::find(db, step.ran_on.as_ref().unwrap_or(&step.node_id)).await?;
     let age = step.started_at.map(|start| now().since(start));
     let mut machine_state = None;
     let mut runner = None;
     match node.clone().filter(|node| node.online) {
         _ if step.status.is_final() => {
-            machine_state = failures::get(db, job, place).await?.and_then(|kept| kept.machine_state);
+            machine_state = failures::get(db, job, place)
+                .await?
+                .and_then(|kept| kept.machine_state);
         }
         Some(node) if age >= Some(WORTH_A_LOOK) => {
-            let sample = series::sustained(&recent(db, &node).await?, LASTING).filter(|_| age >= Some(LASTING));
+            let sample = series::sustained(&recent(db, &node).await?, LASTING)
+                .filter(|_| age >= Some(LASTING));
             machine_state = sample.map(|sample| MachineState {
                 sample,
                 duration_ms: LASTING.0,
@@ -111,11 +136,24 @@ async fn load(db: &mut Db, job: JobId, step: StepResult, absent: &mut Vec<Node>)
     if machine_state.is_none() && step.status != Status::Failed {
         absent.extend(node.filter(|node| !node.online));
     }
-    Ok(Troubled { step, lines, machine_state, runner })
+    Ok(Troubled {
+        step,
+        lines,
+        machine_state,
+        runner,
+    })
 }
 
 /// Gives its findings, and lists it in the diagnosis.
-fn judge(Troubled { step, lines, machine_state, .. }: &Troubled, diagnosis: &mut Diagnosis) -> Vec<Finding> {
+fn judge(
+    Troubled {
+        step,
+        lines,
+        machine_state,
+        ..
+    }: &Troubled,
+    diagnosis: &mut Diagnosis,
+) -> Vec<Finding> {
     let evidence = findings::step::Evidence {
         step,
         machine_state: machine_state.as_ref(),
@@ -123,7 +161,14 @@ fn judge(Troubled { step, lines, machine_state, .. }: &Troubled, diagnosis: &mut
     };
     let mut found = evidence.findings();
     let inspection = evidence.inspection().cloned().unwrap_or_default();
-    let StepResult { node, number, name, status, message, .. } = step.clone();
+    let StepResult {
+        node,
+        number,
+        name,
+        status,
+        message,
+        ..
+    } = step.clone();
     if status.is_final() {
         diagnosis.failures.push(Failure {
             node,
@@ -137,7 +182,12 @@ fn judge(Troubled { step, lines, machine_state, .. }: &Troubled, diagnosis: &mut
             ruled_out: inspection.ruled_out,
         });
     } else if !inspection.waits.is_empty() {
-        diagnosis.running.push(RunningStep { node, number, name, waits: inspection.waits });
+        diagnosis.running.push(RunningStep {
+            node,
+            number,
+            name,
+            waits: inspection.waits,
+        });
     }
     if step.attempts == 0 && status == Status::TimedOut {
         found.push(waiting_for(&step.node, &step.message));
