@@ -2,6 +2,7 @@
 
 mod commands;
 mod inspection;
+mod inventory;
 pub mod journal;
 mod link;
 mod os;

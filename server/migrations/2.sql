@@ -169,3 +169,32 @@ CREATE TABLE retired_keys (
 
 -- Of the last try.
 ALTER TABLE deliveries ADD COLUMN last_error TEXT;
+
+-- Each distinct package, service and listening port, once for the whole fleet.
+CREATE TABLE inventory_items (
+    id {SERIAL},
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    UNIQUE (kind, name, detail)
+);
+
+CREATE TABLE inventories (
+    node_id TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    -- Of the list's text. Null if the node has never been able to read it.
+    digest TEXT,
+    problem TEXT NOT NULL,
+    stored_at BIGINT NOT NULL,
+    -- The IDs of its items, packed.
+    items {BYTES} NOT NULL,
+    history TEXT NOT NULL,
+    PRIMARY KEY (node_id, kind)
+);
+CREATE INDEX inventories_by_digest ON inventories (digest, kind);
+
+-- The boot in which each node joined, for its timeline.
+CREATE TABLE first_boots (
+    node_id TEXT PRIMARY KEY,
+    boot TEXT NOT NULL
+);

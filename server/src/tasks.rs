@@ -237,6 +237,11 @@ async fn prune(services: Arc<Services>) {
     let Retention { detail, runs, .. } = services.pruner.retention;
     loop {
         report(&services, "delete old data", services.pruner.prune().await);
+        report(
+            &services,
+            "delete what no inventory lists",
+            services.inventory.prune().await,
+        );
         sleep((detail.min(runs).duration() / 4).min(PRUNE_EVERY)).await;
     }
 }

@@ -9,6 +9,7 @@ pub mod facts;
 pub mod files;
 pub mod http_client;
 pub mod id;
+pub mod inventory;
 pub mod limits;
 pub mod listing;
 pub mod mask;

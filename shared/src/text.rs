@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use encoding_rs::{Encoding, UTF_8};
+
 const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
 const YES: [&str; 4] = ["true", "yes", "y", "on"];
 const NO: [&str; 4] = ["false", "no", "n", "off"];
@@ -11,7 +13,34 @@ const MAX_FLAG_BYTES: usize = 64;
 /// Reads UTF-8 or, by its byte-order mark, UTF-16; line ends become `\n`.
 /// On failure, gives the good text before the first bad byte.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    // encoding_rs's own `decode` would bring the tables of all its other encodings into the agent.
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    let bytes = &bytes[mark..];
+    let (text, is_damaged) = match encoding.name() {
+        "UTF-8" => (
+            String::from_utf8_lossy(bytes).into_owned(),
+            str::from_utf8(bytes).is_err(),
+        ),
+        name => {
+            let unit = if name == "UTF-16LE" {
+                u16::from_le_bytes
+            } else {
+                u16::from_be_bytes
+            };
+            let (pairs, odd) = bytes.as_chunks();
+            // A byte that is left over reads as half of a surrogate pair, which is damage too.
+            let units: Vec<u16> = pairs
+                .iter()
+                .copied()
+                .map(unit)
+                .chain(odd.first().map(|_| 0xD800))
+                .collect();
+            (
+                String::from_utf16_lossy(&units),
+                String::from_utf16(&units).is_err(),
+            )
+        }
+    };
     let is_bad = |letter| letter == '\0' || (is_damaged && letter == char::REPLACEMENT_CHARACTER);
     match text.split_once(is_bad) {
         Some((good, _)) => Err(good.to_owned()),

@@ -16,7 +16,7 @@ use crate::os::syscalls;
 use crate::settings::sources::guestinfo;
 use crate::settings::{Flags, Settings, watcher};
 use crate::state::StateDir;
-use crate::{inspection, link, supervisor};
+use crate::{inspection, inventory, link, supervisor};
 
 /// Dials home to a dialhome server, runs the steps that it sends, and reports metrics.
 #[derive(Parser)]
@@ -61,6 +61,7 @@ pub fn main() -> ExitCode {
     match std::env::args_os().nth(1) {
         Some(word) if word == "supervise" => return supervisor::main(),
         Some(word) if word == inspection::COMMAND => return inspection::main(),
+        Some(word) if word == inventory::COMMAND => return inventory::main(),
         _ => {}
     }
     match Cli::parse().command {

@@ -51,6 +51,26 @@ pub fn look_before_the_kill(duration: Duration) -> (Inspection, Duration) {
     (ask(request, LOOK_TIME).unwrap_or_default(), began.elapsed())
 }
 
+/// For the inventory: each listening socket's program, protocol, address and port.
+pub fn listening_ports() -> Vec<Vec<String>> {
+    let open_files = processes::OpenFiles::read();
+    let item = |socket: sockets::Socket| {
+        let holder = open_files
+            .0
+            .iter()
+            .find(|file| file.target == socket.target);
+        vec![
+            holder
+                .map(|file| processes::program(file.pid))
+                .unwrap_or_default(),
+            if socket.is_udp { "udp" } else { "tcp" }.to_owned(),
+            socket.local.ip().to_string(),
+            socket.local.port().to_string(),
+        ]
+    };
+    sockets::listeners().into_iter().map(item).collect()
+}
+
 pub fn main() -> ExitCode {
     let request = io::read_to_string(io::stdin()).unwrap_or_default();
     let Ok(request) = serde_json::from_slice::<Request>(request.as_bytes()) else {

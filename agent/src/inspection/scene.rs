@@ -44,6 +44,8 @@ pub struct Request {
     pub transcript: Transcript,
     /// The unit that a `service` step could not start.
     pub service: String,
+    /// The connection that a process was seen to wait for.
+    pub awaited_address: String,
     pub user: String,
     pub cwd: String,
     /// Each as `NAME=VALUE`.
@@ -66,6 +68,15 @@ impl Scene {
             open_files: OnceCell::new(),
         };
         scene.request.transcript.command = with_values(scene.command(), &scene.request.env);
+        let texts = scene
+            .named_paths()
+            .into_iter()
+            .map(|path| (read_text(&path), path));
+        let scripts = texts.filter(|(text, path)| {
+            text.starts_with("#!") || path.extension().is_some_and(|end| end == "sh")
+        });
+        let scripts: Vec<String> = scripts.take(3).map(|(text, _)| text).collect();
+        scene.request.transcript.scripts = with_values(&scripts.join("\n"), &scene.request.env);
         scene
     }
 
@@ -229,6 +240,9 @@ fn with_values(command: &str, env: &[String]) -> String {
     let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
     let mut variables = env.to_vec();
     let mut filled = String::new();
+    let command = command
+        .replace("$(uname -m)", std::env::consts::ARCH)
+        .replace("$(uname -s)", "Linux");
     for statement in command.split_inclusive(['\n', ';']) {
         let start = filled.len();
         let mut parts = statement.split('$');

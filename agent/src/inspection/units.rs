@@ -11,13 +11,21 @@ pub struct Shown(String);
 impl Shown {
     pub fn of(scene: &Scene, unit: &str) -> Option<Self> {
         const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,SubState,Result,Type,User,WorkingDirectory,ExecStart,\
-            ExecMainCode,ExecMainStatus,MainPID,ControlPID,NRestarts,InactiveExitTimestampMonotonic";
+            ExecMainCode,ExecMainStatus,MainPID,ControlPID,NRestarts,InactiveExitTimestampMonotonic,\
+            Group,Requires,EnvironmentFiles,ProtectSystem,ProtectHome,PrivateTmp,LimitNOFILE,TasksMax";
         let words = ["systemctl", "show", PROPERTIES, "--", unit];
         systemd::is_running().then(|| scene.ask(&words))?.map(Self)
     }
 
     pub fn get(&self, property: &str) -> &str {
         units::property(&self.0, property)
+    }
+
+    /// For one that has a line for each of its values.
+    pub fn all<'a>(&'a self, property: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0
+            .lines()
+            .filter_map(move |line| line.strip_prefix(property)?.strip_prefix('='))
     }
 
     /// Such as `a.service is failed (exit-code); its program ended with code 3`.

@@ -14,6 +14,7 @@ use tokio::sync::mpsc::{self, error::TryRecvError};
 use tokio_tungstenite::tungstenite::Message;
 
 use super::download::Downloads;
+use super::inventory_sync::{self, InventorySync};
 use crate::journal::Journal;
 use crate::os::clock;
 use crate::state::wakeup::Wakeup;
@@ -87,6 +88,7 @@ pub fn start(
     };
     let worker = Worker {
         downloads: Downloads::new(Arc::clone(&journal)),
+        inventory: InventorySync::new(Arc::clone(&journal)),
         journal,
         telemetry,
         address,
@@ -114,6 +116,7 @@ struct Worker {
     outgoing: mpsc::Sender<Vec<Message>>,
     outbox: Outbox,
     downloads: Downloads,
+    inventory: InventorySync,
     readers: BTreeMap<JobId, (u32, spool::Reader)>,
     /// Assignments for jobs in hand that the disk refused, to be offered again.
     unrecorded: BTreeMap<JobId, Assignment>,
@@ -150,11 +153,12 @@ impl Worker {
                 self.send(&want)?;
             }
             self.downloads.store_arrived();
-            let is_busy = self.send_work()?;
+            let is_busy = self.send_work()? || self.send_inventory()?;
             self.send_metrics()?;
             if !is_busy {
                 self.send_health()?;
-                let is_idle = self.journal.lock().work.jobs().is_empty();
+                let is_idle =
+                    self.journal.lock().work.jobs().is_empty() && !self.inventory.is_waiting();
                 self.journal.wakeup.link.wait(
                     &mut seen,
                     if is_idle {
@@ -181,6 +185,14 @@ impl Worker {
                 self.unrecorded.remove(&job);
                 self.declined.remove(&job);
                 let mut locked = self.journal.lock();
+                if locked
+                    .work
+                    .jobs()
+                    .get(&job)
+                    .is_some_and(|job| job.exclusive)
+                {
+                    inventory_sync::mark_due();
+                }
                 let records = locked.work.records_for_close(job);
                 // If this fails the job stays open, and the next connection closes it again.
                 let _ = locked.commit(records);
@@ -189,6 +201,11 @@ impl Worker {
                 self.telemetry.stored(uptime_ms);
                 self.metrics.1 = false;
             }
+            ToAgent::WantInventory {
+                kind,
+                digest,
+                only_changes,
+            } => self.inventory.note_want(&kind, digest, only_changes),
             ToAgent::NoSuchBlob { sha256 } => {
                 self.downloads.fail(sha256, "the server no longer has it")
             }
@@ -210,6 +227,10 @@ impl Worker {
         }
         let mut locked = self.journal.lock();
         let is_fresh = assignment.accepted == 0 && !locked.work.knows(&assignment);
+        // `nodes_differ` compares what was installed before a plan began.
+        if is_fresh && assignment.exclusive {
+            inventory_sync::look_at_packages();
+        }
         if !self.takes_work {
             // What is left from before the switch is wound up.
             assignment.steps = Vec::new();
@@ -314,6 +335,24 @@ impl Worker {
 
     fn send_facts(&mut self) -> Result<(), Closed> {
         let facts = telemetry::facts(self.address);
+        if self
+            .facts
+            .as_ref()
+            .is_some_and(|(told, _)| told.cloud_init != facts.cloud_init)
+        {
+            inventory_sync::mark_due();
+        }
+        // In the middle of a plan, that can wait for its end.
+        if !self
+            .journal
+            .lock()
+            .work
+            .jobs()
+            .values()
+            .any(|job| job.exclusive)
+        {
+            inventory_sync::look_at_packages();
+        }
         if self.facts.as_ref().is_none_or(|(told, _)| *told != facts) {
             self.send(&ToServer::Facts {
                 facts: Box::new(facts.clone()),
@@ -342,6 +381,12 @@ impl Worker {
             self.storage = Some(problem);
         }
         Ok(())
+    }
+
+    /// Says whether there was anything to send.
+    fn send_inventory(&mut self) -> Result<bool, Closed> {
+        let message = self.inventory.next_message();
+        message.map_or(Ok(false), |message| self.send(&message).map(|()| true))
     }
 
     fn send_metrics(&mut self) -> Result<(), Closed> {

@@ -7,6 +7,7 @@ mod doctor;
 mod download;
 mod handshake;
 mod hop;
+mod inventory_sync;
 mod job_sync;
 mod prober;
 mod socket;

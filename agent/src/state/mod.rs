@@ -136,6 +136,10 @@ impl StateDir {
         self.0.join("health")
     }
 
+    pub fn inventory(&self) -> PathBuf {
+        self.0.join("inventory")
+    }
+
     pub fn steps(&self) -> PathBuf {
         self.0.join("steps")
     }
@@ -183,9 +187,16 @@ impl StateDir {
         let journal = self.journal();
         let key = self.identity();
         let drafts = [&journal, &key].map(|file| file.with_added_extension("new"));
-        let records = [journal, self.steps(), self.blobs(), self.health(), key]
-            .into_iter()
-            .chain(drafts);
+        let records = [
+            journal,
+            self.steps(),
+            self.blobs(),
+            self.health(),
+            self.inventory(),
+            key,
+        ]
+        .into_iter()
+        .chain(drafts);
         records
             .chain(notes.map(|note| self.0.join(note.file())))
             .collect()

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use dialhome_shared::causes::{Inspection, Transcript};
+use dialhome_shared::causes::{Inspection, Problem, Transcript};
 use dialhome_shared::metrics::Cause;
 use dialhome_shared::step::{Action, Content, Probe, Status, Verdict};
 use dialhome_shared::text;
@@ -38,6 +38,10 @@ pub fn inspect(
         Action::Service(service) if executor.cause == Some(Cause::ServiceFailed) => &*service.name,
         _ => "",
     };
+    let connection = found
+        .observations
+        .iter()
+        .find(|seen| seen.problem.code() == Problem::NoAnswer.code());
     let output = &mut executor.output;
     let mut request = Request {
         task: Task::Probes,
@@ -47,8 +51,12 @@ pub fn inspect(
             message: verdict.message.clone(),
             exit_code: verdict.exit_code,
             has_timed_out,
+            scripts: String::new(),
             command: text::shorten(&output.masked(&command_of(attempt)), MAX_COMMAND),
         },
+        awaited_address: connection
+            .map(|seen| seen.subject.clone())
+            .unwrap_or_default(),
         service: output.masked(service),
         cwd: "/".to_owned(),
         ..Request::default()

@@ -38,6 +38,8 @@ fn need(method: &Method, route: &str) -> Option<Need> {
                 | "/fleet"
                 | "/overview"
                 | "/why"
+                | "/inventory/{kind}"
+                | "/nodes/{node}/timeline"
                 | "/nodes/{node}/steps"
                 | "/nodes"
                 | "/nodes/{node}"

@@ -5,6 +5,7 @@ mod extract;
 mod files;
 mod guard;
 mod health;
+mod inventory;
 mod nodes;
 pub mod peers;
 mod prometheus;
@@ -85,6 +86,8 @@ fn guarded() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(health::explain_server))
         .routes(routes!(health::explain_node))
         .routes(routes!(health::explain_run))
+        .routes(routes!(inventory::list_inventory))
+        .routes(routes!(inventory::get_timeline))
         .routes(routes!(prometheus::scrape))
         .routes(routes!(files::get_blob, files::put_blob))
         .routes(routes!(runs::list_runs, runs::create_run))

@@ -2,7 +2,7 @@
 
 use dialhome_shared::api::{
     DriftVerdict, Event, Feed, Metric, Node, NodeSummary, OperatorInfo, Overview, Page, PastStep,
-    Refused, Run, Schedule, SecretInfo, StepResult, TokenInfo,
+    Phase, Refused, Run, Schedule, SecretInfo, StepResult, TokenInfo,
 };
 use dialhome_shared::units::{Span, Time};
 
@@ -74,6 +74,7 @@ shown! {
     OperatorInfo { created_at, expires_at }
     Overview { items }
     PastStep { step }
+    Phase { start }
     Refused { time }
     Run { created_at, start_by, finished_at }
     Schedule { created_at, next_at }

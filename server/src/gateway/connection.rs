@@ -13,6 +13,7 @@ use dialhome_shared::wire::{self, Frame, ToAgent, ToServer, Welcome};
 use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
 
 use super::files::{self, Want};
+use super::inventory::Exchange;
 use crate::clock::now;
 use crate::domain::node::Disconnect;
 use crate::domain::round::Inbound;
@@ -79,6 +80,7 @@ async fn read(
     // A proxy's own pings and pongs do not show that the node lives.
     let mut silent_since = None;
     let mut wants = None;
+    let mut inventory: Option<Exchange> = None;
     loop {
         connection.until_it_has_room().await;
         let deadline = *silent_since.get_or_insert_with(Instant::now) + patience;
@@ -127,6 +129,14 @@ async fn read(
                         }))
                         .await;
                     }
+                    ToServer::Inventory(offer) => {
+                        inventory = Some(Exchange::start(services, connection, offer, inventory))
+                    }
+                    ToServer::InventoryPart { text, is_last } => {
+                        if let Some(exchange) = &inventory {
+                            let _ = Box::pin(exchange.parts.send((text, is_last))).await;
+                        }
+                    }
                     _ => deliver(Inbound::Message(message, arrived), json.len()),
                 }
                 unasked
@@ -145,6 +155,8 @@ async fn read(
             }
             websocket::Inbound::Other => 1,
         };
+        // An idle node does not hold the room for one that has ended.
+        inventory.take_if(|exchange| exchange.parts.is_closed());
         if unasked > 0 && !connection.may_send(unasked) {
             Box::pin(services.rounds.cut_off(connection, FLOODED)).await?;
         }

@@ -2,6 +2,7 @@
 
 mod connection;
 mod files;
+mod inventory;
 
 use std::io::ErrorKind;
 use std::sync::Arc;

@@ -21,8 +21,9 @@ use super::{clock_mark, removal, retirement, webhook_events};
 use crate::domain::joining::{self, Applicant, Joined, Origin};
 use crate::domain::node::{CLONE_SUSPECTED, Node, refusal_of_known};
 use crate::domain::round::{Connected, Inbound};
+use crate::domain::timeline::FirstBoot;
 use crate::domain::token::JoinToken;
-use crate::store::{Db, nodes, retired_keys, tokens};
+use crate::store::{Db, first_boots, nodes, retired_keys, tokens};
 use crate::{clock, lock};
 
 /// A hello's keys, in their one stored spelling.
@@ -239,6 +240,15 @@ impl Admission {
         }
         removal::revoke_rival_tokens(&mut db, rival_tokens, &token.id, actor).await?;
         nodes::save(&mut db, &node).await?;
+        let boot = FirstBoot {
+            token_at: token.created_at,
+            is_token_shared: token.terms.uses != Some(1),
+            boot_id: hello.boot_id.clone(),
+            booted_at: now.minus(Span(hello.uptime_ms)),
+            joined_at: now,
+            phases: Vec::new(),
+        };
+        first_boots::save(&mut db, &node.id, &boot).await?;
         db.note_fleet_change(&node.id);
         db.emit(webhook_events::node_joined(&node)).await?;
         AuditEvent::new("node.join", format!("with the token {}", token.id))

@@ -17,6 +17,7 @@ mod drift;
 mod error;
 mod files;
 mod inheritance;
+pub mod inventory;
 mod lookup;
 mod nodes;
 mod offline_dry_runs;
@@ -87,6 +88,7 @@ pub struct Services {
     pub files: Files,
     pub streams: streams::Streams,
     pub diagnoses: why::Diagnoses,
+    pub inventory: inventory::Inventory,
 
     // For agents and other servers.
     pub admission: admission::Admission,
@@ -161,6 +163,7 @@ impl Services {
                 peers: peers.clone(),
                 settings: settings.clone(),
             },
+            inventory: inventory::Inventory::new(database.clone()),
             admission: admission::Admission {
                 database: database.clone(),
                 connections: connections.clone(),

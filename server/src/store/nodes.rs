@@ -210,10 +210,22 @@ pub async fn release_successors(db: &mut Db, node: &Node) -> Result<Vec<String>>
     rows.iter().map(|row| row.field("id")).collect()
 }
 
+/// Of each that has joined and is not revoked: its ID, its name and its agent's protocol.
+pub async fn joined_names(db: &mut Db) -> Result<Vec<(String, String, Option<u32>)>> {
+    let text = "SELECT id, name, protocol FROM nodes WHERE membership IN ('member', 'unapproved')";
+    sql!(text)
+        .fetch_as(db, |row| {
+            Ok((row.field("id")?, row.field("name")?, row.field("protocol")?))
+        })
+        .await
+}
+
 pub async fn delete(db: &mut Db, id: &str) -> Result<()> {
     super::metrics::delete(db, id).await?;
     super::restarts::delete(db, id).await?;
     super::drift::delete(db, id).await?;
+    super::inventory::delete(db, id).await?;
+    super::first_boots::delete(db, id).await?;
     super::successes::delete(db, id).await?;
     super::kept_leaves::delete(db, id).await?;
     sql!("DELETE FROM nodes WHERE id = $1", id)

@@ -177,6 +177,27 @@ pub async fn failed_or_running(
         .collect()
 }
 
+/// Each node that has itself run the step at this place to its end, and whether it failed there.
+pub async fn results_at(db: &mut Db, run: &str, place: u32) -> Result<Vec<(String, bool)>> {
+    let text = "SELECT j.node_id, s.status FROM jobs j JOIN steps s ON s.job_id = j.id AND s.place = $2
+                WHERE j.run_id = $1 AND s.status IN ('succeeded', 'failed', 'timed_out') AND s.attempts > 0 AND s.ran_on IS NULL ORDER BY j.seq";
+    let result = |row: &Row| {
+        Ok((
+            row.field("node_id")?,
+            row.field::<Status>("status")?.is_failure(),
+        ))
+    };
+    sql!(text, run, place).fetch_as(db, result).await
+}
+
+/// Those of a node in one run that have started, in their order.
+pub async fn started_in(db: &mut Db, run: &str, node: &str) -> Result<Vec<StepResult>> {
+    let text = select_results!(
+        "WHERE j.run_id = $1 AND j.node_id = $2 AND j.owner_job IS NULL AND s.started_at IS NOT NULL ORDER BY j.seq, s.place"
+    );
+    sql!(text, run, node).fetch_as(db, result).await
+}
+
 /// A node's steps that have started, newest first, before the pair given; each with its job's key and its run.
 pub async fn of_node(
     db: &mut Db,

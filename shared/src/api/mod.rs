@@ -3,6 +3,7 @@
 mod access;
 mod drift;
 mod health;
+mod inventory;
 mod runs;
 mod schedules;
 
@@ -22,6 +23,7 @@ use crate::url::ServerUrl;
 pub use access::*;
 pub use drift::*;
 pub use health::*;
+pub use inventory::*;
 pub use runs::*;
 pub use schedules::*;
 

@@ -88,7 +88,12 @@ impl Inspection {
                 .iter_mut()
                 .find(|seen| seen.problem.code() == code)
             {
-                Some(seen) if seen.subject.is_empty() => seen.subject = observation.subject,
+                Some(seen) if !observation.subject.is_empty() && observation.is_confirmed => {
+                    seen.subject = observation.subject;
+                    seen.evidence = format!("{}\n{}", seen.evidence, observation.evidence)
+                        .trim_end()
+                        .to_owned();
+                }
                 Some(_) => {}
                 None if is_settled => {}
                 None if observation.is_confirmed => self.observations.insert(0, observation),
@@ -114,7 +119,7 @@ impl Inspection {
         self.ruled_out.truncate(Self::MAX_LINES);
         for observation in &mut self.observations {
             observation.subject = text::shorten(&observation.subject, 150);
-            observation.evidence = text::shorten(&observation.evidence, 1200);
+            observation.evidence = text::shorten(&observation.evidence, 2400);
         }
         for line in self.waits.iter_mut().chain(&mut self.ruled_out) {
             *line = text::shorten(line, 300);

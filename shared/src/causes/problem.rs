@@ -148,6 +148,7 @@ problems! {
         PackageScript: "The install script of {a package} failed", "Mend what the script printed, then install again; a half-installed package also fails every later install";
     }
     "repository_untrusted" {
+        RepositoryInsecure: "The index {that it is given} is ignored, as it is plain HTTP", "Use its https:// address, or name it with --trusted-host";
         RepositoryKey: "The signature of {a repository or package} cannot be verified", "Install its current signing key where its definition looks for it; a `repository` step does both";
     }
     "repository_invalid" {
@@ -173,7 +174,7 @@ problems! {
     "command_not_found" {
         CommandNotFound: "The command {that it runs} is not on the node's PATH", "Install it in an earlier step, or give its full path; steps do not read a login shell's profile";
         ProgramMissing: "There is no program {at that path}", "Install it in an earlier step, or correct the path";
-        CommandOffPath: "The command {that it runs} is installed, but not on the step's PATH", "Give its full path, set PATH in `env`, or use `login: true`; sudo has a PATH of its own";
+        CommandOffPath: "The command {that it runs} is installed, but not on the step's PATH", "Give its full path, set PATH in `env`, or use `login: true`; sudo has one of its own, secure_path";
     }
     "interpreter_missing" {
         InterpreterMissing: "The interpreter or loader {that a program names} is not on the node", "Install it, or change the script's first line; a program built for another C library needs a build for this one";
@@ -191,6 +192,9 @@ problems! {
     }
     "module_missing" {
         ModuleMissing: "The module or plugin {that it imports} is not installed", "Install it in an earlier step, for the same interpreter and the same user";
+    }
+    "dependency_missing" {
+        DependencyMissing: "A program says that it needs {something else}, which is not installed", "Install that in an earlier step";
     }
     "version_unsupported" {
         VersionUnsupported: "A program's version does not fit what it is used with", "Install the version that the message asks for, or pin the other part to one that fits";
@@ -219,8 +223,9 @@ problems! {
         NoKubeconfig: "kubectl has no kubeconfig, so it tries localhost:8080", "Set KUBECONFIG in the step's `env`, as to /etc/kubernetes/admin.conf or /etc/rancher/k3s/k3s.yaml";
     }
     "input_needed" {
-        InputNeeded: "A program wants an answer or a terminal, and a step has neither", "Give it the flag that asks no questions, such as -y or --batch, or pipe the answer in";
-        SudoPassword: "sudo wants a password, and a step has nobody to type one", "Leave sudo out and use the step's `user`, since steps run as root, or give the account `sudo: true`";
+        InputNeeded: "A program wants an answer or a terminal, and a step has neither", "Give it the flag that asks no questions, such as -y or --batch, or pipe the answer in; for sudo, take requiretty out of sudoers";
+        SudoPassword: "sudo wants a password, and a step has nobody to type one", "Leave sudo out and use the step's `user`, since steps run as root, or give the account NOPASSWD with `sudo: true`";
+        AsksForEver: "A script asks a question again and again, and a step has no input", "Pipe the answer in, or set the variable or the flag that takes its place";
         WaitsForInput: "A process waits for input from {a pipe or terminal}, which nobody gives", "Give it the flag that asks no questions, or start what is to write there first";
     }
     "permission_denied" {
@@ -228,6 +233,7 @@ problems! {
         NotExecutable: "The file {that it runs} is not executable", "Give it `mode: \"0755\"`, or run it through its interpreter";
         NoExecMount: "The file {that it runs} is on a filesystem that is mounted noexec", "Put it elsewhere, as by setting TMPDIR, or run it through its interpreter";
         Immutable: "The file {that it changes} is marked immutable or append-only", "Find out who has protected it, then lift that with `chattr -i -a`";
+        NoLoginShell: "The account {that it turns into} may not log in", "Use the step's `user`, which needs no login shell, or give su one with -s /bin/sh";
         NeedsPrivilege: "The step lacks the privilege for what it does", "Run it as root, or give the user the right or the capability; a container may withhold some even from root";
     }
     "permissions_unsafe" {
@@ -237,6 +243,9 @@ problems! {
         FileMissing: "There is no {such file or folder}", "Check the path, or make it in an earlier step; a relative path starts in the user's home, or in `cwd`";
         BrokenLink: "The link {on its path} leads nowhere", "Make what it points to, or point it elsewhere with a `link` step";
     }
+    "object_missing" {
+        ObjectMissing: "A program does not find {something that the step names}", "Check the name, or make it in an earlier step and wait until it is there";
+    }
     "already_exists" {
         AlreadyExists: "The step makes {something}, which is there already", "Guard it with `creates` or `unless`, use an action that is safe to repeat, or remove what an earlier try has left";
     }
@@ -244,7 +253,7 @@ problems! {
         WrongFileType: "The step takes {a path} for a file where it is a folder, or the other way round", "Check the path, or remove what is there in an earlier step";
     }
     "mounted_read_only" {
-        MountedReadOnly: "The filesystem {that it writes to} is mounted read-only", "Write elsewhere, or mount it for writing; a unit's ProtectSystem and a container also make folders read-only";
+        MountedReadOnly: "The place {that it writes to} is on a read-only mount", "Write elsewhere, or mount it for writing; a unit's ProtectSystem and a container also make folders read-only";
     }
     "file_busy" {
         Busy: "Something else is using {the file or device}", "Stop what uses it first; a `file` step replaces a running program safely";
@@ -257,6 +266,10 @@ problems! {
     }
     "limit_reached" {
         LimitReached: "The step has run into a limit on files, processes or memory", "Raise it, in limits.conf with `login: true`, in the unit or with `sysctl`, or have the step use less";
+        StartLimit: "systemd refuses to start {a unit} again so soon", "Restart it once, after all its changes, with `restart_on`; `systemctl reset-failed` clears the count";
+    }
+    "io_error" {
+        IoError: "The disk or the file server behind {a path} fails", "`dmesg` on the node has the errors; mend it, and mount it again";
     }
     "waiting_on_lock" {
         LockHeld: "Another process holds the lock on {a file}", "Let the holder finish, with a longer `timeout` or a `wait` first, or stop it";

@@ -7,6 +7,7 @@ use crate::text;
 
 const MAX_SUSPECTS: usize = 4;
 const QUOTED: usize = 300;
+const LINES_QUOTED: usize = 7;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Suspect {
@@ -56,7 +57,8 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
             && texts[..place]
                 .iter()
                 .any(|earlier| line.ends_with(earlier.trim()));
-        if !is_repeat {
+        let is_bare = place == transcript.lines.len() && line.starts_with("exit code ");
+        if !is_repeat && !is_bare {
             found.extend(recognise(transcript, place, line, &lower[place]));
         }
     }
@@ -65,31 +67,96 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
     let ended_on =
         last.and_then(|last| Some((last, is_last_word(transcript, &lower, &found, last)?)));
     let Some((last, is_sure)) = ended_on else {
-        return silent(transcript).into_iter().collect();
+        return silent(transcript)
+            .or_else(|| unrecognised(transcript, &lower))
+            .into_iter()
+            .collect();
     };
-    let mut chain = vec![found.remove(last)];
-    chain[0].is_last_word = is_sure;
+    found.truncate(last + 1);
+    let mut chain: Vec<Suspect> = Vec::new();
+    // For each of the chain, the lines that say the same.
+    let mut places: Vec<Vec<usize>> = Vec::new();
     while let Some(mut earlier) = found.pop().filter(|_| chain.len() < MAX_SUSPECTS) {
-        let symptom = &mut chain[0];
-        let distance = place_of(symptom).abs_diff(place_of(&earlier));
-        if earlier.problem == symptom.problem && distance <= 3 {
-            if symptom.subject.is_empty() && !earlier.subject.is_empty() {
-                earlier.is_last_word = is_sure;
-                *symptom = earlier;
+        earlier.is_last_word = is_sure;
+        let place = place_of(&earlier);
+        let distance = places
+            .first()
+            .and_then(|same| same.last())
+            .map_or(0, |first| first - place);
+        match chain.first_mut() {
+            Some(symptom) if symptom.problem == earlier.problem && distance <= 16 => {
+                places[0].push(place);
+                if symptom.subject.is_empty() && !earlier.subject.is_empty() {
+                    *symptom = earlier;
+                }
             }
-        } else if leads_to(
-            earlier.problem,
-            symptom.problem,
-            distance,
-            is_warning(&earlier),
-        ) && !transcript::speaker(&earlier.line)
-            .is_some_and(|name| transcript.tolerates(name))
-        {
-            earlier.is_last_word = is_sure;
-            chain.insert(0, earlier);
+            Some(symptom)
+                if !leads_to(
+                    earlier.problem,
+                    symptom.problem,
+                    distance,
+                    is_warning(&earlier),
+                ) => {}
+            Some(_)
+                if transcript::speaker(&earlier.line)
+                    .is_some_and(|name| transcript.tolerates(name)) => {}
+            symptom => {
+                if earlier.problem == RepositoryKey && earlier.subject.is_empty() {
+                    earlier.subject = symptom.map(|one| one.subject.clone()).unwrap_or_default();
+                }
+                chain.insert(0, earlier);
+                places.insert(0, vec![place]);
+            }
         }
     }
+    for (suspect, same) in chain.iter_mut().zip(places) {
+        suspect.quotation = quotation(&texts, &same, &suspect.quotation, place_of(suspect));
+    }
     chain
+}
+
+/// The suspect's line among those that say the same, and those that carry on from any of them.
+fn quotation(texts: &[&str], same: &[usize], own: &str, own_place: usize) -> String {
+    let mut quoted: Vec<String> = Vec::new();
+    let mut carried = 0;
+    for (place, line) in texts.iter().enumerate().take(own_place + 5) {
+        let speaker = transcript::speaker(line);
+        let is_beside = place + 1 < texts.len()
+            && place.abs_diff(own_place) <= 2
+            && speaker.is_some()
+            && speaker == transcript::speaker(texts[own_place]);
+        carried = match line.starts_with([' ', '\t']) && !line.trim_start().starts_with("File \"") {
+            _ if same.contains(&place) => 1,
+            true if (1..=2).contains(&carried) => carried + 1,
+            _ => 0,
+        };
+        let line = if place == own_place {
+            own.to_owned()
+        } else {
+            text::shorten(line.trim(), QUOTED)
+        };
+        if (carried > 0 || is_beside) && !quoted.contains(&line) {
+            quoted.push(line);
+        }
+    }
+    quoted[quoted.len().saturating_sub(LINES_QUOTED)..].join("\n")
+}
+
+/// An error in words that no signature has may still name a path that is closed to the user. Only a probe can tell.
+fn unrecognised(transcript: &Transcript, lower: &[String]) -> Option<Suspect> {
+    let place = lower[..transcript.lines.len()]
+        .iter()
+        .rposition(|line| !transcript::is_wrap_up(line))?;
+    let line = &transcript.lines[place].text;
+    (transcript::is_complaint(&lower[place]) && line.contains(" /") && !transcript.has_timed_out)
+        .then(|| Suspect {
+            place: Some(place),
+            quotation: text::shorten(line, QUOTED),
+            is_last_word: false,
+            is_witnessed: false,
+            needs_proof: true,
+            ..Suspect::witnessed(PermissionDenied, "", line)
+        })
 }
 
 fn place_of(suspect: &Suspect) -> usize {
@@ -99,6 +166,10 @@ fn place_of(suspect: &Suspect) -> usize {
 fn recognise(transcript: &Transcript, place: usize, line: &str, lower: &str) -> Option<Suspect> {
     let (problem, _, found) = signatures::find(lower)?;
     let is_message = place == transcript.lines.len();
+    // An action's own words say that much by themselves.
+    if is_message && matches!(problem, ObjectMissing | DependencyMissing) {
+        return None;
+    }
     let from = line.floor_char_boundary(found.start.saturating_sub(QUOTED / 2));
     let from = if line.len() > QUOTED { from } else { 0 };
     let cut = if from > 0 { "…" } else { "" };
@@ -173,6 +244,8 @@ fn is_last_word(
             (own_code != Some(127) && transcript.command.contains("|| exit")).then_some(false)
         }
         None => Some(true),
+        // What a program has written to stdout often comes last, when it ends.
+        Some(_) if speaker.is_some_and(|name| transcript.ends_with(name)) => Some(true),
         Some(last) if transcript::is_complaint(&after[last]) => Some(false),
         // A program's advice follows its error on the same stream. What a script prints as it goes on is stdout.
         Some(last) => {
@@ -189,6 +262,7 @@ fn stops_a_fetch(problem: Problem) -> bool {
         || matches!(
             problem,
             RepositoryKey
+                | RepositoryInsecure
                 | RepositoryDefinition
                 | RepositoryStale
                 | ClockBehind
@@ -212,6 +286,9 @@ fn leads_to(cause: Problem, symptom: Problem, distance: usize, is_warning: bool)
     let is_near = distance <= 3 && !is_warning;
     match symptom {
         _ if cause == symptom => false,
+        _ if cause == ObjectMissing => false,
+        ObjectMissing | DependencyMissing => distance <= 6 && !is_warning,
+        ModuleMissing => cause == UnsafeRights,
         PackageUnknown | VersionUnknown | RepositoryDefinition => {
             stops_a_fetch(cause) || is_local && is_near
         }
@@ -239,7 +316,14 @@ fn leads_to(cause: Problem, symptom: Problem, distance: usize, is_warning: bool)
 
 /// For a program that was told to be quiet, its exit code is all there is. A loop that waits has not even that.
 fn silent(transcript: &Transcript) -> Option<Suspect> {
-    let command = &transcript.command;
+    let command = &format!("{}\n{}", transcript.command, transcript.scripts);
+    let last = transcript.lines.last();
+    let repeats = transcript
+        .lines
+        .iter()
+        .filter(|line| Some(*line) == last)
+        .count()
+        >= 3;
     let is_looping =
         transcript.has_timed_out && (command.contains("until ") || command.contains("while "));
     let code = transcript.exit_code.filter(|_| !transcript.has_timed_out);
@@ -248,6 +332,17 @@ fn silent(transcript: &Transcript) -> Option<Suspect> {
         .find_map(|(program, own, problem)| {
             let line = match *program {
                 "" => command.as_str(),
+                "read"
+                    if !repeats
+                        || command.contains("while read")
+                        || command.contains("while IFS") =>
+                {
+                    return None;
+                }
+                "systemctl" => transcript
+                    .calls_of(program)
+                    .into_iter()
+                    .find(|call| call.contains("is-active"))?,
                 _ if transcript.tolerates(program) => return None,
                 _ => transcript.calls_of(program).first()?,
             };
@@ -269,7 +364,7 @@ fn silent(transcript: &Transcript) -> Option<Suspect> {
                 is_last_word: own.is_some_and(|own| own > 1),
                 is_witnessed: false,
                 // Exit code 1 may be anyone's.
-                needs_proof: own.is_none_or(|own| own <= 1),
+                needs_proof: own.is_none_or(|own| own <= 1) && *problem != AsksForEver,
             })
         })
 }

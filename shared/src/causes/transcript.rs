@@ -26,16 +26,29 @@ pub struct Transcript {
     pub has_timed_out: bool,
     /// Its command or script, or else what its action was given.
     pub command: String,
+    /// Those on the node that the command names.
+    pub scripts: String,
 }
 
 /// The last lines of output that came in these pieces, each marked if it is stderr.
-pub fn lines<'a>(pieces: &mut dyn Iterator<Item = (bool, &'a [u8])>) -> Vec<Line> {
+pub fn lines(pieces: &mut dyn Iterator<Item = (bool, &[u8])>) -> Vec<Line> {
     let mut lines = Vec::new();
     let mut finish = |bytes: &mut Vec<u8>, is_stderr: bool| {
-        let text = plain(&String::from_utf8_lossy(&std::mem::take(bytes)));
-        if !text.trim().is_empty() {
-            lines.push(Line { text, is_stderr });
-        }
+        let line = String::from_utf8_lossy(&std::mem::take(bytes)).into_owned();
+        // Ansible and others pass a program's lines on inside one string of JSON.
+        let is_json = line.contains("\": \"");
+        let line = if is_json {
+            line.replace("\\r\\n", "\n ")
+                .replace("\\n", "\n ")
+                .replace("\\\"", "\"")
+        } else {
+            line
+        };
+        let texts = line
+            .split('\n')
+            .map(plain)
+            .filter(|text| !text.trim().is_empty());
+        lines.extend(texts.map(|text| Line { text, is_stderr }));
     };
     let mut open = [Vec::new(), Vec::new()];
     for (is_stderr, bytes) in pieces {
@@ -124,6 +137,20 @@ const WRAP_UP: &[&str] = &[
     "^begin failed",
     "^error: failed to download metadata",
     "^dialhome: ",
+    "^(try to add",
+    "^the error appears",
+    "^be elsewhere in",
+    "^the offending line",
+    "^error: subprocess-exited",
+    "^error: metadata-generation",
+    "failed building wheel",
+    "could not build wheels",
+    "^failed to build",
+    "^rsync: connection unexpectedly",
+    "^curl: (23)",
+    "^×",
+    "^│",
+    "^╰",
 ];
 const COMPLAINTS: &[&str] = &[
     "err",
@@ -153,6 +180,13 @@ const WARNINGS: &[&str] = &[
     "^debconf: ",
     "^ign:",
     "[warn]",
+    "^sudo: unable to resolve host",
+    "^mesg: ",
+    "^stdin: is not a tty",
+    "^dpkg-preconfigure: ",
+    "^e: can not write log",
+    "^configuration file '",
+    "(ignored)$",
 ];
 
 fn is_any(patterns: &[&str], lower: &str) -> bool {
@@ -185,7 +219,10 @@ impl Transcript {
     /// The commands of the step that run this program, each with what follows it on its line.
     pub fn calls_of(&self, program: &str) -> Vec<&str> {
         let mut calls = Vec::new();
-        for line in self.command.split(['\n', ';']) {
+        for line in [&self.command, &self.scripts]
+            .into_iter()
+            .flat_map(|text| text.split(['\n', ';']))
+        {
             let is_word = |(at, _): &(usize, &str)| {
                 let before = line[..*at].chars().next_back().unwrap_or(' ');
                 let after = line[at + program.len()..].chars().next().unwrap_or(' ');
@@ -197,6 +234,19 @@ impl Transcript {
             }
         }
         calls
+    }
+
+    /// Whether nothing in the step comes after this program.
+    pub fn ends_with(&self, program: &str) -> bool {
+        let last = self
+            .command
+            .trim_end()
+            .rsplit(['\n', ';'])
+            .next()
+            .unwrap_or_default();
+        self.calls_of(program)
+            .iter()
+            .any(|call| last.ends_with(call) && !call.contains("&&") && !call.contains("||"))
     }
 
     /// Whether the step goes on after every failure of this program.

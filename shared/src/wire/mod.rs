@@ -17,6 +17,7 @@ pub use work::{Assignment, OutputPolicy, Position, Report, Stop};
 
 use crate::facts::Facts;
 use crate::id::{JobId, Sha256};
+use crate::inventory::Offer;
 use crate::metrics::{Sample, Totals};
 
 pub const PATH: &str = "/link";
@@ -54,6 +55,13 @@ pub enum ToServer {
         clock_ms: i64,
         /// With the newest sample, the counters behind it.
         totals: Option<Box<Totals>>,
+    },
+    /// On each connection, and again when a list has changed.
+    Inventory(Box<Offer>),
+    /// Whole lines of what the server last wanted.
+    InventoryPart {
+        text: String,
+        is_last: bool,
     },
     /// The agent has been told to stop.
     Goodbye,
@@ -98,6 +106,11 @@ pub enum ToAgent {
     },
     MetricsStored {
         uptime_ms: u64,
+    },
+    WantInventory {
+        kind: String,
+        digest: Sha256,
+        only_changes: bool,
     },
     NoSuchBlob {
         sha256: Sha256,

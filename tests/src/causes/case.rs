@@ -13,6 +13,8 @@ pub struct Case {
     pub cause: String,
     #[serde(default)]
     pub codes: Vec<String>,
+    #[serde(default)]
+    pub symptoms: Vec<String>,
     pub names: Vec<String>,
     pub missed: Option<String>,
     #[serde(default)]

@@ -14,6 +14,8 @@ pub enum Verdict {
     /// The true cause comes first, as a suspicion.
     Suspected,
     NoFinding,
+    /// What comes first is true, but it is only a symptom, or it leaves out the object at fault.
+    FallsShort,
     WrongSuspicion,
     WrongFact,
 }
@@ -39,16 +41,17 @@ fn judge(case: &Case, broken: &Staged) -> Verdict {
     let Some(first) = findings(broken).first() else {
         return Verdict::NoFinding;
     };
-    let words = format!("{} {}", first["summary"], first["evidence"]);
-    let is_right = case.codes.iter().any(|code| first["code"] == **code)
-        && case.names.iter().all(|name| words.contains(name));
-    match (is_right, first["confirmed"] != false) {
-        (true, true) => Verdict::Confirmed,
-        (true, false) => Verdict::Suspected,
-        // The right kind of cause that leaves out its object is a miss, but it is not false.
-        (false, _) if case.codes.iter().any(|code| first["code"] == **code) => Verdict::NoFinding,
-        (false, true) => Verdict::WrongFact,
-        (false, false) => Verdict::WrongSuspicion,
+    let is_among = |codes: &[String]| codes.iter().any(|code| first["code"] == **code);
+    let words = ["summary", "evidence", "advice"]
+        .map(|key| first[key].as_str().unwrap())
+        .join("\n");
+    let has_names = case.names.iter().all(|name| words.contains(name));
+    match first["confirmed"] != false {
+        true if is_among(&case.codes) && has_names => Verdict::Confirmed,
+        false if is_among(&case.codes) && has_names => Verdict::Suspected,
+        _ if is_among(&case.codes) || is_among(&case.symptoms) => Verdict::FallsShort,
+        true => Verdict::WrongFact,
+        false => Verdict::WrongSuspicion,
     }
 }
 

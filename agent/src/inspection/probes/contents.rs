@@ -6,7 +6,6 @@ use dialhome_shared::causes::Problem::*;
 use dialhome_shared::units::Size;
 
 use super::case::{Case, Probed, confirmed};
-use super::network;
 use crate::inspection::files::start_of;
 
 pub const WEB_PAGE: &str = "a web page";
@@ -70,9 +69,6 @@ pub fn probe(case: &Case) -> Probed {
     let is_in_line = files.len();
     files.extend(case.scene.named_paths());
     let fetched = matches!(problem, NotWhatIsExpected | WebPage | Checksum);
-    if fetched && let Some(found) = network::error_page(case) {
-        return found;
-    }
     let mut kinds = Vec::new();
     for (place, file) in files.iter().enumerate().filter(|(_, file)| file.is_file()) {
         let start = start_of(file, 4096);
@@ -80,8 +76,7 @@ pub fn probe(case: &Case) -> Probed {
         let size = Size(file.metadata().map_or(0, |file| file.len()));
         let described = format!("{} is {kind}, of {size}", file.display());
         if kind == WEB_PAGE && (fetched || place < is_in_line) {
-            return network::error_page(case)
-                .unwrap_or_else(|| confirmed(WebPage, &file.to_string_lossy(), described));
+            return confirmed(WebPage, &file.to_string_lossy(), described);
         }
         // Most readers of settings take such files, but no shell does, and no reader of keys.
         let minds = problem == WindowsText

@@ -3,6 +3,7 @@
 mod case;
 mod contents;
 mod dns;
+mod fetches;
 mod locks;
 mod network;
 mod packages;
@@ -10,21 +11,23 @@ mod paths;
 mod permissions;
 mod ports;
 mod programs;
+mod service;
 mod system;
 mod tls;
 
-use dialhome_shared::causes::Problem::{self, *};
-use dialhome_shared::causes::{self, Inspection, Line, Observation, Suspect};
+use dialhome_shared::causes::Problem::*;
+use dialhome_shared::causes::{self, Inspection, Observation, Suspect};
 
-use super::scene::{MASK, Request, Scene};
-use super::units::Shown;
-use crate::os::systemd;
+use super::scene::{MASK, Scene};
 use case::{Case, Probed};
 
 /// The probe for each problem. With none, only the program's own words speak for it.
 fn probe(case: &Case) -> Probed {
     if case.suspect.subject.contains(MASK) {
         return case.unconfirmed("");
+    }
+    if let Some(found) = fetches::failed_before(case) {
+        return found;
     }
     match case.suspect.problem {
         NameUnknown | NoRoute | Refused | NoHandshake | NoAnswer | Dropped | Unreachable
@@ -66,28 +69,39 @@ fn probe(case: &Case) -> Probed {
         LocaleMissing => system::locale(case),
         VariableUnset => system::variable(case),
         NoKubeconfig => system::kubeconfig(case),
+        NoLoginShell => permissions::login_shell(case),
         ClockBehind => system::clock(case),
         _ => case.unconfirmed(""),
     }
 }
 
-/// Calls `answer` with all that is known, first and after each probe.
+/// Calls `answer` with all that is known, after each probe.
 pub fn run(scene: &Scene, answer: &dyn Fn(&Inspection)) {
     let mut found = Inspection::default();
-    let suspects = causes::suspects(&scene.request.transcript);
-    let by_action = Suspect::witnessed(
-        ServiceFailed,
-        &scene.request.service,
-        &scene.request.transcript.message,
-    );
-    let last = Some(&by_action)
-        .filter(|service| !service.subject.is_empty())
-        .or(suspects.last());
-    // The unit's log may have the cause, whatever else the step has printed.
-    if let Some(service) = last.filter(|last| last.problem == ServiceFailed) {
-        return in_service(scene, service, answer);
+    if let Some(named) = network::name_of_awaited(scene) {
+        found.observations.push(named);
+        return answer(&found);
     }
-    check(scene, &suspects, &mut found, answer);
+    let suspects = causes::suspects(&scene.request.transcript);
+    let Some((own, unit)) = service::failed(scene, &suspects) else {
+        return check(scene, &suspects, &mut found, answer);
+    };
+    // The unit's log may have the cause, whatever else the step has printed.
+    let mut symptom = Inspection::default();
+    note(
+        &mut symptom,
+        &own,
+        Ok(service::observe(&own, unit.as_ref())),
+    );
+    answer(&symptom);
+    if !symptom.observations.is_empty() {
+        let (nested, suspects) = service::as_step(scene, &own, unit.as_ref());
+        check(&nested, &suspects, &mut found, &|_| {});
+        unit.inspect(|unit| service::add_settings(&mut found.observations, &unit.shown));
+        found.observations.append(&mut symptom.observations);
+        found.has_read_output = true;
+        answer(&found);
+    }
 }
 
 /// Stops at the first cause that is confirmed, since the rest follow from it.
@@ -150,93 +164,4 @@ fn note(found: &mut Inspection, suspect: &Suspect, probed: Probed) {
     {
         found.observations.push(observation);
     }
-}
-
-/// Reads the log of the unit's last start as if it were the step's output.
-fn in_service(scene: &Scene, service: &Suspect, answer: &dyn Fn(&Inspection)) {
-    let mut found = Inspection::default();
-    let shown = Shown::of(scene, &service.subject).filter(|_| !service.subject.contains(MASK));
-    let mut request = Request {
-        transcript: scene.request.transcript.clone(),
-        ..scene.request.clone()
-    };
-    request.transcript.message.clear();
-    request.transcript.exit_code = None;
-    let mut own = Observation::new(
-        Problem::ServiceFailed,
-        &service.subject,
-        false,
-        String::new(),
-    );
-    if let Some(shown) = &shown {
-        own.is_confirmed =
-            shown.get("ActiveState") != "active" && !["", "success"].contains(&shown.get("Result"));
-        own.evidence = shown.describe();
-        request.transcript.lines = log_of(scene, shown);
-        request.transcript.command = shown.get("ExecStart").to_owned();
-        request.user = Some(shown.get("User"))
-            .filter(|user| !user.is_empty())
-            .unwrap_or("root")
-            .to_owned();
-        request.cwd = Some(shown.get("WorkingDirectory"))
-            .filter(|folder| folder.starts_with('/'))
-            .unwrap_or("/")
-            .to_owned();
-        for line in request.transcript.lines.iter().rev().take(6).rev() {
-            own.evidence += &format!("\n{}", dialhome_shared::text::shorten(&line.text, 2000));
-        }
-    } else {
-        request
-            .transcript
-            .lines
-            .retain(|line| line.text != service.line);
-    }
-    let mut last = Inspection::default();
-    note(&mut last, service, Ok(own));
-    answer(&last);
-
-    let nested = scene.nested(request);
-    let mut suspects = causes::suspects(&nested.request.transcript);
-    suspects.retain(|suspect| suspect.problem != ServiceFailed && !last.observations.is_empty());
-    check(&nested, &suspects, &mut found, &|_| {});
-    found.observations.append(&mut last.observations);
-    found.has_read_output = true;
-    answer(&found);
-}
-
-/// Without systemd's own account of the failure, which says nothing of its cause.
-fn log_of(scene: &Scene, shown: &Shown) -> Vec<Line> {
-    const ACCOUNT: [&str; 8] = [
-        "process exited, code=",
-        "Failed with result",
-        "Failed to start ",
-        "Scheduled restart",
-        "Start request repeated",
-        "Consumed ",
-        "Stopped ",
-        "Starting ",
-    ];
-    let started_ms: u64 = shown
-        .get("InactiveExitTimestampMonotonic")
-        .parse()
-        .unwrap_or(0)
-        / 1000;
-    let age_ms = (systemd::monotonic_now().as_millis() as u64).saturating_sub(started_ms);
-    // An automatic restart may have begun already.
-    let since = format!("--since=-{}ms", age_ms.max(scene.request.duration_ms) + 200);
-    let words = [
-        "journalctl",
-        "--no-pager",
-        "--output=cat",
-        "--lines=80",
-        &since,
-        "--unit",
-        shown.get("Id"),
-    ];
-    let log = scene.ask(&words).unwrap_or_default();
-    let mut lines = causes::lines(&mut [(true, log.as_bytes())].into_iter());
-    lines.retain(|line| {
-        !ACCOUNT.iter().any(|words| line.text.contains(words)) && !line.text.starts_with("Started ")
-    });
-    lines
 }

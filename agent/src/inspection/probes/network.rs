@@ -9,10 +9,10 @@ use dialhome_shared::causes::subjects::{self, Endpoint};
 use dialhome_shared::http_client::Request;
 use dialhome_shared::units::Span;
 
-use super::case::{Case, Probed, confirmed, suspected};
+use super::case::{Case, Probed, suspected};
 use super::{dns, ports, tls};
 use crate::inspection::files::read_system;
-use crate::inspection::scene::MASK;
+use crate::inspection::scene::{MASK, Scene};
 
 const CONNECT_MS: u64 = 800;
 const PASSING: &str = "if the trouble was passing, `retries` or a `wait` helps";
@@ -111,17 +111,17 @@ fn endpoints(case: &Case) -> Vec<(Endpoint, bool)> {
                     Endpoint::parse(&pair.join(":"))
                         .filter(|found| found.host.parse::<u32>().is_err())
                 });
-            let configured = scene
-                .sources()
-                .iter()
-                .filter(|_| in_command.is_empty() && !scene.named_paths().is_empty());
-            let in_script =
-                configured.filter(|line| line.contains("curl ") || line.contains("wget "));
-            let all = by_nc
+            let calls = ["curl", "wget"]
+                .map(|program| scene.request.transcript.calls_of(program))
+                .concat();
+            let mut all: Vec<Endpoint> = by_nc
                 .into_iter()
-                .chain(in_command.clone())
-                .chain(in_script.flat_map(|line| subjects::endpoints(line)));
-            all.map(|found| (found, false)).collect()
+                .chain(calls.into_iter().flat_map(subjects::endpoints))
+                .collect();
+            if all.is_empty() {
+                all = in_command.clone();
+            }
+            all.into_iter().map(|found| (found, false)).collect()
         }
     }
 }
@@ -142,7 +142,7 @@ fn visit(case: &Case, endpoint: &Endpoint, is_direct: bool) -> Probed {
     let hop = last_hop(problem);
     let subject = match hop {
         Hop::Name => endpoint.host.clone(),
-        Hop::Http => endpoint.url(),
+        Hop::Http if endpoint.scheme.starts_with("http") => endpoint.url(),
         _ => endpoint.authority(),
     };
     let unconfirmed = |evidence: String| suspected(problem, &subject, evidence);
@@ -155,7 +155,9 @@ fn visit(case: &Case, endpoint: &Endpoint, is_direct: bool) -> Probed {
         ),
         Some((name, _)) => (
             endpoint,
-            format!("the step has {name}, but the program did not go through that proxy"),
+            format!(
+                "the step has {name}, but the program did not go through that proxy; sudo, for one, drops such variables"
+            ),
         ),
         None => (endpoint, String::new()),
     };
@@ -181,9 +183,9 @@ fn visit(case: &Case, endpoint: &Endpoint, is_direct: bool) -> Probed {
     }
     let is_own_action = case.suspect.is_witnessed
         && case.suspect.place == Some(scene.request.transcript.lines.len());
-    let may_visit = (scene.may_visit(target) || is_own_action)
-        && !is_echo(case)
-        && !(is_behind_proxy && !is_proxy);
+    let may_visit = (is_proxy || !is_behind_proxy)
+        && (is_own_action || scene.may_visit(target))
+        && !is_echo(case);
     let last = if is_proxy { Hop::Connection } else { hop };
     match walk(case, target, if hop < last { hop } else { last }, may_visit) {
         Ok(None) => unconfirmed(about_proxy),
@@ -253,10 +255,15 @@ fn walk(
         })?;
     let problem = case.suspect.problem;
     let speaks_tls = target.scheme == "https" || last == Hop::Tls;
-    if last == Hop::Tls || speaks_tls && matches!(problem, Dropped | Unreachable) {
-        return tls::handshake(case.scene, stream, target);
+    let is_other_fetch = last == Hop::Http && problem.code() != HttpFailed.code();
+    if last == Hop::Tls || speaks_tls && (problem == Dropped || is_other_fetch) {
+        let shaken = tls::handshake(case.scene, stream, target);
+        let is_unchecked =
+            case.scene.command().contains(" -k") || case.scene.command().contains("--insecure");
+        if last < Hop::Http || problem == Unreachable || shaken.is_err() && !is_unchecked {
+            return shaken;
+        }
     }
-    drop(stream);
     match last == Hop::Http && problem != Unreachable {
         true => head(case, target),
         false => Ok(Some(format!(
@@ -316,14 +323,17 @@ fn connect(case: &Case, addresses: &[IpAddr], port: u16) -> Result<TcpStream, (P
 
 /// Only for a request that was a plain GET. It reads no body, and follows no redirect.
 fn head(case: &Case, url: &Endpoint) -> Result<Option<String>, Observation> {
-    let words = subjects::words(case.scene.command());
+    let calls = ["curl", "wget"]
+        .map(|program| case.scene.request.transcript.calls_of(program))
+        .concat();
+    let own = calls
+        .iter()
+        .map(|call| call.split('|').next().unwrap_or(call));
+    let words: Vec<&str> = own.flat_map(subjects::words).collect();
     let is_plain = !words
         .iter()
         .any(|word| OWN_REQUEST.iter().any(|flag| word.starts_with(flag)));
-    let is_fetcher = ["curl", "wget"]
-        .iter()
-        .any(|program| case.scene.calls(program))
-        || case.says("fetch");
+    let is_fetcher = !calls.is_empty() || case.says("fetch");
     let is_whole = !url.is_private && !url.path.contains(['$', '{']) && !url.path.contains(MASK);
     if !(is_plain && is_fetcher && is_whole && url.scheme.starts_with("http")) {
         return Ok(None);
@@ -374,43 +384,47 @@ fn head(case: &Case, url: &Endpoint) -> Result<Option<String>, Observation> {
     }
 }
 
-/// curl without `-f` saves an error page as if it were the file, and without `-L` a redirect's.
-pub fn error_page(case: &Case) -> Option<Probed> {
-    for call in case
-        .scene
-        .request
-        .transcript
-        .calls_of("curl")
-        .into_iter()
-        .take(2)
-    {
-        let has_flag = |short: char, long: &str| {
-            call.split(' ').take_while(|word| *word != "|").any(|word| {
-                word.starts_with(long)
-                    || word.starts_with('-') && !word.starts_with("--") && word.contains(short)
-            })
-        };
-        let Some(url) = subjects::endpoints(call)
-            .into_iter()
-            .find(|url| !url.scheme.is_empty())
-        else {
-            continue;
-        };
-        if !case.scene.proxies().is_empty() {
-            return None;
-        }
-        match head(case, &url) {
-            Err(found) if found.problem == Redirected && has_flag('L', "--location") => {}
-            Err(found) if found.problem != Redirected && has_flag('f', "--fail") => {}
-            Err(found) => {
-                let evidence = format!(
-                    "{}\ncurl passes that answer on as the file unless it has -fL",
-                    found.evidence
-                );
-                return Some(confirmed(found.problem, &found.subject, evidence));
-            }
-            Ok(_) => {}
-        }
+/// Gives the address that a process was waiting for the name by which the step knows it.
+pub fn name_of_awaited(scene: &Scene) -> Option<Observation> {
+    let awaited: SocketAddr = scene.request.awaited_address.parse().ok()?;
+    let proxies = scene.proxies();
+    let others = scene
+        .sources()
+        .iter()
+        .flat_map(|line| subjects::endpoints(line));
+    let mut known = proxies
+        .iter()
+        .cloned()
+        .chain(others)
+        .filter(|known| known.port == awaited.port())
+        .take(3);
+    let is_it = |known: &Endpoint| {
+        dns::resolve(scene, &known.host, true)
+            .is_ok_and(|found| found.is_some_and(|found| found.contains(&awaited.ip())))
+    };
+    let named = known.find(is_it)?;
+    let mut evidence = Vec::from_iter(
+        (named.host != awaited.ip().to_string())
+            .then(|| format!("{} resolves to {}", named.host, awaited.ip())),
+    );
+    if proxies.contains(&named) {
+        evidence.push(match &*named.scheme {
+            "https" => "that is the step's proxy, given with https://, though most proxies speak plain HTTP",
+            _ => "that is the step's proxy",
+        }.to_owned());
     }
-    None
+    Some(Observation::new(
+        NoAnswer,
+        &named.authority(),
+        true,
+        evidence.join("\n"),
+    ))
+}
+
+/// Goes all the way to a URL's status. Gives the first thing that is wrong.
+pub fn fault_of(case: &Case, url: &Endpoint) -> Option<Observation> {
+    let is_direct = case.scene.proxies().is_empty() && case.scene.may_visit(url);
+    is_direct
+        .then(|| walk(case, url, Hop::Http, true).err())
+        .flatten()
 }

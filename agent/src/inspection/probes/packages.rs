@@ -100,6 +100,11 @@ pub fn unknown(case: &Case) -> Probed {
         "the indexes list {}, and none has that name",
         text::count(names.len(), "package")
     );
+    let evidence = if is_apt {
+        evidence
+    } else {
+        evidence + &disabled_repositories()
+    };
     let slip = names.iter().find(|known| {
         known.len().abs_diff(name.len()) <= 1 && strsim::osa_distance(known, name) == 1
     });
@@ -114,6 +119,26 @@ pub fn unknown(case: &Case) -> Probed {
             None => evidence + &did_you_mean(name, &names),
         },
     )
+}
+
+/// Such as `; these repositories are disabled: crb`, or nothing.
+fn disabled_repositories() -> String {
+    let mut names = Vec::new();
+    for file in expand(Path::new("/etc/yum.repos.d/*")) {
+        let text = format!("\n{}", read_text(&file).replace(' ', ""));
+        let disabled = text
+            .split("\n[")
+            .filter(|section| section.contains("\nenabled=0"));
+        names.extend(disabled.filter_map(|section| Some(section.split_once(']')?.0.to_owned())));
+    }
+    names.retain(|name| !name.contains("debug") && !name.contains("source"));
+    match names.is_empty() {
+        true => String::new(),
+        false => format!(
+            "; these repositories are disabled: {}",
+            text::some_names(&names)
+        ),
+    }
 }
 
 /// From apt's cache if it has one, and else in memory, so that nothing is written.

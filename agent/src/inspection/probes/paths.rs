@@ -4,6 +4,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use dialhome_shared::causes::Problem::*;
+use dialhome_shared::causes::subjects;
 use dialhome_shared::units::Size;
 
 use super::case::{Case, Probed, confirmed, suspected};
@@ -45,11 +46,7 @@ pub fn missing(case: &Case) -> Probed {
             .neighbours()
             .iter()
             .any(|line| line.contains("_execute_child"));
-    for (path, written) in paths
-        .iter()
-        .zip(&written)
-        .filter(|(path, _)| !path.exists())
-    {
+    if let Some((path, written)) = paths.iter().zip(&written).find(|(path, _)| !path.exists()) {
         if let Some((link, target)) = path
             .ancestors()
             .find_map(|part| Some((part, part.read_link().ok().filter(|_| !part.exists())?)))
@@ -67,7 +64,7 @@ pub fn missing(case: &Case) -> Probed {
             false
                 if !written.contains(['/', '.'])
                     && case.subject().is_empty()
-                    && !case.scene.command().contains(written) =>
+                    && !subjects::words(case.scene.command()).contains(written) =>
             {
                 suspected(FileMissing, written, String::new())
             }

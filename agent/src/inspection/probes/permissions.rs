@@ -9,6 +9,7 @@ use nix::unistd::{self, AccessFlags, Gid, Uid};
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 
 use super::case::{Case, Probed, confirmed, suspected};
+use super::ports;
 use crate::inspection::files::{describe, entries, existing_part, mount_of, read_system};
 
 /// Words after which a command names the user that it turns into.
@@ -69,7 +70,11 @@ fn users(case: &Case) -> Vec<User> {
         .windows(2)
         .filter(|pair| changes && BECOMES.contains(&pair[0]))
         .map(|pair| pair[1]);
+    // su takes the user's name anywhere among its words.
+    let calls = case.scene.request.transcript.calls_of("su");
+    let by_su = calls.iter().filter_map(|call| subjects::words(call).pop());
     named
+        .chain(by_su)
         .chain([&*case.scene.request.user])
         .filter_map(User::find)
         .collect()
@@ -91,15 +96,19 @@ pub fn denied(case: &Case) -> Probed {
             })
     }) {
         let lowest = read_system("/proc/sys/net/ipv4/ip_unprivileged_port_start");
-        return confirmed(
-            NeedsPrivilege,
-            "",
-            format!(
-                "it runs as {}, and only root may listen on a port below {}",
-                user.name,
-                lowest.trim()
-            ),
+        let mut texts = [&*case.suspect.line, case.scene.command()]
+            .into_iter()
+            .flat_map(ports::numbers);
+        let port = texts.rfind(|port| (20..lowest.trim().parse().unwrap_or(1024)).contains(port));
+        let port = port
+            .map(|port| format!(", such as {port}"))
+            .unwrap_or_default();
+        let evidence = format!(
+            "it runs as {}, and only root may listen on a port below {}{port}",
+            user.name,
+            lowest.trim()
         );
+        return confirmed(NeedsPrivilege, "", evidence);
     }
     let runs_it = case.scene.request.transcript.exit_code == Some(126)
         || ["exec", "cannot run", "spawning", "make: "]
@@ -242,4 +251,21 @@ pub fn unsafe_rights(case: &Case) -> Probed {
         true => confirmed(UnsafeRights, &path.to_string_lossy(), evidence),
         false => case.unconfirmed(&evidence),
     }
+}
+
+pub fn login_shell(case: &Case) -> Probed {
+    let shell_of = |user: &User| {
+        entries("passwd")
+            .into_iter()
+            .find(|fields| fields[0] == user.name)?
+            .pop()
+    };
+    for user in users(case) {
+        if let Some(shell) =
+            shell_of(&user).filter(|shell| shell.ends_with("nologin") || shell.ends_with("false"))
+        {
+            return confirmed(NoLoginShell, &user.name, format!("its shell is {shell}"));
+        }
+    }
+    case.unconfirmed("")
 }

@@ -44,7 +44,7 @@ pub fn nobody_listens(addresses: &[IpAddr], port: u16) -> Option<String> {
 }
 
 /// The numbers in a text that are not part of an address or a version.
-fn numbers(text: &str) -> Vec<u16> {
+pub fn numbers(text: &str) -> Vec<u16> {
     let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.');
     words
         .filter_map(|word| word.trim_end_matches('.').parse().ok())

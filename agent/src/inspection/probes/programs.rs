@@ -158,10 +158,7 @@ pub fn header_fault(case: &Case, file: &Path) -> Option<Probed> {
         let kind = contents::kind_of(&start);
         let problem = match kind {
             WEB_PAGE => {
-                return Some(
-                    super::network::error_page(case)
-                        .unwrap_or_else(|| confirmed(WebPage, &shown, format!("it is {kind}"))),
-                );
+                return Some(confirmed(WebPage, &shown, format!("it is {kind}")));
             }
             _ if kind.contains("program") => WrongArchitecture,
             "text" if case.says("exec format") => {

@@ -79,6 +79,19 @@ pub fn state() -> Option<CloudInit> {
     Some(state)
 }
 
+/// Each stage that has begun, with its start and its end in seconds, as cloud-init gives them.
+pub fn stage_times() -> Vec<(&'static str, f64, Option<f64>)> {
+    let status = Records::read().status.unwrap_or_default();
+    let times = |stage| {
+        Some((
+            stage,
+            status["v1"][stage]["start"].as_f64()?,
+            status["v1"][stage]["finished"].as_f64(),
+        ))
+    };
+    STAGES.into_iter().filter_map(times).collect()
+}
+
 /// Why a cloud-init that has no result yet will never have one.
 fn death(status: &Value) -> Option<String> {
     match status["v1"]["stage"].as_str() {

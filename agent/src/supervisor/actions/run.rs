@@ -37,7 +37,7 @@ pub fn explain(exit: &Exit, oom_killer_acted: bool) -> String {
             "killed by SIGKILL: the node ran out of memory, and the kernel's OOM killer acted while the step ran".into()
         }
         (Some(signal), _) => format!("killed by {}", name(signal)),
-        (None, 127) => "exit code 127, which a shell gives for a command not found".into(),
+        (None, 127) => "exit code 127, which a shell gives for a command not found, and the loader for a missing library".into(),
         (None, code @ 129..=159) => format!("exit code {code}, which a shell gives for a command killed by {}", name(code - 128)),
         (None, code) => format!("exit code {code}"),
     }

@@ -10,6 +10,7 @@ mod cp;
 mod drift;
 mod fetch;
 mod forward;
+mod inventory;
 mod login;
 mod logs;
 mod metrics;
@@ -25,6 +26,7 @@ mod schedule;
 mod secret;
 mod shell;
 mod show;
+mod timeline;
 mod token;
 mod top;
 mod upgrade;
@@ -118,6 +120,10 @@ enum Verb {
     Upgrade(upgrade::Args),
     /// Say why a node is absent or unwell, why a run has failed, or what is wrong with the server
     Why(why::Args),
+    /// List the packages, services or listening ports of nodes
+    Inventory(inventory::Args),
+    /// Show where a node's time went, from its token to the end of its first plan
+    Timeline(timeline::Args),
     /// Show the fleet's figures, live
     Top(top::Args),
     /// Chart a node's metrics, or print them as JSON or CSV
@@ -168,6 +174,8 @@ impl Cli {
             Verb::Secret(verb) => verb.execute(&mut client()?),
             Verb::Upgrade(args) => args.execute(&mut client()?),
             Verb::Why(args) => args.execute(&mut client()?),
+            Verb::Inventory(args) => args.execute(&mut client()?),
+            Verb::Timeline(args) => args.execute(&mut client()?),
             Verb::Top(args) => args.execute(&mut client()?),
             Verb::Metrics(args) => args.execute(&mut client()?),
         }

@@ -1,6 +1,7 @@
 //! Works out causes from what is known. A false cause is worse than none, so each rule wants evidence
 //! both that something was wrong and that it could lead to this failure.
 
+pub mod difference;
 mod finding;
 pub mod guarded;
 pub mod machine;

@@ -133,6 +133,7 @@ impl Evidence<'_> {
             exit_code: self.step.exit_code,
             has_timed_out: is_running || self.step.status == Status::TimedOut,
             command: self.step.name.clone(),
+            scripts: String::new(),
         });
         // An error that a running step has printed has not stopped it, unless it says that it waits.
         suspects.retain(|suspect| {

@@ -1,6 +1,7 @@
 //! Listing and changing nodes.
 
 mod metrics;
+mod timeline;
 
 use std::sync::Arc;
 

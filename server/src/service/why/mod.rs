@@ -1,5 +1,6 @@
 //! Gathers the evidence for `why`.
 
+mod difference;
 mod live;
 mod run;
 mod server;

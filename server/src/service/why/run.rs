@@ -1,5 +1,7 @@
 //! Gathers the evidence for a run: its failed and running steps, and what keeps others from starting.
 
+use std::collections::BTreeSet;
+
 use dialhome_shared::api::{Diagnosis, Failure, Finding, RunningStep, StepResult};
 use dialhome_shared::causes::{self, Line};
 use dialhome_shared::id::JobId;
@@ -7,7 +9,7 @@ use dialhome_shared::metrics::MachineState;
 use dialhome_shared::step::Status;
 use dialhome_shared::units::Span;
 
-use super::{Diagnoses, LASTING, diagnose_node, recent, waits};
+use super::{Diagnoses, LASTING, diagnose_node, difference, recent, waits};
 use crate::clock::now;
 use crate::domain::findings::{self, finding};
 use crate::domain::node::{AWAITS_RETIREMENT, Node};
@@ -20,6 +22,7 @@ use crate::store::{Db, delegations, failures, nodes, output, steps};
 
 const MAX_STEPS: usize = 50;
 const MAX_NODES: usize = 20;
+const STEPS_COMPARED: usize = 3;
 const LINES_SHOWN: usize = 10;
 /// A step that is younger than this is not held up yet.
 const WORTH_A_LOOK: Span = Span::seconds(1);
@@ -44,6 +47,15 @@ impl Diagnoses {
         }
         for node in absent.iter().take(MAX_NODES) {
             found.extend(diagnose_node(&mut db, node).await?.0);
+        }
+        let stopping = troubled
+            .iter()
+            .filter(|one| one.step.halted && one.step.attempts > 0);
+        for number in BTreeSet::from_iter(stopping.map(|one| one.step.number))
+            .into_iter()
+            .take(STEPS_COMPARED)
+        {
+            found.extend(difference::of_step(&mut db, &run, number).await?);
         }
         // No reader of the database waits for a node.
         drop(db);

@@ -16,6 +16,10 @@ pub const ROWS: Rows = &[
         "{} is world writable",
         "{} is owned by uid",
         "must be owned by uid 0",
+        "run in a world writable directory ({})",
+        "{}: insecure permissions",
+        "file {} must be owned by",
+        "bad ownership or modes for *{}",
     ]),
     (StaleLock, &[
         "unable to create '{}.lock': file exists",
@@ -89,6 +93,11 @@ pub const ROWS: Rows = &[
         "{}: not found in archive",
         "no makefile found",
         "`cwd` {} is not a folder",
+        "'{}' does not appear to be a git repository",
+        "source {} not found",
+        "file {} not found",
+        "file not found: {}",
+        "{}: path does not exist",
     ]),
     (AlreadyExists, &[
         "user '{}' already exists",
@@ -103,5 +112,15 @@ pub const ROWS: Rows = &[
         "directory not empty",
         "file exists",
         "address already assigned",
+        "already been initialized",
+        "already bootstrapped",
+        "already registered",
+        "is in use by another",
+    ]),
+    (IoError, &[
+        "input/output error",
+        "stale file handle",
+        "transport endpoint is not connected",
+        "structure needs cleaning",
     ]),
 ];

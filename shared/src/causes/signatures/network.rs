@@ -40,6 +40,7 @@ pub const ROWS: Rows = &[
     (NoRoute, &[
         "network is unreachable",
         "no route to host",
+        "nexthop has invalid gateway",
     ]),
     (Refused, &[
         "connection refused",
@@ -90,6 +91,7 @@ pub const ROWS: Rows = &[
         "pkix path building failed",
         "its certificate is not from a ca",
         "bad certificate: *causedasendentity",
+        "cluster ca found in cluster-info configmap is invalid",
     ]),
     (NotTls, &[
         "wrong version number",
@@ -147,6 +149,7 @@ pub const ROWS: Rows = &[
         "401 error",
         "username/password authentication failed",
         "pull access denied",
+        "error from server (forbidden)",
     ]),
     (HttpLimited, &[
         "returned error: 429",
@@ -175,12 +178,16 @@ pub const ROWS: Rows = &[
     ]),
     (HostKey, &[
         "host key verification failed",
+        "offending * key in",
+        "host key for {} has changed",
+        "no * host key is known for {}",
     ]),
     (LoginMissing, &[
         "could not read username for {}",
         "could not read password for {}",
         "no password supplied",
         "no basic auth credentials",
+        "no vault secrets found",
     ]),
     (LoginRefused, &[
         "permission denied (publickey",
@@ -192,6 +199,13 @@ pub const ROWS: Rows = &[
         "no pg_hba.conf entry",
         "access denied for user",
         "you must be logged in to the server",
+        "could not find a jws signature",
+        "invalid username or password",
+        "decryption failed",
+        "bad decrypt",
+        "bad passphrase",
+        "incorrect password",
+        "su: authentication failure",
     ]),
     (NoAnswer, &[
         "operation timed out after*bytes received",
@@ -211,6 +225,7 @@ pub const ROWS: Rows = &[
         "dial tcp*i/o timeout",
         "connect timeout",
         "etimedout",
+        "while waiting for connection",
     ]),
     (Dropped, &[
         "connection reset by peer",
@@ -224,6 +239,8 @@ pub const ROWS: Rows = &[
         "incompleteread",
         "econnreset",
         "it was cut after",
+        "early eof",
+        "rpc failed",
     ]),
     (Unreachable, &[
         "failed to connect to",

@@ -5,6 +5,9 @@ use crate::causes::Problem::*;
 
 #[rustfmt::skip]
 pub const ROWS: Rows = &[
+    (RepositoryInsecure, &[
+        "repository located at {} is not a trusted",
+    ]),
     (PackageLock, &[
         "could not get lock {}",
         "is another process using it",
@@ -40,6 +43,8 @@ pub const ROWS: Rows = &[
         "unauthenticated packages",
         "can't check signature",
         "bad signature from",
+        "gpg keys are configured as: {}",
+        "didn't help, wrong key",
     ]),
     (RepositoryStale, &[
         "release file for {} is expired",
@@ -58,6 +63,9 @@ pub const ROWS: Rows = &[
         "repository '{}' is invalid",
         "there are no enabled repositories",
         "you must put some 'deb-src'",
+        "doesn't support architecture",
+        "the list of sources could not be read",
+        "is invalid for apt::default-release",
     ]),
     (VersionUnknown, &[
         "version '*' for '{}' was not found",
@@ -77,6 +85,7 @@ pub const ROWS: Rows = &[
         "no matching distribution found for {}",
         "could not find a version that satisfies the requirement {}",
         "offer no package {}",
+        "filtered out by *filtering for argument: {}",
     ]),
     (WrongArchitecture, &[
         "package architecture*does not match system",
@@ -99,6 +108,13 @@ pub const ROWS: Rows = &[
         "failed dependencies",
         "conflicting dependencies",
         "resolutionimpossible",
+        "depends: {}*not installable",
+        "depends: {}*is to be installed",
+        "depends: {}*not going to be installed",
+        "held packages will be changed",
+        "package *conflicts with",
+        "but none of the providers",
+        "depends on {}*however",
     ]),
     (PackageScript, &[
         "installed {} package*script subprocess returned error",
@@ -146,6 +162,11 @@ pub const ROWS: Rows = &[
         "error in libcrypto",
         "base64: invalid input",
         "cannot unpack {}: it is",
+        "unable to load certificate",
+        "could not read *key from",
+        "not in a known format",
+        "is damaged, or",
+        "it appears to have holes",
     ]),
     (RevisionUnknown, &[
         "remote branch {} not found",
@@ -162,5 +183,8 @@ pub const ROWS: Rows = &[
         "you have unstaged changes",
         "automatic merge failed",
         "local modifications exist",
+        "refusing to merge unrelated",
+        "no tracking information",
+        "not currently on a branch",
     ]),
 ];

@@ -5,6 +5,10 @@ use crate::causes::Problem::*;
 
 #[rustfmt::skip]
 pub const ROWS: Rows = &[
+    (StartLimit, &[
+        "start request repeated too quickly",
+        "attempted too often",
+    ]),
     (PortInUse, &[
         "address already in use",
         "address in use",
@@ -87,6 +91,10 @@ pub const ROWS: Rows = &[
         "job for {} failed",
         "{} did not stay up",
         "{} does not stay up",
+        "{} is not active, cannot reload",
+        "unable to start service {}",
+        "unable to restart service {}",
+        "unit {} has a bad unit file setting",
     ]),
     (KernelFeature, &[
         "module {} not found in directory",
@@ -100,6 +108,8 @@ pub const ROWS: Rows = &[
         "unknown device type",
         "address family not supported",
         "failed to find*cgroup",
+        "protocol not supported",
+        "failed to initialize nft",
     ]),
     (DeviceMissing, &[
         "cannot find device {}",
@@ -123,6 +133,9 @@ pub const ROWS: Rows = &[
         "cannot change locale",
         "could not initialize the preferred locale",
         "ansible requires the locale encoding",
+        "locale requested by the environment is invalid",
+        "setting locale failed",
+        "'ascii' codec can't",
     ]),
     (LimitReached, &[
         "too many open files",
@@ -140,9 +153,16 @@ pub const ROWS: Rows = &[
         "ulimit: *cannot modify limit",
         "inotify*limit reached",
         "max virtual memory areas",
+        "cannot raise fd limit",
+        "rlimit_nofile",
+        "failed to allocate directory watch",
     ]),
     (ClockBehind, &[
         "release file for {} is not valid yet",
         "not live until",
+    ]),
+    (NoLoginShell, &[
+        "this account is currently not available",
+        "account has expired",
     ]),
 ];

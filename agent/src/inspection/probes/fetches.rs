@@ -1,0 +1,70 @@
+//! A download that has failed without a word shows only later, as a file that is damaged or missing.
+
+use dialhome_shared::causes::Problem::*;
+use dialhome_shared::causes::subjects;
+
+use super::case::{Case, Probed};
+use super::network;
+
+/// Whether a command has this short flag, perhaps among others, or this long one.
+fn has_flag(call: &str, short: char, long: &str) -> bool {
+    let mut words = call.split(' ').take_while(|word| *word != "|");
+    words.any(|word| {
+        word.starts_with(long)
+            || word.starts_with('-') && !word.starts_with("--") && word.contains(short)
+    })
+}
+
+/// What is wrong with a URL that the step has fetched, if its tool would not have said so.
+pub fn failed_before(case: &Case) -> Option<Probed> {
+    let transcript = &case.scene.request.transcript;
+    let files: Vec<&str> = case
+        .written_paths()
+        .into_iter()
+        .filter_map(|path| path.rsplit('/').next())
+        .collect();
+    let calls = ["curl", "wget"]
+        .map(|program| transcript.calls_of(program))
+        .concat();
+    for call in calls.into_iter().take(3) {
+        let is_its_file = files
+            .iter()
+            .any(|name| name.len() > 2 && call.contains(name));
+        let may_follow = match case.suspect.problem {
+            NotWhatIsExpected | WebPage | Checksum => true,
+            SyntaxError | RepositoryKey => is_its_file || call.contains('|'),
+            FileMissing | RepositoryDefinition | ConfigInvalid | WrongArchitecture => is_its_file,
+            _ => false,
+        };
+        let url = subjects::endpoints(call)
+            .into_iter()
+            .find(|url| !url.scheme.is_empty());
+        let Some(mut fault) = url
+            .filter(|_| may_follow)
+            .and_then(|url| network::fault_of(case, &url))
+        else {
+            continue;
+        };
+        let is_curl = call.starts_with("curl");
+        let is_quiet = match is_curl {
+            true => has_flag(call, 's', "--silent") && !has_flag(call, 'S', "--show-error"),
+            false => has_flag(call, 'q', "--quiet"),
+        };
+        fault.evidence += match fault.problem {
+            Redirected if is_curl && !has_flag(call, 'L', "--location") => {
+                "\ncurl takes that answer for the file, unless it has -L"
+            }
+            Redirected => continue,
+            _ if fault.problem.code() == HttpFailed.code()
+                && is_curl
+                && !has_flag(call, 'f', "--fail") =>
+            {
+                "\ncurl takes that answer for the file, unless it has -f"
+            }
+            _ if is_quiet => "\nthe step fetches it with a flag that hides errors",
+            _ => continue,
+        };
+        return Some(Ok(fault));
+    }
+    None
+}
