@@ -21,6 +21,10 @@ pub struct OpenFile {
 pub struct OpenFiles(pub Vec<OpenFile>);
 
 impl OpenFile {
+    pub fn descriptor(&self) -> Option<i32> {
+        self.entry.strip_prefix("fd/")?.parse().ok()
+    }
+
     pub fn holds_lock(&self) -> bool {
         let info = self.entry.replace("fd/", "fdinfo/");
         read_system(&format!("/proc/{}/{info}", self.pid)).contains("\nlock:")
@@ -62,6 +66,18 @@ impl OpenFiles {
             .collect();
         pids.dedup();
         pids
+    }
+
+    /// Those that have a Unix socket which is bound to a path that is wanted.
+    pub fn bound_to(&self, is_wanted: &dyn Fn(&str) -> bool) -> Vec<i32> {
+        let table = read_system("/proc/net/unix");
+        let bound = table
+            .lines()
+            .filter(|line| line.rsplit(' ').next().is_some_and(is_wanted));
+        let sockets: Vec<String> = bound
+            .filter_map(|line| Some(format!("socket:[{}]", line.split_whitespace().nth(6)?)))
+            .collect();
+        self.holders(&|file| sockets.contains(&file.target))
     }
 
     pub fn lock_holders(&self, path: &str) -> Vec<i32> {

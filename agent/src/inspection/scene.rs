@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use dialhome_shared::causes::Transcript;
 use dialhome_shared::causes::subjects::{self, Endpoint};
-use dialhome_shared::proxy;
+use dialhome_shared::causes::{self, Line, Transcript};
+use dialhome_shared::mask::{Mask, Masker};
+use dialhome_shared::{proxy, text};
 use serde::{Deserialize, Serialize};
 
 use super::files::{expand, read_text};
@@ -46,6 +47,7 @@ pub struct Request {
     pub service: String,
     /// The connection that a process was seen to wait for.
     pub awaited_address: String,
+    pub masks: Vec<Mask>,
     pub user: String,
     pub cwd: String,
     /// Each as `NAME=VALUE`.
@@ -54,6 +56,8 @@ pub struct Request {
 
 pub struct Scene {
     pub request: Request,
+    /// The command before its variables were filled in, whose values are not for showing.
+    written: String,
     deadline: Instant,
     sources: OnceCell<Vec<String>>,
     open_files: OnceCell<OpenFiles>,
@@ -63,6 +67,7 @@ impl Scene {
     pub fn new(request: Request) -> Self {
         let mut scene = Self {
             deadline: Instant::now() + Duration::from_millis(request.patience_ms),
+            written: request.transcript.command.clone(),
             request,
             sources: OnceCell::new(),
             open_files: OnceCell::new(),
@@ -76,7 +81,8 @@ impl Scene {
             text.starts_with("#!") || path.extension().is_some_and(|end| end == "sh")
         });
         let scripts: Vec<String> = scripts.take(3).map(|(text, _)| text).collect();
-        scene.request.transcript.scripts = with_values(&scripts.join("\n"), &scene.request.env);
+        let scripts = Masker::new(scene.request.masks.clone()).apply(&scripts.join("\n"));
+        scene.request.transcript.scripts = with_values(&scripts, &scene.request.env);
         scene
     }
 
@@ -88,12 +94,45 @@ impl Scene {
         }
     }
 
+    /// A log as the step's output would have been. It is masked here, since a secret that is cut or taken apart would not be later.
+    pub fn lines_of(&self, log: &[u8]) -> Vec<Line> {
+        let mut masker = Masker::new(self.request.masks.clone());
+        let masked = [masker.push(log), masker.finish()].concat();
+        causes::lines(&mut [(true, &masked[..])].into_iter())
+    }
+
     pub fn command(&self) -> &str {
         &self.request.transcript.command
     }
 
     pub fn calls(&self, program: &str) -> bool {
         !self.request.transcript.calls_of(program).is_empty()
+    }
+
+    /// Of a step with several commands, the one that an error such as `tar: …` is from.
+    pub fn only_call_of(&self, error: &str) -> Option<String> {
+        let written = Transcript {
+            command: self.written.clone(),
+            ..Transcript::default()
+        };
+        match written.calls_of(causes::speaker(error)?)[..] {
+            [only] if only.trim() != self.written.trim() => Some(text::shorten(only.trim(), 200)),
+            _ => None,
+        }
+    }
+
+    /// The file of a tool's settings that names this host, and the line there.
+    pub fn setting_with(&self, host: &str) -> Option<(PathBuf, String)> {
+        let mut files = SETTINGS
+            .split(' ')
+            .flat_map(|pattern| expand(&self.path(pattern)));
+        files.find_map(|file| {
+            let text = read_text(&file);
+            let line = text
+                .lines()
+                .find(|line| line.contains(host) && !line.trim_start().starts_with('#'))?;
+            Some((file, line.to_owned()))
+        })
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {
@@ -146,9 +185,19 @@ impl Scene {
         let mut found = Vec::new();
         for word in subjects::words(self.command()).into_iter().take(500) {
             let word = word.rsplit('=').next().unwrap_or(word);
-            if word.contains(['/', '.']) && found.len() < MAX_NAMED_FILES {
-                found.extend(self.places(word).into_iter().find(|path| path.exists()));
-            }
+            // An administrator's own scripts are there.
+            let places = match word.contains(['/', '.']) {
+                true => self.places(word),
+                false => ["/usr/local/bin", "/usr/local/sbin"]
+                    .map(|folder| Path::new(folder).join(word))
+                    .into(),
+            };
+            found.extend(
+                places
+                    .into_iter()
+                    .find(|path| !word.is_empty() && path.exists()),
+            );
+            found.truncate(MAX_NAMED_FILES);
         }
         found
     }
@@ -271,8 +320,6 @@ fn with_values(command: &str, env: &[String]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use dialhome_shared::causes::Line;
-
     use super::*;
 
     #[test]

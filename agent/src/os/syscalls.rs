@@ -1,7 +1,7 @@
 //! The agent's only `unsafe` code.
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
@@ -93,15 +93,30 @@ pub fn set_window(terminal: &impl AsFd, Size { rows, columns }: Size) {
     unsafe { nix::libc::ioctl(terminal.as_fd().as_raw_fd(), nix::libc::TIOCSWINSZ, &size) };
 }
 
-/// How long ago another process's TCP socket last received data. It needs Linux 5.6.
-pub fn tcp_silence_ms(pid: i32, descriptor: i32) -> Option<u64> {
-    use nix::libc::{IPPROTO_TCP, TCP_INFO, getsockopt};
+/// How long ago a TCP socket last carried data, or else was opened.
+#[derive(Clone, Copy)]
+pub struct Silence {
+    pub sent_ms: u64,
+    pub received_ms: u64,
+    pub has_received: bool,
+}
+
+/// A copy of another process's descriptor. It needs Linux 5.6.
+pub fn descriptor_of(pid: i32, number: i32) -> Option<OwnedFd> {
     use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
-    /// The place of `tcpi_last_data_recv` in `struct tcp_info`, in 32-bit words.
-    const LAST_DATA_RECEIVED: usize = 13;
     let process = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
-    let socket = pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty()).ok()?;
-    let mut info = [0_u32; LAST_DATA_RECEIVED + 1];
+    pidfd_getfd(process, number, PidfdGetfdFlags::empty()).ok()
+}
+
+/// Of another process's socket.
+pub fn tcp_silence(pid: i32, descriptor: i32) -> Option<Silence> {
+    use nix::libc::{IPPROTO_TCP, TCP_INFO, getsockopt};
+    // Places in `struct tcp_info`, in 32-bit words.
+    const LAST_DATA_SENT: usize = 11;
+    const LAST_DATA_RECEIVED: usize = 13;
+    const DATA_SEGMENTS_IN: usize = 38;
+    let socket = descriptor_of(pid, descriptor)?;
+    let mut info = [0_u32; DATA_SEGMENTS_IN + 1];
     let mut length = size_of_val(&info) as u32;
     // SAFETY: both pointers are to live locals, and the kernel writes no more than `length`.
     let result = unsafe {
@@ -113,7 +128,11 @@ pub fn tcp_silence_ms(pid: i32, descriptor: i32) -> Option<u64> {
             &mut length,
         )
     };
-    (result == 0).then_some(info[LAST_DATA_RECEIVED].into())
+    (result == 0).then_some(Silence {
+        sent_ms: info[LAST_DATA_SENT].into(),
+        received_ms: info[LAST_DATA_RECEIVED].into(),
+        has_received: info[DATA_SEGMENTS_IN] > 0,
+    })
 }
 
 /// Reaps one child that has ended. nix's wrapper loses the status of one killed by a real-time signal.

@@ -51,12 +51,13 @@ pub fn inspect(
             message: verdict.message.clone(),
             exit_code: verdict.exit_code,
             has_timed_out,
-            scripts: String::new(),
             command: text::shorten(&output.masked(&command_of(attempt)), MAX_COMMAND),
+            ..Transcript::default()
         },
         awaited_address: connection
             .map(|seen| seen.subject.clone())
             .unwrap_or_default(),
+        masks: output.masks(),
         service: output.masked(service),
         cwd: "/".to_owned(),
         ..Request::default()
@@ -95,6 +96,8 @@ fn command_of(attempt: &AttemptSpec) -> String {
             _ => String::new(),
         },
         Action::Repository(repository) => repository.url.clone().unwrap_or_default(),
+        Action::Unpack(unpack) => unpack.to.clone(),
+        Action::Download(download) => download.path.clone(),
         _ => String::new(),
     }
 }

@@ -111,17 +111,20 @@ impl StepOutput {
     }
 
     fn masker(&self) -> Masker {
+        Masker::new(self.masks())
+    }
+
+    /// With those of the secret that the step captures.
+    pub fn masks(&self) -> Vec<Mask> {
         let own = self
             .capture
             .filter(|capture| capture.secret)
             .map(|_| mask::parts(&String::from_utf8_lossy(&self.captured)));
-        Masker::new(
-            own.iter()
-                .flatten()
-                .map(|part| Mask::of(part, 0))
-                .chain(self.masks.clone())
-                .collect(),
-        )
+        own.iter()
+            .flatten()
+            .map(|part| Mask::of(part, 0))
+            .chain(self.masks.clone())
+            .collect()
     }
 
     /// For text that goes into a message.

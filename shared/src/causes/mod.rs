@@ -4,15 +4,18 @@ mod pattern;
 mod problem;
 mod reading;
 pub mod signatures;
+mod silence;
 pub mod subjects;
+mod suspect;
 mod transcript;
 
 use serde::{Deserialize, Serialize};
 
 use crate::text;
 pub use problem::Problem;
-pub use reading::{Suspect, suspects};
-pub use transcript::{Line, TAIL_BYTES, Transcript, lines};
+pub use reading::suspects;
+pub use suspect::Suspect;
+pub use transcript::{Line, TAIL_BYTES, Transcript, lines, speaker};
 
 /// What a node has found out about a step, or about itself. All of it is untrusted, and masked like output.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,7 +27,7 @@ pub struct Inspection {
     pub waits: Vec<String>,
     /// What was suspected, and was not so when the node looked.
     pub ruled_out: Vec<String>,
-    /// It has found a signature there, so the server need not look for one.
+    /// The node has got as far as reading the output, so the server need not.
     pub has_read_output: bool,
     pub delays: Option<Delays>,
 }

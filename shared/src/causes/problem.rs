@@ -81,6 +81,7 @@ problems! {
     }
     "network_unreachable" {
         NoRoute: "The node has no route to {the host}", "Check the address, the node's routes and any firewall on the way; a closed network needs a proxy or a mirror";
+        HostUnreachable: "The way to {the host} is barred, or it is down", "Check the address, that the host is up, and for a firewall there or on the way that rejects the port";
     }
     "connection_refused" {
         Refused: "Nothing accepts connections at {the address}", "Check the port, and that the service runs and listens on that address; if it is still starting, put `wait: { tcp: HOST:PORT }` first";
@@ -152,7 +153,7 @@ problems! {
         RepositoryKey: "The signature of {a repository or package} cannot be verified", "Install its current signing key where its definition looks for it; a `repository` step does both";
     }
     "repository_invalid" {
-        RepositoryDefinition: "The definition of {a repository} is wrong", "Correct its address, suite and options, or remove it; a `repository` step tries one before it keeps it";
+        RepositoryDefinition: "The definition of {a repository} is wrong", "Correct or remove it, as in /etc/apt/sources.list, sources.list.d or /etc/yum.repos.d; a `repository` step tries one before it keeps it";
         RepositoryStale: "The index of {a repository} has expired, or is not what it was", "Use a mirror that is current; accept a renamed release with `apt-get update --allow-releaseinfo-change`";
     }
     "environment_managed" {
@@ -166,7 +167,7 @@ problems! {
         WebPage: "What was fetched as {a file} is a web page or an error message", "Check the URL, and fetch with `curl -fL` or a `download` step, which fail on an error and follow redirects";
     }
     "revision_unknown" {
-        RevisionUnknown: "The repository has no branch, tag or commit {of that name}", "Check the name with `git ls-remote`; a shallow clone lacks most of the history";
+        RevisionUnknown: "The repository has no branch, tag or commit {of that name}", "Check the name with `git ls-remote`; a clone with --depth lacks most of the history";
     }
     "git_conflict" {
         LocalChanges: "The working copy has changes or commits that git would have to overwrite", "Keep local files out of the clone, or reset it before you pull";
@@ -194,6 +195,7 @@ problems! {
         ModuleMissing: "The module or plugin {that it imports} is not installed", "Install it in an earlier step, for the same interpreter and the same user";
     }
     "dependency_missing" {
+        NoAcl: "Ansible cannot hand its files from one unprivileged user to another", "Install the package acl in an earlier step";
         DependencyMissing: "A program says that it needs {something else}, which is not installed", "Install that in an earlier step";
     }
     "version_unsupported" {
@@ -204,6 +206,9 @@ problems! {
     }
     "broken_pipe" {
         BrokenPipe: "A command in a pipeline was cut off by the one that reads it", "Steps run with `pipefail`, so `| head` or `| grep -q` can fail them; read all the input, or add `set +o pipefail`";
+    }
+    "check_failed" {
+        CheckFailed: "A check in the step, {such as grep}, has found nothing, and that ends it without a word", "Steps stop at the first command that fails; if finding nothing is fine, put the check into an `if`, or add `|| true`";
     }
     "syntax_error" {
         SyntaxError: "A script has a syntax error", "Correct the line that is named; `bash -n` and shellcheck find such errors without running it";
@@ -220,6 +225,7 @@ problems! {
     }
     "config_missing" {
         SettingMissing: "A program lacks a setting that it needs", "Set it for the step's user in an earlier step, or in `env`";
+        GitIdentity: "git does not know who commits", "Set user.name and user.email with `git config --global` in an earlier step";
         NoKubeconfig: "kubectl has no kubeconfig, so it tries localhost:8080", "Set KUBECONFIG in the step's `env`, as to /etc/kubernetes/admin.conf or /etc/rancher/k3s/k3s.yaml";
     }
     "input_needed" {
@@ -247,7 +253,7 @@ problems! {
         ObjectMissing: "A program does not find {something that the step names}", "Check the name, or make it in an earlier step and wait until it is there";
     }
     "already_exists" {
-        AlreadyExists: "The step makes {something}, which is there already", "Guard it with `creates` or `unless`, use an action that is safe to repeat, or remove what an earlier try has left";
+        AlreadyExists: "The name or path {that it is to make} is taken already", "Guard it with `creates` or `unless`, use an action that is safe to repeat, or remove what an earlier try has left";
     }
     "wrong_file_type" {
         WrongFileType: "The step takes {a path} for a file where it is a folder, or the other way round", "Check the path, or remove what is there in an earlier step";
@@ -278,6 +284,7 @@ problems! {
         StaleLock: "The lock file {that it wants} is there, and no process has it open", "If nothing else is at work there, remove the file; a program that was killed has left it";
     }
     "runs_in_foreground" {
+        RemoteCommand: "The command that ssh runs on {the other host} does not end", "If it leaves a process behind, send that one's output to a file, since ssh waits until the output is closed";
         Foreground: "The step runs {a program} in the foreground, and that never ends by itself", "Start a server with a `service` step, and leave out flags that follow a log, such as -f";
     }
     "pipe_held_open" {

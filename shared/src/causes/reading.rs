@@ -1,48 +1,17 @@
 //! From a step's last lines to its suspects. An error counts only if the step ended on it, or on what follows from it.
 
 use super::problem::Problem::{self, *};
-use super::signatures;
-use super::transcript::{self, Transcript};
+use super::suspect::Suspect;
+use super::transcript::{self, Line, Transcript};
+use super::{signatures, silence};
 use crate::text;
 
 const MAX_SUSPECTS: usize = 4;
 const QUOTED: usize = 300;
-const LINES_QUOTED: usize = 7;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Suspect {
-    pub problem: Problem,
-    /// Empty if the signature gives none.
-    pub subject: String,
-    /// Its line's place, where one past the last is the step's message. `None` for a program that printed nothing.
-    pub place: Option<usize>,
-    /// The line, or else the command that is suspected.
-    pub line: String,
-    /// As much of that as is shown.
-    pub quotation: String,
-    /// The step ended on this error. If not, it may have, and it stays a suspicion whatever a probe finds.
-    pub is_last_word: bool,
-    /// An action of the agent's saw it, or the program's exit code says the same as its words.
-    pub is_witnessed: bool,
-    /// It is too weak to be shown unless a probe bears it out, as when the step's own text has these very words.
-    pub needs_proof: bool,
-}
-
-impl Suspect {
-    /// For what an action knows without reading any output.
-    pub fn witnessed(problem: Problem, subject: &str, message: &str) -> Self {
-        Self {
-            problem,
-            subject: subject.to_owned(),
-            place: None,
-            line: message.to_owned(),
-            quotation: message.to_owned(),
-            is_last_word: true,
-            is_witnessed: true,
-            needs_proof: false,
-        }
-    }
-}
+const LINES_QUOTED: usize = 10;
+const LINES_FOLLOWING: usize = 3;
+/// Of lines that are neither an error nor known advice, how many a program may print after its error.
+const MAX_STRAY_LINES: usize = 6;
 
 /// Causes come before their symptoms, so the last is what the step ended on.
 pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
@@ -52,14 +21,21 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
     let lower: Vec<String> = texts.iter().map(|text| text.to_ascii_lowercase()).collect();
     let mut found: Vec<Suspect> = Vec::new();
     for (place, line) in texts.iter().enumerate() {
-        // A tool's last line, which the output has with all that came before it.
-        let is_repeat = place == transcript.lines.len()
-            && texts[..place]
+        let mut line = *line;
+        if place == transcript.lines.len() {
+            // A tool's last line is in the output, with all that came before it.
+            let own = texts[..place]
                 .iter()
-                .any(|earlier| line.ends_with(earlier.trim()));
-        let is_bare = place == transcript.lines.len() && line.starts_with("exit code ");
-        if !is_repeat && !is_bare {
-            found.extend(recognise(transcript, place, line, &lower[place]));
+                .find_map(|earlier| line.strip_suffix(earlier.trim()));
+            line = own.unwrap_or(line);
+        }
+        if !(place == transcript.lines.len() && line.starts_with("exit code ")) {
+            found.extend(recognise(
+                transcript,
+                place,
+                line,
+                &lower[place][..line.len()],
+            ));
         }
     }
     let is_warning = |suspect: &Suspect| transcript::is_warning(&lower[place_of(suspect)]);
@@ -67,10 +43,9 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
     let ended_on =
         last.and_then(|last| Some((last, is_last_word(transcript, &lower, &found, last)?)));
     let Some((last, is_sure)) = ended_on else {
-        return silent(transcript)
-            .or_else(|| unrecognised(transcript, &lower))
-            .into_iter()
-            .collect();
+        let mut rivals = Vec::from_iter(unrecognised(transcript, &lower));
+        rivals.splice(..0, silence::suspects(transcript));
+        return rivals;
     };
     found.truncate(last + 1);
     let mut chain: Vec<Suspect> = Vec::new();
@@ -115,34 +90,42 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
     chain
 }
 
-/// The suspect's line among those that say the same, and those that carry on from any of them.
+/// The suspect's line, those that say the same, and what follows any of them, since that often names the object.
 fn quotation(texts: &[&str], same: &[usize], own: &str, own_place: usize) -> String {
+    let speaker = transcript::speaker(texts[own_place]);
+    let follows = |place: usize| {
+        same.iter()
+            .any(|start| (*start..=start + LINES_FOLLOWING).contains(&place))
+    };
     let mut quoted: Vec<String> = Vec::new();
-    let mut carried = 0;
-    for (place, line) in texts.iter().enumerate().take(own_place + 5) {
-        let speaker = transcript::speaker(line);
-        let is_beside = place + 1 < texts.len()
-            && place.abs_diff(own_place) <= 2
+    for (place, line) in texts.iter().enumerate() {
+        let is_beside = place.abs_diff(own_place) <= 2
             && speaker.is_some()
-            && speaker == transcript::speaker(texts[own_place]);
-        carried = match line.starts_with([' ', '\t']) && !line.trim_start().starts_with("File \"") {
-            _ if same.contains(&place) => 1,
-            true if (1..=2).contains(&carried) => carried + 1,
-            _ => 0,
-        };
+            && speaker == transcript::speaker(line);
+        let is_output =
+            place + 1 < texts.len() && !transcript::is_progress(&line.to_ascii_lowercase());
         let line = if place == own_place {
             own.to_owned()
         } else {
             text::shorten(line.trim(), QUOTED)
         };
-        if (carried > 0 || is_beside) && !quoted.contains(&line) {
+        if (place == own_place || is_output && (follows(place) || is_beside))
+            && !quoted.contains(&line)
+        {
             quoted.push(line);
         }
     }
-    quoted[quoted.len().saturating_sub(LINES_QUOTED)..].join("\n")
+    let own_at = quoted.iter().position(|line| line == own).unwrap_or(0);
+    let from = own_at.min(quoted.len().saturating_sub(LINES_QUOTED));
+    quoted[from..]
+        .iter()
+        .take(LINES_QUOTED)
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
-/// An error in words that no signature has may still name a path that is closed to the user. Only a probe can tell.
+/// An error in words that no signature has may still name a path that is missing, or closed to the user. Only a probe can tell.
 fn unrecognised(transcript: &Transcript, lower: &[String]) -> Option<Suspect> {
     let place = lower[..transcript.lines.len()]
         .iter()
@@ -164,10 +147,16 @@ fn place_of(suspect: &Suspect) -> usize {
 }
 
 fn recognise(transcript: &Transcript, place: usize, line: &str, lower: &str) -> Option<Suspect> {
-    let (problem, _, found) = signatures::find(lower)?;
+    let found = signatures::read(line)?;
+    let problem = found.problem;
     let is_message = place == transcript.lines.len();
     // An action's own words say that much by themselves.
-    if is_message && matches!(problem, ObjectMissing | DependencyMissing) {
+    if is_message
+        && matches!(
+            problem,
+            ObjectMissing | DependencyMissing | SettingMissing | VersionUnsupported | UsageError
+        )
+    {
         return None;
     }
     let from = line.floor_char_boundary(found.start.saturating_sub(QUOTED / 2));
@@ -175,7 +164,7 @@ fn recognise(transcript: &Transcript, place: usize, line: &str, lower: &str) -> 
     let cut = if from > 0 { "…" } else { "" };
     Some(Suspect {
         problem,
-        subject: super::subjects::bare(&line[found.subject]).to_owned(),
+        subject: found.subject.to_owned(),
         place: Some(place),
         line: line.to_owned(),
         quotation: format!("{cut}{}", text::shorten(line[from..].trim(), QUOTED)),
@@ -247,11 +236,19 @@ fn is_last_word(
         // What a program has written to stdout often comes last, when it ends.
         Some(_) if speaker.is_some_and(|name| transcript.ends_with(name)) => Some(true),
         Some(last) if transcript::is_complaint(&after[last]) => Some(false),
-        // A program's advice follows its error on the same stream. What a script prints as it goes on is stdout.
-        Some(last) => {
-            let is_same_stream = transcript.lines[place + 1 + last].is_stderr == line.is_stderr;
-            let is_advice = is_same_stream && line.is_stderr && !has_other_code;
-            (is_advice || own_code.is_some() && !has_other_code).then_some(false)
+        // A program may add advice, or flush its stdout. A message of the step's own shows that the step went on.
+        Some(_) => {
+            let strays = after
+                .iter()
+                .zip(&transcript.lines[place + 1..])
+                .filter(|(later, _)| !is_of_it(later));
+            let strays: Vec<&Line> = strays.map(|(_, later)| later).collect();
+            let is_advice = strays.iter().all(|stray| stray.is_stderr && line.is_stderr);
+            let is_own = |stray: &&Line| {
+                transcript.has_printed(&stray.text) && !(is_advice && transcript.is_command_unknown)
+            };
+            let went_on = strays.iter().any(is_own) || strays.len() > MAX_STRAY_LINES && !is_advice;
+            (!has_other_code && (own_code.is_some() || !went_on)).then_some(false)
         }
     }
 }
@@ -261,7 +258,8 @@ fn stops_a_fetch(problem: Problem) -> bool {
     signatures::NETWORK.iter().any(|(own, _)| *own == problem)
         || matches!(
             problem,
-            RepositoryKey
+            Unreachable
+                | RepositoryKey
                 | RepositoryInsecure
                 | RepositoryDefinition
                 | RepositoryStale
@@ -287,7 +285,8 @@ fn leads_to(cause: Problem, symptom: Problem, distance: usize, is_warning: bool)
     match symptom {
         _ if cause == symptom => false,
         _ if cause == ObjectMissing => false,
-        ObjectMissing | DependencyMissing => distance <= 6 && !is_warning,
+        UsageError if cause == NoAcl => true,
+        ObjectMissing | DependencyMissing | SettingMissing => distance <= 6 && !is_warning,
         ModuleMissing => cause == UnsafeRights,
         PackageUnknown | VersionUnknown | RepositoryDefinition => {
             stops_a_fetch(cause) || is_local && is_near
@@ -299,6 +298,7 @@ fn leads_to(cause: Problem, symptom: Problem, distance: usize, is_warning: bool)
         Unreachable | Dropped | TlsRefused | HttpFailed | LoginMissing => {
             stops_a_fetch(cause) && distance <= 8
         }
+        InputNeeded if cause == LoginMissing => distance <= 12,
         LoginRefused => distance <= 6,
         ConfigInvalid | Preflight | PackageLock | LockHeld | MountFailed | UsageError
         | InputNeeded | SyntaxError | NeedsPrivilege => is_near,
@@ -312,59 +312,4 @@ fn leads_to(cause: Problem, symptom: Problem, distance: usize, is_warning: bool)
         }
         _ => is_near && matches!(cause, WindowsText | WebPage),
     }
-}
-
-/// For a program that was told to be quiet, its exit code is all there is. A loop that waits has not even that.
-fn silent(transcript: &Transcript) -> Option<Suspect> {
-    let command = &format!("{}\n{}", transcript.command, transcript.scripts);
-    let last = transcript.lines.last();
-    let repeats = transcript
-        .lines
-        .iter()
-        .filter(|line| Some(*line) == last)
-        .count()
-        >= 3;
-    let is_looping =
-        transcript.has_timed_out && (command.contains("until ") || command.contains("while "));
-    let code = transcript.exit_code.filter(|_| !transcript.has_timed_out);
-    signatures::EXIT_CODES
-        .iter()
-        .find_map(|(program, own, problem)| {
-            let line = match *program {
-                "" => command.as_str(),
-                "read"
-                    if !repeats
-                        || command.contains("while read")
-                        || command.contains("while IFS") =>
-                {
-                    return None;
-                }
-                "systemctl" => transcript
-                    .calls_of(program)
-                    .into_iter()
-                    .find(|call| call.contains("is-active"))?,
-                _ if transcript.tolerates(program) => return None,
-                _ => transcript.calls_of(program).first()?,
-            };
-            let fits = own.map_or(is_looping, |own| {
-                code == Some(own) && !command.contains(&format!("exit {own}"))
-            });
-            fits.then(|| Suspect {
-                problem: *problem,
-                subject: String::new(),
-                place: None,
-                line: line.to_owned(),
-                quotation: match (own, *program) {
-                    (None, _) => format!("the step was in a loop that tries `{program}`"),
-                    (Some(own), "") => format!("the step ended with exit code {own}"),
-                    (Some(own), _) => format!(
-                        "the step ended with exit code {own}, which {program} gives for this"
-                    ),
-                },
-                is_last_word: own.is_some_and(|own| own > 1),
-                is_witnessed: false,
-                // Exit code 1 may be anyone's.
-                needs_proof: own.is_none_or(|own| own <= 1) && *problem != AsksForEver,
-            })
-        })
 }

@@ -28,6 +28,8 @@ pub struct Transcript {
     pub command: String,
     /// Those on the node that the command names.
     pub scripts: String,
+    /// `command` is only the step's name, which may be its start.
+    pub is_command_unknown: bool,
 }
 
 /// The last lines of output that came in these pieces, each marked if it is stderr.
@@ -93,9 +95,6 @@ const WRAP_UP: &[&str] = &[
     "^e: couldn't find any package",
     "^n: ",
     "^w: ",
-    "^reading package lists",
-    "^building dependency tree",
-    "^reading state information",
     "^hint:",
     "^note:",
     "^[notice]",
@@ -117,7 +116,6 @@ const WRAP_UP: &[&str] = &[
     "^giving up",
     "^retrying",
     "^exiting",
-    "^play recap",
     "unreachable=*failed=",
     "^traceback",
     "^during handling of",
@@ -151,6 +149,14 @@ const WRAP_UP: &[&str] = &[
     "^×",
     "^│",
     "^╰",
+];
+/// The same, and not worth quoting.
+const PROGRESS: &[&str] = &[
+    "^reading package lists",
+    "^building dependency tree",
+    "^reading state information",
+    "^play recap",
+    "^file \"",
 ];
 const COMPLAINTS: &[&str] = &[
     "err",
@@ -187,6 +193,7 @@ const WARNINGS: &[&str] = &[
     "^e: can not write log",
     "^configuration file '",
     "(ignored)$",
+    "^could not change directory to",
 ];
 
 fn is_any(patterns: &[&str], lower: &str) -> bool {
@@ -198,7 +205,14 @@ fn is_any(patterns: &[&str], lower: &str) -> bool {
 
 /// `lower` is the line in lower case.
 pub fn is_wrap_up(lower: &str) -> bool {
-    lower.starts_with([' ', '\t']) || !lower.contains(char::is_alphabetic) || is_any(WRAP_UP, lower)
+    lower.starts_with([' ', '\t'])
+        || !lower.contains(char::is_alphabetic)
+        || is_any(WRAP_UP, lower)
+        || is_progress(lower)
+}
+
+pub fn is_progress(lower: &str) -> bool {
+    is_any(PROGRESS, lower)
 }
 
 pub fn is_complaint(lower: &str) -> bool {
@@ -234,6 +248,20 @@ impl Transcript {
             }
         }
         calls
+    }
+
+    /// Whether the line may be one of the step's own messages.
+    pub fn has_printed(&self, line: &str) -> bool {
+        let start = &line.trim()[..line.trim().floor_char_boundary(10)];
+        let prints_it = |program: &&str| {
+            self.calls_of(program)
+                .iter()
+                .any(|call| call.contains(start))
+        };
+        let defines_it = self.scripts.contains(start)
+            || self.command.contains(&format!("\"{start}"))
+            || self.command.contains(&format!("'{start}"));
+        self.is_command_unknown || defines_it || ["echo", "printf"].iter().any(prints_it)
     }
 
     /// Whether nothing in the step comes after this program.

@@ -4,9 +4,6 @@ use serde_json::Value;
 
 use super::{Case, Staged, Stager};
 
-/// Where the twin has the words of the failure.
-const REPLAYED: &str = "/run/replayed";
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
     /// The true cause comes first, as a fact.
@@ -69,7 +66,7 @@ pub fn score(stager: &mut Stager, case: &Case) -> Score {
     // A step that has printed the same errors, has got past them, and then fails for a reason of its own.
     let words = hex::encode(&broken.output);
     let replay = format!(
-        "run: perl -e 'print STDERR pack \"H*\", \"{words}\"' 2>{REPLAYED}; cat {REPLAYED} >&2; sleep 0.05; echo All set up. Now the widgets.; exit 42"
+        "run: perl -e 'print STDERR pack \"H*\", \"{words}\"'; sleep 0.05; echo All set up. Now the widgets.; exit 42"
     );
     let past = twin.run(&replay);
     for (staged, whose) in [

@@ -92,5 +92,12 @@ pub fn probe(case: &Case) -> Probed {
             kinds.push(described);
         }
     }
+    let proxy = case.scene.proxies().into_iter().next().filter(|_| fetched);
+    kinds.extend(proxy.map(|proxy| {
+        format!(
+            "the step fetches through the proxy {}, which may have kept an older file",
+            proxy.authority()
+        )
+    }));
     case.unconfirmed(&kinds.join("\n"))
 }

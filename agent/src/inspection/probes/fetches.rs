@@ -4,16 +4,7 @@ use dialhome_shared::causes::Problem::*;
 use dialhome_shared::causes::subjects;
 
 use super::case::{Case, Probed};
-use super::network;
-
-/// Whether a command has this short flag, perhaps among others, or this long one.
-fn has_flag(call: &str, short: char, long: &str) -> bool {
-    let mut words = call.split(' ').take_while(|word| *word != "|");
-    words.any(|word| {
-        word.starts_with(long)
-            || word.starts_with('-') && !word.starts_with("--") && word.contains(short)
-    })
-}
+use super::network::{self, has_flag};
 
 /// What is wrong with a URL that the step has fetched, if its tool would not have said so.
 pub fn failed_before(case: &Case) -> Option<Probed> {
@@ -32,8 +23,8 @@ pub fn failed_before(case: &Case) -> Option<Probed> {
             .any(|name| name.len() > 2 && call.contains(name));
         let may_follow = match case.suspect.problem {
             NotWhatIsExpected | WebPage | Checksum => true,
-            SyntaxError | RepositoryKey => is_its_file || call.contains('|'),
-            FileMissing | RepositoryDefinition | ConfigInvalid | WrongArchitecture => is_its_file,
+            SyntaxError | RepositoryKey | ConfigInvalid => is_its_file || call.contains('|'),
+            FileMissing | RepositoryDefinition | WrongArchitecture => is_its_file,
             _ => false,
         };
         let url = subjects::endpoints(call)

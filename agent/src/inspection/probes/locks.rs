@@ -124,10 +124,12 @@ pub fn busy(case: &Case) -> Probed {
                     .strip_prefix(&target)
                     .is_some_and(|rest| rest.starts_with('/'))
         };
-        let holders = case
-            .scene
-            .open_files()
-            .holders(&|file| file.target == target || is_below(&file.target));
+        let open_files = case.scene.open_files();
+        let mut holders =
+            open_files.holders(&|file| file.target == target || is_below(&file.target));
+        if holders.is_empty() {
+            holders = open_files.bound_to(&is_below);
+        }
         let mount = mount_of(&path).filter(|mount| mount.path == target);
         let evidence = match mount {
             _ if !holders.is_empty() => {

@@ -5,6 +5,7 @@ mod contents;
 mod dns;
 mod fetches;
 mod locks;
+mod logs;
 mod network;
 mod packages;
 mod paths;
@@ -16,13 +17,64 @@ mod system;
 mod tls;
 
 use dialhome_shared::causes::Problem::*;
-use dialhome_shared::causes::{self, Inspection, Observation, Suspect};
+use dialhome_shared::causes::{self, Inspection, Observation, Suspect, subjects};
 
 use super::scene::{MASK, Scene};
 use case::{Case, Probed};
 
-/// The probe for each problem. With none, only the program's own words speak for it.
+/// A step that runs commands on another host, or in another root, may complain of what is there.
 fn probe(case: &Case) -> Probed {
+    let is_of_files = matches!(
+        case.suspect.problem,
+        FileMissing
+            | CommandNotFound
+            | PermissionDenied
+            | UserUnknown
+            | GroupUnknown
+            | UnitUnknown
+            | PackageUnknown
+            | LibraryMissing
+            | ModuleMissing
+    );
+    let elsewhere = ["ssh", "chroot", "nsenter", "docker", "podman"]
+        .into_iter()
+        .find(|program| case.scene.calls(program));
+    let copies = ["scp", "rsync"]
+        .into_iter()
+        .find(|program| case.scene.calls(program));
+    let names_itself = |program: &&str| {
+        case.subject() == *program || case.says("identity file") || case.says("docker.sock")
+    };
+    match (
+        probe_here(case),
+        elsewhere.filter(|program| is_of_files && !names_itself(program)),
+        copies.filter(|_| is_of_files),
+    ) {
+        (Ok(found), Some(program), _) => Ok(Observation {
+            is_confirmed: false,
+            evidence: format!(
+                "{}\nthat is so on the node, but the error may come from where {program} runs its command",
+                found.evidence
+            ),
+            ..found
+        }),
+        (Err(here), Some(program), _) | (Err(here), _, Some(program)) => {
+            let hosts = subjects::words(case.scene.command())
+                .into_iter()
+                .find(|word| word.contains(['@', ':']));
+            let host = hosts
+                .and_then(|word| word.rsplit('@').next()?.split(':').next())
+                .unwrap_or("its other end");
+            case.unconfirmed(&format!(
+                "on the node, {here}, so it may be so where {program} goes: {host}"
+            ))
+        }
+        (probed, ..) => probed,
+    }
+}
+
+/// The probe for each problem. With none, only the program's own words speak for it.
+fn probe_here(case: &Case) -> Probed {
     if case.suspect.subject.contains(MASK) {
         return case.unconfirmed("");
     }
@@ -30,8 +82,8 @@ fn probe(case: &Case) -> Probed {
         return found;
     }
     match case.suspect.problem {
-        NameUnknown | NoRoute | Refused | NoHandshake | NoAnswer | Dropped | Unreachable
-        | IssuerUnknown | NoTrustStore | CertificateExpired | CertificateEarly
+        NameUnknown | NoRoute | HostUnreachable | Refused | NoHandshake | NoAnswer | Dropped
+        | Unreachable | IssuerUnknown | NoTrustStore | CertificateExpired | CertificateEarly
         | CertificateName | NotTls | TlsRefused | HttpNotFound | HttpDenied | HttpLimited
         | HttpFailed | ProxyRefuses | Redirected | LoginRefused | LoginMissing | HostKey => {
             network::probe(case)
@@ -50,6 +102,8 @@ fn probe(case: &Case) -> Probed {
         CommandNotFound => programs::command(case),
         InterpreterMissing | WrongArchitecture => programs::will_not_start(case),
         LibraryMissing => programs::library(case),
+        NoAcl => programs::by_name(case, "setfacl")
+            .and_then(|_| case.confirmed("the node has no setfacl".to_owned())),
         HeaderMissing => programs::header(case),
         ModuleMissing => programs::module(case),
         NeedsBash => programs::shell(case),
@@ -83,8 +137,31 @@ pub fn run(scene: &Scene, answer: &dyn Fn(&Inspection)) {
         return answer(&found);
     }
     let suspects = causes::suspects(&scene.request.transcript);
+    if suspects
+        .iter()
+        .all(|suspect| suspect.needs_proof || suspect.problem == CheckFailed)
+        && let Some((log, nested)) = logs::redirected(scene)
+    {
+        check(
+            &nested,
+            &causes::suspects(&nested.request.transcript),
+            &mut found,
+            &|_| {},
+        );
+        if !found.observations.is_empty() {
+            // The step may have gone on for long after its last write there.
+            found
+                .observations
+                .iter_mut()
+                .for_each(|observation| observation.is_confirmed = false);
+            note_source(&mut found, &log);
+            return answer(&found);
+        }
+    }
     let Some((own, unit)) = service::failed(scene, &suspects) else {
-        return check(scene, &suspects, &mut found, answer);
+        check(scene, &suspects, &mut found, answer);
+        found.has_read_output = true;
+        return answer(&found);
     };
     // The unit's log may have the cause, whatever else the step has printed.
     let mut symptom = Inspection::default();
@@ -97,10 +174,19 @@ pub fn run(scene: &Scene, answer: &dyn Fn(&Inspection)) {
     if !symptom.observations.is_empty() {
         let (nested, suspects) = service::as_step(scene, &own, unit.as_ref());
         check(&nested, &suspects, &mut found, &|_| {});
-        unit.inspect(|unit| service::add_settings(&mut found.observations, &unit.shown));
+        if let Some(service::Unit { shown, .. }) = &unit {
+            service::add_settings(&mut found.observations, shown);
+            note_source(&mut found, &format!("the log of {}", shown.get("Id")));
+        }
         found.observations.append(&mut symptom.observations);
         found.has_read_output = true;
         answer(&found);
+    }
+}
+
+fn note_source(found: &mut Inspection, source: &str) {
+    for observation in &mut found.observations {
+        observation.evidence = format!("from {source}:\n{}", observation.evidence);
     }
 }
 
@@ -112,7 +198,12 @@ fn check(
     answer: &dyn Fn(&Inspection),
 ) {
     for suspect in suspects {
-        let probed = probe(&Case { scene, suspect });
+        let mut probed = probe(&Case { scene, suspect });
+        if let (Ok(found), Some(call)) = (&mut probed, scene.only_call_of(&suspect.line)) {
+            found.evidence = format!("{}\nin the step: {call}", found.evidence)
+                .trim_start()
+                .to_owned();
+        }
         let is_confirmed = probed
             .as_ref()
             .is_ok_and(|observation| observation.is_confirmed);
@@ -133,7 +224,8 @@ fn check(
         }
         note(found, suspect, probed);
         answer(found);
-        if is_confirmed {
+        // Those with no line of their own are rivals.
+        if is_confirmed || suspect.place.is_none() && !found.observations.is_empty() {
             return;
         }
     }
@@ -152,6 +244,7 @@ fn note(found: &mut Inspection, suspect: &Suspect, probed: Probed) {
         Err(now) if suspect.is_witnessed && !suspect.needs_proof => {
             Observation::new(suspect.problem, &suspect.subject, false, now)
         }
+        Err(_) if suspect.needs_proof => return,
         Err(now) => return found.ruled_out.push(now),
     };
     observation.evidence = format!("{}\n{}", suspect.quotation, observation.evidence)

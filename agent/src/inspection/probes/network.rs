@@ -46,13 +46,42 @@ pub fn probe(case: &Case) -> Probed {
     let mut first = None;
     // Of a quiet script's several URLs, the first that fails is where it stopped.
     for (endpoint, is_direct) in endpoints(case).into_iter().take(3) {
-        let probed = visit(case, &endpoint, is_direct);
+        let probed =
+            visit(case, &endpoint, is_direct).map(|found| with_origin(case, found, &endpoint.host));
         if probed.as_ref().is_ok_and(|found| found.is_confirmed) {
             return probed;
         }
         first.get_or_insert(probed);
     }
-    first.unwrap_or_else(|| case.unconfirmed(""))
+    first.unwrap_or_else(|| {
+        case.unconfirmed("")
+            .map(|found| with_origin(case, found, ""))
+    })
+}
+
+/// Says where the step has the host from, if that is not its own command.
+fn with_origin(case: &Case, mut found: Observation, host: &str) -> Observation {
+    let scene = case.scene;
+    let mut lines = Vec::from_iter(found.evidence.lines().map(str::to_owned));
+    if let Some((file, line)) = scene
+        .setting_with(host)
+        .filter(|_| !host.is_empty() && !scene.command().contains(host))
+    {
+        let variable = if line.contains("$releasever") {
+            ", with $releasever in the path"
+        } else {
+            ""
+        };
+        lines.push(format!("{} names that host{variable}", file.display()));
+    }
+    if scene.calls("kubectl") && found.problem == IssuerUnknown {
+        let file = scene.variable("KUBECONFIG").unwrap_or("~/.kube/config");
+        lines.push(format!(
+            "kubectl goes by the CA in {file}, which may be that of an earlier cluster"
+        ));
+    }
+    found.evidence = lines.join("\n");
+    found
 }
 
 /// Where the step may have gone, each marked if the program says that it went to that very host, through no proxy.
@@ -64,7 +93,17 @@ fn endpoints(case: &Case) -> Vec<(Endpoint, bool)> {
         .into_iter()
         .flat_map(subjects::endpoints)
         .collect();
-    around.retain(|found| scene.may_visit(found));
+    // A program's advice has links of its own, but what a script has just announced is where it went.
+    let before = case
+        .neighbours()
+        .into_iter()
+        .take(2)
+        .filter(|_| case.says("curl: ("));
+    let announced: Vec<Endpoint> = before
+        .flat_map(subjects::endpoints)
+        .filter(|url| !url.host.ends_with("curl.se"))
+        .collect();
+    around.retain(|found| scene.may_visit(found) || announced.contains(found));
     let in_command = subjects::endpoints(scene.command());
     let completed = |bare: &Endpoint| {
         let mut all = own.iter().chain(&around).chain(&in_command);
@@ -121,6 +160,13 @@ fn endpoints(case: &Case) -> Vec<(Endpoint, bool)> {
             if all.is_empty() {
                 all = in_command.clone();
             }
+            if all.is_empty() && scene.calls("kubectl") {
+                let servers = scene
+                    .sources()
+                    .iter()
+                    .filter(|line| line.trim_start().starts_with("server:"));
+                all.extend(servers.flat_map(|line| subjects::endpoints(line)).take(1));
+            }
             all.into_iter().map(|found| (found, false)).collect()
         }
     }
@@ -129,7 +175,7 @@ fn endpoints(case: &Case) -> Vec<(Endpoint, bool)> {
 fn last_hop(problem: Problem) -> Hop {
     match problem {
         NameUnknown => Hop::Name,
-        NoRoute | Refused | NoHandshake | NoAnswer | Dropped => Hop::Connection,
+        NoRoute | HostUnreachable | Refused | NoHandshake | NoAnswer | Dropped => Hop::Connection,
         IssuerUnknown | NoTrustStore | CertificateExpired | CertificateEarly | CertificateName
         | NotTls | TlsRefused => Hop::Tls,
         _ => Hop::Http,
@@ -258,13 +304,24 @@ fn walk(
     let is_other_fetch = last == Hop::Http && problem.code() != HttpFailed.code();
     if last == Hop::Tls || speaks_tls && (problem == Dropped || is_other_fetch) {
         let shaken = tls::handshake(case.scene, stream, target);
-        let is_unchecked =
-            case.scene.command().contains(" -k") || case.scene.command().contains("--insecure");
-        if last < Hop::Http || problem == Unreachable || shaken.is_err() && !is_unchecked {
+        // What the node's own CAs say is no matter to a program that is told not to check, or has a CA of its own.
+        let calls = ["curl", "wget"]
+            .map(|program| case.scene.request.transcript.calls_of(program))
+            .concat();
+        let is_unchecked = calls.iter().any(|call| {
+            has_flag(call, 'k', "--insecure")
+                || call.contains("--no-check")
+                || call.contains("--ca")
+        });
+        if last < Hop::Http || shaken.is_err() && !is_unchecked {
             return shaken;
         }
     }
-    match last == Hop::Http && problem != Unreachable {
+    // A loop that waits for a URL is also held up by its status.
+    match last == Hop::Http
+        && (problem != Unreachable
+            || case.scene.request.transcript.has_timed_out && target.scheme.starts_with("http"))
+    {
         true => head(case, target),
         false => Ok(Some(format!(
             "{} accepts connections now",
@@ -308,8 +365,8 @@ fn connect(case: &Case, addresses: &[IpAddr], port: u16) -> Result<TcpStream, (P
                 (NoRoute, format!("the node has no route to {ip}{lack}"))
             }
             ErrorKind::HostUnreachable => (
-                NoRoute,
-                format!("{ip} is down, or a route or a firewall on the way refuses it"),
+                HostUnreachable,
+                format!("a connection to {address} is rejected as unreachable"),
             ),
             _ => (Unreachable, format!("{address}: {error}")),
         };
@@ -382,6 +439,15 @@ fn head(case: &Case, url: &Endpoint) -> Result<Option<String>, Observation> {
         )),
         false => Ok(None),
     }
+}
+
+/// Whether a command has this short flag, perhaps among others, or this long one.
+pub fn has_flag(call: &str, short: char, long: &str) -> bool {
+    let mut words = call.split(' ').take_while(|word| *word != "|");
+    words.any(|word| {
+        word.starts_with(long)
+            || word.starts_with('-') && !word.starts_with("--") && word.contains(short)
+    })
 }
 
 /// Gives the address that a process was waiting for the name by which the step knows it.

@@ -1,7 +1,7 @@
 //! What is, or is not, at a path that a step complains of.
 
 use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use dialhome_shared::causes::Problem::*;
 use dialhome_shared::causes::subjects;
@@ -158,6 +158,10 @@ pub fn no_room(case: &Case) -> Probed {
     paths.retain(|path| path.parent().is_some_and(Path::exists) || path.is_absolute());
     let in_line = paths.len();
     paths.extend(case.scene.named_paths());
+    let absolute = subjects::words(case.scene.command())
+        .into_iter()
+        .filter(|word| word.starts_with('/'));
+    paths.extend(absolute.take(20).map(PathBuf::from));
     if let Some(device) = paths.iter().find(|path| {
         path.metadata()
             .is_ok_and(|file| file.file_type().is_char_device())

@@ -81,6 +81,20 @@ fn users(case: &Case) -> Vec<User> {
 }
 
 pub fn denied(case: &Case) -> Probed {
+    // The line has no signature, and only names a path.
+    if !case.says("denied")
+        && !case.says("eacces")
+        && case.paths().first().is_some_and(|path| {
+            !path.exists()
+                && path.parent().is_some_and(|folder| {
+                    users(case)
+                        .iter()
+                        .all(|user| user.may(existing_part(folder), AccessFlags::W_OK))
+                })
+        })
+    {
+        return super::paths::missing(case);
+    }
     let users = users(case);
     let unprivileged = users.iter().find(|user| !user.uid.is_root());
     let binds = [&*case.suspect.line]

@@ -290,14 +290,20 @@ pub fn module(case: &Case) -> Probed {
         .map(|name| search(case, PYTHONS, &name))
         .concat();
     match found.first() {
-        Some(found) => suspected(
-            ModuleMissing,
-            case.subject(),
-            format!(
-                "there is {}, which may be for another interpreter or user",
-                found.display()
-            ),
-        ),
+        Some(found) => {
+            let python = search(case, &step_path(case), "python3")
+                .into_iter()
+                .next()
+                .unwrap_or_default();
+            let real = python.canonicalize().unwrap_or_default();
+            let evidence = format!(
+                "there is {}, which may be for another interpreter or user\n{} is {}",
+                found.display(),
+                python.display(),
+                real.display()
+            );
+            suspected(ModuleMissing, case.subject(), evidence)
+        }
         None => case.confirmed("none of Python's usual folders has it".to_owned()),
     }
 }

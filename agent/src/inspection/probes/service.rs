@@ -137,7 +137,7 @@ fn log_of(scene: &Scene, shown: &Shown) -> Vec<Line> {
         shown.get("Id"),
     ];
     let log = scene.ask(&words).unwrap_or_default();
-    let mut lines = causes::lines(&mut [(true, log.as_bytes())].into_iter());
+    let mut lines = scene.lines_of(log.as_bytes());
     lines.retain(|line| !ACCOUNT.iter().any(|words| line.text.contains(words)));
     lines
 }

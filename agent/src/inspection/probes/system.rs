@@ -162,7 +162,11 @@ pub fn locale(case: &Case) -> Probed {
     let plain = |name: &str| name.to_ascii_lowercase().replace('-', "");
     let listed = case.scene.ask(&["locale", "-a"]).unwrap_or_default();
     let installed: Vec<&str> = listed.lines().collect();
-    let texts = [&*case.suspect.line, case.scene.command()].into_iter();
+    // `login: true` and sudo take it from there.
+    let files = ["/etc/default/locale", "/etc/locale.conf"]
+        .map(read_system)
+        .concat();
+    let texts = [&*case.suspect.line, case.scene.command(), &files].into_iter();
     let named = texts
         .flat_map(|text| text.split([' ', '=', '"', '\'', '(', ')', '\n']))
         .filter(|word| plain(word).ends_with(".utf8"));
@@ -177,7 +181,13 @@ pub fn locale(case: &Case) -> Probed {
             name,
             format!("the node has {}", text::some_names(&installed)),
         ),
-        _ => case.unconfirmed(""),
+        _ => case.unconfirmed(&format!(
+            "the step has LANG={}",
+            case.scene
+                .variable("LC_ALL")
+                .or(case.scene.variable("LANG"))
+                .unwrap_or("")
+        )),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Puts one process's wait into words, and says whether it is a cause.
 
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use dialhome_shared::causes::{Observation, Problem};
@@ -91,10 +92,45 @@ pub fn explain(scene: &Scene, process: &Process, awaited: &[i32]) -> Explained {
                 Some(explained) => explained,
                 None if follows => cause("follows a file".to_owned(), Problem::Foreground, &name),
                 None if process.wait == Wait::Sleep => plain("is in a sleep of its own"),
-                None if process.is_leaf => plain("waits for an event or a timer"),
+                None if process.is_leaf => match &servers_of(scene, process.pid)[..] {
+                    [] => plain("waits for an event or a timer"),
+                    servers => (
+                        format!(
+                            "waits, and is connected to {}",
+                            processes::describe(servers)
+                        ),
+                        None,
+                    ),
+                },
                 None => plain("waits for its child"),
             }
         }
+    }
+}
+
+/// The processes behind the Unix sockets that it is connected to.
+pub fn servers_of(scene: &Scene, pid: i32) -> Vec<i32> {
+    let files = processes::files_of(pid);
+    let sockets = files
+        .iter()
+        .filter(|file| file.target.starts_with("socket:"))
+        .take(20);
+    let path = |file: &OpenFile| {
+        let peer = UnixStream::from(syscalls::descriptor_of(pid, file.descriptor()?)?)
+            .peer_addr()
+            .ok()?;
+        Some(peer.as_pathname()?.to_string_lossy().into_owned())
+    };
+    // Nearly everything is connected to the journal.
+    let paths: Vec<String> = sockets
+        .filter_map(path)
+        .filter(|path| !path.contains("/journal/") && path != "/dev/log")
+        .collect();
+    match paths.is_empty() {
+        true => Vec::new(),
+        false => scene
+            .open_files()
+            .bound_to(&|path| paths.iter().any(|own| own == path)),
     }
 }
 
@@ -175,26 +211,42 @@ fn on_socket(scene: &Scene, process: &Process, files: &[OpenFile]) -> Option<Exp
         .iter()
         .filter(|socket| socket.state == State::Connected && !socket.is_udp);
     let with_silence = connected.map(|socket| {
-        let number = file_of(socket).and_then(|file| file.entry.strip_prefix("fd/")?.parse().ok());
+        let number = file_of(socket).and_then(OpenFile::descriptor);
         (
-            number.and_then(|number| syscalls::tcp_silence_ms(process.pid, number)),
+            number.and_then(|number| syscalls::tcp_silence(process.pid, number)),
             socket.remote,
         )
     });
-    let (silence, remote) = with_silence.min_by_key(|(silence, _)| *silence)?;
+    let (silence, remote) =
+        with_silence.min_by_key(|(silence, _)| silence.map(|silence| silence.received_ms))?;
     let long = SILENT_MS.min(if scene.request.is_running {
         u64::MAX
     } else {
         scene.request.duration_ms / 2
     });
-    Some(match silence {
-        Some(silence) if silence >= long && process.is_leaf => {
-            let words = format!(
-                "is connected to {remote}, which has sent nothing for {}",
-                Span(silence).rounded()
-            );
-            cause(words, Problem::NoAnswer, &remote.to_string())
-        }
-        _ => (format!("is connected to {remote}"), None),
-    })
+    let Some(silence) = silence.filter(|silence| silence.received_ms >= long && process.is_leaf)
+    else {
+        return Some((format!("is connected to {remote}"), None));
+    };
+    let words = format!(
+        "is connected to {remote}, which has sent nothing for {}",
+        Span(silence.received_ms).rounded()
+    );
+    let (problem, is_sure) = match processes::program(process.pid) == "ssh" {
+        true if silence.has_received => (Problem::RemoteCommand, false),
+        // One that has had its answer may keep the connection open, and wait for something else.
+        _ => (
+            Problem::NoAnswer,
+            !silence.has_received || silence.sent_ms < silence.received_ms,
+        ),
+    };
+    Some((
+        words,
+        Some(Observation::new(
+            problem,
+            &remote.to_string(),
+            is_sure,
+            String::new(),
+        )),
+    ))
 }

@@ -71,6 +71,24 @@ pub fn look(scene: &Scene) -> Inspection {
         .any(|process| process.wait == Wait::Disk && awaited.contains(&process.pid));
     delays.waits_for_memory |= all.iter().any(|process| process.wait == Wait::Memory);
 
+    // What a daemon does for the step, as dirmngr does for gpg, holds the step up too.
+    let idle = all
+        .iter()
+        .filter(|process| process.is_leaf && matches!(process.wait, Wait::Read(_) | Wait::Event));
+    let servers: Vec<i32> = idle
+        .take(4)
+        .flat_map(|process| explain::servers_of(scene, process.pid).into_iter().take(2))
+        .collect();
+    for pid in servers.into_iter().filter(|pid| *pid != 1) {
+        let wait = read(pid, 0, &mut Delays::default())
+            .filter(|_| all.iter().all(|process| process.pid != pid));
+        all.extend(wait.map(|wait| Process {
+            pid,
+            wait,
+            is_leaf: true,
+        }));
+    }
+
     let mut found = Inspection {
         delays: Some(delays),
         ..Inspection::default()
@@ -125,7 +143,16 @@ fn describe(scene: &Scene, all: &[Process], awaited: &[i32], found: &mut Inspect
             processes::program(process.pid),
             process.pid
         );
-        if let Some(mut observation) = observation.filter(|_| is_awaited) {
+        // A helper that the step has started in the background, as gpg does, may be what it waits for.
+        let is_blocked = |observation: &Observation| {
+            matches!(
+                observation.problem,
+                Problem::NoHandshake | Problem::NoNameServer
+            ) && !is_at_work
+        };
+        if let Some(mut observation) =
+            observation.filter(|observation| is_awaited || is_blocked(observation))
+        {
             // Beside a process that gets on, one that waits may not be what holds the step up.
             let is_usual = matches!(
                 observation.problem,
@@ -133,8 +160,10 @@ fn describe(scene: &Scene, all: &[Process], awaited: &[i32], found: &mut Inspect
                     | Problem::NoAnswer
                     | Problem::WaitsForInput
                     | Problem::PipeHeld
+                    | Problem::RemoteCommand
             );
-            observation.is_confirmed &= !(is_at_work || is_usual && scene.request.is_running);
+            observation.is_confirmed &=
+                is_awaited && !(is_at_work || is_usual && scene.request.is_running);
             observation.evidence = format!("{line}\n{}", observation.evidence)
                 .trim_end()
                 .to_owned();

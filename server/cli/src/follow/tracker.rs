@@ -268,8 +268,7 @@ mod tests {
             );
             assert_eq!(tracker.apply(step(node, 2, "skipped", false)), []);
         }
-        let summary = crate::follow::summary::render(&tracker, true, Default::default())
-            .join("\n");
+        let summary = crate::follow::summary::render(&tracker, true, Default::default()).join("\n");
         for expected in [
             "a, b: step 1 (build) failed: exit 3",
             "| no\\x1b space",

@@ -133,12 +133,17 @@ impl Evidence<'_> {
             exit_code: self.step.exit_code,
             has_timed_out: is_running || self.step.status == Status::TimedOut,
             command: self.step.name.clone(),
-            scripts: String::new(),
+            is_command_unknown: true,
+            ..Transcript::default()
         });
         // An error that a running step has printed has not stopped it, unless it says that it waits.
         suspects.retain(|suspect| {
             !suspect.needs_proof && (!is_running || suspect.problem == Problem::PackageLock)
         });
+        // With no line to show, only the likeliest of several is worth a word.
+        if suspects.first().is_some_and(|first| first.place.is_none()) {
+            suspects.truncate(1);
+        }
         let observations = suspects.into_iter().map(|suspect| {
             Observation::new(
                 suspect.problem,

@@ -90,7 +90,6 @@ pub const ROWS: Rows = &[
         "cannot find or open {}",
         "unsupported file {} given on commandline",
         "not a git repository",
-        "{}: not found in archive",
         "no makefile found",
         "`cwd` {} is not a folder",
         "'{}' does not appear to be a git repository",
@@ -98,6 +97,7 @@ pub const ROWS: Rows = &[
         "file {} not found",
         "file not found: {}",
         "{}: path does not exist",
+        "missing privilege separation directory: {}",
     ]),
     (AlreadyExists, &[
         "user '{}' already exists",

@@ -9,8 +9,8 @@ mod packages;
 mod programs;
 mod system;
 
-use super::pattern::{self, Match};
 use super::problem::Problem::{self, *};
+use super::{pattern, subjects};
 pub use network::ROWS as NETWORK;
 
 pub type Rows = &'static [(Problem, &'static [&'static str])];
@@ -44,6 +44,14 @@ pub const EXIT_CODES: &[(&str, Option<i32>, Problem)] = &[
     ("systemctl", Some(3), ServiceFailed),
     ("flock", Some(1), LockHeld),
     ("nc", Some(1), Unreachable),
+    ("which", Some(1), CommandNotFound),
+    ("command -v", Some(1), CommandNotFound),
+    ("test", Some(1), FileMissing),
+    ("[", Some(1), FileMissing),
+    ("grep", Some(1), CheckFailed),
+    ("until", None, CommandNotFound),
+    ("while !", None, CommandNotFound),
+    ("mkdir", None, StaleLock),
     ("curl", None, Unreachable),
     ("wget", None, Unreachable),
     ("nc", None, Unreachable),
@@ -53,6 +61,7 @@ pub const EXIT_CODES: &[(&str, Option<i32>, Problem)] = &[
     ("[", None, FileMissing),
     ("[[", None, FileMissing),
     ("test", None, FileMissing),
+    ("[", None, StaleLock),
     ("", Some(132), Crashed),
     ("", Some(135), Crashed),
     ("", Some(139), Crashed),
@@ -60,12 +69,33 @@ pub const EXIT_CODES: &[(&str, Option<i32>, Problem)] = &[
     ("", Some(153), LimitReached),
 ];
 
-/// `lower` is a line in ASCII lower case. Also gives the row's pattern.
-pub fn find(lower: &str) -> Option<(Problem, &'static str, Match)> {
-    for (problem, patterns) in TABLE.into_iter().flatten() {
-        for row in *patterns {
-            if let Some(found) = pattern::find(row, lower) {
-                return Some((*problem, row, found));
+/// The first row that fits a line.
+pub struct Signature<'a> {
+    pub problem: Problem,
+    pub row: &'static str,
+    /// Empty if the row has none.
+    pub subject: &'a str,
+    /// Where in the line the row's words begin.
+    pub start: usize,
+}
+
+pub fn read(line: &str) -> Option<Signature<'_>> {
+    let lower = line.to_ascii_lowercase();
+    for (problem, rows) in TABLE.into_iter().flatten() {
+        for row in *rows {
+            if let Some(found) = pattern::find(row, &lower) {
+                let subject = subjects::bare(&line[found.subject]);
+                return Some(Signature {
+                    problem: *problem,
+                    row,
+                    // A row that has matched across the fields of a line of JSON has no subject to give.
+                    subject: if subject.contains("\": ") {
+                        ""
+                    } else {
+                        subject
+                    },
+                    start: found.start,
+                });
             }
         }
     }

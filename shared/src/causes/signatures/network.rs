@@ -39,8 +39,10 @@ pub const ROWS: Rows = &[
     ]),
     (NoRoute, &[
         "network is unreachable",
-        "no route to host",
         "nexthop has invalid gateway",
+    ]),
+    (HostUnreachable, &[
+        "no route to host",
     ]),
     (Refused, &[
         "connection refused",
@@ -170,6 +172,7 @@ pub const ROWS: Rows = &[
         "status code: 5",
         "400 bad request",
         "it answers `http/",
+        "status code: 4",
     ]),
     (Redirected, &[
         "maximum (*) redirects followed",
@@ -188,6 +191,8 @@ pub const ROWS: Rows = &[
         "no password supplied",
         "no basic auth credentials",
         "no vault secrets found",
+        "in _prompt_for_password",
+        "^user for {}",
     ]),
     (LoginRefused, &[
         "permission denied (publickey",
@@ -202,7 +207,6 @@ pub const ROWS: Rows = &[
         "could not find a jws signature",
         "invalid username or password",
         "decryption failed",
-        "bad decrypt",
         "bad passphrase",
         "incorrect password",
         "su: authentication failure",
@@ -241,12 +245,5 @@ pub const ROWS: Rows = &[
         "it was cut after",
         "early eof",
         "rpc failed",
-    ]),
-    (Unreachable, &[
-        "failed to connect to",
-        "couldn't connect to server",
-        "could not connect to",
-        "unable to connect to",
-        "failed to establish a new connection",
     ]),
 ];

@@ -66,6 +66,7 @@ pub const ROWS: Rows = &[
         "doesn't support architecture",
         "the list of sources could not be read",
         "is invalid for apt::default-release",
+        "please use apt-cdrom",
     ]),
     (VersionUnknown, &[
         "version '*' for '{}' was not found",
@@ -115,6 +116,7 @@ pub const ROWS: Rows = &[
         "package *conflicts with",
         "but none of the providers",
         "depends on {}*however",
+        "the conflict is caused by",
     ]),
     (PackageScript, &[
         "installed {} package*script subprocess returned error",
@@ -167,6 +169,10 @@ pub const ROWS: Rows = &[
         "not in a known format",
         "is damaged, or",
         "it appears to have holes",
+        "parse error: invalid numeric literal",
+        "expecting value: line 1 column 1",
+        "invalid character '<'",
+        "no properly formatted checksum",
     ]),
     (RevisionUnknown, &[
         "remote branch {} not found",

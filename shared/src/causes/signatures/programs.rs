@@ -35,13 +35,16 @@ pub const FIRST: Rows = &[
     (SyntaxError, &[
         "unknown option to `s'",
     ]),
-    (PermissionDenied, &[
-        "connect: permission denied",
-    ]),
     (ObjectMissing, &[
         "could not process rule: no such file",
         "role \"{}\" does not exist",
         "database \"{}\" does not exist",
+    ]),
+    (DependencyMissing, &[
+        "ensurepip is not",
+    ]),
+    (NoAcl, &[
+        "temporary files ansible needs to create",
     ]),
 ];
 
@@ -72,7 +75,6 @@ pub const ROWS: Rows = &[
     (ModuleMissing, &[
         "no module named {}",
         "cannot import name {}",
-        "ensurepip is not",
         "can't locate {} in @inc",
         "cannot find module {}",
         "cannot load such file -- {}",
@@ -97,10 +99,8 @@ pub const ROWS: Rows = &[
     ]),
     (CommandNotFound, &[
         "{}: command not found",
-        ": {}: not found$",
         "cannot run `{}`: command not found",
         "{}: executable file not found",
-        "exec*: {}: not found",
         "failed to run command {}: no such file",
         "failed to execute {}: no such file",
         "make*: {}: no such file",
@@ -112,6 +112,7 @@ pub const ROWS: Rows = &[
         "{} executable not found",
         "no acceptable c compiler",
         "this node has no `{}`",
+        "{}: not found$",
     ]),
     (VariableUnset, &[
         "{}: unbound variable",
@@ -127,7 +128,7 @@ pub const ROWS: Rows = &[
         "undefined variable",
         "{}: ambiguous redirect",
     ]),
-    (SettingMissing, &[
+    (GitIdentity, &[
         "please tell me who you are",
         "unable to auto-detect email address",
         "empty ident name",
@@ -149,6 +150,7 @@ pub const ROWS: Rows = &[
         "no terminal at all",
         "terminal prompts disabled",
         "cannot get input",
+        "^replace {} [y]es",
     ]),
     (VersionUnsupported, &[
         "requires a different python",
@@ -172,6 +174,8 @@ pub const ROWS: Rows = &[
         "or greater is required",
         "is too old",
         "requires at least",
+        "function {} never defined",
+        "server version mismatch",
     ]),
     (Crashed, &[
         "segmentation fault",
@@ -194,6 +198,13 @@ pub const LAST: Rows = &[
     (Preflight, &[
         "[error {}]",
         "running with swap on is not supported",
+    ]),
+    (Unreachable, &[
+        "failed to connect to",
+        "couldn't connect to server",
+        "could not connect to",
+        "unable to connect to",
+        "failed to establish a new connection",
     ]),
     (ConfigInvalid, &[
         "unknown directive",
@@ -277,6 +288,12 @@ pub const LAST: Rows = &[
         "invalid time zone",
         "invalid hostname",
         "invalid requirement: {}",
+        "string too long",
+        "must be no more than",
+        "rfc 1123",
+        "is not a valid",
+        "is not valid",
+        "out of range",
     ]),
     (DependencyMissing, &[
         "{}, gnupg2 and gnupg1 do not seem",
@@ -288,14 +305,25 @@ pub const LAST: Rows = &[
         "{} must be installed",
         "{} is required but",
         "requires {} to be installed",
-        "temporary files ansible needs to create",
     ]),
     (ObjectMissing, &[
+        "{}: not found in archive",
         "error from server (notfound)",
         "doesn't have a resource type {}",
         "no chain/target/match by that name",
-        "{} does not exist",
-        "{} was not found",
-        "{} not found",
+        "subsystem request failed",
+        "does not exist",
+        "not found",
+    ]),
+    (SettingMissing, &[
+        "must be set",
+        "must be specified",
+        "is not set",
+        "is not configured",
+        "missing required",
+    ]),
+    (VersionUnsupported, &[
+        "is not supported",
+        "not supported on",
     ]),
 ];

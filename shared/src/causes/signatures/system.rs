@@ -136,6 +136,8 @@ pub const ROWS: Rows = &[
         "locale requested by the environment is invalid",
         "setting locale failed",
         "'ascii' codec can't",
+        "is incompatible with the encoding",
+        "does not match locale",
     ]),
     (LimitReached, &[
         "too many open files",
