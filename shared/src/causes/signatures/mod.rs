@@ -1,7 +1,7 @@
 //! The table of signatures: what programs print for each problem. `pattern.rs` has the syntax.
 //!
 //! The first row that fits a line wins, so a program's own wording comes before the C library's.
-//! Each row has a real line in `shared/tests/signatures.txt`.
+//! Each row has a line in `shared/tests/signatures/`.
 
 mod files;
 mod network;

@@ -6,8 +6,14 @@ use dialhome_shared::causes::{self, Transcript, signatures};
 
 /// Each is the problem, the subject and the line, with ` | ` between them. A `-` stands for none.
 fn examples() -> Vec<[String; 3]> {
-    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/signatures.txt");
-    let text = std::fs::read_to_string(file).unwrap();
+    let text = [
+        include_str!("files.txt"),
+        include_str!("network.txt"),
+        include_str!("packages.txt"),
+        include_str!("programs.txt"),
+        include_str!("system.txt"),
+    ]
+    .concat();
     let lines = text
         .lines()
         .filter(|line| !line.is_empty() && !line.starts_with('#'));
@@ -45,7 +51,7 @@ fn each_row_is_the_first_to_fit_some_line() {
     let unused: Vec<_> = rows.filter(|row| !used.contains(*row)).collect();
     assert!(
         unused.is_empty(),
-        "give each a line in signatures.txt: {unused:#?}"
+        "give each a line beside this file: {unused:#?}"
     );
 }
 
