@@ -3,6 +3,7 @@
 #[cfg(feature = "api")]
 pub mod api;
 pub mod causes;
+pub mod collect;
 pub mod config;
 pub mod diagnostic;
 pub mod facts;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::collect::Insert;
 use crate::id::{Hasher, Sha256};
 
 const HIDDEN: &[u8] = b"***";
@@ -33,7 +34,7 @@ pub fn parts(secret: &str) -> BTreeSet<String> {
     let mut parts: BTreeSet<String> = lines(secret)
         .filter(|line| !has_long_line || line.len() >= SHORTEST_PART)
         .map(str::to_owned)
-        .collect();
+        .inserted();
     let mut pending = Vec::from_iter(serde_json::from_str::<serde_json::Value>(secret).ok());
     while let Some(value) = pending.pop() {
         match value {
@@ -98,7 +99,7 @@ impl Masker {
         let hint_lengths = masks
             .iter()
             .map(|mask| mask.length.min(HINT_BYTES))
-            .collect();
+            .inserted();
         let longest = masks.iter().map(|mask| mask.length).max().unwrap_or(0);
         Self {
             masks,

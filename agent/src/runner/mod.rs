@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use dialhome_shared::collect::Insert;
 use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Status, Verdict};
 use nix::sys::signal::{Signal, kill};
@@ -239,7 +240,7 @@ impl Runner {
         let needed: BTreeSet<_> = blobs::needed(&self.state, &locked.work, usize::MAX)
             .iter()
             .map(|blob| blob.sha256)
-            .collect();
+            .inserted();
         locked.failed_blobs.retain(|hash, _| needed.contains(hash));
         for name in blobs {
             let is_of_use = match name.strip_suffix(".failed") {

@@ -12,6 +12,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use dialhome_shared::collect::Insert;
 use dialhome_shared::config::{self, List};
 use dialhome_shared::name::{self, Label, Labels};
 use dialhome_shared::proxy::{self, Proxy};
@@ -200,7 +201,7 @@ impl Settings {
             shell: self.shell.or(lower.shell),
             forward: self.forward.or(lower.forward),
             metrics_only: self.metrics_only.or(lower.metrics_only),
-            origins: lower.origins.into_iter().chain(self.origins).collect(),
+            origins: lower.origins.into_iter().chain(self.origins).inserted(),
             ..self
         }
     }
@@ -238,7 +239,7 @@ impl Settings {
                 (name.to_owned(), value),
             ]
         })
-        .collect()
+        .inserted()
     }
 
     pub fn metrics_interval(&self) -> Span {

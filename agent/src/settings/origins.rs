@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use dialhome_shared::collect::Insert;
 use dialhome_shared::config::List;
 use dialhome_shared::name::{self, Label};
 use dialhome_shared::text;
@@ -56,7 +57,7 @@ impl Settings {
 
     /// Records the origin of every key that is set.
     pub(super) fn placed(mut self, place_of: impl Fn(&str) -> String) -> Self {
-        self.origins = self.shown().map(|(key, _)| (key, place_of(key))).collect();
+        self.origins = self.shown().map(|(key, _)| (key, place_of(key))).inserted();
         self
     }
 

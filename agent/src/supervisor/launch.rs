@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use dialhome_shared::collect::Insert;
 use dialhome_shared::step::{self, Verdict};
 use nix::unistd::{Gid, geteuid};
 
@@ -120,7 +121,7 @@ impl Launcher {
                     .iter()
                     .any(|inherited| name.eq_ignore_ascii_case(inherited))
             })
-            .collect();
+            .inserted();
         let standard: [(&str, OsString); 4] = [
             ("PATH", std::env::join_paths(path).unwrap_or_default()),
             ("HOME", user.home.clone().into()),

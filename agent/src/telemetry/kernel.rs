@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 
+use dialhome_shared::collect::Insert;
 use dialhome_shared::metrics::{MAX_CPUS, MAX_DEVICES, Sample, Totals};
 
 use super::{disks, interfaces};
@@ -101,7 +102,7 @@ fn network_totals(text: &str, counted: Option<Vec<String>>) -> Devices<4> {
         };
         Some((name.to_owned(), [received, errors_in, sent, errors_out]))
     });
-    let mut all: Devices<4> = lines.collect();
+    let mut all: Devices<4> = lines.inserted();
     let guess = || {
         all.keys()
             .filter(|name| interfaces::seems_counted(name))
@@ -113,7 +114,7 @@ fn network_totals(text: &str, counted: Option<Vec<String>>) -> Devices<4> {
         .iter()
         .filter_map(|name| all.remove_entry(name))
         .take(MAX_DEVICES)
-        .collect()
+        .inserted()
 }
 
 fn disk_totals(text: &str, is_stacked: impl Fn(&str) -> bool) -> Devices<6> {
@@ -133,7 +134,7 @@ fn disk_totals(text: &str, is_stacked: impl Fn(&str) -> bool) -> Devices<6> {
     chosen
         .take(MAX_DEVICES)
         .map(|(name, counts)| (name.to_owned(), counts))
-        .collect()
+        .inserted()
 }
 
 /// The sample for the time between two readings, with memory and load as they are now.

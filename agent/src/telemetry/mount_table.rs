@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use dialhome_shared::collect::Insert;
 use dialhome_shared::metrics::IMAGE_KINDS;
 
 use crate::os::mountinfo::{Line, unescape};
@@ -83,7 +84,7 @@ pub fn choose(mountinfo: &str) -> Vec<Mount> {
         .iter()
         .filter(|line| !line.is_mounted_for_writing() && line.folder == "/")
         .map(|line| line.device)
-        .collect();
+        .inserted();
     let access = |line: &Line| line.access(mounted_read_only.contains(line.device));
     let root = lines.iter().rfind(|line| line.path == "/");
     let mut others = visible(&lines);
@@ -104,12 +105,12 @@ pub fn choose(mountinfo: &str) -> Vec<Mount> {
 
 /// The path of one that lies under another mount leads to that other filesystem.
 fn visible<'a>(lines: &'a [Line<'a>]) -> Vec<&'a Line<'a>> {
-    let by_id: BTreeMap<&str, &Line> = lines.iter().map(|line| (line.id, line)).collect();
+    let by_id: BTreeMap<&str, &Line> = lines.iter().map(|line| (line.id, line)).inserted();
     let places: BTreeSet<(&str, &str)> = lines
         .iter()
         .filter(|line| line.path != "/")
         .map(|line| (line.parent, line.path))
-        .collect();
+        .inserted();
     let is_under_a_sibling = |line: &Line| {
         let mut above = Path::new(line.path)
             .ancestors()

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use dialhome_shared::collect::Insert;
 use dialhome_shared::metrics::{MAX_PROCESSES, Program};
 use nix::unistd::{SysconfVar, sysconf};
 
@@ -38,7 +39,7 @@ impl ProcessSnapshot {
             Some((number, parse(&String::from_utf8_lossy(&stat[..length]))?))
         });
         Self {
-            processes: processes.collect(),
+            processes: processes.inserted(),
             taken: Instant::now(),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use dialhome_shared::collect::Insert;
 use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Outcome, Status};
 use dialhome_shared::units::Time;
@@ -63,8 +64,12 @@ impl Work {
             found.apply(record);
         }
         // Collected in order, so that each job has its last step.
-        let last_begun: BTreeMap<JobId, u32> =
-            BTreeSet::from_iter(begun).into_iter().copied().collect();
+        let last_begun: BTreeMap<JobId, u32> = begun
+            .into_iter()
+            .inserted::<BTreeSet<_>>()
+            .into_iter()
+            .copied()
+            .inserted();
         for (id, step) in last_begun {
             match found.work.open.get(&id) {
                 Some(job)

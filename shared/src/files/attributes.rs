@@ -8,6 +8,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 use xattr::FileExt;
 
+use crate::collect::Insert;
+
 use super::Handle;
 
 const NEW_FILE_MODE: u32 = 0o644;
@@ -116,7 +118,7 @@ impl Extended {
         let path = old.fixed_path();
         let mut names: Vec<OsString> = match xattr::list_deref(&path) {
             Err(error) if error.kind() == io::ErrorKind::Unsupported => Vec::new(),
-            listed => listed?.collect(),
+            listed => listed?.inserted(),
         };
         let has_capabilities = is_trusted && nix::unistd::geteuid().is_root();
         names.retain(|name| {
