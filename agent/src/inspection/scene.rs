@@ -352,7 +352,7 @@ mod tests {
         let scene = Scene::new(request);
         let may_visit = |address| scene.may_visit(&Endpoint::parse(address).unwrap());
         assert_eq!(["a.test:81", "c.test:80"].map(may_visit), [true; 2]);
-        let others = ["a.test:82", "old.test:81", "not.test:80", "test:80"];
+        let others = ["a.test:82", "old.test:81", "not.test:80", "a.tes:80"];
         assert_eq!(others.map(may_visit), [false; 4]);
     }
 }

@@ -18,6 +18,7 @@ use tokio_tungstenite::tungstenite::Message;
 
 use super::jobs::Jobs;
 use super::node::{Link, Result, Simulated, text};
+use super::packages;
 use super::sampler::Sampler;
 
 /// As in the agent. After a connection that lasted this long, the backoff starts over.
@@ -39,6 +40,7 @@ pub enum Order {
     SendLargeMessage,
     /// With this chance.
     DropLink(f32),
+    OfferPackages,
 }
 
 impl Environment {
@@ -165,6 +167,12 @@ impl State<'_> {
                 let answer = Packet::Data(b"{}".to_vec()).encode();
                 return vec![Message::binary(Frame::stream(stream, &answer))];
             }
+            ToAgent::WantInventory { .. } => {
+                return packages::parts(&packages::list_of(&self.node.name))
+                    .iter()
+                    .map(text)
+                    .collect();
+            }
             ToAgent::Close { job } => self.jobs.close(job),
             ToAgent::MetricsStored { .. } => self.sampler.stored(),
             _ => {}
@@ -176,6 +184,9 @@ impl State<'_> {
         match order {
             Order::DropLink(chance) if fastrand::f32() < chance => Err("dropped".into()),
             Order::DropLink(_) => Ok(Vec::new()),
+            Order::OfferPackages => Ok(vec![text(&packages::offer(&packages::list_of(
+                &self.node.name,
+            )))]),
             Order::SendLargeMessage => {
                 let usual = self.environment.facts.clone();
                 let large = Facts {

@@ -6,6 +6,7 @@
 mod connection;
 mod jobs;
 mod node;
+pub mod packages;
 mod sampler;
 
 pub use connection::{Environment, Order, keep_connected};

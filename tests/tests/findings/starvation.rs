@@ -29,6 +29,8 @@ fn a_starved_node_stays_online_and_its_time_out_is_explained() {
             .says("starved of CPU [cpu_starved]")
             .says(&format!("hog ×{}", hogs.len()));
         rig.server.why(&rig.last_run()).is(&["cpu_starved"]);
+        let slept = rig.why("{ run: sleep 100, timeout: 3s }").is(&[]);
+        assert!(!slept.0.to_string().contains("healthy"), "{:#}", slept.0);
         let unrelated = rig.why("run: sleep 1; echo syntax error; exit 2").is(&[]);
         assert_eq!(unrelated.0["failures"][0]["last_lines"][0], "syntax error");
         wait_until("the node is called starved", || {
@@ -78,9 +80,9 @@ fn stolen_time_is_named() {
             rig.work.write(name, text);
         }
         rig.shell("mount --bind stat /proc/stat").ok();
-        rig.why("{ run: cat WORK/calm >WORK/stat; sleep 60, timeout: 2s }")
+        rig.why("{ run: cat WORK/calm >WORK/stat; yes >/dev/null, timeout: 2s }")
             .is(&[]);
-        rig.why("{ run: cat WORK/robbed >WORK/stat; sleep 60, timeout: 2s }")
+        rig.why("{ run: cat WORK/robbed >WORK/stat; yes >/dev/null, timeout: 2s }")
             .is(&["cpu_stolen"])
             .has("cpu_stolen", "70% of CPU");
     });

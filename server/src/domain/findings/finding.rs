@@ -152,3 +152,16 @@ pub fn about(
         })
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_docs_have_a_row_for_each_code() {
+        let rows = include_str!("../../../../docs/findings.md").lines();
+        let mut listed: Vec<&str> = rows
+            .filter_map(|line| Some(line.strip_prefix("| `")?.split_once('`')?.0))
+            .collect();
+        listed.sort_unstable();
+        assert_eq!(listed, super::codes());
+    }
+}

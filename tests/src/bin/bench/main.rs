@@ -1,9 +1,11 @@
 //! The benchmarks behind docs/performance.md.
 
+mod failures;
 mod files;
 mod fleet;
 mod fsyncs;
 mod generator;
+mod inventory;
 mod large_plan;
 mod load;
 mod measure;
@@ -82,6 +84,13 @@ fn main() -> ExitCode {
                 large_plan::run(build, shape, options.watch.duration())
             });
         }
+    }
+    if options.has(Row::Inventory) {
+        let title = format!("The packages of {} simulated nodes", options.nodes);
+        table.first_only(&title, |build| inventory::run(build, options));
+    }
+    if options.has(Row::Failures) {
+        table.each("A command that fails", failures::run);
     }
     if options.has(Row::Agents) {
         table.each("Real agents, beside OpenSSH", ssh::other_work);

@@ -61,6 +61,10 @@ pub enum Row {
     LargePlan,
     /// Memory after large messages, and the API's queries after many results
     Queries,
+    /// The room and the lookups of 1,500 packages on each node
+    Inventory,
+    /// How soon a failure is reported
+    Failures,
     /// A far agent, a fresh one, twenty of them, and a copy of 1 GB, beside OpenSSH
     Agents,
     /// Peak memory of a `download` and an `unpack` of 1 GB

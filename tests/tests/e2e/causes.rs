@@ -1,0 +1,210 @@
+//! How a cause reaches the user, and what a probe may do. The `causes` suite measures how often it is right.
+
+use std::net::TcpListener;
+
+use dialhome_tests::binaries::binary_in;
+use dialhome_tests::helper::free_port;
+use dialhome_tests::postgres::Postgres;
+use dialhome_tests::web::Web;
+use dialhome_tests::webhooks::Receiver;
+use dialhome_tests::why::Why;
+use dialhome_tests::{Server, releases, wait_until};
+
+use crate::rig::{Rig, assert_contains};
+
+const CURL: &str = "curl -fsS --noproxy '*'";
+
+fn why(rig: &Rig, step: &str) -> Why {
+    rig.server.why(rig.apply(&[step]).id())
+}
+
+fn refused() -> String {
+    format!("{CURL} http://127.0.0.1:{}/", free_port())
+}
+
+#[test]
+fn apply_and_run_print_the_cause_under_the_step() {
+    let rig = Rig::start();
+    let plan = rig.plan(&[&format!("{{ name: fetch, run: \"{}\" }}", refused())]);
+    let applied = rig
+        .server
+        .cli(&["apply", &plan])
+        .exits(1)
+        .says("  Try: Check the port");
+    let (before, _) = applied.stderr.split_once("[connection_refused]").unwrap();
+    assert_contains(before, "fetch");
+    assert!(
+        rig.shell(&refused())
+            .exits(7)
+            .says("[connection_refused]")
+            .stdout
+            .is_empty()
+    );
+    rig.server
+        .cli(&["run", "role=web", "--", &refused()])
+        .says("[connection_refused]");
+    assert_eq!(rig.shell("exit 3").exits(3).stderr, "");
+}
+
+#[test]
+fn what_the_node_disproves_is_not_stated() {
+    let rig = Rig::start();
+    rig.work.write("there", "");
+    let lie = why(
+        &rig,
+        "run: \"echo 'cat: WORK/there: No such file or directory' >&2; exit 1\"",
+    );
+    assert!(
+        lie.0["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|found| found["confirmed"] == false),
+        "{:#}",
+        lie.0
+    );
+    let truth = why(&rig, "run: cat WORK/gone").is(&["file_missing"]);
+    assert_eq!(truth.0["findings"][0]["confirmed"], true);
+}
+
+#[test]
+fn a_probe_repeats_no_request_that_may_change_something_and_shows_no_secret() {
+    let rig = Rig::start();
+    let web = Web::start();
+    let url = format!("http://127.0.0.1:{}", web.port());
+    why(&rig, &format!("run: {CURL} -X POST {url}/launch")).is(&["http_error"]);
+    assert_eq!(web.calls().len(), 1, "{:?}", web.calls());
+
+    let file = rig.server.folder.write("secret", "hunter2-hunter2");
+    rig.server
+        .cli(&["secret", "set", "KEY", "--file", &file])
+        .ok();
+    let env = "env: { KEY: '${{ secrets.KEY }}' }";
+    for (command, code) in [
+        (format!("{CURL} {url}/$KEY"), "http_error"),
+        ("cat WORK/$KEY/file".to_owned(), "file_missing"),
+        ("mkfifo WORK/$KEY; cat WORK/$KEY".to_owned(), "input_needed"),
+    ] {
+        let found = why(
+            &rig,
+            &format!("{{ run: \"{command}\", timeout: 2s, {env} }}"),
+        )
+        .is(&[code]);
+        assert!(!found.0.to_string().contains("hunter2"), "{:#}", found.0);
+    }
+}
+
+#[test]
+fn a_probe_that_hangs_leaves_the_result_as_it_is() {
+    let rig = Rig::start();
+    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
+    let complaint = format!(
+        "Get https://{}/: x509: certificate signed by unknown authority",
+        mute.local_addr().unwrap()
+    );
+    let ended = rig
+        .apply(&[&format!("run: \"echo '{complaint}' >&2; exit 9\"")])
+        .has("status", ["failed"])
+        .has("exit_code", [9]);
+    rig.server
+        .why(ended.id())
+        .has("certificate_untrusted", "Suspected: ");
+    mute.set_nonblocking(true).unwrap();
+    mute.accept().expect("the probe has called");
+}
+
+#[test]
+fn a_time_out_says_what_each_process_was_waiting_for() {
+    let rig = Rig::start();
+    let time_out = |command: &str| why(&rig, &format!("{{ run: '{command}', timeout: 1s }}"));
+    let slept = time_out("sleep 100").is(&[]);
+    assert_contains(&slept.0["failures"][0]["waits"].to_string(), "sleep");
+    time_out("sh -c \"kill -STOP \\$$\"; true").is(&["process_stopped"]);
+    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = mute.local_addr().unwrap().to_string();
+    time_out(&format!("curl --noproxy 127.0.0.1 http://{address}/"))
+        .has("connection_hangs", &address);
+}
+
+#[test]
+fn a_running_step_is_looked_at_through_any_server() {
+    let Some(postgres) = Postgres::start() else {
+        return;
+    };
+    let rig = Rig::on(Server::new().database(&postgres.url()).launch());
+    let second = postgres.beside(&rig.server).launch();
+    let lock = std::fs::File::create(rig.work.path("lock")).unwrap();
+    lock.lock().unwrap();
+    let run = rig.submit(&["run: flock WORK/lock true"]);
+    for server in [&rig.server, &second] {
+        wait_until("the lock is named", || {
+            server.why(&run).codes() == ["waiting_on_lock"]
+        });
+    }
+    second
+        .why(&run)
+        .has("waiting_on_lock", &std::process::id().to_string());
+    drop(lock);
+    rig.finish(&run).succeeded();
+    second.why(&run).is(&[]);
+}
+
+#[test]
+fn an_old_agent_gets_a_suspicion_from_its_output() {
+    for programs in releases::programs() {
+        let server = Server::start();
+        let mut agent = server.agent("old");
+        agent.program = binary_in(&programs, "dialhome-agent");
+        let _agent = server.admit(agent);
+        server
+            .cli(&["run", "old", "--", &refused()])
+            .exits(7)
+            .says("Suspected: nothing accepts connections");
+    }
+}
+
+#[test]
+fn the_server_knows_its_own_trouble() {
+    let receiver = Receiver::start();
+    let rig = Rig::on(
+        Server::new()
+            .config(&receiver.config("run.finished"))
+            .launch(),
+    );
+    let of_server = || Why(rig.server.cli(&["why", "--json"]).json());
+    of_server()
+        .lacks("webhook_failing")
+        .lacks("server_database_failing");
+    rig.shell("true").ok();
+    receiver.hear(500);
+    wait_until("the webhook is named", || {
+        of_server().codes().contains(&"webhook_failing")
+    });
+    of_server().has("webhook_failing", "500");
+
+    let database = rusqlite::Connection::open(rig.server.data_dir.join("dialhome.db")).unwrap();
+    database
+        .execute_batch("PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE")
+        .unwrap();
+    wait_until("the database is named first", || {
+        of_server()
+            .codes()
+            .starts_with(&["server_database_failing"])
+    });
+    rig.server
+        .why("web-1")
+        .has("server_database_failing", "locked");
+}
+
+#[test]
+fn a_server_names_the_one_that_it_cannot_reach() {
+    let Some(postgres) = Postgres::start() else {
+        return;
+    };
+    let first = Server::new().database(&postgres.url()).launch();
+    let of_first = || Why(first.cli(&["why", "--json"]).json());
+    let second = postgres.beside(&first).launch();
+    of_first().lacks("server_unreachable");
+    second.signal(dialhome_tests::process::Signal::SIGSTOP);
+    of_first().has("server_unreachable", &second.address.port().to_string());
+}
