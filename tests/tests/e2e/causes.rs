@@ -11,6 +11,7 @@ use dialhome_tests::why::Why;
 use dialhome_tests::{Server, releases, wait_until};
 
 use crate::rig::{Rig, assert_contains};
+use crate::secrets;
 
 const CURL: &str = "curl -fsS --noproxy '*'";
 
@@ -75,10 +76,7 @@ fn a_probe_repeats_no_request_that_may_change_something_and_shows_no_secret() {
     why(&rig, &format!("run: {CURL} -X POST {url}/launch")).is(&["http_error"]);
     assert_eq!(web.calls().len(), 1, "{:?}", web.calls());
 
-    let file = rig.server.folder.write("secret", "hunter2-hunter2");
-    rig.server
-        .cli(&["secret", "set", "KEY", "--file", &file])
-        .ok();
+    secrets::set(&rig.server, "hunter2-hunter2", &["KEY"]).ok();
     let env = "env: { KEY: '${{ secrets.KEY }}' }";
     for (command, code) in [
         (format!("{CURL} {url}/$KEY"), "http_error"),
@@ -98,12 +96,12 @@ fn a_probe_repeats_no_request_that_may_change_something_and_shows_no_secret() {
 fn a_probe_that_hangs_leaves_the_result_as_it_is() {
     let rig = Rig::start();
     let mute = TcpListener::bind("127.0.0.1:0").unwrap();
-    let complaint = format!(
-        "Get https://{}/: x509: certificate signed by unknown authority",
+    let complain = format!(
+        "printf 'Get %s: x509: certificate signed by unknown authority' https://{}/ >&2",
         mute.local_addr().unwrap()
     );
     let ended = rig
-        .apply(&[&format!("run: \"echo '{complaint}' >&2; exit 9\"")])
+        .apply(&[&format!("run: \"{complain}; exit 9\"")])
         .has("status", ["failed"])
         .has("exit_code", [9]);
     rig.server
@@ -157,9 +155,9 @@ fn an_old_agent_gets_a_suspicion_from_its_output() {
         agent.program = binary_in(&programs, "dialhome-agent");
         let _agent = server.admit(agent);
         server
-            .cli(&["run", "old", "--", &refused()])
-            .exits(7)
-            .says("Suspected: nothing accepts connections");
+            .cli(&["run", "old", "--", "cat /no/such/file"])
+            .exits(1)
+            .says("Suspected: there is no /no/such/file [file_missing]");
     }
 }
 
@@ -168,14 +166,14 @@ fn the_server_knows_its_own_trouble() {
     let receiver = Receiver::start();
     let rig = Rig::on(
         Server::new()
-            .config(&receiver.config("run.finished"))
+            .config(&receiver.config("run.failed"))
             .launch(),
     );
     let of_server = || Why(rig.server.cli(&["why", "--json"]).json());
     of_server()
         .lacks("webhook_failing")
         .lacks("server_database_failing");
-    rig.shell("true").ok();
+    rig.apply(&["run: exit 1"]);
     receiver.hear(500);
     wait_until("the webhook is named", || {
         of_server().codes().contains(&"webhook_failing")

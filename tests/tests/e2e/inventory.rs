@@ -115,7 +115,7 @@ fn services_are_listed_and_why_names_those_in_trouble() {
             .ends_with(&["unit_failed", "unit_restarting"])
     });
     server.why("web-1").has("unit_failed", "broken.service");
-    system.shell("true");
+    system.rig.apply(&["run: 'true'"]).succeeded();
     for (name, state) in [("calm", "running"), ("broken", "failed")] {
         wait_until("the service is listed", || {
             listed(server, &["services", "--name", name], &["name", "state"])
@@ -146,7 +146,7 @@ fn ports_are_listed_with_their_programs_for_those_who_may_see_the_node() {
         Vec::from_iter(seen.iter().map(|item| &item["node"])),
         ["db1"]
     );
-    scoped.get("/v1/nodes/web1/timeline").expect(404);
+    scoped.get("/v1/nodes/web1/timeline").expect(403);
 }
 
 #[test]

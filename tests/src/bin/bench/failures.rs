@@ -15,7 +15,7 @@ pub fn run(build: &Path) -> Vec<Figure> {
     // It accepts connections and never answers, so the probe of its certificate hangs.
     let mute = TcpListener::bind("127.0.0.1:0").unwrap();
     let hanging = format!(
-        "echo 'x509: certificate signed by unknown authority' https://{}/ >&2; exit 1",
+        "printf 'Get %s: x509: certificate signed by unknown authority' https://{}/ >&2; exit 1",
         mute.local_addr().unwrap()
     );
     let refused = format!("curl -sS --noproxy '*' http://127.0.0.1:{}/", free_port());
