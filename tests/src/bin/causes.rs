@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use clap::Parser;
 use dialhome_tests::causes::{Case, Score, Stager, Verdict, score};
-use dialhome_tests::{repository, run};
+use dialhome_tests::{Background, has_program, repository, require};
 
 /// Most of a case is waiting.
 const AT_ONCE: usize = 4;
@@ -18,6 +19,9 @@ struct Options {
     /// Print what `why` says of every case, and not only of those that fail
     #[arg(long)]
     verbose: bool,
+    /// Stage only the basic cases, and a fifth of the others
+    #[arg(long)]
+    sample: bool,
     /// Files or folders of cases [default: tests/causes]
     cases: Vec<PathBuf>,
 }
@@ -27,15 +31,15 @@ fn main() -> ExitCode {
     if options.cases.is_empty() {
         options.cases.push(repository().join("tests/causes"));
     }
-    let rig = PathBuf::from(
-        run(&mut Command::new(
-            repository().join("scripts/kubernetes-rig"),
-        ))
-        .ok()
-        .line(),
-    );
+    if !require("micromamba", has_program("micromamba")) {
+        return ExitCode::SUCCESS;
+    }
+    let mut script = Command::new(repository().join("scripts/kubernetes-rig"));
+    let built = Background::start(&mut script).finish_within(Duration::from_secs(1200));
+    let rig = PathBuf::from(built.ok().line());
     let rig = rig.file_name().unwrap().to_str().unwrap();
-    let waiting = Mutex::new(options.cases.iter().flat_map(|path| Case::all_in(path)));
+    let cases = options.cases.iter().flat_map(|path| Case::all_in(path));
+    let waiting = Mutex::new(cases.filter(|case| !options.sample || case.is_in_sample()));
     let verdicts = Mutex::new(BTreeMap::<String, Vec<Verdict>>::new());
     let failed = Mutex::new(Vec::new());
     std::thread::scope(|scope| {
@@ -92,7 +96,8 @@ fn report(
     is_verbose: bool,
 ) -> bool {
     let is_admitted = case.missed.is_some() && *verdict != Verdict::WrongFact;
-    let has_passed = faults.is_empty() && (verdict.is_right() || is_admitted);
+    let is_right = verdict.is_right() && (*verdict == Verdict::Confirmed || !case.is_basic());
+    let has_passed = faults.is_empty() && (is_right || is_admitted);
     if is_verbose || !has_passed {
         println!(
             "=== {}: {verdict:?}\n{} {:?} {:?}\n{}{}",

@@ -9,7 +9,7 @@ use serde::Deserialize;
 pub struct Case {
     #[serde(skip)]
     pub file: PathBuf,
-    pub source: String,
+    pub source: Option<String>,
     pub cause: String,
     #[serde(default)]
     pub codes: Vec<String>,
@@ -52,6 +52,17 @@ impl Case {
         let folder = self.file.canonicalize().unwrap();
         let name = folder.parent().unwrap().file_name().unwrap();
         name.to_string_lossy().into_owned()
+    }
+
+    /// The basic ones, and a fifth of the others. A new case moves no other in or out.
+    pub fn is_in_sample(&self) -> bool {
+        let sum: u32 = self.name().bytes().map(u32::from).sum();
+        self.is_basic() || sum.is_multiple_of(5)
+    }
+
+    /// Such a cause must be confirmed, too.
+    pub fn is_basic(&self) -> bool {
+        self.set() == "basic"
     }
 
     pub fn name(&self) -> String {

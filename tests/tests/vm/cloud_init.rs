@@ -1,5 +1,7 @@
 //! The agent comes up beside real cloud-init, and reports how that fares.
 
+use dialhome_tests::wait_until;
+
 use crate::rig::{ADDRESS, NODE, Rig};
 
 /// Its `runcmd` hangs until `/run/release` exists, waits for a restart of the agent's unit, then fails.
@@ -32,6 +34,32 @@ pub fn a_wait_passes_when_it_has_finished_the_boot(rig: &mut Rig) {
             .line(),
         "running"
     );
+}
+
+pub fn its_stages_are_in_the_timeline(rig: &mut Rig) {
+    let expected = [
+        "token",
+        "kernel",
+        "init",
+        "cloud-init init-local",
+        "cloud-init init",
+        "agent",
+        "joined",
+        "step",
+    ];
+    wait_until("the timeline has each phase, in order", || {
+        let phases = rig.server.api().list(&format!("/v1/nodes/{NODE}/timeline"));
+        let has = |name| {
+            phases
+                .iter()
+                .any(|phase| phase["phase"] == name && phase["seconds"].as_f64() > Some(0.0))
+        };
+        let names = phases.iter().map(|phase| phase["phase"].as_str().unwrap());
+        names.filter(|name| expected.contains(name)).eq(expected)
+            && has("kernel")
+            && has("cloud-init modules-final")
+    });
+    println!("{}", rig.server.cli(&["timeline", NODE]).ok().text());
 }
 
 pub fn the_agent_is_online_while_runcmd_hangs(rig: &mut Rig) {

@@ -106,6 +106,7 @@ fn a_stock_image_joins_from_unedited_user_data_and_survives_restarts() {
         Rig { guest, server },
         setup::it_joins_with_the_servers_agent_and_no_open_port,
         cloud_init::a_wait_passes_when_it_has_finished_the_boot,
+        cloud_init::its_stages_are_in_the_timeline,
         setup::a_package_step_waits_for_apts_locks_and_names_their_holder,
         setup::a_second_run_changes_nothing,
         setup::its_metrics_can_be_read,

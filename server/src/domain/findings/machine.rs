@@ -1,4 +1,4 @@
-//! What a sample says of a machine. docs/metrics.md lists the thresholds.
+//! What a sample says of a machine. docs/findings.md lists the thresholds.
 
 use dialhome_shared::api::Finding;
 use dialhome_shared::metrics::{Filesystem, Program, Sample};
