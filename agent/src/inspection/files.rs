@@ -75,10 +75,32 @@ pub fn did_you_mean(word: &str, known: &[String]) -> String {
     let similar = known
         .iter()
         .filter(|other| *other != word && other.len().abs_diff(word.len()) <= 4);
-    match text::near(word, similar.map(String::as_str)).join(", ") {
+    // Nearly every short name is near some other.
+    let mut near = text::near(word, similar.map(String::as_str));
+    near.truncate(if word.len() < 3 { 0 } else { 3 });
+    match near.join(", ") {
         near if near.is_empty() => near,
         near => format!("; did you mean {near}?"),
     }
+}
+
+/// For a path that does not exist: how far it does, and what is near the rest.
+pub fn what_is_there(path: &Path) -> String {
+    let folder = existing_part(path);
+    let lacking = path
+        .strip_prefix(folder)
+        .ok()
+        .and_then(|rest| rest.iter().next())
+        .unwrap_or_default();
+    let lacking = lacking.to_string_lossy();
+    let hint = match &*lacking {
+        "~" => "; `~` is expanded only by a shell, and only outside quotes".to_owned(),
+        _ if lacking.contains('*') => {
+            "; nothing fits that pattern, or no shell has expanded it".to_owned()
+        }
+        _ => did_you_mean(&lacking, &names_in(folder)),
+    };
+    format!("{} exists, but has no `{lacking}`{hint}", folder.display())
 }
 
 /// The fields of each line of `/etc/passwd` or `/etc/group`.

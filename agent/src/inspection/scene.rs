@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use dialhome_shared::causes::subjects::{self, Endpoint};
-use dialhome_shared::causes::{self, Line, Transcript};
+use dialhome_shared::causes::{self, Line, Suspect, Transcript};
 use dialhome_shared::mask::{Mask, Masker};
 use dialhome_shared::{proxy, text};
 use serde::{Deserialize, Serialize};
@@ -110,15 +110,57 @@ impl Scene {
     }
 
     /// Of a step with several commands, the one that an error such as `tar: …` is from.
-    pub fn only_call_of(&self, error: &str) -> Option<String> {
+    pub fn only_call_of(&self, suspect: &Suspect) -> Option<String> {
         let written = Transcript {
             command: self.written.clone(),
             ..Transcript::default()
         };
-        match written.calls_of(causes::speaker(error)?)[..] {
-            [only] if only.trim() != self.written.trim() => Some(text::shorten(only.trim(), 200)),
+        let program = match causes::speaker(&suspect.line) {
+            _ if suspect.line.starts_with("RTNETLINK") => "ip",
+            speaker => speaker?,
+        };
+        let mut folders = self.variable("PATH")?.split(':');
+        let is_program = folders.any(|folder| Path::new(folder).join(program).is_file());
+        match written.calls_of(program)[..] {
+            [only] if is_program && only.trim() != self.written.trim() => {
+                let own = only.split(" |").next()?.split(" &&").next()?;
+                Some(text::shorten(own.trim(), 200))
+            }
             _ => None,
         }
+    }
+
+    /// Not so for a process's own files, nor for a relative path after a change to a folder that cannot be told.
+    pub fn sees_as_the_step(&self, written: &str) -> bool {
+        let has_moved = ["cd $", "cd \"$", "cd `"]
+            .iter()
+            .any(|words| self.command().contains(words))
+            || self.request.transcript.scripts.contains("cd ");
+        !["/dev/fd/", "/dev/std", "/proc/self/"]
+            .iter()
+            .any(|start| written.starts_with(start))
+            && (written.starts_with(['/', '~']) || !has_moved)
+    }
+
+    /// Since the step ended, roughly.
+    pub fn age_ms(&self) -> u64 {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        self.request
+            .patience_ms
+            .saturating_sub(left.as_millis() as u64)
+    }
+
+    /// Those of the files that the command names, masked.
+    pub fn named_texts(&self) -> Vec<String> {
+        self.named_paths()
+            .iter()
+            .map(|file| self.masked_text(file))
+            .collect()
+    }
+
+    /// A secret that is taken apart, or put in lower case, would not be masked later.
+    fn masked_text(&self, file: &Path) -> String {
+        Masker::new(self.request.masks.clone()).apply(&read_text(file))
     }
 
     /// The file of a tool's settings that names this host, and the line there.
@@ -215,7 +257,7 @@ impl Scene {
                 files.extend(expand(&self.path(pattern)));
             }
             let mut lines = self.request.env.clone();
-            let texts = files.iter().map(|file| read_text(file));
+            let texts = files.iter().map(|file| self.masked_text(file));
             for text in [self.command().to_owned()].into_iter().chain(texts) {
                 let meant = text
                     .lines()
@@ -270,8 +312,12 @@ impl Scene {
             let setting = line.split_once("proxy").or(line.split_once(" -x "));
             if let Some((before, value)) = setting.filter(|(before, _)| !before.contains("://"))
                 && !before.ends_with("no_")
+                && !value.starts_with(|letter: char| {
+                    letter == '_' || letter.is_ascii_alphabetic() && line.contains("proxy")
+                })
             {
-                found.extend(subjects::endpoints(value).into_iter().next());
+                let named = subjects::endpoints(value).into_iter().next();
+                found.extend(named.filter(|proxy| proxy.scheme != "ssh"));
             }
         }
         found

@@ -134,7 +134,7 @@ async fn read(
                     }
                     ToServer::InventoryPart { text, is_last } => {
                         if let Some(exchange) = &inventory {
-                            let _ = Box::pin(exchange.parts.send((text, is_last))).await;
+                            Box::pin(exchange.pass_on(text, is_last)).await;
                         }
                     }
                     _ => deliver(Inbound::Message(message, arrived), json.len()),

@@ -14,6 +14,7 @@ use crate::service::{Connection, Outbound, Result, Services};
 
 /// For a whole list to arrive. Other nodes wait for their turn meanwhile.
 const PATIENCE: Duration = Duration::from_secs(30);
+const HAND_OVER: Duration = Duration::from_millis(200);
 const RETRY_PAUSE: Duration = Duration::from_secs(30);
 /// A node's next offer waits this long for each item beyond the usual that was new, so that none can fill the database quickly.
 const PAUSE_PER_ITEM: Duration = Duration::from_millis(20);
@@ -66,6 +67,11 @@ impl Exchange {
         });
         Self { parts, task }
     }
+
+    /// A part that nobody waits for is dropped, and does not hold up the link. A list that lacks one fails its hash.
+    pub async fn pass_on(&self, text: String, is_last: bool) {
+        let _ = self.parts.send_timeout((text, is_last), HAND_OVER).await;
+    }
 }
 
 /// Gives the number of items that were new. `None` if a list did not come.
@@ -116,6 +122,8 @@ async fn ask(
         digest: wanted.digest,
         only_changes,
     };
+    // What is there is late for an earlier request.
+    while parts.try_recv().is_ok() {}
     connection.send(Outbound::json(&want)).await.then_some(())?;
     let mut text = String::new();
     // Changes may name every old line and every new one.

@@ -1,5 +1,6 @@
 //! Why a step failed: what its output lets one suspect, and what the node has then found. Pure.
 
+mod flow;
 mod pattern;
 mod problem;
 mod reading;
@@ -12,6 +13,7 @@ mod transcript;
 use serde::{Deserialize, Serialize};
 
 use crate::text;
+pub use flow::always_runs;
 pub use problem::Problem;
 pub use reading::suspects;
 pub use suspect::Suspect;

@@ -239,7 +239,7 @@ problems! {
         NotExecutable: "The file {that it runs} is not executable", "Give it `mode: \"0755\"`, or run it through its interpreter";
         NoExecMount: "The file {that it runs} is on a filesystem that is mounted noexec", "Put it elsewhere, as by setting TMPDIR, or run it through its interpreter";
         Immutable: "The file {that it changes} is marked immutable or append-only", "Find out who has protected it, then lift that with `chattr -i -a`";
-        NoLoginShell: "The account {that it turns into} may not log in", "Use the step's `user`, which needs no login shell, or give su one with -s /bin/sh";
+        NoLoginShell: "The account {that it turns into} may not log in", "If it has expired, `chage -E -1` opens it; else use the step's `user`, which needs no login shell, or give su one with -s /bin/sh";
         NeedsPrivilege: "The step lacks the privilege for what it does", "Run it as root, or give the user the right or the capability; a container may withhold some even from root";
     }
     "permissions_unsafe" {

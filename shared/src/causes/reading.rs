@@ -3,7 +3,7 @@
 use super::problem::Problem::{self, *};
 use super::suspect::Suspect;
 use super::transcript::{self, Line, Transcript};
-use super::{signatures, silence};
+use super::{flow, signatures, silence, subjects};
 use crate::text;
 
 const MAX_SUSPECTS: usize = 4;
@@ -15,6 +15,15 @@ const MAX_STRAY_LINES: usize = 6;
 
 /// Causes come before their symptoms, so the last is what the step ended on.
 pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
+    let is_of_trap = |line: &Line| {
+        transcript::speaker(&line.text)
+            .is_some_and(|name| flow::is_only_in_a_trap(transcript, name))
+    };
+    if transcript.lines.last().is_some_and(is_of_trap) {
+        let mut before = transcript.clone();
+        before.lines.retain(|line| !is_of_trap(line));
+        return suspects(&before);
+    }
     let mut texts: Vec<&str> = transcript.lines.iter().map(|line| &*line.text).collect();
     // The output has all that a `package` step adds there.
     texts.extend(transcript.message.split("; not every index").next());
@@ -102,6 +111,9 @@ fn quotation(texts: &[&str], same: &[usize], own: &str, own_place: usize) -> Str
         let is_beside = place.abs_diff(own_place) <= 2
             && speaker.is_some()
             && speaker == transcript::speaker(line);
+        // Advice to read the help follows the error, and an action's message follows all.
+        let is_before = place + 1 == own_place && own.contains("-help")
+            || own_place + 1 == texts.len() && own.ends_with(':') && place + 3 >= own_place;
         let is_output =
             place + 1 < texts.len() && !transcript::is_progress(&line.to_ascii_lowercase());
         let line = if place == own_place {
@@ -109,7 +121,7 @@ fn quotation(texts: &[&str], same: &[usize], own: &str, own_place: usize) -> Str
         } else {
             text::shorten(line.trim(), QUOTED)
         };
-        if (place == own_place || is_output && (follows(place) || is_beside))
+        if (place == own_place || is_output && (follows(place) || is_beside || is_before))
             && !quoted.contains(&line)
         {
             quoted.push(line);
@@ -130,16 +142,22 @@ fn unrecognised(transcript: &Transcript, lower: &[String]) -> Option<Suspect> {
     let place = lower[..transcript.lines.len()]
         .iter()
         .rposition(|line| !transcript::is_wrap_up(line))?;
+    // A program's last line may only sum up the one before.
+    let is_it =
+        |place: &usize| transcript::is_complaint(&lower[*place]) && lower[*place].contains(" /");
+    let is_summary = transcript::is_complaint(&lower[place]) || lower[place].contains("exiting");
+    let place = [place, place.saturating_sub(usize::from(is_summary))]
+        .into_iter()
+        .find(is_it)?;
     let line = &transcript.lines[place].text;
-    (transcript::is_complaint(&lower[place]) && line.contains(" /") && !transcript.has_timed_out)
-        .then(|| Suspect {
-            place: Some(place),
-            quotation: text::shorten(line, QUOTED),
-            is_last_word: false,
-            is_witnessed: false,
-            needs_proof: true,
-            ..Suspect::witnessed(PermissionDenied, "", line)
-        })
+    (!transcript.has_timed_out).then(|| Suspect {
+        place: Some(place),
+        quotation: text::shorten(line, QUOTED),
+        is_last_word: false,
+        is_witnessed: false,
+        needs_proof: true,
+        ..Suspect::witnessed(PermissionDenied, "", line)
+    })
 }
 
 fn place_of(suspect: &Suspect) -> usize {
@@ -147,7 +165,7 @@ fn place_of(suspect: &Suspect) -> usize {
 }
 
 fn recognise(transcript: &Transcript, place: usize, line: &str, lower: &str) -> Option<Suspect> {
-    let found = signatures::read(line)?;
+    let found = signatures::read(line).or_else(|| place_in_settings(line, lower))?;
     let problem = found.problem;
     let is_message = place == transcript.lines.len();
     // An action's own words say that much by themselves.
@@ -179,6 +197,25 @@ fn recognise(transcript: &Transcript, place: usize, line: &str, lower: &str) -> 
         },
         needs_proof: !is_message && transcript.command.contains(line.trim()),
     })
+}
+
+/// Whatever a program says of a line in a file of settings, it does not like that line.
+fn place_in_settings<'a>(line: &'a str, lower: &str) -> Option<signatures::Signature<'a>> {
+    const ENDS: &str = ".conf .cfg .cnf .ini .toml .yaml .yml .json .rules .list _config Makefile";
+    let (file, rest) = line
+        .split_once(" line ")
+        .filter(|(file, _)| !file.contains(':'))
+        .or(line.split_once(':'))?;
+    let file = subjects::bare(file.rsplit(' ').next()?);
+    let is_settings = ENDS.split(' ').any(|end| file.ends_with(end));
+    let has_number = rest.split([':', ' ']).next()?.parse::<u32>().is_ok();
+    (is_settings && has_number && !transcript::is_wrap_up(lower) && !lower.contains("deprecat"))
+        .then_some(signatures::Signature {
+            problem: ConfigInvalid,
+            row: "",
+            subject: file,
+            start: 0,
+        })
 }
 
 /// The code with which the program that printed this line ends.
@@ -217,9 +254,20 @@ fn is_last_word(
             .all(|line| transcript::is_wrap_up(line))
             .then_some(is_repeated);
     }
-    if speaker.is_some_and(|name| transcript.tolerates(name)) {
+    let is_ignored = after
+        .first()
+        .is_some_and(|next| next.ends_with("(ignored)"));
+    if is_ignored || speaker.is_some_and(|name| transcript.tolerates(name)) {
         return None;
     }
+    // An error that no signature knows may be the cause of this one.
+    let follows_another = place.checked_sub(1).is_some_and(|before| {
+        speaker.is_some_and(|name| name.len() > 1 && name != "error" && name != "fatal")
+            && transcript::speaker(&lower[before]) == speaker
+            && transcript::is_complaint(&lower[before])
+            && !transcript::is_warning(&lower[before])
+            && signatures::read(&lower[before]).is_none()
+    });
     let is_of_it = |later: &String| {
         transcript::is_wrap_up(later)
             || transcript::is_warning(later)
@@ -228,13 +276,19 @@ fn is_last_word(
     };
     let own_code = own_exit_code(&lower[place]);
     let has_other_code = own_code.is_some() && own_code != transcript.exit_code;
+    let has_its_code = own_code.is_some_and(|code| code > 1) && !has_other_code;
+    let is_sure =
+        !follows_another && (has_its_code || !flow::may_have_gone_on(transcript, speaker));
     match after.iter().rposition(|later| !is_of_it(later)) {
         None if after.is_empty() && has_other_code => {
-            (own_code != Some(127) && transcript.command.contains("|| exit")).then_some(false)
+            let is_of_script = !transcript.scripts.is_empty()
+                && speaker.is_some_and(|name| transcript.command.contains(name));
+            (is_of_script || own_code != Some(127) && transcript.command.contains("|| exit"))
+                .then_some(false)
         }
-        None => Some(true),
+        None => Some(is_sure),
         // What a program has written to stdout often comes last, when it ends.
-        Some(_) if speaker.is_some_and(|name| transcript.ends_with(name)) => Some(true),
+        Some(_) if speaker.is_some_and(|name| transcript.ends_with(name)) => Some(is_sure),
         Some(last) if transcript::is_complaint(&after[last]) => Some(false),
         // A program may add advice, or flush its stdout. A message of the step's own shows that the step went on.
         Some(_) => {
@@ -301,7 +355,7 @@ fn leads_to(cause: Problem, symptom: Problem, distance: usize, is_warning: bool)
         InputNeeded if cause == LoginMissing => distance <= 12,
         LoginRefused => distance <= 6,
         ConfigInvalid | Preflight | PackageLock | LockHeld | MountFailed | UsageError
-        | InputNeeded | SyntaxError | NeedsPrivilege => is_near,
+        | InputNeeded | SyntaxError | NeedsPrivilege | SudoPassword => is_near,
         FileMissing | CommandNotFound | NotWhatIsExpected | WebPage | Checksum
         | PermissionDenied => {
             is_near

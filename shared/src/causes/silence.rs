@@ -10,7 +10,7 @@ use super::transcript::Transcript;
 pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
     let text = format!("{}\n{}", transcript.command, transcript.scripts);
     let is_looping = transcript.has_timed_out
-        && ["until ", "while ", "for "]
+        && ["until ", "while ", "for ", "kubeadm join "]
             .iter()
             .any(|word| text.contains(word));
     let code = transcript.exit_code.filter(|code| {

@@ -47,8 +47,8 @@ fn each_row_is_the_first_to_fit_some_line() {
     let rows = signatures::TABLE
         .into_iter()
         .flatten()
-        .flat_map(|(_, rows)| *rows);
-    let unused: Vec<_> = rows.filter(|row| !used.contains(*row)).collect();
+        .flat_map(|(_, rows)| rows.lines());
+    let unused: Vec<_> = rows.filter(|row| !used.contains(row)).collect();
     assert!(
         unused.is_empty(),
         "give each a line beside this file: {unused:#?}"

@@ -110,6 +110,8 @@ impl State<'_> {
         link.send([ToServer::Ping]).await?;
         link.announce(&self.environment.facts, self.jobs.reconnect())
             .await?;
+        link.send([packages::first_offer(self.node.uptime_ms())])
+            .await?;
         self.sampler.reconnect();
         let mut orders = self.environment.orders.subscribe();
         let mut order = Box::pin(next_order(&mut orders));
@@ -167,8 +169,8 @@ impl State<'_> {
                 let answer = Packet::Data(b"{}".to_vec()).encode();
                 return vec![Message::binary(Frame::stream(stream, &answer))];
             }
-            ToAgent::WantInventory { .. } => {
-                return packages::parts(&packages::list_of(&self.node.name))
+            ToAgent::WantInventory { digest, .. } => {
+                return packages::wanted(&self.node.name, digest)
                     .iter()
                     .map(text)
                     .collect();

@@ -19,6 +19,8 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 
+pub(super) const BOOT_ID: &str = "simulated";
+
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// It has been up for two days, so that it can have a day of samples to send.
@@ -104,7 +106,7 @@ impl Simulated {
             token: Some(self.token.clone()),
             name: self.name.clone(),
             labels: Default::default(),
-            boot_id: "simulated".to_owned(),
+            boot_id: BOOT_ID.to_owned(),
             clock_ms: clock_ms(),
             uptime_ms: self.uptime_ms(),
             cloned_from: None,

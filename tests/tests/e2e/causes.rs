@@ -93,6 +93,97 @@ fn a_probe_repeats_no_request_that_may_change_something_and_shows_no_secret() {
 }
 
 #[test]
+fn an_error_that_the_step_may_have_got_past_is_no_fact() {
+    let rig = Rig::start();
+    rig.work
+        .write_executable("lax.sh", "#!/bin/sh\nrm old.pid\ngrep -q x /dev/null\n");
+    rig.work
+        .write("app.log", "ERROR: /data/x.db: No such file or directory\n");
+    for command in [
+        "cat gone || touch new; test -s new",
+        "if ! cat gone; then true; fi; cmp -s lax.sh app.log",
+        "ls gone || mkdir made; exit 3",
+        "./lax.sh",
+        "grep ERROR app.log && exit 1",
+        "trap 'rm scratch' EXIT; sh -c 'echo licence rejected >&2; exit 1'",
+        "clean() { rm scratch; }; trap clean EXIT; false",
+    ] {
+        let found = why(&rig, &format!("{{ run: \"{command}\", cwd: WORK }}"));
+        assert!(
+            !found.0.to_string().contains("\"confirmed\":true"),
+            "{command}: {:#}",
+            found.0
+        );
+    }
+    why(&rig, "run: trap 'rm WORK/scratch' EXIT; cat WORK/gone").has("file_missing", "/gone");
+}
+
+#[test]
+fn a_probe_goes_only_where_the_step_went() {
+    let rig = Rig::start();
+    let web = Web::start();
+    let url = format!("http://127.0.0.1:{}/a.tgz", web.port());
+    rig.work.write("a.tgz", "not an archive");
+    for command in [
+        format!("test -f a.tgz || curl -so a.tgz {url}; tar xzf a.tgz"),
+        format!("tar xzf a.tgz; curl -s {url}.other"),
+        format!("curl -sS --unix-socket none {url}"),
+    ] {
+        why(&rig, &format!("{{ run: \"{command}\", cwd: WORK }}")).lacks("http_error");
+    }
+    assert!(web.calls().is_empty(), "{:?}", web.calls());
+}
+
+#[test]
+fn files_give_away_no_secret() {
+    let rig = Rig::start();
+    secrets::set(&rig.server, "Xy@Hunter2Hunter2", &["KEY"]).ok();
+    rig.work.write("a.tgz", "not an archive");
+    let env = "cwd: WORK, env: { KEY: '${{ secrets.KEY }}' }";
+    for step in [
+        format!(
+            "{{ run: 'echo proxy=http://$KEY:80 >conf; test -s ./conf; tar xzf a.tgz', {env} }}"
+        ),
+        format!("{{ run: 'cat $KEY >>a.log 2>&1 || sleep 0.2', {env} }}"),
+        "{ run: '(echo -n .; exit 3) >>a.log 2>&1', cwd: WORK }".to_owned(),
+    ] {
+        let found = why(&rig, &step).0.to_string();
+        assert!(!found.to_lowercase().contains("hunter2"), "{found}");
+    }
+}
+
+#[test]
+fn of_two_ports_that_are_taken_neither_is_blamed_as_a_fact() {
+    let rig = Rig::start();
+    let held = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [database, own] = held.each_ref().map(|one| one.local_addr().unwrap().port());
+    rig.work.write(
+        "app.py",
+        "import socket, sys\nsocket.socket().bind(('127.0.0.1', int(sys.argv[-1])))\n",
+    );
+    why(&rig, &format!("run: python3 WORK/app.py {database} {own}"))
+        .has("port_in_use", "Suspected: ")
+        .has("port_in_use", &own.to_string());
+}
+
+#[test]
+fn a_closed_folder_is_named_whatever_the_step_says_round_it() {
+    let Some(rig) = Rig::in_namespaces() else {
+        return;
+    };
+    rig.shell("chmod 755 WORK; mkdir -m 700 WORK/closed; touch WORK/closed/customer.key")
+        .ok();
+    for command in [
+        "echo bind the listen address; mkdir WORK/closed/x",
+        "test -f WORK/closed/custome.key",
+    ] {
+        let found = why(&rig, &format!("{{ run: {command}, user: ada }}"))
+            .has("permission_denied", "ada may not enter");
+        assert!(!found.0.to_string().contains("customer"), "{:#}", found.0);
+    }
+}
+
+#[test]
 fn a_probe_that_hangs_leaves_the_result_as_it_is() {
     let rig = Rig::start();
     let mute = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -157,7 +248,7 @@ fn an_old_agent_gets_a_suspicion_from_its_output() {
         server
             .cli(&["run", "old", "--", "cat /no/such/file"])
             .exits(1)
-            .says("Suspected: there is no /no/such/file [file_missing]");
+            .says("Suspected: there is no such file or folder [file_missing]");
     }
 }
 

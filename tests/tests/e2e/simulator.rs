@@ -41,6 +41,9 @@ fn messages_of<T>(start: impl FnOnce(&Server, SocketAddr) -> T) -> Vec<Value> {
     wait_until("a sample is stored", || {
         !server.api().list("/v1/nodes/n/metrics").is_empty()
     });
+    wait_until("its packages are stored", || {
+        server.api().get("/v1/inventory/packages").expect(200)["gaps"] == serde_json::json!([])
+    });
     drop(node);
     recorder
         .finish()
@@ -66,7 +69,9 @@ fn kinds(messages: &[Value]) -> (Vec<String>, BTreeSet<String>) {
     for json in messages.iter().map(|message| &message["json"]) {
         let report = &json["report"];
         match json["type"].as_str().unwrap_or("output") {
-            kind @ ("ping" | "pong" | "metrics") => _ = timed.insert(kind.to_owned()),
+            kind @ ("ping" | "pong" | "metrics" | "inventory" | "inventory_part") => {
+                _ = timed.insert(kind.to_owned())
+            }
             "facts" if !said_once.insert("facts".to_owned()) => {}
             "report"
                 if report["is"] == "accepted" && !said_once.insert(json["job"].to_string()) => {}

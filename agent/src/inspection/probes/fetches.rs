@@ -1,10 +1,11 @@
 //! A download that has failed without a word shows only later, as a file that is damaged or missing.
 
 use dialhome_shared::causes::Problem::*;
-use dialhome_shared::causes::subjects;
+use dialhome_shared::causes::{always_runs, subjects};
 
 use super::case::{Case, Probed};
-use super::network::{self, has_flag};
+use super::network;
+use super::requests::{fetches, has_flag, takes_another_way};
 
 /// What is wrong with a URL that the step has fetched, if its tool would not have said so.
 pub fn failed_before(case: &Case) -> Option<Probed> {
@@ -14,16 +15,21 @@ pub fn failed_before(case: &Case) -> Option<Probed> {
         .into_iter()
         .filter_map(|path| path.rsplit('/').next())
         .collect();
-    let calls = ["curl", "wget"]
-        .map(|program| transcript.calls_of(program))
-        .concat();
+    let mut calls = fetches(case);
+    let is_alone = calls.len() == 1;
+    calls.retain(|call| {
+        always_runs(transcript, call) && !takes_another_way(call) && !call.contains("||")
+    });
     for call in calls.into_iter().take(3) {
+        let is_piped = call.contains('|');
         let is_its_file = files
             .iter()
             .any(|name| name.len() > 2 && call.contains(name));
         let may_follow = match case.suspect.problem {
-            NotWhatIsExpected | WebPage | Checksum => true,
-            SyntaxError | RepositoryKey | ConfigInvalid => is_its_file || call.contains('|'),
+            NotWhatIsExpected | WebPage | Checksum => {
+                is_its_file || is_piped || is_alone && !transcript.ends_with(&call[..4])
+            }
+            SyntaxError | RepositoryKey | ConfigInvalid => is_its_file || is_piped,
             FileMissing | RepositoryDefinition | WrongArchitecture => is_its_file,
             _ => false,
         };

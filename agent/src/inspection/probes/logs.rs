@@ -1,4 +1,4 @@
-//! A step that sends its output to a file has its error there.
+//! A step that sends its output or its log to a file has its error there.
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -15,7 +15,16 @@ pub fn redirected(scene: &Scene) -> Option<(String, Scene)> {
     let with_errors = lines.filter(|line| line.contains("2>") || line.contains("&>"));
     let mut targets = with_errors
         .flat_map(|line| line.split('>').skip(1))
-        .filter_map(|rest| subjects::words(rest).first().copied());
+        .filter_map(|rest| subjects::words(rest).first().copied())
+        .chain(
+            subjects::words(&transcript.command)
+                .into_iter()
+                .filter_map(|word| {
+                    word.rsplit('=')
+                        .next()
+                        .filter(|name| name.ends_with(".log") || name.ends_with("logfile"))
+                }),
+        );
     targets.find_map(|target| {
         let path = scene
             .places(target)
@@ -25,14 +34,19 @@ pub fn redirected(scene: &Scene) -> Option<(String, Scene)> {
             .symlink_metadata()
             .ok()
             .filter(|file| file.is_file() && file.len() > 0)?;
-        // Only what the step itself has written, which its masks also cover.
-        let age_ms = file
-            .modified()
-            .ok()?
-            .elapsed()
-            .unwrap_or_default()
-            .as_millis() as u64;
-        if age_ms > scene.request.duration_ms + 1000
+        // Only what the step itself has written, since its masks do not cover an earlier run's secrets.
+        let text = [&*transcript.command, &transcript.scripts]
+            .concat()
+            .replace("> ", ">");
+        let is_emptied =
+            text.contains(&format!(">{target}")) && !text.contains(&format!(">>{target}"));
+        let begun = if is_emptied {
+            file.modified()
+        } else {
+            file.created()
+        };
+        let age_ms = begun.ok()?.elapsed().unwrap_or_default().as_millis() as u64;
+        if age_ms > scene.request.duration_ms + scene.age_ms() + 50
             || name_of("passwd", file.uid()) != scene.request.user
         {
             return None;

@@ -12,6 +12,7 @@ mod paths;
 mod permissions;
 mod ports;
 mod programs;
+mod requests;
 mod service;
 mod system;
 mod tls;
@@ -110,7 +111,9 @@ fn probe_here(case: &Case) -> Probed {
         PermissionDenied => permissions::denied(case),
         NeedsPrivilege | SudoPassword => permissions::privilege(case),
         UnsafeRights => permissions::unsafe_rights(case),
-        FileMissing | BrokenLink => paths::missing(case),
+        FileMissing | BrokenLink => {
+            permissions::hidden(case).unwrap_or_else(|| paths::missing(case))
+        }
         AlreadyExists => paths::exists(case),
         WrongFileType => paths::wrong_type(case),
         MountedReadOnly => paths::read_only(case),
@@ -199,7 +202,7 @@ fn check(
 ) {
     for suspect in suspects {
         let mut probed = probe(&Case { scene, suspect });
-        if let (Ok(found), Some(call)) = (&mut probed, scene.only_call_of(&suspect.line)) {
+        if let (Ok(found), Some(call)) = (&mut probed, scene.only_call_of(suspect)) {
             found.evidence = format!("{}\nin the step: {call}", found.evidence)
                 .trim_start()
                 .to_owned();

@@ -6,33 +6,16 @@ use std::net::{IpAddr, SocketAddr, TcpStream};
 use dialhome_shared::causes::Observation;
 use dialhome_shared::causes::Problem::{self, *};
 use dialhome_shared::causes::subjects::{self, Endpoint};
-use dialhome_shared::http_client::Request;
 use dialhome_shared::units::Span;
 
 use super::case::{Case, Probed, suspected};
+use super::requests::{fetches, has_flag, head, takes_another_way};
 use super::{dns, ports, tls};
 use crate::inspection::files::read_system;
-use crate::inspection::scene::{MASK, Scene};
+use crate::inspection::scene::Scene;
 
 const CONNECT_MS: u64 = 800;
 const PASSING: &str = "if the trouble was passing, `retries` or a `wait` helps";
-/// With any of these, the step's request was not one that a bare HEAD stands for.
-const OWN_REQUEST: [&str; 14] = [
-    "-X",
-    "-d",
-    "-T",
-    "-F",
-    "-H",
-    "-u",
-    "-n",
-    "--request",
-    "--data",
-    "--json",
-    "--post",
-    "--method",
-    "--header",
-    "--user",
-];
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Hop {
@@ -43,6 +26,9 @@ enum Hop {
 }
 
 pub fn probe(case: &Case) -> Probed {
+    if fetches(case).into_iter().any(takes_another_way) {
+        return case.unconfirmed("");
+    }
     let mut first = None;
     // Of a quiet script's several URLs, the first that fails is where it stopped.
     for (endpoint, is_direct) in endpoints(case).into_iter().take(3) {
@@ -150,15 +136,26 @@ fn endpoints(case: &Case) -> Vec<(Endpoint, bool)> {
                     Endpoint::parse(&pair.join(":"))
                         .filter(|found| found.host.parse::<u32>().is_err())
                 });
-            let calls = ["curl", "wget"]
-                .map(|program| scene.request.transcript.calls_of(program))
-                .concat();
+            let calls = fetches(case);
             let mut all: Vec<Endpoint> = by_nc
                 .into_iter()
                 .chain(calls.into_iter().flat_map(subjects::endpoints))
                 .collect();
             if all.is_empty() {
                 all = in_command.clone();
+            }
+            if all.is_empty() {
+                // Of a program's own text, only a sole URL says where it went.
+                let texts = scene.named_texts();
+                all.extend(
+                    texts
+                        .iter()
+                        .flat_map(|text| text.lines())
+                        .flat_map(subjects::endpoints)
+                        .filter(|url| !url.scheme.is_empty()),
+                );
+                all.dedup();
+                all.truncate(usize::from(all.len() == 1));
             }
             if all.is_empty() && scene.calls("kubectl") {
                 let servers = scene
@@ -305,9 +302,7 @@ fn walk(
     if last == Hop::Tls || speaks_tls && (problem == Dropped || is_other_fetch) {
         let shaken = tls::handshake(case.scene, stream, target);
         // What the node's own CAs say is no matter to a program that is told not to check, or has a CA of its own.
-        let calls = ["curl", "wget"]
-            .map(|program| case.scene.request.transcript.calls_of(program))
-            .concat();
+        let calls = fetches(case);
         let is_unchecked = calls.iter().any(|call| {
             has_flag(call, 'k', "--insecure")
                 || call.contains("--no-check")
@@ -376,78 +371,6 @@ fn connect(case: &Case, addresses: &[IpAddr], port: u16) -> Result<TcpStream, (P
         }
     }
     Err(failure)
-}
-
-/// Only for a request that was a plain GET. It reads no body, and follows no redirect.
-fn head(case: &Case, url: &Endpoint) -> Result<Option<String>, Observation> {
-    let calls = ["curl", "wget"]
-        .map(|program| case.scene.request.transcript.calls_of(program))
-        .concat();
-    let own = calls
-        .iter()
-        .map(|call| call.split('|').next().unwrap_or(call));
-    let words: Vec<&str> = own.flat_map(subjects::words).collect();
-    let is_plain = !words
-        .iter()
-        .any(|word| OWN_REQUEST.iter().any(|flag| word.starts_with(flag)));
-    let is_fetcher = !calls.is_empty() || case.says("fetch");
-    let is_whole = !url.is_private && !url.path.contains(['$', '{']) && !url.path.contains(MASK);
-    if !(is_plain && is_fetcher && is_whole && url.scheme.starts_with("http")) {
-        return Ok(None);
-    }
-    let patience = Span(case.scene.time(CONNECT_MS).as_millis() as u64);
-    let request = Request {
-        method: "HEAD".to_owned(),
-        uses_proxy: false,
-        follows_redirects: false,
-        connect_patience: patience,
-        answer_patience: patience,
-        ..Request::get(&url.url(), &[])
-    };
-    let Ok(answer) = request.send() else {
-        return Ok(None);
-    };
-    let status = answer.status();
-    let problem = match status.as_u16() {
-        200..=299 => return Ok(Some(format!("{} answers {status} now", url.url()))),
-        300..=399 => Redirected,
-        404 | 410 => HttpNotFound,
-        401 | 403 => HttpDenied,
-        429 => HttpLimited,
-        _ => HttpFailed,
-    };
-    // A server may treat a HEAD differently, and a program that follows a redirect has failed further on.
-    let line = &case.suspect.line;
-    let names_status = case.suspect.place.is_some()
-        && last_hop(case.suspect.problem) == Hop::Http
-        && case.suspect.problem.code() == "http_error";
-    let agrees = match problem {
-        Redirected => {
-            case.suspect.problem.code() != "http_error" || case.suspect.problem == Redirected
-        }
-        _ => {
-            ![405, 501].contains(&status.as_u16())
-                && (!names_status || line.contains(status.as_str()))
-        }
-    };
-    match agrees {
-        true => Err(Observation::new(
-            problem,
-            &url.url(),
-            true,
-            format!("asked again with HEAD, it answers {status}"),
-        )),
-        false => Ok(None),
-    }
-}
-
-/// Whether a command has this short flag, perhaps among others, or this long one.
-pub fn has_flag(call: &str, short: char, long: &str) -> bool {
-    let mut words = call.split(' ').take_while(|word| *word != "|");
-    words.any(|word| {
-        word.starts_with(long)
-            || word.starts_with('-') && !word.starts_with("--") && word.contains(short)
-    })
 }
 
 /// Gives the address that a process was waiting for the name by which the step knows it.

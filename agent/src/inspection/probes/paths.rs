@@ -9,32 +9,11 @@ use dialhome_shared::units::Size;
 
 use super::case::{Case, Probed, confirmed, suspected};
 use super::programs;
-use crate::inspection::files::{
-    describe, did_you_mean, entries, existing_part, mount_of, names_in,
-};
+use crate::inspection::files::{describe, entries, existing_part, mount_of, what_is_there};
 use crate::inspection::processes;
 
 /// Programs remove what they had half written, so a filesystem that has refused a write need not be full afterwards.
 const LITTLE_ROOM: u64 = 256 << 20;
-
-/// For a path that does not exist: how far it does, and what is near the rest.
-pub fn what_is_there(path: &Path) -> String {
-    let folder = existing_part(path);
-    let lacking = path
-        .strip_prefix(folder)
-        .ok()
-        .and_then(|rest| rest.iter().next())
-        .unwrap_or_default();
-    let lacking = lacking.to_string_lossy();
-    let hint = match &*lacking {
-        "~" => "; `~` is expanded only by a shell, and only outside quotes".to_owned(),
-        _ if lacking.contains('*') => {
-            "; nothing fits that pattern, or no shell has expanded it".to_owned()
-        }
-        _ => did_you_mean(&lacking, &names_in(folder)),
-    };
-    format!("{} exists, but has no `{lacking}`{hint}", folder.display())
-}
 
 pub fn missing(case: &Case) -> Probed {
     let paths = case.paths();
@@ -47,6 +26,9 @@ pub fn missing(case: &Case) -> Probed {
             .iter()
             .any(|line| line.contains("_execute_child"));
     if let Some((path, written)) = paths.iter().zip(&written).find(|(path, _)| !path.exists()) {
+        if !case.scene.sees_as_the_step(written) {
+            return suspected(FileMissing, written, String::new());
+        }
         if let Some((link, target)) = path
             .ancestors()
             .find_map(|part| Some((part, part.read_link().ok().filter(|_| !part.exists())?)))

@@ -97,32 +97,9 @@ pub fn denied(case: &Case) -> Probed {
     }
     let users = users(case);
     let unprivileged = users.iter().find(|user| !user.uid.is_root());
-    let binds = [&*case.suspect.line]
-        .into_iter()
-        .chain(case.neighbours().into_iter().take(3))
-        .any(|line| line.contains("bind") || line.contains("listen"));
     let paths = case.paths();
-    if let Some(user) = unprivileged.filter(|_| {
-        binds
-            && !paths.iter().any(|path| {
-                path.parent().is_some_and(|folder| folder.exists())
-                    && case.says(&path.to_string_lossy())
-            })
-    }) {
-        let lowest = read_system("/proc/sys/net/ipv4/ip_unprivileged_port_start");
-        let mut texts = [&*case.suspect.line, case.scene.command()]
-            .into_iter()
-            .flat_map(ports::numbers);
-        let port = texts.rfind(|port| (20..lowest.trim().parse().unwrap_or(1024)).contains(port));
-        let port = port
-            .map(|port| format!(", such as {port}"))
-            .unwrap_or_default();
-        let evidence = format!(
-            "it runs as {}, and only root may listen on a port below {}{port}",
-            user.name,
-            lowest.trim()
-        );
-        return confirmed(NeedsPrivilege, "", evidence);
+    if let Some(found) = unprivileged.and_then(|user| low_port(case, user)) {
+        return found;
     }
     let runs_it = case.scene.request.transcript.exit_code == Some(126)
         || ["exec", "cannot run", "spawning", "make: "]
@@ -155,6 +132,51 @@ pub fn denied(case: &Case) -> Probed {
         (_, Some(user)) => suspected(NeedsPrivilege, "", format!("it runs as {}", user.name)),
         _ => case.unconfirmed(""),
     }
+}
+
+/// The error is of a socket, and not of a file.
+fn low_port(case: &Case, user: &User) -> Option<Probed> {
+    let mut lines = [&*case.suspect.line]
+        .into_iter()
+        .chain(case.neighbours().into_iter().take(3));
+    let binds = lines.any(|line| {
+        let mut words = line.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '/');
+        words.any(|word| ["bind", "listen", "listening"].contains(&word))
+    });
+    if !binds
+        || case
+            .written_paths()
+            .iter()
+            .any(|path| path.contains('/') && !path.starts_with("tcp"))
+            && !case.says("socket")
+    {
+        return None;
+    }
+    let lowest = read_system("/proc/sys/net/ipv4/ip_unprivileged_port_start");
+    let lowest = lowest.trim().parse().unwrap_or(1024);
+    let mut numbers = [&*case.suspect.line, case.scene.command()]
+        .into_iter()
+        .flat_map(ports::numbers);
+    let evidence = format!(
+        "it runs as {}, and only root may listen on a port below {lowest}",
+        user.name
+    );
+    Some(match numbers.rfind(|port| (20..lowest).contains(port)) {
+        Some(port) => confirmed(NeedsPrivilege, "", format!("{evidence}, such as {port}")),
+        None => suspected(NeedsPrivilege, "", evidence),
+    })
+}
+
+/// To `test` and its like, a file in a closed folder is not there.
+pub fn hidden(case: &Case) -> Option<Probed> {
+    let path = case
+        .paths()
+        .into_iter()
+        .next()
+        .filter(|_| !case.says("no such file"))?;
+    let user = users(case).into_iter().next()?;
+    (!user.may(existing_part(path.parent()?), AccessFlags::X_OK))
+        .then(|| refusal(&path, &user, false))?
 }
 
 fn refusal(path: &Path, user: &User, runs_it: bool) -> Option<Probed> {

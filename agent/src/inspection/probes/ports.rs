@@ -63,18 +63,23 @@ pub fn in_use(case: &Case) -> Probed {
             .collect(),
         own => own,
     };
+    let held = |ports: &mut dyn Iterator<Item = u16>| {
+        let mut found: Vec<&Socket> = Vec::new();
+        for port in ports {
+            let socket = listeners.iter().find(|socket| socket.local.port() == port);
+            found.extend(socket.filter(|_| found.iter().all(|known| known.local.port() != port)));
+        }
+        Some(found).filter(|found| !found.is_empty())
+    };
     // Many programs do not say which port it is, but the step does.
-    let around = [&*case.suspect.line, case.scene.command()]
+    let mut around = [&*case.suspect.line, case.scene.command()]
         .into_iter()
-        .chain(case.neighbours());
-    let given = case.scene.sources().iter().map(String::as_str);
-    let mut wanted = told
-        .iter()
-        .copied()
-        .chain(around.chain(given).flat_map(numbers));
-    let Some(socket) =
-        wanted.find_map(|port| listeners.iter().find(|socket| socket.local.port() == port))
-    else {
+        .chain(case.neighbours())
+        .flat_map(numbers);
+    let found = held(&mut told.iter().copied())
+        .or_else(|| held(&mut around))
+        .or_else(|| held(&mut case.scene.sources().iter().flat_map(|line| numbers(line))));
+    let Some(sockets) = found else {
         return match told
             .last()
             .filter(|_| !subjects::endpoints(&case.suspect.line).is_empty())
@@ -85,21 +90,25 @@ pub fn in_use(case: &Case) -> Probed {
             None => case.unconfirmed(""),
         };
     };
-    let holders = case
-        .scene
-        .open_files()
-        .holders(&|file| file.target == socket.target);
-    let protocol = if socket.is_udp { "UDP" } else { "TCP" };
-    let evidence = format!(
-        "{protocol} {} is held by {}",
-        socket.local,
-        processes::describe(&holders)
-    );
-    confirmed(
-        Problem::PortInUse,
-        &socket.local.port().to_string(),
-        evidence,
-    )
+    let describe = |socket: &&Socket| {
+        let holders = case
+            .scene
+            .open_files()
+            .holders(&|file| file.target == socket.target);
+        let protocol = if socket.is_udp { "UDP" } else { "TCP" };
+        format!(
+            "{protocol} {} is held by {}",
+            socket.local,
+            processes::describe(&holders)
+        )
+    };
+    let evidence = Vec::from_iter(sockets.iter().take(4).map(describe)).join("\n");
+    match sockets[..] {
+        [only] => confirmed(Problem::PortInUse, &only.local.port().to_string(), evidence),
+        _ => case.unconfirmed(&format!(
+            "the step names several ports that are taken:\n{evidence}"
+        )),
+    }
 }
 
 pub fn not_local(case: &Case) -> Probed {

@@ -9,7 +9,7 @@ use dialhome_shared::text;
 
 use super::case::{Case, Probed, confirmed, suspected};
 use super::contents::{self, WEB_PAGE};
-use crate::inspection::files::{describe, did_you_mean, expand, names_in, start_of};
+use crate::inspection::files::{describe, did_you_mean, expand, names_in, start_of, what_is_there};
 
 /// Where installers put programs that only a login's profile finds.
 const ELSEWHERE: &str = "/usr/local/sbin /usr/local/bin /usr/sbin /usr/bin /snap/bin ~/.local/bin ~/bin ~/.*/bin ~/go/bin /opt/*/bin /opt/bin \
@@ -44,7 +44,7 @@ pub fn by_name(case: &Case, name: &str) -> Probed {
         let path = case.paths().into_iter().next().unwrap_or_default();
         return match path.exists() {
             true => header_fault(case, &path).unwrap_or_else(|| Err(describe(&path))),
-            false => confirmed(ProgramMissing, name, super::paths::what_is_there(&path)),
+            false => confirmed(ProgramMissing, name, what_is_there(&path)),
         };
     }
     if name.is_empty() || name.contains('*') {
@@ -265,7 +265,7 @@ pub fn header(case: &Case) -> Probed {
         Some(library) => search(case, LOADERS_FOLDERS, &format!("lib{library}.so")),
         None if name.ends_with(".h") => search(
             case,
-            "/usr/include /usr/include/* /usr/local/include /usr/local/include/*",
+            "/usr/include /usr/include/* /usr/local/include /usr/local/include/* * */*",
             name,
         ),
         None => return case.unconfirmed(""),

@@ -7,7 +7,7 @@ use dialhome_shared::text;
 use dialhome_shared::units::Time;
 
 use super::case::{Case, Probed, confirmed};
-use super::paths::what_is_there;
+use crate::inspection::files::what_is_there;
 use crate::inspection::files::{did_you_mean, entries, expand, names_in, read_system};
 use crate::inspection::processes;
 use crate::inspection::units::Shown;

@@ -4,7 +4,7 @@ use super::Rows;
 use crate::causes::Problem::*;
 
 #[rustfmt::skip]
-pub const ROWS: Rows = &[
+pub const ROWS: Rows = rows![
     (UnsafeRights, &[
         "permissions 0* for {} are too open",
         "{}: bad permissions",
@@ -62,6 +62,7 @@ pub const ROWS: Rows = &[
     ]),
     (NeedsPrivilege, &[
         "operation not permitted",
+        "cannot change ownership to uid",
     ]),
     (BrokenLink, &[
         "too many levels of symbolic links",
@@ -100,6 +101,7 @@ pub const ROWS: Rows = &[
         "^file {} not found",
         "file not found: {}",
         "missing privilege separation directory: {}",
+        "unable to load host key: {}",
     ]),
     (AlreadyExists, &[
         "group {} exists - if",

@@ -3,6 +3,11 @@
 //! The first row that fits a line wins, so a program's own wording comes before the C library's.
 //! Each row has a line in `shared/tests/signatures/`.
 
+/// One text for each problem takes less room in the agent than one for each row.
+macro_rules! rows {
+    ($(($problem:ident, &[$($row:literal,)*]),)*) => { &[$(($problem, concat!($($row, "\n",)*)),)*] };
+}
+
 mod files;
 mod network;
 mod packages;
@@ -13,7 +18,8 @@ use super::problem::Problem::{self, *};
 use super::{pattern, subjects};
 pub use network::ROWS as NETWORK;
 
-pub type Rows = &'static [(Problem, &'static [&'static str])];
+/// Each problem's patterns, a line each.
+pub type Rows = &'static [(Problem, &'static str)];
 
 pub const TABLE: [Rows; 7] = [
     programs::FIRST,
@@ -31,6 +37,7 @@ pub const EXIT_CODES: &[(&str, Option<i32>, Problem)] = &[
     ("curl", Some(6), NameUnknown),
     ("curl", Some(7), Unreachable),
     ("curl", Some(22), HttpFailed),
+    ("curl", Some(23), DiskFull),
     ("curl", Some(28), NoHandshake),
     ("curl", Some(35), TlsRefused),
     ("curl", Some(52), Dropped),
@@ -52,6 +59,8 @@ pub const EXIT_CODES: &[(&str, Option<i32>, Problem)] = &[
     ("until", None, CommandNotFound),
     ("while !", None, CommandNotFound),
     ("mkdir", None, StaleLock),
+    ("kubeadm", None, Unreachable),
+    ("kubectl", None, Unreachable),
     ("curl", None, Unreachable),
     ("wget", None, Unreachable),
     ("nc", None, Unreachable),
@@ -82,7 +91,7 @@ pub struct Signature<'a> {
 pub fn read(line: &str) -> Option<Signature<'_>> {
     let lower = line.to_ascii_lowercase();
     for (problem, rows) in TABLE.into_iter().flatten() {
-        for row in *rows {
+        for row in rows.lines() {
             if let Some(found) = pattern::find(row, &lower) {
                 let subject = subjects::bare(&line[found.subject]);
                 return Some(Signature {

@@ -4,7 +4,7 @@ use super::Rows;
 use crate::causes::Problem::*;
 
 #[rustfmt::skip]
-pub const ROWS: Rows = &[
+pub const ROWS: Rows = rows![
     (NameUnknown, &[
         "could not resolve host: {}",
         "could not resolve hostname {}",
@@ -232,6 +232,8 @@ pub const ROWS: Rows = &[
         "bad passphrase",
         "incorrect password",
         "su: authentication failure",
+        "bad decrypt",
+        "maybe wrong password",
     ]),
     // Go adds the words of the next group to these.
     (NoHandshake, &[

@@ -4,7 +4,7 @@ use super::Rows;
 use crate::causes::Problem::*;
 
 #[rustfmt::skip]
-pub const ROWS: Rows = &[
+pub const ROWS: Rows = rows![
     (RepositoryInsecure, &[
         "repository located at {} is not a trusted",
     ]),

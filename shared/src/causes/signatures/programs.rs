@@ -5,7 +5,7 @@ use crate::causes::Problem::*;
 
 /// These hold the words of other rows.
 #[rustfmt::skip]
-pub const FIRST: Rows = &[
+pub const FIRST: Rows = rows![
     (WindowsText, &[
         "$'*\\r'",
         "\\r':",
@@ -58,7 +58,7 @@ pub const FIRST: Rows = &[
 ];
 
 #[rustfmt::skip]
-pub const ROWS: Rows = &[
+pub const ROWS: Rows = rows![
     (LibraryTooOld, &[
         "version `{}' not found",
         "undefined symbol: {}",
@@ -97,6 +97,9 @@ pub const ROWS: Rows = &[
         "the role {} was not found",
         "no such command: {}",
         "{} is not a docker command",
+        "extension {} is not available",
+        "could not open extension control file {}:",
+        "invalid command 'bdist_{}'",
     ]),
     (NeedsBash, &[
         ": [[: not found",
@@ -190,6 +193,7 @@ pub const ROWS: Rows = &[
         "unsupportedclassversionerror",
         "it requires rustc",
         "requires go >=",
+        "missing parentheses in call to 'print'",
     ]),
     (Crashed, &[
         "segmentation fault",
@@ -212,7 +216,7 @@ pub const ROWS: Rows = &[
 
 /// These give way to any row that says why.
 #[rustfmt::skip]
-pub const LAST: Rows = &[
+pub const LAST: Rows = rows![
     (Preflight, &[
         "[error {}]",
         "running with swap on is not supported",
@@ -223,6 +227,7 @@ pub const LAST: Rows = &[
         "could not connect to",
         "unable to connect to",
         "failed to establish a new connection",
+        "all subconns are in transientfailure",
     ]),
     (ConfigInvalid, &[
         "bad configuration option",
@@ -270,6 +275,8 @@ pub const LAST: Rows = &[
         "invalid config",
         "[alert]*parsing",
         "error loading config",
+        "unsupported proxy syntax",
+        "in --require-hashes mode",
     ]),
     (SyntaxError, &[
         "syntax error",
@@ -280,6 +287,8 @@ pub const LAST: Rows = &[
         "integer expression expected",
         ": unterminated",
         "error in your sql syntax",
+        "^{}:*missing separator",
+        "(maybe you should*at {} line",
     ]),
     (UsageError, &[
         "invalid option",
@@ -314,6 +323,11 @@ pub const LAST: Rows = &[
         "invalid requirement: {}",
         "string too long",
         "not a valid identifier",
+        "try *-help*for more",
+        "name {} too long",
+        "accepts *arg(s), received",
+        "attribute failed policy validation",
+        "argument {} is wrong",
     ]),
     (DependencyMissing, &[
         "{}, gnupg2 and gnupg1 do not seem",
@@ -325,6 +339,7 @@ pub const LAST: Rows = &[
         "{} must be installed",
         "{} is required but*installed",
         "please install",
+        "{} is needed by",
     ]),
     (ObjectMissing, &[
         "{}: not found in archive",
@@ -340,6 +355,7 @@ pub const LAST: Rows = &[
         "subsystem request failed",
         "error*does not exist",
         "error*not found",
+        "no time zone found with key {}",
     ]),
     (SettingMissing, &[
         "must be set",
@@ -348,6 +364,7 @@ pub const LAST: Rows = &[
         "missing required",
         "no tracking information",
         "no default is configured",
+        "no hostkeys available",
     ]),
     (VersionUnsupported, &[
         "version*is not supported",

@@ -4,7 +4,7 @@ use super::Rows;
 use crate::causes::Problem::*;
 
 #[rustfmt::skip]
-pub const ROWS: Rows = &[
+pub const ROWS: Rows = rows![
     (StartLimit, &[
         "start request repeated too quickly",
         "attempted too often",
@@ -58,6 +58,7 @@ pub const ROWS: Rows = &[
         "failed to look up group {}",
         "there is no group `{}`",
         "failed to determine group credentials",
+        "unknown system group {}",
     ]),
     (UserUnknown, &[
         ": user {} does not exist",
@@ -74,6 +75,7 @@ pub const ROWS: Rows = &[
         "failed to resolve user {}",
         "there is no user `{}`",
         "failed to determine user credentials",
+        "unknown system user {}",
     ]),
     (UnitMasked, &[
         "unit file {} is masked.",
@@ -190,6 +192,7 @@ pub const ROWS: Rows = &[
     (NoLoginShell, &[
         "this account is currently not available",
         "account has expired",
+        "is your account locked",
     ]),
     // ssh has no algorithm in common with an old server. That is no fault of TLS.
     (VersionUnsupported, &[

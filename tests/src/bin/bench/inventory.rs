@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use dialhome_tests::simulated::Order;
+use dialhome_tests::simulated::{Order, packages};
 use dialhome_tests::wait::wait_until_within;
 
 use crate::fleet::Fleet;
@@ -25,11 +25,12 @@ pub fn run(build: &Path, options: &Options) -> Vec<Figure> {
     let storing = time(|| {
         wait_until_within(Duration::from_secs(3600), "every list is stored", || {
             std::thread::sleep(Duration::from_secs(2));
-            let page = server
-                .api()
-                .get("/v1/inventory/packages?name=none")
-                .expect(200);
-            page["gaps"].as_array().unwrap().is_empty()
+            // The image's list lacks this package.
+            let own = server.api().list(&format!(
+                "/v1/inventory/packages?limit=20000&name={}",
+                packages::OWN
+            ));
+            own.len() == options.nodes as usize
         })
     });
     let listed = server
