@@ -60,6 +60,8 @@ pub struct Delays {
     pub major_faults: u64,
     /// Whether processes were still there to be looked at.
     pub is_seen: bool,
+    /// None of them wanted a CPU when they were looked at.
+    pub is_idle: bool,
     pub waits_for_disk: bool,
     pub waits_for_memory: bool,
 }

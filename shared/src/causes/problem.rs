@@ -120,6 +120,7 @@ problems! {
     }
     "authentication_failed" {
         LoginRefused: "The credentials for {the server} were refused", "Check the user, and that the key, password or token is current and known to that server";
+        WrongPassphrase: "The passphrase for {a key} is wrong", "Give the one that it was encrypted with, in a secret";
         LoginMissing: "The step has no credentials for {the server}", "Give them in a secret, through `env` or a file; also check the address, since a private and a missing repository look alike";
     }
     "host_key_untrusted" {
@@ -221,6 +222,7 @@ problems! {
         UsageError: "A program does not accept {its arguments}", "Compare them with the --help of the version on the node, and look for a variable that is empty or not quoted";
     }
     "config_invalid" {
+        ProxySetting: "The proxy's address in {a setting} is malformed", "Write it as http://USER:PASSWORD@HOST:PORT, with an @ or a : in the password as %40 or %3A";
         ConfigInvalid: "A program refuses {its configuration}", "Correct the place that is named; `validate` on a `file` step tries a file before it is put in place";
     }
     "config_missing" {

@@ -48,7 +48,12 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
         }
     }
     let is_warning = |suspect: &Suspect| transcript::is_warning(&lower[place_of(suspect)]);
+    // Some programs give up with no more than a warning, and an exit code of their own.
+    let is_all_it_said = |suspect: &Suspect| {
+        transcript.exit_code > Some(1) && place_of(suspect) + 2 >= transcript.lines.len()
+    };
     let last = found.iter().rposition(|suspect| !is_warning(suspect));
+    let last = last.or(found.iter().rposition(is_all_it_said));
     let ended_on =
         last.and_then(|last| Some((last, is_last_word(transcript, &lower, &found, last)?)));
     let Some((last, is_sure)) = ended_on else {
@@ -56,6 +61,7 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
         rivals.splice(..0, silence::suspects(transcript));
         return rivals;
     };
+    let is_sure = is_sure && !is_warning(&found[last]);
     found.truncate(last + 1);
     let mut chain: Vec<Suspect> = Vec::new();
     // For each of the chain, the lines that say the same.
@@ -73,6 +79,12 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
                 if symptom.subject.is_empty() && !earlier.subject.is_empty() {
                     *symptom = earlier;
                 }
+            }
+            // It takes a key that it cannot decrypt for one that is damaged.
+            Some(symptom)
+                if (earlier.problem, symptom.problem) == (NotWhatIsExpected, WrongPassphrase) =>
+            {
+                symptom.subject = earlier.subject;
             }
             Some(symptom)
                 if !leads_to(
@@ -94,13 +106,16 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
         }
     }
     for (suspect, same) in chain.iter_mut().zip(places) {
-        suspect.quotation = quotation(&texts, &same, &suspect.quotation, place_of(suspect));
+        suspect.quotation = quotation(&texts, &same, suspect);
     }
     chain
 }
 
 /// The suspect's line, those that say the same, and what follows any of them, since that often names the object.
-fn quotation(texts: &[&str], same: &[usize], own: &str, own_place: usize) -> String {
+fn quotation(texts: &[&str], same: &[usize], suspect: &Suspect) -> String {
+    let own = &*suspect.quotation;
+    let own_place = place_of(suspect);
+    let quoted_subject = format!("'{}'", suspect.subject);
     let speaker = transcript::speaker(texts[own_place]);
     let follows = |place: usize| {
         same.iter()
@@ -114,6 +129,9 @@ fn quotation(texts: &[&str], same: &[usize], own: &str, own_place: usize) -> Str
         // Advice to read the help follows the error, and an action's message follows all.
         let is_before = place + 1 == own_place && own.contains("-help")
             || own_place + 1 == texts.len() && own.ends_with(':') && place + 3 >= own_place;
+        // What was written to stdout may come on either side of the error.
+        let is_about_it =
+            place.abs_diff(own_place) <= LINES_FOLLOWING && line.contains(&quoted_subject);
         let is_output =
             place + 1 < texts.len() && !transcript::is_progress(&line.to_ascii_lowercase());
         let line = if place == own_place {
@@ -121,7 +139,8 @@ fn quotation(texts: &[&str], same: &[usize], own: &str, own_place: usize) -> Str
         } else {
             text::shorten(line.trim(), QUOTED)
         };
-        if (place == own_place || is_output && (follows(place) || is_beside || is_before))
+        if (place == own_place
+            || is_output && (follows(place) || is_beside || is_before || is_about_it))
             && !quoted.contains(&line)
         {
             quoted.push(line);

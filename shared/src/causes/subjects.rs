@@ -23,6 +23,10 @@ impl Endpoint {
         let scheme = scheme
             .rsplit(|letter: char| !letter.is_ascii_alphanumeric())
             .next()?;
+        // etcd's client writes its own name before the address.
+        if scheme == "endpoint" {
+            return Self::parse(rest.split_once('/')?.1);
+        }
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (login, authority) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -89,7 +93,7 @@ pub fn is_host(word: &str) -> bool {
 
 /// Without the quotes and punctuation round it.
 pub fn bare(word: &str) -> &str {
-    let is_quote = |letter: char| "'\"`‘’“”«»()<>,;\\ ".contains(letter);
+    let is_quote = |letter: char| "'\"`‘’“”«»()<>,;\\ \t".contains(letter);
     word.trim_start_matches(is_quote)
         .trim_end_matches(|letter| is_quote(letter) || ".:!?".contains(letter))
 }

@@ -147,6 +147,7 @@ const WRAP_UP: &[&str] = &[
     "^rsync: connection unexpectedly",
     "^curl: (23)",
     "^examine the log",
+    "^use '",
     "^(see the",
     "^×",
     "^│",

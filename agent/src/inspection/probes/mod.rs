@@ -13,6 +13,7 @@ mod permissions;
 mod ports;
 mod programs;
 mod requests;
+mod routes;
 mod service;
 mod system;
 mod tls;
@@ -79,7 +80,7 @@ fn probe_here(case: &Case) -> Probed {
     if case.suspect.subject.contains(MASK) {
         return case.unconfirmed("");
     }
-    if let Some(found) = fetches::failed_before(case) {
+    if let Some(found) = fetches::failed_before(case).or_else(|| routes::refused(case)) {
         return found;
     }
     match case.suspect.problem {
@@ -89,6 +90,7 @@ fn probe_here(case: &Case) -> Probed {
         | HttpFailed | ProxyRefuses | Redirected | LoginRefused | LoginMissing | HostKey => {
             network::probe(case)
         }
+        ProxySetting => system::proxy_setting(case),
         SocketDead => ports::dead_socket(case),
         PortInUse => ports::in_use(case),
         AddressNotLocal => ports::not_local(case),

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::path::PathBuf;
 
 use dialhome_shared::causes::Observation;
 use dialhome_shared::causes::Problem::{self, *};
@@ -11,7 +12,7 @@ use dialhome_shared::units::Span;
 use super::case::{Case, Probed, suspected};
 use super::requests::{fetches, has_flag, head, takes_another_way};
 use super::{dns, ports, tls};
-use crate::inspection::files::read_system;
+use crate::inspection::files::{expand, read_system, read_text};
 use crate::inspection::scene::Scene;
 
 const CONNECT_MS: u64 = 800;
@@ -66,8 +67,43 @@ fn with_origin(case: &Case, mut found: Observation, host: &str) -> Observation {
             "kubectl goes by the CA in {file}, which may be that of an earlier cluster"
         ));
     }
+    if found.problem == LoginRefused
+        && case.says("publickey")
+        && !scene
+            .sources()
+            .iter()
+            .any(|line| line.contains("-i ") || line.contains("Identity"))
+    {
+        lines.push(own_keys(scene));
+    }
     found.evidence = lines.join("\n");
     found
+}
+
+/// What ssh has to offer by itself.
+fn own_keys(scene: &Scene) -> String {
+    // How OpenSSH's own format begins if its cipher is "none".
+    const PLAIN: &str = "b3BlbnNzaC1rZXktdjEAAAAABG5vbm";
+    let mut keys = expand(&scene.path("~/.ssh/id_*"));
+    keys.retain(|key| key.extension().is_none());
+    let describe = |key: &PathBuf| {
+        let text = read_text(key);
+        let is_locked =
+            text.contains("ENCRYPTED") || text.contains("OPENSSH") && !text.contains(PLAIN);
+        format!(
+            "{}{}",
+            key.display(),
+            if is_locked {
+                ", which needs a passphrase"
+            } else {
+                ""
+            }
+        )
+    };
+    match Vec::from_iter(keys.iter().take(3).map(describe)).join("; ") {
+        none if none.is_empty() => format!("{} has no key in ~/.ssh", scene.request.user),
+        some => format!("{} has {some}", scene.request.user),
+    }
 }
 
 /// Where the step may have gone, each marked if the program says that it went to that very host, through no proxy.

@@ -11,6 +11,7 @@ use super::case::{Case, Probed, confirmed, suspected};
 use super::programs;
 use crate::inspection::files::{describe, entries, existing_part, mount_of, what_is_there};
 use crate::inspection::processes;
+use crate::os::mountinfo;
 
 /// Programs remove what they had half written, so a filesystem that has refused a write need not be full afterwards.
 const LITTLE_ROOM: u64 = 256 << 20;
@@ -161,6 +162,19 @@ pub fn no_room(case: &Case) -> Probed {
         ]
         .map(|folder| case.scene.path(folder)),
     );
+    let named = paths.len();
+    // An installer that came down a pipe names its folder nowhere. Only local disks are sure to answer.
+    let mut others = mountinfo::read().unwrap_or_default();
+    others.retain(|mount| {
+        ["ext4", "xfs", "btrfs", "tmpfs"].contains(&&*mount.kind)
+            && !mount.options.iter().any(|option| option == "ro")
+    });
+    paths.extend(
+        others
+            .into_iter()
+            .take(50)
+            .map(|mount| PathBuf::from(mount.path)),
+    );
     for (place, path) in paths.iter().enumerate() {
         let (Some(mount), Ok(disk)) = (
             mount_of(path),
@@ -170,7 +184,7 @@ pub fn no_room(case: &Case) -> Probed {
         };
         let free = disk.blocks_available().saturating_mul(disk.fragment_size());
         let size = disk.blocks().saturating_mul(disk.fragment_size());
-        if disk.files() > 0 && disk.files_free() == 0 {
+        if place < named && disk.files() > 0 && disk.files_free() == 0 {
             return confirmed(
                 NoInodes,
                 &mount.path,
@@ -181,7 +195,9 @@ pub fn no_room(case: &Case) -> Probed {
                 ),
             );
         }
-        if size > 0 && free < LITTLE_ROOM && mount.kind != "devtmpfs" {
+        let is_candidate =
+            place < named || free < (size / 10).max(2 << 20) && !mount.path.starts_with("/sys");
+        if size > 0 && free < LITTLE_ROOM && mount.kind != "devtmpfs" && is_candidate {
             let mut evidence = format!(
                 "{} of {} is free in {} ({})",
                 Size(free),
@@ -200,7 +216,7 @@ pub fn no_room(case: &Case) -> Probed {
                     processes::describe(&holders)
                 );
             }
-            return if place < in_line || free < size / 10 {
+            return if place < in_line || place < named && free < size / 10 {
                 confirmed(DiskFull, &mount.path, evidence)
             } else {
                 suspected(DiskFull, &mount.path, evidence)

@@ -234,6 +234,13 @@ fn refusal(path: &Path, user: &User, runs_it: bool) -> Option<Probed> {
 }
 
 pub fn privilege(case: &Case) -> Probed {
+    if case
+        .neighbours()
+        .first()
+        .is_some_and(|line| line.contains("account validation"))
+    {
+        return Err("sudo asks for a password only because it refuses the account".to_owned());
+    }
     let paths = case.paths();
     for part in paths.iter().flat_map(|path| path.ancestors().take(2)) {
         let marks = rustix::fs::statx(CWD, part, AtFlags::empty(), StatxFlags::empty())

@@ -140,10 +140,13 @@ pub fn header_fault(case: &Case, file: &Path) -> Option<Probed> {
                 .map(|name| (name, !search(case, &step_path(case), name).is_empty()))?,
             path => (path, Path::new(path).exists()),
         };
-        let near = did_you_mean(
-            interpreter.rsplit('/').next()?,
-            &names_in(Path::new("/usr/bin")),
-        );
+        let near = match link_end(Path::new(interpreter)) {
+            Some(end) => format!(", and it is a link to {}, which is gone", end.display()),
+            None => did_you_mean(
+                interpreter.rsplit('/').next()?,
+                &names_in(Path::new("/usr/bin")),
+            ),
+        };
         let missing = || {
             confirmed(
                 InterpreterMissing,
@@ -204,6 +207,13 @@ pub fn header_fault(case: &Case, file: &Path) -> Option<Probed> {
         )),
         None => None,
     }
+}
+
+fn link_end(link: &Path) -> Option<PathBuf> {
+    let next = |link: &PathBuf| Some(link.with_file_name(link.read_link().ok()?));
+    std::iter::successors(next(&link.to_owned()), next)
+        .take(8)
+        .last()
 }
 
 pub fn library(case: &Case) -> Probed {

@@ -236,3 +236,16 @@ pub fn kubeconfig(case: &Case) -> Probed {
 pub fn clock(case: &Case) -> Probed {
     case.unconfirmed(&format!("on the node it is {}", Time(clock::wall_ms())))
 }
+
+pub fn proxy_setting(case: &Case) -> Probed {
+    let is_it = |(name, value): &(&str, &str)| {
+        name.to_ascii_lowercase().ends_with("_proxy")
+            && value.len() > 3
+            && case.suspect.line.contains(value)
+    };
+    let variables = case.scene.request.env.iter();
+    match variables.filter_map(|one| one.split_once('=')).find(is_it) {
+        Some((name, _)) => confirmed(ProxySetting, name, String::new()),
+        None => case.unconfirmed(""),
+    }
+}

@@ -66,6 +66,7 @@ pub fn look(scene: &Scene) -> Inspection {
             }
         }
     }
+    delays.is_idle = all.iter().all(|process| process.wait != Wait::Running);
     delays.waits_for_disk = all
         .iter()
         .any(|process| process.wait == Wait::Disk && awaited.contains(&process.pid));

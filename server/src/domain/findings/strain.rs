@@ -97,6 +97,10 @@ pub fn findings(state: &MachineState, usage: Option<Usage>) -> Vec<Finding> {
         of_all(delays.cpu_wait_ms)
     );
     match machine::cpu(sample) {
+        // It was slowed, but at the end it waited for something else.
+        Some(starved) if is_share(delays.cpu_wait_ms, 4) && delays.is_idle => {
+            found.push(suspicion(with(starved, waited)))
+        }
         Some(starved) if is_share(delays.cpu_wait_ms, 4) => found.push(with(starved, waited)),
         Some(starved) if is_share(delays.cpu_wait_ms.saturating_add(estimate), 4) => {
             found.push(suspicion(with(

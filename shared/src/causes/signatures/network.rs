@@ -232,8 +232,6 @@ pub const ROWS: Rows = rows![
         "bad passphrase",
         "incorrect password",
         "su: authentication failure",
-        "bad decrypt",
-        "maybe wrong password",
     ]),
     // Go adds the words of the next group to these.
     (NoHandshake, &[

@@ -111,7 +111,6 @@ pub const ROWS: Rows = rows![
         "nothing provides {}",
         "conflicting requests",
         "problem*conflicts with",
-        "failed dependencies",
         "conflicting dependencies",
         "resolutionimpossible",
         "depends: {}*not installable",

@@ -212,6 +212,12 @@ pub const ROWS: Rows = rows![
         "flag provided but not defined: {}",
         "unexpected argument '{}' found",
     ]),
+    (WrongPassphrase, &[
+        "maybe wrong password",
+    ]),
+    (ProxySetting, &[
+        "unsupported proxy syntax",
+    ]),
 ];
 
 /// These give way to any row that says why.
@@ -275,7 +281,6 @@ pub const LAST: Rows = rows![
         "invalid config",
         "[alert]*parsing",
         "error loading config",
-        "unsupported proxy syntax",
         "in --require-hashes mode",
     ]),
     (SyntaxError, &[
