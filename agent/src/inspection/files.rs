@@ -98,16 +98,7 @@ pub fn what_is_there(path: &Path) -> String {
         _ if lacking.contains('*') => {
             "; nothing fits that pattern, or no shell has expanded it".to_owned()
         }
-        _ => {
-            let names = names_in(folder);
-            let cut = names
-                .iter()
-                .find(|name| name.starts_with(&format!("{lacking} ")));
-            cut.map_or_else(
-                || did_you_mean(&lacking, &names),
-                |name| format!("; it has `{name}`, which needs quotes"),
-            )
-        }
+        _ => did_you_mean(&lacking, &names_in(folder)),
     };
     format!("{} exists, but has no `{lacking}`{hint}", folder.display())
 }

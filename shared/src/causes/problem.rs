@@ -213,6 +213,7 @@ problems! {
     }
     "syntax_error" {
         SyntaxError: "A script has a syntax error", "Correct the line that is named; `bash -n` and shellcheck find such errors without running it";
+        Unquoted: "The path {of a file} has a space, and the shell has split it there", "Put the path, or the variable that holds it, into double quotes";
         NeedsBash: "A script that needs bash was run by sh", "Run it with bash, or start it with #!/bin/bash";
     }
     "variable_unset" {

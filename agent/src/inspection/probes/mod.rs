@@ -209,6 +209,11 @@ fn check(
                 .trim_start()
                 .to_owned();
         }
+        if let (Ok(found), Some(package)) = (&mut probed, packages::being_built(scene)) {
+            found.evidence = format!("{}\npip was building {package}", found.evidence)
+                .trim_start()
+                .to_owned();
+        }
         let is_confirmed = probed
             .as_ref()
             .is_ok_and(|observation| observation.is_confirmed);

@@ -9,7 +9,7 @@ use dialhome_shared::causes::Problem::{self, *};
 use dialhome_shared::causes::subjects::{self, Endpoint};
 use dialhome_shared::units::Span;
 
-use super::case::{Case, Probed, suspected};
+use super::case::{Case, Probed, confirmed, suspected};
 use super::requests::{fetches, has_flag, head, takes_another_way};
 use super::{dns, ports, tls};
 use crate::inspection::files::{expand, read_system, read_text};
@@ -247,6 +247,17 @@ fn visit(case: &Case, endpoint: &Endpoint, is_direct: bool) -> Probed {
         about_proxy = format!(
             "{} is the proxy that the step's variables or its tool's settings name",
             target.authority()
+        );
+    }
+    if let Some((_, proxy)) = by_variable
+        .as_ref()
+        .filter(|(_, proxy)| problem == ProxyRefuses && !proxy.is_private)
+        && (case.says("407") || case.says("authentication required"))
+    {
+        return confirmed(
+            LoginMissing,
+            &proxy.authority(),
+            format!("{about_proxy}, which has no USER:PASSWORD@"),
         );
     }
     // A login is never tried again, and nothing goes past a proxy that the step may have used.

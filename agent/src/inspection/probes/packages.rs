@@ -10,6 +10,7 @@ use super::case::{Case, Probed, confirmed};
 use crate::inspection::files::{
     describe, did_you_mean, expand, names_in, read_system, read_text, start_of,
 };
+use crate::inspection::scene::Scene;
 
 const ONE_SLIP: &str = "one letter from";
 
@@ -230,4 +231,25 @@ pub fn database(case: &Case) -> Probed {
         false => case
             .confirmed("/var/lib/dpkg/updates holds changes that dpkg has not finished".to_owned()),
     }
+}
+
+/// pip names the package only long before the error of its build.
+pub fn being_built(scene: &Scene) -> Option<&str> {
+    let lines = &scene.request.transcript.lines;
+    let failure = lines
+        .iter()
+        .position(|line| line.text.contains("subprocess-exited-with-error"))?;
+    let mut before = lines[..failure].iter().rev();
+    before.find_map(|line| {
+        let starts = [
+            "Building wheel for ",
+            "Running setup.py install for ",
+            "Collecting ",
+            "Processing ",
+        ];
+        let rest = starts
+            .iter()
+            .find_map(|start| line.text.trim_start().strip_prefix(start))?;
+        rest.split([' ', ':']).next()?.rsplit('/').next()
+    })
 }

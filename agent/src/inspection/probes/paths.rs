@@ -9,14 +9,33 @@ use dialhome_shared::units::Size;
 
 use super::case::{Case, Probed, confirmed, suspected};
 use super::programs;
-use crate::inspection::files::{describe, entries, existing_part, mount_of, what_is_there};
+use crate::inspection::files::{describe, entries, existing_part, expand, mount_of, what_is_there};
 use crate::inspection::processes;
 use crate::os::mountinfo;
 
 /// Programs remove what they had half written, so a filesystem that has refused a write need not be full afterwards.
 const LITTLE_ROOM: u64 = 256 << 20;
 
+/// The path that exists, if the step complains of its part before a space.
+fn split_path(case: &Case) -> Option<PathBuf> {
+    let lines = [&*case.suspect.line]
+        .into_iter()
+        .chain(case.neighbours().into_iter().take(1));
+    let complaints = lines.filter(|line| line.contains("No such file"));
+    let mut written = complaints
+        .flat_map(subjects::paths)
+        .filter(|path| path.starts_with('/'));
+    written.find_map(|start| {
+        expand(Path::new(&format!("{start} *")))
+            .pop()
+            .filter(|_| !Path::new(start).exists())
+    })
+}
+
 pub fn missing(case: &Case) -> Probed {
+    if let Some(whole) = split_path(case) {
+        return suspected(Unquoted, &whole.to_string_lossy(), describe(&whole));
+    }
     let paths = case.paths();
     let written = case.written_paths();
     let is_started = case.scene.request.transcript.exit_code == Some(127)
