@@ -8,6 +8,7 @@ use dialhome_shared::units::{Span, Time};
 use serde::{Deserialize, Serialize};
 
 const MAX_BOOT_PHASES: usize = 12;
+const LEAST_GAP: Span = Span(100);
 /// A quicker step is not worth a new image.
 pub const WORTH_BAKING_MS: u64 = 1000;
 
@@ -120,6 +121,23 @@ pub fn phases(
     all
 }
 
+/// Much of a boot passes between cloud-init's stages, as while the network comes up.
+fn gaps(stages: &[Phase], until: Time) -> Vec<Phase> {
+    let gap = |stage: &Phase| {
+        let end = stage
+            .start
+            .plus(Span((stage.seconds * 1000.0).round() as u64));
+        let later = stages
+            .iter()
+            .map(|other| other.start)
+            .filter(|start| *start > stage.start);
+        let next = later.fold(until, Time::min);
+        (next.since(end) >= LEAST_GAP)
+            .then(|| phase("init", end, next, "the system's own services"))
+    };
+    stages.iter().filter_map(gap).collect()
+}
+
 fn until_joined(boot: &FirstBoot, now: Time) -> Vec<Phase> {
     let token_at = boot.token_at.min(boot.joined_at);
     let named = |name: &str| boot.phases.iter().find(|phase| phase.name == name);
@@ -184,6 +202,7 @@ fn until_joined(boot: &FirstBoot, now: Time) -> Vec<Phase> {
             )),
         }
     }
+    all.extend(gaps(&stages, agent_at.unwrap_or(boot.joined_at)));
     all.extend(stages);
     all.extend(agent_at.map(|start| {
         phase(

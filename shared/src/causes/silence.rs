@@ -20,9 +20,9 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
         } else {
             &transcript.command
         };
-        !transcript.has_timed_out
-            && !own.contains(&format!("exit {code}"))
-            && !(*code == 1 && own.contains("false"))
+        let is_chosen =
+            own.contains(&format!("exit {code}")) || *code == 1 && own.contains("false");
+        !transcript.has_timed_out && !is_chosen
     });
     let rows = EXIT_CODES
         .iter()

@@ -114,7 +114,8 @@ fn a_filesystem_that_errors_made_read_only_is_named_but_not_one_that_was_remount
         wait_until("the writable one is listed", || {
             listed(&rig.server, &rig.work) == ["ill"]
         });
-        rig.why("run: touch WORK/bound/a").is(&[]);
+        rig.why("run: touch WORK/bound/a")
+            .is(&["mounted_read_only"]);
         rig.server.why("n1").lacks("disk_read_only");
 
         rig.shell("echo test >/sys/fs/ext4/$(basename $(findmnt -no SOURCE ill))/trigger_fs_error")
@@ -122,8 +123,9 @@ fn a_filesystem_that_errors_made_read_only_is_named_but_not_one_that_was_remount
         rig.why("run: touch WORK/ill/a")
             .is(&["disk_read_only"])
             .has("disk_read_only", "/ill has become read-only");
-        rig.why("run: touch WORK/bound/a").is(&[]);
-        rig.why("run: ls WORK/ill/a").is(&[]);
+        rig.why("run: touch WORK/bound/a")
+            .is(&["mounted_read_only"]);
+        rig.why("run: ls WORK/ill/a").is(&["file_missing"]);
         wait_until("the node shows it", || {
             rig.server.why("n1").codes().contains(&"disk_read_only")
         });

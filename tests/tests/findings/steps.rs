@@ -84,7 +84,7 @@ fn a_held_package_lock_is_named_with_its_holder() {
                 .unwrap(),
         )
     };
-    why(by_hand).is(&[]);
+    why(by_hand).is(&["package_unknown"]);
 
     let hold = "import fcntl, time; lock = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.lockf(lock, fcntl.LOCK_EX); print('held'); time.sleep(600)";
     let holder = Background::start(&mut machine.command(&format!("python3 -uc \"{hold}\"")));

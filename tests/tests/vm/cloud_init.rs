@@ -1,6 +1,8 @@
 //! The agent comes up beside real cloud-init, and reports how that fares.
 
+use dialhome_shared::units::{Span, Time};
 use dialhome_tests::wait_until;
+use serde_json::Value;
 
 use crate::rig::{ADDRESS, NODE, Rig};
 
@@ -40,7 +42,6 @@ pub fn its_stages_are_in_the_timeline(rig: &mut Rig) {
     let expected = [
         "token",
         "kernel",
-        "init",
         "cloud-init init-local",
         "cloud-init init",
         "agent",
@@ -59,6 +60,20 @@ pub fn its_stages_are_in_the_timeline(rig: &mut Rig) {
             && has("kernel")
             && has("cloud-init modules-final")
     });
+    let phases = rig.server.api().list(&format!("/v1/nodes/{NODE}/timeline"));
+    let start = |phase: &Value| serde_json::from_value::<Time>(phase["start"].clone()).unwrap();
+    let mut covered = start(&phases[0]);
+    for phase in &phases {
+        if phase["phase"] == "joined" {
+            break;
+        }
+        assert!(
+            start(phase).since(covered) < Span(200),
+            "time is missing: {phases:#?}"
+        );
+        let length = Span((phase["seconds"].as_f64().unwrap() * 1000.0) as u64);
+        covered = covered.max(start(phase).plus(length));
+    }
     println!("{}", rig.server.cli(&["timeline", NODE]).ok().text());
 }
 
