@@ -65,7 +65,7 @@ impl Work {
         }
         // Collected in order, so that each job has its last step.
         let last_begun: BTreeMap<JobId, u32> = begun
-            .into_iter()
+            .iter()
             .inserted::<BTreeSet<_>>()
             .into_iter()
             .copied()

@@ -18,8 +18,8 @@ fn examples() -> Vec<[String; 3]> {
         .lines()
         .filter(|line| !line.is_empty() && !line.starts_with('#'));
     let fields = |line: &str| {
-        let fields: Vec<String> = line.splitn(3, " | ").map(str::to_owned).collect();
-        fields.try_into().unwrap_or_else(|_| panic!("{line}"))
+        let mut fields = line.splitn(3, " | ");
+        [(); 3].map(|()| fields.next().unwrap_or_default().to_owned())
     };
     lines.map(fields).collect()
 }

@@ -7,6 +7,7 @@ mod fetches;
 mod locks;
 mod logs;
 mod network;
+mod origin;
 mod packages;
 mod paths;
 mod permissions;

@@ -2,7 +2,6 @@
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, TcpStream};
-use std::path::PathBuf;
 
 use dialhome_shared::causes::Observation;
 use dialhome_shared::causes::Problem::{self, *};
@@ -10,9 +9,10 @@ use dialhome_shared::causes::subjects::{self, Endpoint};
 use dialhome_shared::units::Span;
 
 use super::case::{Case, Probed, confirmed, suspected};
+use super::origin::with_origin;
 use super::requests::{fetches, has_flag, head, takes_another_way};
 use super::{dns, ports, tls};
-use crate::inspection::files::{expand, read_system, read_text};
+use crate::inspection::files::read_system;
 use crate::inspection::scene::Scene;
 
 const CONNECT_MS: u64 = 800;
@@ -44,66 +44,6 @@ pub fn probe(case: &Case) -> Probed {
         case.unconfirmed("")
             .map(|found| with_origin(case, found, ""))
     })
-}
-
-/// Says where the step has the host from, if that is not its own command.
-fn with_origin(case: &Case, mut found: Observation, host: &str) -> Observation {
-    let scene = case.scene;
-    let mut lines = Vec::from_iter(found.evidence.lines().map(str::to_owned));
-    if let Some((file, line)) = scene
-        .setting_with(host)
-        .filter(|_| !host.is_empty() && !scene.command().contains(host))
-    {
-        let variable = if line.contains("$releasever") {
-            ", with $releasever in the path"
-        } else {
-            ""
-        };
-        lines.push(format!("{} names that host{variable}", file.display()));
-    }
-    if scene.calls("kubectl") && found.problem == IssuerUnknown {
-        let file = scene.variable("KUBECONFIG").unwrap_or("~/.kube/config");
-        lines.push(format!(
-            "kubectl goes by the CA in {file}, which may be that of an earlier cluster"
-        ));
-    }
-    if found.problem == LoginRefused
-        && case.says("publickey")
-        && !scene
-            .sources()
-            .iter()
-            .any(|line| line.contains("-i ") || line.contains("Identity"))
-    {
-        lines.push(own_keys(scene));
-    }
-    found.evidence = lines.join("\n");
-    found
-}
-
-/// What ssh has to offer by itself.
-fn own_keys(scene: &Scene) -> String {
-    // How OpenSSH's own format begins if its cipher is "none".
-    const PLAIN: &str = "b3BlbnNzaC1rZXktdjEAAAAABG5vbm";
-    let mut keys = expand(&scene.path("~/.ssh/id_*"));
-    keys.retain(|key| key.extension().is_none());
-    let describe = |key: &PathBuf| {
-        let text = read_text(key);
-        let is_locked =
-            text.contains("ENCRYPTED") || text.contains("OPENSSH") && !text.contains(PLAIN);
-        format!(
-            "{}{}",
-            key.display(),
-            if is_locked {
-                ", which needs a passphrase"
-            } else {
-                ""
-            }
-        )
-    };
-    match Vec::from_iter(keys.iter().take(3).map(describe)).join("; ") {
-        none if none.is_empty() => format!("{} has no key in ~/.ssh", scene.request.user),
-        some => format!("{} has {some}", scene.request.user),
-    }
 }
 
 /// Where the step may have gone, each marked if the program says that it went to that very host, through no proxy.
