@@ -260,7 +260,7 @@ impl Transcript {
         let prints_it = |program: &&str| {
             self.calls_of(program)
                 .iter()
-                .any(|call| call.contains(start))
+                .any(|call| call.split(" >").next().unwrap_or(call).contains(start))
         };
         let defines_it = self.scripts.contains(start)
             || self.command.contains(&format!("\"{start}"))
