@@ -190,6 +190,14 @@ impl Server {
         self.join_with(name, &[])
     }
 
+    /// With the agent in this folder, such as a release's.
+    #[track_caller]
+    pub fn join_from(&self, programs: &Path, name: &str) -> Agent {
+        let mut agent = self.agent(name);
+        agent.program = binary_in(programs, "dialhome-agent");
+        self.admit(agent)
+    }
+
     #[track_caller]
     pub fn join_with(&self, name: &str, token_flags: &[&str]) -> Agent {
         self.admit(self.agent_with(name, token_flags))

@@ -5,7 +5,6 @@ use dialhome_shared::inventory::BootPhase;
 use super::ask;
 use crate::os::{clock, cloud_init, process_tree, systemd};
 
-const MS_PER_TICK: u64 = 10;
 /// No machine has been up for 30 years.
 const LEAST_DATE_SECONDS: f64 = 1e9;
 
@@ -55,7 +54,7 @@ pub fn phases() -> Vec<BootPhase> {
     let agent = nix::unistd::getppid().as_raw();
     phases.extend(
         process_tree::stat_field::<u64>(agent, 19)
-            .map(|ticks| phase(BootPhase::AGENT, ticks * MS_PER_TICK, None)),
+            .map(|ticks| phase(BootPhase::AGENT, ticks * process_tree::MS_PER_TICK, None)),
     );
     phases
 }

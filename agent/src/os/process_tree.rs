@@ -13,6 +13,9 @@ use super::folder::file_names;
 /// copy of the state folder leaves them alone.
 pub const STEP_VARIABLE: &str = "DIALHOME_STEP";
 
+/// The unit of the times in `/proc/PID/stat`.
+pub const MS_PER_TICK: u64 = 10;
+
 /// The field of `/proc/PID/stat` with this number, counted from the one after the command's name.
 pub fn stat_field<T: std::str::FromStr>(pid: i32, number: usize) -> Option<T> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;

@@ -43,7 +43,7 @@ impl<'a> Text<'a> {
     }
 }
 
-fn is_condition(statement: &str) -> bool {
+pub fn is_condition(statement: &str) -> bool {
     CONDITIONS.iter().any(|word| statement.starts_with(word))
 }
 

@@ -1,5 +1,6 @@
 //! Suspects for a step that has printed no error: a quiet program's exit code, or a loop that has waited until the time-out.
 
+use super::flow::is_condition;
 use super::problem::Problem::{self, *};
 use super::signatures::EXIT_CODES;
 use super::subjects;
@@ -65,10 +66,7 @@ fn can_end_the_step(text: &str, call: &str) -> bool {
         .find(|line| line.ends_with(call))
         .unwrap_or_default()
         .trim_start();
-    let is_condition = ["if ", "elif ", "while ", "until ", "! "]
-        .iter()
-        .any(|word| line.starts_with(word));
-    !is_condition && !line.contains("||")
+    !is_condition(line) && !line.contains("||")
 }
 
 /// What a call is about, or nothing for the probe to find out. `None` if the call cannot have that problem.

@@ -2,7 +2,6 @@
 
 use std::net::TcpListener;
 
-use dialhome_tests::binaries::binary_in;
 use dialhome_tests::helper::free_port;
 use dialhome_tests::postgres::Postgres;
 use dialhome_tests::web::Web;
@@ -242,9 +241,7 @@ fn a_running_step_is_looked_at_through_any_server() {
 fn an_old_agent_gets_a_suspicion_from_its_output() {
     for programs in releases::programs() {
         let server = Server::start();
-        let mut agent = server.agent("old");
-        agent.program = binary_in(&programs, "dialhome-agent");
-        let _agent = server.admit(agent);
+        let _agent = server.join_from(&programs, "old");
         server
             .cli(&["run", "old", "--", "cat /no/such/file"])
             .exits(1)

@@ -4,7 +4,6 @@ use std::net::TcpListener;
 
 use dialhome_shared::facts::Facts;
 use dialhome_shared::wire::ToAgent;
-use dialhome_tests::binaries::binary_in;
 use dialhome_tests::postgres::Postgres;
 use dialhome_tests::simulated::{Link, Simulated, packages};
 use dialhome_tests::{Server, releases, wait_until};
@@ -153,9 +152,7 @@ fn ports_are_listed_with_their_programs_for_those_who_may_see_the_node() {
 fn a_node_without_a_list_is_named() {
     for programs in releases::programs() {
         let server = Server::start();
-        let mut agent = server.agent("old");
-        agent.program = binary_in(&programs, "dialhome-agent");
-        let _agent = server.admit(agent);
+        let _agent = server.join_from(&programs, "old");
         server
             .cli(&["inventory", "packages"])
             .ok()

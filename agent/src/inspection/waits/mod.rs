@@ -12,7 +12,7 @@ use super::files::names_in;
 use super::processes;
 use super::scene::Scene;
 use super::units::Shown;
-use crate::os::process_tree;
+use crate::os::process_tree::{self, MS_PER_TICK};
 use explain::{Process, explain};
 use thread::Wait;
 
@@ -21,7 +21,6 @@ const MAX_THREADS: usize = 64;
 /// Any process waits for a disk now and then, so that must be seen in most of several looks.
 const LOOKS: usize = 5;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
-const MS_PER_TICK: u64 = 10;
 
 pub fn look(scene: &Scene) -> Inspection {
     let supervisor = scene.request.supervisor;
