@@ -1,6 +1,6 @@
 //! Whether a step's shell would have gone on after a program's error. If it may have, the step may have failed later, without a word.
 
-use super::transcript::Transcript;
+use super::transcript::{Transcript, is_any};
 
 const CONDITIONS: [&str; 5] = ["if ", "elif ", "while ", "until ", "! "];
 const CLEANERS: [&str; 4] = ["rm", "rmdir", "umount", "kill"];
@@ -43,7 +43,7 @@ impl<'a> Text<'a> {
     }
 }
 
-pub fn is_condition(statement: &str) -> bool {
+fn is_condition(statement: &str) -> bool {
     CONDITIONS.iter().any(|word| statement.starts_with(word))
 }
 
@@ -74,6 +74,23 @@ pub fn may_have_gone_on(transcript: &Transcript, speaker: Option<&str>) -> bool 
     has_chosen_its_code(transcript)
         || doubts(Text::new(&transcript.command, true))
         || doubts(Text::new(&transcript.scripts, false))
+}
+
+/// Whether the step surely goes on after every failure of this program, so that its errors are not even suspects.
+pub fn tolerates(transcript: &Transcript, program: &str) -> bool {
+    let calls = transcript.calls_of(program);
+    let goes_on = |call: &&str| is_any(&["|| true", "|| :", "||true", "|| echo"], call);
+    !calls.is_empty() && calls.iter().all(goes_on)
+}
+
+/// Whether the step's exit code may be this call's. A condition's is not.
+pub fn can_end_the_step(text: &str, call: &str) -> bool {
+    let line = text
+        .split(['\n', ';'])
+        .find(|line| line.ends_with(call))
+        .unwrap_or_default()
+        .trim_start();
+    !is_condition(line) && !line.contains("||")
 }
 
 /// No error comes from it.

@@ -95,7 +95,7 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
                 ) => {}
             Some(_)
                 if transcript::speaker(&earlier.line)
-                    .is_some_and(|name| transcript.tolerates(name)) => {}
+                    .is_some_and(|name| flow::tolerates(transcript, name)) => {}
             symptom => {
                 if earlier.problem == RepositoryKey && earlier.subject.is_empty() {
                     earlier.subject = symptom.map(|one| one.subject.clone()).unwrap_or_default();
@@ -276,7 +276,7 @@ fn is_last_word(
     let is_ignored = after
         .first()
         .is_some_and(|next| next.ends_with("(ignored)"));
-    if is_ignored || speaker.is_some_and(|name| transcript.tolerates(name)) {
+    if is_ignored || speaker.is_some_and(|name| flow::tolerates(transcript, name)) {
         return None;
     }
     // An error that no signature knows may be the cause of this one.

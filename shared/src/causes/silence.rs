@@ -1,6 +1,6 @@
 //! Suspects for a step that has printed no error: a quiet program's exit code, or a loop that has waited until the time-out.
 
-use super::flow::is_condition;
+use super::flow::can_end_the_step;
 use super::problem::Problem::{self, *};
 use super::signatures::EXIT_CODES;
 use super::subjects;
@@ -57,16 +57,6 @@ pub fn suspects(transcript: &Transcript) -> Vec<Suspect> {
         })
     };
     rows.filter_map(suspect).collect()
-}
-
-/// A condition's failure does not.
-fn can_end_the_step(text: &str, call: &str) -> bool {
-    let line = text
-        .split(['\n', ';'])
-        .find(|line| line.ends_with(call))
-        .unwrap_or_default()
-        .trim_start();
-    !is_condition(line) && !line.contains("||")
 }
 
 /// What a call is about, or nothing for the probe to find out. `None` if the call cannot have that problem.

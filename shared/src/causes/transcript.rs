@@ -200,7 +200,7 @@ const WARNINGS: &[&str] = &[
     "^could not change directory to",
 ];
 
-fn is_any(patterns: &[&str], lower: &str) -> bool {
+pub(super) fn is_any(patterns: &[&str], lower: &str) -> bool {
     let lower = lower.trim_start();
     patterns
         .iter()
@@ -279,13 +279,6 @@ impl Transcript {
         self.calls_of(program)
             .iter()
             .any(|call| last.ends_with(call) && !call.contains("&&") && !call.contains("||"))
-    }
-
-    /// Whether the step goes on after every failure of this program.
-    pub fn tolerates(&self, program: &str) -> bool {
-        let calls = self.calls_of(program);
-        let goes_on = |call: &&str| is_any(&["|| true", "|| :", "||true", "|| echo"], call);
-        !calls.is_empty() && calls.iter().all(goes_on)
     }
 }
 
