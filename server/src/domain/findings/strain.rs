@@ -102,6 +102,8 @@ pub fn findings(state: &MachineState, usage: Option<Usage>) -> Vec<Finding> {
             found.push(suspicion(with(starved, waited)))
         }
         Some(starved) if is_share(delays.cpu_wait_ms, 4) => found.push(with(starved, waited)),
+        // A loop that polls is slowed too, but a faster CPU would not have ended it.
+        Some(_) if delays.is_idle => {}
         Some(starved) if is_share(delays.cpu_wait_ms.saturating_add(estimate), 4) => {
             found.push(suspicion(with(
                 starved,
@@ -194,6 +196,11 @@ mod tests {
         };
         assert_eq!(verdicts(Some(ended), 900), starved(false));
         assert_eq!(verdicts(None, 900), starved(false));
+        let polling = Delays {
+            is_idle: true,
+            ..ended
+        };
+        assert_eq!(verdicts(Some(polling), 900), []);
         let seen = Delays {
             cpu_wait_ms: 9000,
             ..ended
