@@ -99,6 +99,7 @@ pub fn start(
         unrecorded: BTreeMap::new(),
         declined: BTreeSet::new(),
         facts: None,
+        are_facts_stale: false,
         storage: None,
         metrics: (0, false),
     };
@@ -123,6 +124,8 @@ struct Worker {
     declined: BTreeSet<JobId>,
     /// What this connection was last told, and when that was checked.
     facts: Option<(Facts, Instant)>,
+    /// A step has run since then.
+    are_facts_stale: bool,
     storage: Option<Option<String>>,
     /// The time of the last sample sent, and whether it awaits its acknowledgement.
     metrics: (u64, bool),
@@ -225,12 +228,12 @@ impl Worker {
             assignment.first = earlier.first;
             assignment.steps = earlier.steps;
         }
-        let mut locked = self.journal.lock();
-        let is_fresh = assignment.accepted == 0 && !locked.work.knows(&assignment);
         // `nodes_differ` compares what was installed before a plan began.
-        if is_fresh && assignment.exclusive {
+        if assignment.accepted == 0 && assignment.exclusive {
             inventory_sync::look_at_packages();
         }
+        let mut locked = self.journal.lock();
+        let is_fresh = assignment.accepted == 0 && !locked.work.knows(&assignment);
         if !self.takes_work {
             // What is left from before the switch is wound up.
             assignment.steps = Vec::new();
@@ -291,19 +294,22 @@ impl Worker {
                 reader.1.read(from)
             });
         let any = !due.is_empty();
-        let ran: Vec<JobId> = due.iter().filter_map(job_whose_step_ran).collect();
-        // A step may have changed the hostname or an address, and a plan's next step is rendered once its
-        // result is in. Nothing waits on a command in that way, so its result goes first.
-        let is_plan = |id| {
-            self.journal
-                .lock()
-                .work
-                .jobs()
-                .get(id)
-                .is_some_and(|job| job.exclusive)
-        };
-        let facts_go_first = ran.iter().any(is_plan);
-        if facts_go_first {
+        // A step may have changed the hostname or an address. The server renders a step that reads facts once the
+        // results of all before it are in, so facts go before the last result that a plan has in hand.
+        let mut facts_go_first = false;
+        let mut has_command_ended = false;
+        for outgoing in &due {
+            if let Outgoing::Report(job, Report::Finished { outcome, .. }) = outgoing {
+                self.are_facts_stale |= outcome.attempts > 0;
+                match self.journal.lock().work.jobs().get(job) {
+                    Some(job) if job.exclusive => {
+                        facts_go_first |= outcome.halts || job.steps.is_empty();
+                    }
+                    _ => has_command_ended = true,
+                }
+            }
+        }
+        if facts_go_first && self.are_facts_stale {
             self.send_facts()?;
         }
         let mut messages = due.into_iter().map(|outgoing| match outgoing {
@@ -315,7 +321,8 @@ impl Worker {
         while messages.len() > 0 {
             self.send_batch(messages.by_ref().take(BATCH_MESSAGES).collect())?;
         }
-        if !ran.is_empty() && !facts_go_first {
+        // Nothing waits on a command's facts, so its result goes first.
+        if has_command_ended && self.are_facts_stale {
             self.send_facts()?;
         }
         Ok(any)
@@ -326,7 +333,9 @@ impl Worker {
             .facts
             .as_ref()
             .and_then(|(facts, _)| facts.cloud_init.as_ref());
-        if cloud_init.is_some_and(|state| state.status == CloudInitStatus::Running) {
+        if self.are_facts_stale {
+            BUSY_PAUSE
+        } else if cloud_init.is_some_and(|state| state.status == CloudInitStatus::Running) {
             FACTS_EVERY_AT_BOOT
         } else {
             FACTS_EVERY
@@ -359,6 +368,7 @@ impl Worker {
             })?;
         }
         self.facts = Some((facts, Instant::now()));
+        self.are_facts_stale = false;
         Ok(())
     }
 
@@ -411,14 +421,5 @@ impl Worker {
 
     fn send_batch(&self, messages: Vec<Message>) -> Result<(), Closed> {
         self.outgoing.blocking_send(messages).map_err(|_| Closed)
-    }
-}
-
-fn job_whose_step_ran(outgoing: &Outgoing) -> Option<JobId> {
-    match outgoing {
-        Outgoing::Report(job, Report::Finished { outcome, .. }) if outcome.attempts > 0 => {
-            Some(*job)
-        }
-        _ => None,
     }
 }

@@ -43,7 +43,7 @@ pub fn due<'a>(jobs: impl Iterator<Item = &'a Job>, held: &[JobId]) -> Vec<JobId
 }
 
 /// The place that a job must have reached before the step at `place` is rendered, so that every result
-/// that it reads is in. A node sends its facts before each result.
+/// that it reads is in. A node sends its facts before the last result that it has in hand.
 pub fn rendered_from(place: u32, reads: &Reads) -> u32 {
     let after_results = reads.places.last().map_or(0, |last| last + 1);
     after_results.max(if reads.facts { place } else { 0 })

@@ -1,5 +1,7 @@
 //! What templates may cost, what they see of a node, and what of them reaches the log.
 
+use dialhome_tests::wait_until;
+
 use crate::fleet::Fleet;
 use crate::rig::{Rig, assert_contains};
 use crate::secrets;
@@ -89,6 +91,13 @@ fn facts_follow_what_the_plan_has_done() {
         ["second\n", "third\n"]
     );
     assert_eq!(rig.server.node("web-1")["facts"]["hostname"], "third");
+
+    let run = rig.apply(&["run: hostname fourth", "{ run: 'true', if: false }", show]);
+    assert_eq!(rig.output(&run, 3), "fourth\n");
+    rig.submit(&["run: hostname fifth", "run: sleep 600"]);
+    wait_until("the server knows it in the middle of the plan", || {
+        rig.server.node("web-1")["facts"]["hostname"] == "fifth"
+    });
 }
 
 #[test]
