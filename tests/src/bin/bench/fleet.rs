@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use dialhome_tests::Server;
 use dialhome_tests::postgres::Postgres;
+use dialhome_tests::wait::wait_until_within;
 
 use crate::load::Load;
 use crate::measure::{cpu_time, median, run_all, time, time_of};
@@ -19,6 +20,8 @@ pub struct Fleet {
     pub servers: Vec<Server>,
     pub postgres: Option<Postgres>,
     pub size: u32,
+    /// From the last node's join until every inventory was stored.
+    pub time_to_list: Duration,
 }
 
 impl Fleet {
@@ -30,6 +33,7 @@ impl Fleet {
             servers: vec![server],
             postgres: None,
             size,
+            time_to_list: Duration::ZERO,
         }
     }
 
@@ -49,6 +53,7 @@ impl Fleet {
             servers: [first].into_iter().chain(others).collect(),
             postgres: Some(postgres),
             size,
+            time_to_list: Duration::ZERO,
         }
     }
 
@@ -59,10 +64,21 @@ impl Fleet {
 
     pub fn join(&mut self) -> Duration {
         let addresses: Vec<_> = self.servers.iter().map(|server| server.address).collect();
-        time(|| {
+        let took = time(|| {
             self.load.start(self.size, &addresses);
             self.wait_for_all(|_| {});
-        })
+        });
+        self.time_to_list = time(|| self.wait_for_inventories());
+        took
+    }
+
+    /// The fleet is not idle before that. A build that keeps no inventory has no gaps in it.
+    fn wait_for_inventories(&self) {
+        wait_until_within(JOIN_PATIENCE, "every node's lists are stored", || {
+            sleep(Duration::from_millis(500));
+            let page = self.server().api().get("/v1/inventory/ports?name=none");
+            page.json()["gaps"].as_array().is_none_or(Vec::is_empty)
+        });
     }
 
     /// Until each node has been welcomed, and the server says that all are online.

@@ -42,9 +42,13 @@ pub fn median<T: Ord + Copy>(mut values: Vec<T>) -> T {
 /// Each rival's median. They take turns, after a round that does not count.
 pub fn take_turns(rounds: usize, rivals: &[impl Fn() -> Duration]) -> Vec<Duration> {
     let mut times = vec![Vec::new(); rivals.len()];
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut order = Vec::from_iter(0..rivals.len());
     for round in 0..=rounds {
-        for (rival, times) in rivals.iter().zip(&mut times) {
-            times.extend(Some(rival()).filter(|_| round > 0));
+        // What one leaves behind can slow the next by a tenth.
+        random.shuffle(&mut order);
+        for &place in &order {
+            times[place].extend(Some(rivals[place]()).filter(|_| round > 0));
         }
     }
     times.into_iter().map(median).collect()

@@ -28,6 +28,10 @@ pub fn run(build: &Path, options: &Options) -> Vec<Figure> {
     };
     let empty_kib = resident_kib(fleet.server().pid());
     let mut figures = vec![Figure::time("all join", fleet.join())];
+    figures.push(Figure::time(
+        "then, until their inventories are stored",
+        fleet.time_to_list,
+    ));
     if options.has(Row::Memory) {
         let before = cpu_time(fleet.server().pid());
         let watched = time(|| sleep(Duration::from_secs(20)));
