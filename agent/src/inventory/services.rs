@@ -58,10 +58,16 @@ fn of_systemd(loaded: &str, files: &str) -> Items {
 }
 
 fn of_openrc() -> Items {
+    if !Path::new("/run/openrc").is_dir() {
+        return Vec::new();
+    }
+    // These are still marked as started. It fails where there are none.
+    let crashed = ask(&["rc-status", "--crashed"]).unwrap_or_default();
     let names = |folder: &str| file_names(Path::new(folder)).unwrap_or_default();
     let has = |path: String| Path::new(&path).symlink_metadata().is_ok();
     let item = |name: String| {
         let state = match has(format!("/run/openrc/started/{name}")) {
+            true if crashed.lines().any(|line| line == name) => "failed",
             true => "running",
             false if has(format!("/run/openrc/failed/{name}")) => "failed",
             false => "stopped",
@@ -78,8 +84,5 @@ fn of_openrc() -> Items {
     let scripts = names("/etc/init.d")
         .into_iter()
         .filter(|name| !name.ends_with(".sh"));
-    scripts
-        .filter(|_| Path::new("/run/openrc").is_dir())
-        .map(item)
-        .collect()
+    scripts.map(item).collect()
 }

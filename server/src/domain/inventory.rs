@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// Of the items that have come or gone, how many are remembered for each list.
 const CHANGES_KEPT: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct StoredList {
     /// `None` if the node has never been able to read it.
     pub digest: Option<Sha256>,
@@ -38,34 +38,61 @@ impl PackedItems {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = u64> {
-        let mut item = 0_u64;
-        let mut shift = 0;
-        self.0.iter().filter_map(move |byte| {
-            item = item.wrapping_add(u64::from(byte & 0x7F).wrapping_shl(shift));
-            shift = if *byte < 0x80 {
-                0
-            } else {
-                shift.wrapping_add(7)
-            };
-            (*byte < 0x80).then_some(item)
-        })
+        let mut decoder = Decoder::default();
+        self.0.iter().filter_map(move |byte| decoder.take(*byte))
     }
 
     /// Those of `wanted`, which rise too, that it has, by their places there.
     pub fn places_in(&self, wanted: &[u64]) -> Vec<usize> {
         let mut found = Vec::new();
         let mut place = 0;
-        for item in self.iter() {
-            while wanted.get(place).is_some_and(|next| *next < item) {
-                place += 1;
+        let mut decoder = Decoder::default();
+        for bytes in self.0.chunks(64) {
+            let Some(next) = wanted.get(place) else { break };
+            if decoder.skip_if_below(bytes, *next) {
+                continue;
             }
-            match wanted.get(place) {
-                Some(next) if *next == item => found.push(place),
-                Some(_) => {}
-                None => break,
+            for item in bytes.iter().filter_map(|byte| decoder.take(*byte)) {
+                while wanted.get(place).is_some_and(|next| *next < item) {
+                    place += 1;
+                }
+                if wanted.get(place) == Some(&item) {
+                    found.push(place);
+                    place += 1;
+                }
             }
         }
         found
+    }
+}
+
+#[derive(Default)]
+struct Decoder {
+    item: u64,
+    shift: u32,
+}
+
+impl Decoder {
+    /// Gives the item that this byte completes.
+    fn take(&mut self, byte: u8) -> Option<u64> {
+        let part = u64::from(byte & 0x7F).wrapping_shl(self.shift);
+        self.item = self.item.wrapping_add(part);
+        self.shift = match byte {
+            ..0x80 => 0,
+            _ => self.shift.wrapping_add(7),
+        };
+        (byte < 0x80).then_some(self.item)
+    }
+
+    /// A lookup reads every list of the fleet, and a sum is many times quicker than decoding.
+    fn skip_if_below(&mut self, bytes: &[u8], limit: u64) -> bool {
+        let sum: u32 = bytes.iter().map(|byte| u32::from(*byte)).sum();
+        let last = self.item.wrapping_add(sum.into());
+        let can_skip = self.shift == 0 && bytes.is_ascii() && last < limit;
+        if can_skip {
+            self.item = last;
+        }
+        can_skip
     }
 }
 
@@ -126,13 +153,16 @@ mod tests {
     fn items_come_back_and_are_found() {
         let mut random = fastrand::Rng::with_seed(1);
         for bits in 1..62 {
-            let mut some = || {
+            let mut some = |count| {
                 Vec::from_iter(std::collections::BTreeSet::from_iter(
-                    (0..40).map(|_| random.u64(..1 << bits)),
+                    (0..count).map(|_| random.u64(..1 << bits)),
                 ))
             };
-            let items = some();
-            let wanted = some();
+            let items = some(1500);
+            let mut wanted = some(20);
+            wanted.extend(items.iter().step_by(bits * 16));
+            wanted.sort_unstable();
+            wanted.dedup();
             let packed = PackedItems::of(items.clone());
             assert_eq!(Vec::from_iter(packed.iter()), items);
             let expected: Vec<usize> = (0..wanted.len())

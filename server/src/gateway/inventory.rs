@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::service::inventory::{Source, Wanted};
+use crate::service::inventory::Wanted;
 use crate::service::{Connection, Outbound, Result, Services};
 
 /// For a whole list to arrive. Other nodes wait for their turn meanwhile.
@@ -84,9 +84,7 @@ async fn take(
     let inventory = &services.inventory;
     let mut all_new = 0;
     for wanted in inventory.take_offer(connection, offer).await? {
-        let mut stored = inventory
-            .store(connection, &wanted, Source::AnotherNode)
-            .await?;
+        let mut stored = None;
         for only_changes in [true, false] {
             if stored.is_some() || only_changes && !wanted.can_take_changes {
                 continue;
@@ -96,12 +94,9 @@ async fn take(
             else {
                 return Ok(None);
             };
-            let source = if only_changes {
-                Source::Changes(&text)
-            } else {
-                Source::Whole(&text)
-            };
-            stored = inventory.store(connection, &wanted, source).await?;
+            stored = inventory
+                .store(connection, &wanted, &text, only_changes)
+                .await?;
         }
         let Some(new) = stored else {
             return Ok(None);

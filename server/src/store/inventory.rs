@@ -145,9 +145,14 @@ pub async fn with_ids(db: &mut Db, ids: impl Iterator<Item = u64>) -> Result<Vec
     rows!(ids, |id| { id: id }).select_as(db, text, item).await
 }
 
-/// With no name, all of that kind.
-pub async fn named(db: &mut Db, kind: Kind, name: Option<&str>) -> Result<Vec<Item>> {
-    let query = match name {
+/// At least those whose names match, with `*` and `?`. With no glob, all of that kind.
+pub async fn named(db: &mut Db, kind: Kind, glob: Option<&str>) -> Result<Vec<Item>> {
+    let query = match glob {
+        Some(glob) if glob.contains(['*', '?', '\0']) => sql!(
+            "SELECT id, name, detail FROM inventory_items WHERE kind = $1 AND name LIKE $2",
+            kind.as_str(),
+            glob.replace(['?', '%', '\\', '\0'], "_").replace('*', "%")
+        ),
         Some(name) => sql!(
             "SELECT id, name, detail FROM inventory_items WHERE kind = $1 AND name = $2",
             kind.as_str(),

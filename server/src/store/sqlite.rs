@@ -81,6 +81,10 @@ impl Sqlite {
         take: RowSink,
     ) -> Result<()> {
         let mut statement = self.connection.prepare_cached(text)?;
+        // Or each row would lock and unlock the file by itself.
+        let _reading = (self.connection.is_autocommit() && statement.readonly())
+            .then(|| self.connection.unchecked_transaction())
+            .transpose()?;
         let mut buffer = Row::empty(Arc::default());
         for values in rows {
             run(&mut statement, values, &mut buffer, take)?;

@@ -14,7 +14,7 @@ use crate::system::System;
 
 /// These fields of each item, with a space between them.
 #[track_caller]
-fn listed(server: &Server, args: &[&str], fields: &[&str]) -> Vec<String> {
+pub fn listed(server: &Server, args: &[&str], fields: &[&str]) -> Vec<String> {
     let items = server
         .cli(&[&["inventory"], args, &["--json"]].concat())
         .ok()
@@ -64,7 +64,8 @@ fn apts_packages_follow_each_plan_and_outlast_the_link() {
         .says("No packages are listed as `fo`");
     rig.server
         .cli(&["inventory", "packages", "web-2"])
-        .says("no node that has joined matches");
+        .says("no node that has joined matches")
+        .says("use `--name`");
 }
 
 #[test]
@@ -169,6 +170,39 @@ async fn send(link: &mut Link, offered: &str, sent: &str) {
     link.send(packages::parts(sent)).await.unwrap();
 }
 
+#[tokio::test]
+async fn an_item_is_deleted_once_no_node_has_it() {
+    let server = Server::new().config("metrics_detail = \"2s\"").launch();
+    let mut links = Vec::new();
+    for (name, list) in [
+        ("a", "common\t1\tall\nold\t1\tall\n"),
+        ("b", "common\t1\tall\nrare\t1\tall\n"),
+    ] {
+        let node = Simulated::new(name, &server.token(&[]));
+        let mut link = node.dial(server.address, &Facts::default()).await.unwrap();
+        send(&mut link, list, list).await;
+        links.push(link);
+    }
+    wait_for_packages(
+        &server,
+        &[],
+        &["a common 1", "a old 1", "b common 1", "b rare 1"],
+    );
+    let database = rusqlite::Connection::open(server.data_dir.join("dialhome.db")).unwrap();
+    let wait_for_stored = |expected: &str| {
+        let names = "SELECT group_concat(name ORDER BY name) FROM inventory_items";
+        wait_until(&format!("only {expected} are stored"), || {
+            database.query_row(names, [], |row| row.get(0)) == Ok(expected.to_owned())
+        });
+    };
+
+    send(&mut links[0], "new\t1\tall\n", "new\t1\tall\n").await;
+    wait_for_stored("common,new,rare");
+    wait_for_packages(&server, &[], &["a new 1", "b common 1", "b rare 1"]);
+    server.cli(&["node", "remove", "b"]).ok();
+    wait_for_stored("new");
+}
+
 async fn lists_are_shared_checked_and_paged(server: Server) {
     let dial = async |name| {
         let node = Simulated::new(name, &server.token(&[]));
@@ -186,6 +220,18 @@ async fn lists_are_shared_checked_and_paged(server: Server) {
     twin.send([packages::offer(&list)]).await.unwrap();
     wait_until("the list is shared", || count("twin") == 1500);
     wait_for_packages(&server, &["--name", "evil"], &[]);
+    // What means something to the database's own patterns is plain text here.
+    for (glob, expected) in [
+        ("*075?-common", 10),
+        ("libpackage0750-common", 1),
+        ("*075_-common", 0),
+        ("lib%*", 0),
+        ("LIB*", 0),
+        ("*\\", 0),
+    ] {
+        let found = listed(&server, &["packages", "twin", "--name", glob], &["name"]);
+        assert_eq!(found.len(), expected, "{glob}");
+    }
 
     let mut names = Vec::new();
     let mut after = String::new();

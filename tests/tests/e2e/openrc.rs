@@ -2,6 +2,7 @@
 
 use dialhome_tests::wait_until;
 
+use crate::inventory::listed;
 use crate::system::System;
 
 const IN_BACKGROUND: &str = "command_background=true\npidfile=/run/$RC_SVCNAME.pid\n";
@@ -83,6 +84,28 @@ fn enabled_covers_every_runlevel_of_a_boot() {
         system.shell("ls -d /etc/runlevels/*/app").line(),
         "/etc/runlevels/default/app"
     );
+}
+
+#[test]
+fn the_inventory_has_each_services_state() {
+    let Some(system) = System::with_openrc() else {
+        return;
+    };
+    for name in ["crashed", "idle", "up"] {
+        script(&system, name, &[SLEEPS, IN_BACKGROUND, RECORDS_DAEMON]);
+    }
+    system.shell("rc-service crashed start");
+    crash(&system, "crashed");
+    system.changes("service: { name: up, enabled: true, state: started }");
+    let fields = ["name", "state", "enabled"];
+    wait_until("they are listed", || {
+        listed(&system.rig.server, &["services"], &fields)
+            == [
+                "crashed failed disabled",
+                "idle stopped disabled",
+                "up running enabled",
+            ]
+    });
 }
 
 #[test]

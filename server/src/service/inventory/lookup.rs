@@ -43,8 +43,12 @@ impl Inventory {
         let mut nodes = select(&mut db, caller, selector).await?;
         if let Some(selector) = selector.filter(|_| nodes.is_empty()) {
             let advice = lookup::advice(&mut db, caller, selector).await?;
+            let or_name = match name {
+                None => format!("; to look for {} by name, use `--name`", kind.as_str()),
+                Some(_) => String::new(),
+            };
             return Err(Error::NoMatch(format!(
-                "no node that has joined matches `{selector}`; {advice}"
+                "no node that has joined matches `{selector}`; {advice}{or_name}"
             )));
         }
         nodes.retain(|node| node.name >= first);
@@ -128,8 +132,7 @@ async fn select(db: &mut Db, caller: &Caller, selector: Option<&Selector>) -> Re
 
 /// By their numbers. A service also goes by its name without `.service`, and a port by its number.
 async fn matching(db: &mut Db, kind: Kind, name: Option<&str>) -> Result<Vec<Item>> {
-    let exact = name.filter(|name| kind == Kind::Packages && !name.contains(['*', '?', '\0']));
-    let mut items = store::named(db, kind, exact).await?;
+    let mut items = store::named(db, kind, name.filter(|_| kind == Kind::Packages)).await?;
     if let Some(glob) = name.map(WildMatch::new) {
         items.retain(|item| {
             let other = match kind {

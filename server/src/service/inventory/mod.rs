@@ -15,7 +15,7 @@ use super::connections::Connection;
 use super::database::Database;
 use super::error::Result;
 use crate::clock::now;
-use crate::domain::inventory::{History, PackedItems, StoredList};
+use crate::domain::inventory::{PackedItems, StoredList};
 use crate::store::inventory as store;
 use crate::store::{Db, first_boots, nodes};
 
@@ -39,12 +39,16 @@ pub struct Wanted {
     changed_ms: u64,
 }
 
-/// Where a list is to come from.
-pub enum Source<'a> {
-    /// Machines from one image have the same, so most never send theirs.
-    AnotherNode,
-    Whole(&'a str),
-    Changes(&'a str),
+impl Wanted {
+    fn stored_after(
+        &self,
+        earlier: Option<StoredList>,
+        items: PackedItems,
+        booted_at: Time,
+    ) -> StoredList {
+        let changed_at = booted_at.plus(Span(self.changed_ms)).min(now());
+        StoredList::after(earlier, self.digest, items, changed_at)
+    }
 }
 
 impl Inventory {
@@ -55,7 +59,7 @@ impl Inventory {
         }
     }
 
-    /// Stores what an offer holds itself, and says which of its lists are new. Most offers need no write.
+    /// Stores what needs no more than the offer, and says which lists the node must send. Most offers need no write.
     pub async fn take_offer(&self, connection: &Connection, offer: &Offer) -> Result<Vec<Wanted>> {
         let node = &connection.node;
         let mut db = self.database.read().await?;
@@ -92,92 +96,64 @@ impl Inventory {
                 _ => {}
             }
         }
-        if boot.is_some() || !problems.is_empty() {
-            let mut db = self.database.write().await?;
-            if booted_at(&mut db, connection).await?.is_none() {
-                return Ok(Vec::new());
-            }
-            for (kind, problem) in problems {
-                let earlier = store::lists(&mut db, kind, [node].into_iter())
-                    .await?
-                    .remove(node);
-                let (digest, items, history) = earlier
-                    .map_or((None, PackedItems::default(), History::default()), |list| {
-                        (list.digest, list.items, list.history)
-                    });
-                store::save(
-                    &mut db,
-                    node,
-                    kind,
-                    &StoredList {
-                        digest,
-                        items,
-                        history,
-                        problem,
-                    },
-                    now(),
-                )
-                .await?;
-            }
-            if let Some(boot) = boot {
-                first_boots::save(&mut db, node, &boot).await?;
-            }
-            db.commit().await?;
+        if boot.is_none() && problems.is_empty() && wanted.is_empty() {
+            return Ok(wanted);
         }
-        Ok(wanted)
+        // One transaction for all, since a fleet that joins waits for the same writer.
+        let mut db = self.database.write().await?;
+        let Some(booted_at) = booted_at(&mut db, connection).await? else {
+            return Ok(Vec::new());
+        };
+        for (kind, problem) in problems {
+            let earlier = list_of(&mut db, node, kind).await?.unwrap_or_default();
+            let list = StoredList { problem, ..earlier };
+            store::save(&mut db, node, kind, &list, now()).await?;
+        }
+        if let Some(boot) = boot {
+            first_boots::save(&mut db, node, &boot).await?;
+        }
+        let mut lacking = Vec::new();
+        for one in wanted {
+            // Machines from one image have the same lists, so most never send theirs.
+            let Some(items) = store::with_digest(&mut db, one.kind, one.digest).await? else {
+                lacking.push(one);
+                continue;
+            };
+            let earlier = match stored.is_empty() {
+                true => None,
+                false => list_of(&mut db, node, one.kind).await?,
+            };
+            let list = one.stored_after(earlier, items, booted_at);
+            store::save(&mut db, node, one.kind, &list, now()).await?;
+        }
+        db.commit().await?;
+        Ok(lacking)
     }
 
-    /// Gives the number of items that no node had before. `None` if the source does not give that list.
+    /// `text` is the whole list, or only its changes. Gives the number of items that no node had before, or `None` if it is not that list.
     pub async fn store(
         &self,
         connection: &Connection,
         wanted: &Wanted,
-        source: Source<'_>,
+        text: &str,
+        only_changes: bool,
     ) -> Result<Option<usize>> {
-        let Wanted {
-            kind,
-            digest,
-            changed_ms,
-            ..
-        } = *wanted;
         let node = &connection.node;
-        if matches!(source, Source::AnotherNode)
-            && store::with_digest(&mut self.database.read().await?, kind, digest)
-                .await?
-                .is_none()
-        {
-            return Ok(None);
-        }
         let mut db = self.database.write().await?;
         let Some(booted_at) = booted_at(&mut db, connection).await? else {
             return Ok(None);
         };
-        let earlier = store::lists(&mut db, kind, [node].into_iter())
-            .await?
-            .remove(node);
-        let (items, new) = match (store::with_digest(&mut db, kind, digest).await?, source) {
-            (Some(items), _) => (items, 0),
-            (None, Source::AnotherNode) => return Ok(None),
-            (None, Source::Whole(text)) => match number(&mut db, wanted, None, text).await? {
-                Some(numbered) => numbered,
-                None => return Ok(None),
-            },
-            (None, Source::Changes(text)) => {
-                match number(&mut db, wanted, earlier.as_ref(), text).await? {
-                    Some(numbered) => numbered,
-                    None => return Ok(None),
-                }
-            }
+        let earlier = list_of(&mut db, node, wanted.kind).await?;
+        let base = earlier.as_ref().filter(|_| only_changes);
+        let numbered = match store::with_digest(&mut db, wanted.kind, wanted.digest).await? {
+            Some(items) => Some((items, 0)),
+            None => number(&mut db, wanted, base, text).await?,
         };
-        let changed_at = booted_at.plus(Span(changed_ms)).min(now());
-        store::save(
-            &mut db,
-            node,
-            kind,
-            &StoredList::after(earlier, digest, items, changed_at),
-            now(),
-        )
-        .await?;
+        let Some((items, new)) = numbered else {
+            return Ok(None);
+        };
+        let list = wanted.stored_after(earlier, items, booted_at);
+        store::save(&mut db, node, wanted.kind, &list, now()).await?;
         db.commit().await?;
         Ok(Some(new))
     }
@@ -201,6 +177,11 @@ impl Inventory {
         .await?;
         db.commit().await
     }
+}
+
+async fn list_of(db: &mut Db, node: &String, kind: Kind) -> Result<Option<StoredList>> {
+    let mut found = store::lists(db, kind, [node].into_iter()).await?;
+    Ok(found.remove(node))
 }
 
 /// `None` if this connection no longer speaks for its node.
