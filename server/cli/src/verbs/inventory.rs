@@ -15,8 +15,9 @@ use crate::table::{self, optional};
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[arg(value_name = "packages|services|ports")]
     kind: Kind,
-    /// [default: all]
+    /// The nodes to list [default: all]
     selector: Option<Selector>,
     /// Only what has this name, in which * and ? stand for any text and any letter; a port also goes by its number
     #[arg(long, value_name = "GLOB", value_parser = super::word)]

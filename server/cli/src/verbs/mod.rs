@@ -45,7 +45,7 @@ use crate::json;
 
 const AFTER_HELP: &str = "\
 A selector is `all`, a name, a glob (web-*), KEY=VALUE or KEY!=VALUE; a comma means \"and\".
-Exit codes: 0 success, 1 the work failed, 2 bad usage or a bad plan, 3 server unreachable or access refused,
+Exit codes: 0 success, 1 the work failed, 2 bad usage or a bad plan, 3 server unreachable or access refused, \
 4 `drift` found a difference.";
 
 /// Sets up and watches machines that dial home

@@ -70,7 +70,7 @@ fn render(phases: &[Phase]) -> String {
             ),
         ]
     };
-    let header = ["START", "TOOK", "", "PHASE", "WHAT"].map(str::to_owned);
+    let header = ["START", "TOOK", "SHARE", "PHASE", "WHAT"].map(str::to_owned);
     let mut text = table::align([header].into_iter().chain(phases.iter().map(row)));
     let end = phases
         .iter()
