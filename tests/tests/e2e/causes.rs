@@ -5,7 +5,6 @@ use std::net::TcpListener;
 use dialhome_tests::helper::free_port;
 use dialhome_tests::postgres::Postgres;
 use dialhome_tests::web::Web;
-use dialhome_tests::webhooks::Receiver;
 use dialhome_tests::why::Why;
 use dialhome_tests::{Server, releases, wait_until};
 
@@ -247,50 +246,4 @@ fn an_old_agent_gets_a_suspicion_from_its_output() {
             .exits(1)
             .says("Suspected: there is no such file or folder [file_missing]");
     }
-}
-
-#[test]
-fn the_server_knows_its_own_trouble() {
-    let receiver = Receiver::start();
-    let rig = Rig::on(
-        Server::new()
-            .config(&receiver.config("run.failed"))
-            .launch(),
-    );
-    let of_server = || Why(rig.server.cli(&["why", "--json"]).json());
-    of_server()
-        .lacks("webhook_failing")
-        .lacks("server_database_failing");
-    rig.apply(&["run: exit 1"]);
-    receiver.hear(500);
-    wait_until("the webhook is named", || {
-        of_server().codes().contains(&"webhook_failing")
-    });
-    of_server().has("webhook_failing", "500");
-
-    let database = rusqlite::Connection::open(rig.server.data_dir.join("dialhome.db")).unwrap();
-    database
-        .execute_batch("PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE")
-        .unwrap();
-    wait_until("the database is named first", || {
-        of_server()
-            .codes()
-            .starts_with(&["server_database_failing"])
-    });
-    rig.server
-        .why("web-1")
-        .has("server_database_failing", "locked");
-}
-
-#[test]
-fn a_server_names_the_one_that_it_cannot_reach() {
-    let Some(postgres) = Postgres::start() else {
-        return;
-    };
-    let first = Server::new().database(&postgres.url()).launch();
-    let of_first = || Why(first.cli(&["why", "--json"]).json());
-    let second = postgres.beside(&first).launch();
-    of_first().lacks("server_unreachable");
-    second.signal(dialhome_tests::process::Signal::SIGSTOP);
-    of_first().has("server_unreachable", &second.address.port().to_string());
 }

@@ -60,6 +60,7 @@ mod scopes;
 mod secrets;
 mod selectors;
 mod server;
+mod server_findings;
 mod servers;
 mod services;
 mod sessions;

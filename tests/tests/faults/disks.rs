@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use dialhome_tests::why::Why;
 use dialhome_tests::{Folder, Server, is_root, require, wait_until};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use serde_json::json;
@@ -139,7 +140,10 @@ fn a_server_with_a_full_disk_refuses_new_work_and_loses_none() {
     rig.server.restart();
     rig.start_agent();
     let run = rig.begin_plan();
+    let why = || Why(rig.server.cli(&["why", "--json"]).json());
+    why().lacks("server_disk_low");
     disk.fill();
+    why().has("server_disk_low", "of 256");
 
     // The database may have room of its own for a few more.
     let mut steps = vec![format!("true # {}", "x".repeat(100_000)); 5];

@@ -43,6 +43,9 @@ fn a_hung_mount_stops_neither_samples_nor_results() {
         // A FUSE filesystem whose daemon never answers.
         rig.shell("mkdir hung; exec 3<>/dev/fuse; mount -i -c -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung $PWD/hung; sleep 600 &>/dev/null &").ok();
         rig.shell("timeout -s KILL 1 stat -f hung").exits(137);
+        rig.why("{ run: stat -f WORK/hung, timeout: 1s }")
+            .is(&["mount_hangs"])
+            .has("mount_hangs", "/hung, on fuse");
         let samples = || rig.server.api().list("/v1/nodes/n1/metrics");
         let before = samples().len();
         wait_until("more samples come", || samples().len() > before + 2);

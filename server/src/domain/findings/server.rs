@@ -36,12 +36,12 @@ pub fn disk(free: u64, size: u64) -> Option<Finding> {
     })
 }
 
-pub fn open_files(open: u64, limit: u64) -> Option<Finding> {
-    is_nearly_all(open, limit).then(|| {
+pub fn open_files(nodes: u64, limit: u64) -> Option<Finding> {
+    is_nearly_all(nodes, limit).then(|| {
         finding(
             "server_out_of_files",
             "The server has nearly as many files open as it may",
-            format!("{open} of {limit} are open, and each node needs one"),
+            format!("it may open {limit}, and its {nodes} nodes take one each"),
             "Raise LimitNOFILE in its unit, or add a server",
         )
     })
