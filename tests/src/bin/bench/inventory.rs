@@ -19,7 +19,6 @@ pub fn run(build: &Path, options: &Options) -> Vec<Figure> {
         false => Fleet::on_sqlite(build, options.nodes),
     };
     fleet.join();
-    let before = database_bytes(&fleet);
     fleet.load.order(Order::OfferPackages);
     let server = fleet.server();
     let storing = time(|| {
@@ -41,8 +40,8 @@ pub fn run(build: &Path, options: &Options) -> Vec<Figure> {
     let mut figures = vec![
         Figure::time("storing all lists", storing),
         Figure::new(
-            "the database's growth meanwhile",
-            (database_bytes(&fleet) - before) / 1e6,
+            "the whole database then",
+            database_bytes(&fleet) / 1e6,
             "MB",
         ),
         Figure::new(
