@@ -1,6 +1,6 @@
 /* The agent aborts on a panic, so nothing unwinds its stack. */
 SECTIONS {
-  /DISCARD/ : { *(.eh_frame) }
+  /DISCARD/ : { *(.eh_frame .gcc_except_table .gcc_except_table.* .gnu.warning.*) }
 } INSERT AFTER .text;
 
 /* Under RUST_BACKTRACE every error takes a backtrace, which would abort without the tables.

@@ -152,9 +152,9 @@ fn state_dir_drop_in(state_dir: &Path) -> Result<String> {
     Ok(format!("[Service]\n{STATE_DIR_SETTING}{path}\n"))
 }
 
-fn enable(root: Option<&Path>, unit_file: &str) -> io::Result<()> {
+pub fn enable(root: Option<&Path>, unit_file: &str) -> io::Result<()> {
     let wants = inside(root, "/etc/systemd/system/multi-user.target.wants");
-    let link = wants.join(UNIT_NAME);
+    let link = wants.join(Path::new(unit_file).file_name().unwrap_or_default());
     if fs::read_link(&link).is_ok_and(|target| target == Path::new(unit_file)) {
         return Ok(());
     }

@@ -44,9 +44,6 @@ enum Command {
     Doctor(Flags),
     /// Show whether the agent runs, who it is, and what its link last did; exits 1 if it is not running
     Status(Flags),
-
-    #[command(hide = true)]
-    TryBackdoor,
 }
 
 /// For man pages and completions.
@@ -62,10 +59,11 @@ pub fn main() -> ExitCode {
         Some(word) if word == "supervise" => return supervisor::main(),
         Some(word) if word == inspection::COMMAND => return inspection::main(),
         Some(word) if word == inventory::COMMAND => return inventory::main(),
+        Some(word) if word == guestinfo::TRY_PORT => return guestinfo::try_backdoor(true),
+        Some(word) if word == guestinfo::TRY_HYPERCALL => return guestinfo::try_backdoor(false),
         _ => {}
     }
     match Cli::parse().command {
-        Command::TryBackdoor => guestinfo::try_backdoor(),
         Command::Run(flags) => {
             let settings = Settings::load(&flags)
                 .inspect_err(|error| watcher::report_start_failure(&flags, error));

@@ -12,3 +12,4 @@ pub mod syscalls;
 pub mod system_console;
 pub mod systemd;
 pub mod units;
+pub mod vmware;

@@ -13,6 +13,8 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Gid, Uid};
 
+use super::vmware::Instruction;
+
 pub struct UserIds {
     pub uid: Uid,
     pub gid: Gid,
@@ -157,58 +159,51 @@ pub fn use_builtin_resolvers() {
     }
 }
 
-/// VMware's backdoor port. Only a CPU that names VMware as its hypervisor gives one.
-pub struct VmwarePort(());
-
-impl VmwarePort {
-    #[cfg(target_arch = "x86_64")]
-    pub fn find() -> Option<Self> {
-        use std::arch::x86_64::__cpuid;
-        let is_guest = __cpuid(1).ecx >> 31 == 1;
-        let vendor = __cpuid(0x4000_0000);
-        let vendor = [vendor.ebx, vendor.ecx, vendor.edx].map(u32::to_le_bytes);
-        (is_guest && vendor.as_flattened() == b"VMwareVMware").then_some(Self(()))
-    }
-
-    #[cfg(not(target_arch = "x86_64"))]
-    pub fn find() -> Option<Self> {
-        None
-    }
-
-    /// Runs `talk` with this thread's I/O privilege raised, if the kernel allows; most hosts answer without.
-    pub fn with_privilege<T>(&self, talk: impl FnOnce() -> T) -> T {
-        let set = |_level: i32| {
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: the call takes no pointer.
-            unsafe {
-                nix::libc::syscall(nix::libc::SYS_iopl, _level)
-            };
-        };
-        set(3);
-        let result = talk();
-        set(0);
-        result
-    }
-
-    /// Exchanges eax, ebx, ecx, edx, esi and edi with the host. A host that has shut the port ends
-    /// the process with SIGSEGV, so a child tries it first.
-    pub fn exchange(&self, registers: [u32; 6]) -> [u32; 6] {
+/// Runs `talk` with this thread's I/O privilege raised, if the kernel allows; most hosts answer without.
+pub fn with_io_privilege<T>(talk: impl FnOnce() -> T) -> T {
+    let set = |_level: i32| {
         #[cfg(target_arch = "x86_64")]
-        let registers = {
-            let [mut ax, bx, mut cx, mut dx, mut si, mut di] = registers;
-            let mut bx = u64::from(bx);
+        // SAFETY: the call takes no pointer.
+        unsafe {
+            nix::libc::syscall(nix::libc::SYS_iopl, _level)
+        };
+    };
+    set(3);
+    let result = talk();
+    set(0);
+    result
+}
+
+/// Exchanges eax, ebx, ecx, edx, esi and edi with VMware's backdoor. Where that does not answer the instruction,
+/// a signal ends the process, so a child tries it first.
+#[cfg(target_arch = "x86_64")]
+pub fn call_vmware(instruction: Instruction, registers: [u32; 6]) -> [u32; 6] {
+    let [mut ax, bx, mut cx, mut dx, mut si, mut di] = registers;
+    let mut bx = u64::from(bx);
+    macro_rules! call {
+        ($instruction:literal) => {
             // SAFETY: the host changes only these registers. The compiler reserves rbx, so it is
             // swapped in and out.
             unsafe {
                 std::arch::asm!(
-                    "xchg rbx, r8", "in eax, dx", "xchg rbx, r8",
+                    "xchg rbx, r8", $instruction, "xchg rbx, r8",
                     inout("r8") bx, inout("eax") ax, inout("ecx") cx, inout("edx") dx,
                     inout("esi") si, inout("edi") di,
                     options(nostack),
-                );
+                )
             }
-            [ax, bx as u32, cx, dx, si, di]
         };
-        registers
     }
+    match instruction {
+        Instruction::Vmcall => call!("vmcall"),
+        Instruction::Vmmcall => call!("vmmcall"),
+        Instruction::Port => call!("in eax, dx"),
+    }
+    [ax, bx as u32, cx, dx, si, di]
+}
+
+/// No other CPU offers one of these instructions.
+#[cfg(not(target_arch = "x86_64"))]
+pub fn call_vmware(_instruction: Instruction, _registers: [u32; 6]) -> [u32; 6] {
+    [0; 6]
 }

@@ -1,4 +1,4 @@
-//! The agent's settings: flags, then variables, the config file, credentials, guestinfo and OVF properties.
+//! The agent's settings: flags, then variables, the config file, credentials, SMBIOS, guestinfo and OVF properties.
 
 mod flags;
 mod origins;
@@ -28,8 +28,7 @@ use sources::{Entry, credentials, guestinfo};
 
 pub const CONFIG_FILE: &str = "/etc/dialhome/agent.toml";
 pub const SYSTEM_STATE_DIR: &str = "/var/lib/dialhome";
-pub const WHERE_TO_SET: &str =
-    "use flags, DIALHOME_ variables, /etc/dialhome/agent.toml, systemd credentials or guestinfo";
+pub const WHERE_TO_SET: &str = "use flags, DIALHOME_ variables, /etc/dialhome/agent.toml, systemd credentials, SMBIOS or guestinfo";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

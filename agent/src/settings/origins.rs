@@ -15,11 +15,14 @@ impl Settings {
     /// so that a later source's never stands in for it unnoticed.
     pub(super) fn with_entry(mut self, entry: &Entry) -> Self {
         let Some(key) = KEYS.into_iter().find(|key| *key == entry.key) else {
-            self.problems.push(format!(
-                "{} is no setting; {}",
-                entry.place,
-                text::suggest(&entry.key, &KEYS)
-            ));
+            self.problems.push(match &entry.value {
+                Err(cause) if entry.key.is_empty() => format!("{} is bad: {cause}", entry.place),
+                _ => dialhome_shared::config::without_secrets(&format!(
+                    "{} is no setting; {}",
+                    entry.place,
+                    text::suggest(&entry.key, &KEYS)
+                )),
+            });
             return self;
         };
         if !self.origins.contains_key(key) {

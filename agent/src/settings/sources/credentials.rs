@@ -1,4 +1,4 @@
-//! systemd credentials named `dialhome.KEY`: from systemd, or from the firmware where systemd is too old.
+//! systemd credentials named `dialhome.KEY`, from systemd or from the firmware where systemd is too old; then SMBIOS's system fields.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -20,14 +20,14 @@ pub fn read() -> Vec<Entry> {
         entries.extend(in_folder(Path::new(&own), "credential", None));
     }
     entries.extend(in_folder(Path::new(SYSTEM), "system credential", None));
-    entries.extend(smbios::credentials(
-        &read_up_to(Path::new(SMBIOS), MAX_SMBIOS_BYTES).unwrap_or_default(),
-    ));
+    let table = read_up_to(Path::new(SMBIOS), MAX_SMBIOS_BYTES).unwrap_or_default();
+    entries.extend(smbios::credentials(&table));
     entries.extend(in_folder(
         Path::new(FW_CFG),
         "fw_cfg credential",
         Some("raw"),
     ));
+    entries.extend(smbios::system_fields(&table));
     entries
 }
 

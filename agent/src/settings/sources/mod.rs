@@ -26,6 +26,7 @@ const MAX_VALUE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, PartialEq)]
 pub struct Entry {
+    /// Empty where a whole place cannot be read.
     pub key: String,
     /// Where it was found, in the operator's words.
     pub place: String,

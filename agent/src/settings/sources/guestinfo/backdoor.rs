@@ -1,13 +1,16 @@
-//! VMware's RPC protocol over the backdoor port, four bytes at a time. It needs no tools in the guest.
+//! VMware's RPC protocol over the backdoor, four bytes at a time. It needs no tools in the guest.
 
-use super::{Answer, Failure, NO_VALUE};
+use super::{Answer, Failure, read_reply};
 use crate::os::bounded_command::MAX_REPLY_BYTES;
+use crate::os::vmware::Instruction;
 
 /// Exchanges eax, ebx, ecx, edx, esi and edi with the host.
-pub type Port<'a> = &'a mut dyn FnMut([u32; 6]) -> [u32; 6];
+pub type Exchange<'a> = &'a mut dyn FnMut([u32; 6]) -> [u32; 6];
 
 const MAGIC: u32 = u32::from_be_bytes(*b"VMXh");
 const PORT: u32 = 0x5658;
+/// A hypercall has flags in place of the port.
+const LOW_BANDWIDTH: u32 = 0;
 const MESSAGE_COMMAND: u32 = 30;
 const RPC_WITH_COOKIE: u32 = u32::from_le_bytes(*b"RPCI") | 1 << 31;
 
@@ -28,34 +31,32 @@ enum Call {
 }
 
 struct Channel<'a> {
-    port: Port<'a>,
+    exchange: Exchange<'a>,
+    port: u32,
     /// In the upper half, as the host gives and takes it.
     id: u32,
     cookie: [u32; 2],
 }
 
-pub fn ask(port: Port, request: &str) -> Answer {
-    let mut reply = send_request(port, request);
+pub fn ask(instruction: Instruction, exchange: Exchange, request: &str) -> Answer {
+    let mut reply = send_request(instruction, exchange, request);
     for _ in 1..TRIES {
-        reply = reply.or_else(|_| send_request(port, request));
+        reply = reply.or_else(|_| send_request(instruction, exchange, request));
     }
-    match reply
-        .map_err(|cause| Failure::Broken(format!("the backdoor: {cause}")))?
-        .as_slice()
-    {
-        [b'1'] => Ok(Some(Vec::new())),
-        [b'1', b' ', value @ ..] => Ok(Some(value.to_vec())),
-        [b'0', b' ', cause @ ..] if cause.starts_with(NO_VALUE.as_bytes()) => Ok(None),
-        other => {
-            let said = String::from_utf8_lossy(&other[..other.len().min(100)]);
-            Err(Failure::Broken(format!("the host answered `{said}`")))
-        }
-    }
+    read_reply(&reply.map_err(|cause| Failure::Broken(format!("the backdoor: {cause}")))?)
 }
 
-fn send_request(port: Port, request: &str) -> Result<Vec<u8>, String> {
+fn send_request(
+    instruction: Instruction,
+    exchange: Exchange,
+    request: &str,
+) -> Result<Vec<u8>, String> {
     let mut channel = Channel {
-        port,
+        exchange,
+        port: match instruction {
+            Instruction::Port => PORT,
+            Instruction::Vmcall | Instruction::Vmmcall => LOW_BANDWIDTH,
+        },
         id: 0,
         cookie: [0; 2],
     };
@@ -73,11 +74,11 @@ fn send_request(port: Port, request: &str) -> Result<Vec<u8>, String> {
 impl Channel<'_> {
     fn call(&mut self, call: Call, argument: u32) -> Result<[u32; 6], String> {
         let [si, di] = self.cookie;
-        let answer = (self.port)([
+        let answer = (self.exchange)([
             MAGIC,
             argument,
             (call as u32) << 16 | MESSAGE_COMMAND,
-            self.id | PORT,
+            self.id | self.port,
             si,
             di,
         ]);
@@ -128,9 +129,11 @@ mod tests {
 
     use super::*;
 
-    /// The host's side, with the protocol's numbers written out anew.
+    /// The host's side, with the numbers of `backdoor_def.h` and `guest_msg_def.h` in open-vm-tools.
     #[derive(Default)]
     struct Host {
+        /// What the lower half of edx must hold.
+        port: u32,
         keys: BTreeMap<String, String>,
         is_open: bool,
         size: usize,
@@ -142,7 +145,10 @@ mod tests {
 
     impl Host {
         fn exchange(&mut self, [ax, bx, cx, dx, si, di]: [u32; 6]) -> [u32; 6] {
-            assert_eq!((ax, cx & 0xFFFF, dx & 0xFFFF), (0x564D_5868, 0x1E, 0x5658));
+            assert_eq!(
+                (ax, cx & 0xFFFF, dx & 0xFFFF),
+                (0x564D_5868, 0x1E, self.port)
+            );
             let answer = |status: u32, bx: u32| [0, bx, status << 16, 0, 0, 0];
             if cx >> 16 == 0 {
                 assert_eq!((bx, self.is_open), (0xC943_5052, false));
@@ -201,13 +207,26 @@ mod tests {
 
     #[test]
     fn values_of_every_length_go_there_and_back_through_checkpoints() {
-        let mut host = Host::default();
+        go_there_and_back(Instruction::Port, 0x5658);
+        go_there_and_back(Instruction::Vmcall, 0);
+        go_there_and_back(Instruction::Vmmcall, 0);
+    }
+
+    fn go_there_and_back(instruction: Instruction, port: u32) {
+        let mut host = Host {
+            port,
+            ..Host::default()
+        };
         let mut random = fastrand::Rng::with_seed(4);
         for length in 1..200 {
             let value: String = (0..length).map(|_| random.char(' '..='ÿ')).collect();
             let mut ask = |request: &str| {
                 host.checkpoint_in = random.bool().then(|| random.usize(..length));
-                ask(&mut |registers| host.exchange(registers), request)
+                ask(
+                    instruction,
+                    &mut |registers| host.exchange(registers),
+                    request,
+                )
             };
             assert_eq!(ask(&format!("info-get guestinfo.k{length}")), Ok(None));
             assert_eq!(
@@ -224,7 +243,12 @@ mod tests {
 
     #[test]
     fn a_refusal_a_dead_port_and_a_huge_reply_are_failures() {
-        let cause = |port: Port| format!("{:?}", ask(port, "nonsense").unwrap_err());
+        let cause = |exchange: Exchange| {
+            format!(
+                "{:?}",
+                ask(Instruction::Vmcall, exchange, "nonsense").unwrap_err()
+            )
+        };
         let mut host = Host::default();
         assert!(cause(&mut |registers| host.exchange(registers)).contains("Unknown command"));
         assert!(cause(&mut |registers| registers).contains("Open failed"));

@@ -3,6 +3,7 @@
 mod backdoor;
 mod ovf;
 mod tool;
+mod vsock;
 
 use std::process::ExitCode;
 use std::sync::{Mutex, OnceLock};
@@ -10,10 +11,14 @@ use std::sync::{Mutex, OnceLock};
 use dialhome_shared::token::Token;
 
 use super::{Entry, KEYS, PREFIX};
-use crate::os::bounded_command;
 use crate::os::mutex::lock;
-use crate::os::syscalls::VmwarePort;
+use crate::os::vmware::{self, Instruction};
+use crate::os::{bounded_command, syscalls};
 use tool::Tool;
+
+/// The agent's own commands that try the backdoor.
+pub const TRY_PORT: &str = "try-backdoor";
+pub const TRY_HYPERCALL: &str = "try-hypercall";
 
 const OVF_KEY: &str = "guestinfo.ovfEnv";
 const STATUS_KEY: &str = "guestinfo.dialhome.status";
@@ -26,7 +31,7 @@ static WORKING: Mutex<Option<Channel>> = Mutex::new(None);
 
 #[derive(Debug, PartialEq)]
 pub enum Failure {
-    /// There is no backdoor and no tool, so asking costs nothing.
+    /// There is no backdoor, no vsock and no tool, so asking costs nothing.
     NoChannel,
     /// A tool says that this is no VMware guest.
     NotVmware,
@@ -38,7 +43,8 @@ type Answer = Result<Option<Vec<u8>>, Failure>;
 
 #[derive(Clone, Copy)]
 enum Channel {
-    Backdoor,
+    Backdoor(Instruction),
+    Vsock,
     Tool(Tool),
 }
 
@@ -46,12 +52,11 @@ impl Channel {
     fn ask(self, request: &str) -> Answer {
         match self {
             Self::Tool(tool) => tool.ask(request),
-            Self::Backdoor => {
-                let port = VmwarePort::find().ok_or(Failure::NoChannel)?;
-                port.with_privilege(|| {
-                    backdoor::ask(&mut |registers| port.exchange(registers), request)
-                })
-            }
+            Self::Vsock => vsock::ask(request),
+            Self::Backdoor(instruction) => syscalls::with_io_privilege(|| {
+                let mut exchange = |registers| syscalls::call_vmware(instruction, registers);
+                backdoor::ask(instruction, &mut exchange, request)
+            }),
         }
     }
 
@@ -88,12 +93,16 @@ impl Channel {
 
 /// The guestinfo keys and then the OVF properties, through the first channel that answers.
 pub fn read() -> Result<Vec<Entry>, Failure> {
-    let backdoor = backdoor_is_open().then_some(Channel::Backdoor);
+    let is_vmware = vmware::is_guest();
+    let channels = [
+        open_backdoor().map(Channel::Backdoor),
+        // Elsewhere, opening it would load kernel modules for nothing.
+        is_vmware.then_some(Channel::Vsock),
+        Some(Channel::Tool(Tool::Rpctool)),
+        Some(Channel::Tool(Tool::Vmtoolsd)),
+    ];
     let mut failure = Failure::NoChannel;
-    for channel in backdoor
-        .into_iter()
-        .chain([Tool::Rpctool, Tool::Vmtoolsd].map(Channel::Tool))
-    {
+    for channel in channels.into_iter().flatten() {
         match channel.entries() {
             Ok(entries) => {
                 *lock(&WORKING) = Some(channel);
@@ -108,6 +117,13 @@ pub fn read() -> Result<Vec<Entry>, Failure> {
                 failure = latest;
             }
         }
+    }
+    if is_vmware && failure == Failure::NoChannel {
+        let vsock = vsock::why_closed();
+        failure = Failure::Broken(format!(
+            "VMware's backdoor is closed, and so is vsock ({vsock}); \
+             install the module vmw_vsock_vmci_transport, or open-vm-tools"
+        ));
     }
     Err(failure)
 }
@@ -140,18 +156,41 @@ pub fn blank(token: &Token) -> Result<(), Failure> {
     })
 }
 
-/// A host can shut the port, and then touching it is fatal: a child finds out, once.
-fn backdoor_is_open() -> bool {
-    static IS_OPEN: OnceLock<bool> = OnceLock::new();
-    *IS_OPEN.get_or_init(|| {
-        let tried = || bounded_command::run("/proc/self/exe", &["try-backdoor"]);
-        VmwarePort::find().is_some() && tried().is_ok_and(|output| output.status.success())
+/// The same over the backdoor and vsock.
+fn read_reply(reply: &[u8]) -> Answer {
+    match reply {
+        [b'1'] => Ok(Some(Vec::new())),
+        [b'1', b' ', value @ ..] => Ok(Some(value.to_vec())),
+        [b'0', b' ', cause @ ..] if cause.starts_with(NO_VALUE.as_bytes()) => Ok(None),
+        other => {
+            let said = String::from_utf8_lossy(&other[..other.len().min(100)]);
+            Err(Failure::Broken(format!("the host answered `{said}`")))
+        }
+    }
+}
+
+/// A host can shut the backdoor, and then touching it is fatal: a child finds out, once.
+fn open_backdoor() -> Option<Instruction> {
+    static OPEN: OnceLock<Option<Instruction>> = OnceLock::new();
+    *OPEN.get_or_init(|| {
+        vmware::instructions().iter().copied().find(|instruction| {
+            let word = match instruction {
+                Instruction::Port => TRY_PORT,
+                Instruction::Vmcall | Instruction::Vmmcall => TRY_HYPERCALL,
+            };
+            bounded_command::run("/proc/self/exe", &[word])
+                .is_ok_and(|tried| tried.status.success())
+        })
     })
 }
 
-/// `dialhome-agent try-backdoor`.
-pub fn try_backdoor() -> ExitCode {
-    Channel::Backdoor
-        .get(STATUS_KEY)
-        .map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
+/// The child's part.
+pub fn try_backdoor(is_port: bool) -> ExitCode {
+    let mut offered = vmware::instructions().iter();
+    match offered.find(|instruction| (**instruction == Instruction::Port) == is_port) {
+        Some(instruction) if Channel::Backdoor(*instruction).get(STATUS_KEY).is_ok() => {
+            ExitCode::SUCCESS
+        }
+        _ => ExitCode::FAILURE,
+    }
 }

@@ -1,5 +1,7 @@
 //! `dialhome-agent seal`: removes what would make the clones of a template one machine.
 
+mod clean;
+
 use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -35,6 +37,9 @@ pub struct Options {
     /// Seal the image mounted here, and stop nothing
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
+    /// Also remove SSH host keys, DHCP leases, logs and shell histories, and list each
+    #[arg(long)]
+    clean: bool,
     /// Keep the config file's token although this machine joined with it: it has uses left for the clones
     #[arg(long)]
     keep_token: bool,
@@ -83,6 +88,9 @@ pub fn seal(options: &Options) -> Result<()> {
     {
         check_is_inside(root, &path)?;
     }
+    if options.clean {
+        clean::check(root)?;
+    }
     let settings = Settings::read(&config)
         .context("nothing was sealed")?
         .unwrap_or_default();
@@ -117,6 +125,9 @@ pub fn seal(options: &Options) -> Result<()> {
         "the agent's key and journal",
     )?;
     seal_machine(root)?;
+    if options.clean {
+        clean::clean(root)?;
+    }
     nix::unistd::sync();
     if has_joined {
         say("The server still lists this node; `dialhome node remove NAME` forgets it.");
@@ -153,7 +164,7 @@ fn seal_settings(mut settings: Settings, config: &Path, drop_token: bool) -> Res
     }
     if !settings.server.is_empty() {
         say(&format!(
-            "Kept `server` in {CONFIG_FILE}, where it outranks credentials and guestinfo."
+            "Kept `server` in {CONFIG_FILE}, where it outranks credentials, SMBIOS and guestinfo."
         ));
     }
     if settings == before {
@@ -227,18 +238,23 @@ fn remove(paths: impl IntoIterator<Item = PathBuf>, what: &str) -> Result<()> {
 /// An absolute link in a mounted image leads to the files of the machine that mounted it.
 fn check_is_inside(root: Option<&Path>, path: &Path) -> Result<()> {
     let Some(root) = root else { return Ok(()) };
-    let Some(folder) = path.parent() else {
-        return Ok(());
-    };
-    let Ok(real) = folder.canonicalize() else {
-        return Ok(());
-    };
-    ensure!(
-        real.starts_with(root.canonicalize()?),
-        "{} leads out of the image, to {}; nothing was sealed. Run `seal --root /` in a chroot instead",
-        folder.display(),
-        real.display()
-    );
+    let real_root = root.canonicalize()?;
+    for folder in path.ancestors().skip(1) {
+        let Ok(target) = fs::read_link(folder) else {
+            continue;
+        };
+        let leads_out = match folder.canonicalize() {
+            Ok(real) => !real.starts_with(&real_root),
+            // The image may well have what this machine lacks.
+            Err(_) => target.is_absolute() && real_root != Path::new("/"),
+        };
+        ensure!(
+            !leads_out || root.starts_with(folder),
+            "{} leads out of the image, to {}; nothing was sealed. Run `seal --root /` in a chroot instead",
+            folder.display(),
+            target.display()
+        );
+    }
     Ok(())
 }
 
@@ -295,5 +311,5 @@ fn seal_after_this_step() -> Result<()> {
 }
 
 fn say(line: &str) {
-    let _ = writeln!(io::stdout(), "{line}");
+    let _ = writeln!(io::stdout(), "{}", dialhome_shared::text::harmless(line));
 }
