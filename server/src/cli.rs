@@ -9,7 +9,7 @@ use clap::{Parser, Subcommand};
 
 use crate::config::{Config, Flags, Place};
 use crate::store::PostgresUrl;
-use crate::{api, backup, serve};
+use crate::{api, backup, health_check, serve};
 
 /// Admits nodes, schedules runs, and stores their results and metrics.
 #[derive(Parser)]
@@ -23,6 +23,11 @@ struct Cli {
 enum Command {
     /// Serve agents and the API on one TLS port; an empty folder is all it needs
     Serve(Box<Flags>),
+    /// Ask the server that runs on this folder whether it is healthy; exit 1 if not
+    Health {
+        #[command(flatten)]
+        place: Place,
+    },
     /// Write the database, the CA and the configs to one file; the server may be running
     Backup {
         #[command(flatten)]
@@ -65,10 +70,16 @@ pub fn command() -> clap::Command {
 
 pub fn main() -> ExitCode {
     let done = match Cli::parse().command {
-        Command::Serve(flags) => match Config::load(*flags) {
-            Ok(config) => block_on(serve::serve(config)),
-            Err(error) => return fail(&error, 2),
-        },
+        Command::Serve(flags) => {
+            if let Err(error) = flags.place.data_dir().check_is_writable() {
+                return fail(&error, 1);
+            }
+            match Config::load(*flags) {
+                Ok(config) => block_on(serve::serve(config)),
+                Err(error) => return fail(&error, 2),
+            }
+        }
+        Command::Health { place } => block_on(health_check::check(&place.data_dir())),
         Command::Backup { place, file } => block_on(backup::backup(&place.data_dir(), &file)),
         Command::Restore { place, file } => block_on(backup::restore(&place.data_dir(), &file)),
         Command::Migrate { place, database } => {

@@ -2,12 +2,14 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use dialhome_shared::tls::Trust;
 use dialhome_shared::url::ServerUrl;
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access, getegid, geteuid};
 
 #[derive(Clone)]
 pub struct DataDir(pub PathBuf);
@@ -28,6 +30,43 @@ impl DataDir {
             .try_lock()
             .map_err(|_| anyhow!("a server is running on {shown}; stop it first"))?;
         Ok(folder)
+    }
+
+    /// Otherwise the first sign would be SQLite's "unable to open database file".
+    pub fn check_is_writable(&self) -> Result<()> {
+        // An installation on PostgreSQL can do with a folder that it only reads.
+        if self.admin_config().exists() && !self.database().exists() {
+            return Ok(());
+        }
+        let needs = [
+            (self.0.clone(), AccessFlags::X_OK, 0o700),
+            (self.database(), AccessFlags::empty(), 0o600),
+        ];
+        for (path, more, mode) in needs {
+            let shown = path.display();
+            match access(&path, AccessFlags::R_OK | AccessFlags::W_OK | more) {
+                Err(Errno::EROFS) => bail!("{shown} is mounted read-only; mount it for writing"),
+                Err(Errno::EACCES) => {
+                    // Without this, the trouble is in a folder above.
+                    let Ok(found) = path.metadata() else { break };
+                    let (user, group) = (geteuid(), getegid());
+                    let advice = if found.uid() == user.as_raw() && found.mode() & mode == mode {
+                        "If SELinux guards a container's volume, mount it with `:Z`".to_owned()
+                    } else {
+                        format!(
+                            "Give it to that user: run `chown -R {user}:{group}` and `chmod -R u+rwX` on the folder, or on a container's volume"
+                        )
+                    };
+                    bail!(
+                        "the server runs as user {user}, who cannot write to {shown} (owner {}, mode {:o}). {advice}",
+                        found.uid(),
+                        found.mode() & 0o7777
+                    );
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     pub fn database(&self) -> PathBuf {

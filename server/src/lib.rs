@@ -10,6 +10,7 @@ mod console;
 pub mod data_dir;
 pub mod domain;
 mod gateway;
+mod health_check;
 mod http_client;
 mod listener;
 mod peer;

@@ -14,6 +14,7 @@ mod output;
 mod pairs;
 mod plan_file;
 mod plan_folder;
+mod seed_iso;
 mod session;
 mod source_folder;
 mod table;

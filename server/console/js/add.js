@@ -10,6 +10,7 @@ const METHODS = {
   "cloud-init, agent baked in": [{ method: "cloud_init", baked: true }, "Give this to the machine as its user-data."],
   "VMware guestinfo, stock image": [{ method: "guestinfo" }, "Set these keys on the VM before it boots."],
   "VMware guestinfo, agent baked in": [{ method: "guestinfo", baked: true }, "Set these keys on the VM."],
+  "Proxmox, agent baked in": [{ method: "proxmox", baked: true }, "Run this on the Proxmox host, with the VM's ID in $VM, and then start the VM."],
   Ignition: [{ method: "ignition" }, "Give this to the machine as its Ignition config."],
   "Shell, on a running machine": [{ method: "shell" }, "Run this on the machine as root."],
 };

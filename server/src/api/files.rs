@@ -43,7 +43,14 @@ fn hash(text: &str) -> Result<Sha256> {
     text.parse().map_err(Error::BadRequest)
 }
 
+/// As `uname -m` gives it.
+fn is_architecture(text: &str) -> bool {
+    text.len() <= 16 && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
 /// An agent binary. Every one that this server has ever offered stays here.
+///
+/// A machine whose boot document has no agent for it gives its architecture in place of the hash, and is listed as refused.
 #[utoipa::path(get, path = "/agent/{sha256}", security(()), params(Download), responses((status = 200, content_type = "application/octet-stream")))]
 pub async fn download_agent(
     State(services): Shared,
@@ -52,6 +59,15 @@ pub async fn download_agent(
     Path(sha256): Path<String>,
     Query(Download { token }): Query<Download>,
 ) -> Result<impl IntoResponse> {
+    if let Some(id) = token.as_ref().filter(|_| is_architecture(&sha256)) {
+        services
+            .refusals
+            .note_missing_agent(peer.address, id, &sha256)
+            .await?;
+        return Err(Error::NotFound(format!(
+            "an agent is fetched by its SHA-256, which `{sha256}` is not"
+        )));
+    }
     let agent = services.files.agent(hash(&sha256)?).await?;
     slot.allow_more(std::time::Duration::from_secs(600));
     tracing::info!(address = %peer.address, "a machine is fetching the agent");

@@ -49,7 +49,7 @@ impl Place {
 #[derive(clap::Args)]
 pub struct Flags {
     #[command(flatten)]
-    place: Place,
+    pub place: Place,
     /// The address and port to listen on [default: port 8443 of every address]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
@@ -57,7 +57,7 @@ pub struct Flags {
     #[arg(long, value_name = "ADDR")]
     api_listen: Option<SocketAddr>,
     /// The address that nodes dial, or several with commas [default: this machine's main address]
-    #[arg(long, value_name = "https://HOST:PORT")]
+    #[arg(long, env = "DIALHOME_URL", value_name = "https://HOST:PORT")]
     url: Option<List<ServerUrl>>,
     #[command(flatten)]
     ingress: IngressFlags,
@@ -75,7 +75,7 @@ pub struct Flags {
     /// The key that seals secrets; made if the database is new [default: seal.key in the data folder]
     #[arg(long, value_name = "FILE")]
     seal_key: Option<PathBuf>,
-    /// An agent binary to hand out, once for each architecture [default: the one beside this program]
+    /// An agent binary to hand out, once for each architecture [default: those beside this program]
     #[arg(long = "agent", value_name = "FILE")]
     agents: Vec<PathBuf>,
     /// [default: text]
@@ -84,6 +84,9 @@ pub struct Flags {
     /// The config file [default: server.toml in the data folder, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// The image sets it.
+    #[arg(long, env = "DIALHOME_IN_CONTAINER", hide = true)]
+    in_container: bool,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, clap::ValueEnum)]
@@ -138,6 +141,7 @@ pub struct Config {
     pub silent_after: Span,
     pub webhooks: Vec<Webhook>,
     pub limits: Limits,
+    pub in_container: bool,
 }
 
 impl Config {
@@ -204,8 +208,13 @@ impl Config {
                 .collect::<Result<_>>()
                 .with_context(|| format!("in {}", path.display()))?,
             limits: file.limits,
+            in_container: flags.in_container,
         };
         config.check().with_context(place)?;
+        ensure!(
+            config.urls.is_some() || !config.in_container,
+            "a server in a container cannot tell the address that nodes dial; set DIALHOME_URL=https://HOST:PORT"
+        );
         Ok(config)
     }
 

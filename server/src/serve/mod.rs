@@ -206,12 +206,17 @@ fn print_next_steps(config: &Config, address: SocketAddr, urls: &[ServerUrl]) {
         .unwrap_or(admin)
         .to_string_lossy()
         .replace('\'', r"'\''");
+    let first_step = if config.in_container {
+        "alias dialhome='docker exec -i CONTAINER dialhome'".to_owned()
+    } else {
+        format!("export DIALHOME_CONFIG='{admin}'")
+    };
     let _ = writeln!(
         std::io::stdout(),
         "dialhome-server is listening on {address}\n\
          Nodes will dial {urls} (change that with --url).\n\n\
          Next, in another terminal:\n\
-         \x20 export DIALHOME_CONFIG='{admin}'\n\
+         \x20 {first_step}\n\
          \x20 dialhome bootstrap cloud-init --label role=web > user-data    # boot a VM with this\n\
          \x20 dialhome wait role=web"
     );

@@ -14,6 +14,7 @@ use super::database::Database;
 use super::error::Result;
 use super::paging::Paging;
 use crate::clock::now;
+use crate::domain::findings::node::{NO_AGENT_ADVICE, NO_AGENT_CODE};
 use crate::domain::refusal_limit::{LeftOut, RefusalLimit, Source};
 use crate::store::{self, operators, tokens};
 
@@ -98,6 +99,23 @@ impl Refusals {
             self.record_machine(Source::UnknownMachines, from, code, message, None)
                 .await;
         }
+    }
+
+    /// Of a machine whose boot document has no agent for `arch`. It shows only its token's public ID.
+    pub async fn note_missing_agent(&self, from: IpAddr, token_id: &str, arch: &str) -> Result<()> {
+        let found = tokens::get(&mut self.database.read().await?, token_id).await?;
+        let Some(join_token) = found.filter(|join_token| join_token.is_active(now())) else {
+            return Ok(());
+        };
+        let message = format!(
+            "the boot document with the token {token_id} has no agent for {arch}. {NO_AGENT_ADVICE}"
+        );
+        if self.admits_refusal(&Source::UnknownMachines, from, &message) {
+            let name = join_token.terms.name.as_deref();
+            self.record_machine(Source::UnknownMachines, from, NO_AGENT_CODE, message, name)
+                .await;
+        }
+        Ok(())
     }
 
     /// Of a request whose key is unknown, revoked or expired.

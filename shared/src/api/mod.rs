@@ -208,13 +208,15 @@ pub enum BootMethod {
     Guestinfo,
     Ignition,
     Shell,
+    /// The `qm set` command. It needs `baked`.
+    Proxmox,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewBootDocument {
     pub method: BootMethod,
-    /// The image has the agent. For `cloud_init` and `guestinfo`.
+    /// The image has the agent. For `cloud_init`, `guestinfo` and `proxmox`.
     #[serde(default)]
     pub baked: bool,
     #[serde(default)]

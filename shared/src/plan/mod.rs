@@ -338,8 +338,10 @@ impl PlannedStep {
                     .arch
                     .as_deref()
                     .unwrap_or("an unknown architecture");
+                let given = Vec::from_iter(steps.keys().map(String::as_str)).join(" and ");
                 let message = format!(
-                    "there is no agent for {}; give one with --agent",
+                    "there is no agent for {0}, which this node runs, but only for {given}; \
+                     give one with --agent dialhome-agent-linux-{0}",
                     text::shorten(arch, 40)
                 );
                 steps

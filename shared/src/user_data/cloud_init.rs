@@ -15,8 +15,13 @@ const LIMITS: [(&str, usize); 6] = [
 ];
 
 /// `bootcmd` and boothooks run at every boot, so a machine that lost power half-way still joins.
-pub fn document(join_settings: &JoinSettings, baked: bool, own: &[Part]) -> String {
-    around(&script::for_cloud_init(join_settings, baked), own)
+pub fn document(
+    join_settings: &JoinSettings,
+    baked: bool,
+    address: &Address,
+    own: &[Part],
+) -> String {
+    around(&script::for_cloud_init(join_settings, baked, address), own)
 }
 
 /// For the guestinfo key `place`.
@@ -103,7 +108,7 @@ mod tests {
             )
             .unwrap(),
         };
-        let document = document(&join_settings, false, &[]);
+        let document = document(&join_settings, false, &Address::default(), &[]);
         assert!(
             document.is_ascii() && document.len() <= 8 << 10,
             "{}",

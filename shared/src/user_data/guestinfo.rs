@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::address::Address;
 use super::mime::{self, Part};
-use super::{JoinSettings, cloud_init, quote};
+use super::{JoinSettings, cloud_init, hcl, quote};
 
 pub(super) const MAX_VALUE_BYTES: usize = 64 << 10;
 const USER_DATA: &str = "guestinfo.userdata";
@@ -143,13 +143,6 @@ pub(super) fn too_large(key: &str, value: &str) -> String {
         "{key} has {} bytes, over VMware's limit of {MAX_VALUE_BYTES}; move the work into a plan",
         value.len()
     )
-}
-
-fn hcl(value: &str) -> String {
-    json!(value)
-        .to_string()
-        .replace("${", "$${")
-        .replace("%{", "%%{")
 }
 
 pub(super) fn vmx(value: &str) -> String {

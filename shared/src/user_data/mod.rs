@@ -5,14 +5,16 @@ pub mod cloud_init;
 pub mod guestinfo;
 pub mod ignition;
 mod mime;
+pub mod no_cloud;
 pub mod own;
-
+pub mod proxmox;
 pub mod route;
 pub mod script;
 pub mod vapp;
 mod yaml;
 
-use crate::api::AgentBinary;
+use crate::api::{AgentBinary, Info};
+use crate::id::Sha256;
 use crate::token::Token;
 use crate::url::ServerUrl;
 
@@ -30,6 +32,23 @@ pub struct JoinSettings {
 }
 
 impl JoinSettings {
+    /// No real token is longer than its own, so that a document can be refused before one is made.
+    pub fn draft(info: Info, route: Route) -> Self {
+        let token = Token {
+            id: [0; 6],
+            secret: [0; 16],
+            pin: Sha256::of(b""),
+            behind_proxy: true,
+        };
+        Self {
+            urls: info.urls,
+            agents: info.agents,
+            ca: info.ca,
+            token,
+            route,
+        }
+    }
+
     /// Why the machine may not get home.
     pub fn warnings(&self, baked: bool) -> Vec<String> {
         let loopback = self.urls.iter().filter(|url| url.is_loopback()).map(|url| {
@@ -82,6 +101,14 @@ fn certificates_on_one_line(pem: &str) -> String {
         )
     });
     blocks.collect::<Vec<_>>().join(" ")
+}
+
+/// A string for Terraform.
+fn hcl(value: &str) -> String {
+    serde_json::json!(value)
+        .to_string()
+        .replace("${", "$${")
+        .replace("%{", "%%{")
 }
 
 /// One word for a POSIX shell.

@@ -22,10 +22,14 @@ pub fn job(join_settings: &JoinSettings) -> String {
 }
 
 /// Returns at once, and leaves alone the shell that it may share with other commands.
-pub fn for_cloud_init(join_settings: &JoinSettings, baked: bool) -> String {
+pub fn for_cloud_init(join_settings: &JoinSettings, baked: bool, address: &Address) -> String {
+    let address = static_address(address);
     match baked {
-        true => format!("(\n{}configure\n)\n", settings(join_settings, CONSOLE)),
-        false => detached(&job(join_settings)),
+        true => format!(
+            "(\n{}{address}configure\n)\n",
+            settings(join_settings, CONSOLE)
+        ),
+        false => detached(&(installer(join_settings, CONSOLE) + &address + &compact(AT_BOOT))),
     }
 }
 

@@ -1,21 +1,24 @@
 //! `dialhome bootstrap`: a document that makes a new machine join.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
 
-use dialhome_shared::api::{Info, TokenInfo};
+use dialhome_shared::api::TokenInfo;
+use dialhome_shared::step::Stream;
 use dialhome_shared::token::Token;
 
 use super::token::Terms;
 use crate::client::Client;
 use crate::failure::{Failure, Result, WORK_FAILED};
-use crate::output;
+use crate::{output, seed_iso};
 use dialhome_shared::user_data::address::Address;
 use dialhome_shared::user_data::guestinfo::{Format, Keys};
 use dialhome_shared::user_data::own::{self, UserDocument};
 use dialhome_shared::user_data::route::Route;
-use dialhome_shared::user_data::{JoinSettings, NO_AGENT, cloud_init, ignition, script, vapp};
+use dialhome_shared::user_data::{
+    JoinSettings, NO_AGENT, cloud_init, ignition, no_cloud, proxmox, script, vapp,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -23,6 +26,31 @@ pub enum Verb {
     CloudInit {
         #[command(flatten)]
         image: Image,
+        #[command(flatten)]
+        joining: Joining,
+    },
+    /// Write a disc image for cloud-init, with a new token in it, for any hypervisor
+    Iso {
+        #[command(flatten)]
+        image: Image,
+        #[command(flatten)]
+        address: Address,
+        #[command(flatten)]
+        joining: Joining,
+    },
+    /// Print the `qm set` command for a Proxmox machine that has the agent, with a new token in it
+    Proxmox {
+        /// The image has the agent; required
+        #[arg(long)]
+        baked: bool,
+        /// How to write the settings
+        #[arg(long, default_value = "qm")]
+        format: proxmox::Format,
+        /// Leave out the CA of the server's proxy, because the image's own settings have it
+        #[arg(long)]
+        without_ca: bool,
+        #[command(flatten)]
+        address: Address,
         #[command(flatten)]
         joining: Joining,
     },
@@ -81,14 +109,20 @@ pub struct Joining {
 impl Verb {
     /// All input is checked before a token is made.
     pub fn execute(self, client: &mut Client) -> Result {
+        let dhcp = Address::default();
         output::print(match self {
             Self::CloudInit { image, joining } => {
                 let own = image.own_user_data()?;
-                let join_settings = joining.create_join_settings(client, image.baked)?;
-                let document = cloud_init::document(&join_settings, image.baked, &own.parts);
+                let join_settings = joining.join_settings(client, image.baked, &dhcp)?;
+                let document = cloud_init::document(&join_settings, image.baked, &dhcp, &own.parts);
                 warn(cloud_init::size_warning(&document));
                 document
             }
+            Self::Iso {
+                image,
+                address,
+                joining,
+            } => return write_iso(client, &image, &address, joining),
             Self::Guestinfo {
                 format,
                 ovf,
@@ -96,14 +130,8 @@ impl Verb {
                 address,
                 joining,
             } => {
-                address.check().map_err(Failure::usage)?;
                 let own = image.own_user_data()?;
-                let join_settings = joining.create_join_settings(client, image.baked)?;
-                let JoinSettings { urls, route, .. } = &join_settings;
-                let dialled = urls
-                    .iter()
-                    .filter(|url| route.proxy.is_none() || route.is_direct(url));
-                warn(dialled.filter_map(|url| address.obstacle(&url.host)));
+                let join_settings = joining.join_settings(client, image.baked, &address)?;
                 let not_packed = |error| {
                     Failure::new(
                         WORK_FAILED,
@@ -125,12 +153,52 @@ impl Verb {
                     keys.write(format)
                 }
             }
-            Self::Ignition(joining) => {
-                ignition::document(&joining.create_join_settings(client, false)?)
+            Self::Proxmox { baked: false, .. } => return Err(Failure::usage(proxmox::NEEDS_BAKED)),
+            Self::Proxmox {
+                format,
+                without_ca,
+                address,
+                joining,
+                ..
+            } => {
+                let serial = |join_settings: &JoinSettings| {
+                    proxmox::Serial::new(join_settings, &address).map_err(Failure::usage)
+                };
+                let mut draft = joining.draft(client, true, &address)?;
+                draft.ca.take_if(|_| without_ca);
+                serial(&draft)?;
+                let join_settings = joining.add_token(client, draft, true, &address)?;
+                output::note(format!("note: {}", proxmox::NOTE));
+                serial(&join_settings)?.write(format)
             }
-            Self::Shell(joining) => script::shell(&joining.create_join_settings(client, false)?),
+            Self::Ignition(joining) => {
+                ignition::document(&joining.join_settings(client, false, &dhcp)?)
+            }
+            Self::Shell(joining) => script::shell(&joining.join_settings(client, false, &dhcp)?),
         })
     }
+}
+
+fn write_iso(client: &mut Client, image: &Image, address: &Address, joining: Joining) -> Result {
+    if io::stdout().is_terminal() {
+        return Err(Failure::usage(
+            "a disc image is not text, so it cannot go to a terminal; add `> seed.iso`",
+        ));
+    }
+    let own = image.own_user_data()?;
+    let hostname = joining.terms.name.clone();
+    let join_settings = joining.join_settings(client, image.baked, address)?;
+    let files = no_cloud::files(
+        &join_settings,
+        image.baked,
+        address,
+        hostname.as_deref(),
+        &own.parts,
+    );
+    let iso = seed_iso::write(files).map_err(|error| {
+        Failure::new(WORK_FAILED, format!("cannot make the disc image: {error}"))
+    })?;
+    output::answer(Stream::Stdout, &iso)
 }
 
 impl Image {
@@ -159,36 +227,50 @@ impl Image {
 }
 
 impl Joining {
-    fn create_join_settings(self, client: &mut Client, baked: bool) -> Result<JoinSettings> {
+    fn join_settings(
+        self,
+        client: &mut Client,
+        baked: bool,
+        address: &Address,
+    ) -> Result<JoinSettings> {
+        let draft = self.draft(client, baked, address)?;
+        self.add_token(client, draft, baked, address)
+    }
+
+    /// All but a new token.
+    fn draft(&self, client: &mut Client, baked: bool, address: &Address) -> Result<JoinSettings> {
+        address.check().map_err(Failure::usage)?;
         let route =
             Route::new(self.proxy.as_deref(), self.no_proxy.as_deref()).map_err(Failure::usage)?;
-        let given: Option<Token> = self
-            .token
-            .map(|text| text.parse())
-            .transpose()
-            .map_err(Failure::usage)?;
-        let Info {
-            urls, agents, ca, ..
-        } = client.get("/v1/info")?;
-        if agents.is_empty() && !baked {
+        let given = self.token.as_deref().map(str::parse::<Token>);
+        let given = given.transpose().map_err(Failure::usage)?;
+        let mut draft = JoinSettings::draft(client.get("/v1/info")?, route);
+        if draft.agents.is_empty() && !baked {
             return Err(Failure::new(WORK_FAILED, NO_AGENT));
         }
-        let token = match given {
-            Some(token) => check_usable(client, token)?,
-            None => self
-                .terms
-                .create(client)?
-                .parse()
-                .map_err(|error| Failure::new(WORK_FAILED, error))?,
-        };
-        let join_settings = JoinSettings {
-            urls,
-            agents,
-            ca,
-            token,
-            route,
-        };
+        if let Some(token) = given {
+            draft.token = check_usable(client, token)?;
+        }
+        Ok(draft)
+    }
+
+    fn add_token(
+        self,
+        client: &mut Client,
+        mut join_settings: JoinSettings,
+        baked: bool,
+        address: &Address,
+    ) -> Result<JoinSettings> {
+        if self.token.is_none() {
+            let made = self.terms.create(client)?.parse();
+            join_settings.token = made.map_err(|error| Failure::new(WORK_FAILED, error))?;
+        }
         warn(join_settings.warnings(baked));
+        let JoinSettings { urls, route, .. } = &join_settings;
+        let dialled = urls
+            .iter()
+            .filter(|url| route.proxy.is_none() || route.is_direct(url));
+        warn(dialled.filter_map(|url| address.obstacle(&url.host)));
         Ok(join_settings)
     }
 }

@@ -32,7 +32,7 @@ pub struct Terms {
     labels: Vec<Label>,
     /// Reserve this name for the node that joins
     #[arg(long)]
-    name: Option<String>,
+    pub name: Option<String>,
     /// Take the name from the node that holds it; that node is revoked, and its `on_leave` runs
     #[arg(long, requires = "name")]
     replace: bool,

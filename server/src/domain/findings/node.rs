@@ -38,7 +38,7 @@ impl Evidence<'_> {
         let refused = self
             .refusal
             .filter(|refusal| !node.online && refusal.time >= since)
-            .map(|refusal| token_refused(refusal, self.ahead));
+            .map(|refusal| turned_away(refusal, self.ahead));
         let absent = match node.membership {
             Membership::Expected if refused.is_some() => None,
             Membership::Expected => Some(self.never_dialled()),
@@ -216,20 +216,30 @@ impl Evidence<'_> {
     }
 }
 
-pub fn token_refused(
-    Refused {
+pub const NO_AGENT_CODE: &str = "no_agent";
+pub const NO_AGENT_ADVICE: &str = "There are agents for x86_64 and aarch64: start the server with --agent FILE for each, and bootstrap again";
+
+pub fn turned_away(refused: &Refused, ahead: Span) -> Finding {
+    let Refused {
         time,
         address,
         message,
-        ..
-    }: &Refused,
-    ahead: Span,
-) -> Finding {
-    let advice = "Give the machine a good token; a running agent notices a new one in its settings";
+        code,
+    } = refused;
+    let evidence =
+        |message: &str| format!("at {}, from {address}: {message}", time.on_clock(ahead));
+    if code == NO_AGENT_CODE {
+        return finding(
+            "never_dialled",
+            "It has booted, but the server had no agent for its architecture",
+            evidence(message.trim_end_matches(NO_AGENT_ADVICE).trim_end()),
+            NO_AGENT_ADVICE,
+        );
+    }
     finding(
         "token_refused",
         "It dialled home, and its token was refused",
-        format!("at {}, from {address}: {message}", time.on_clock(ahead)),
-        advice,
+        evidence(message),
+        "Give the machine a good token; a running agent notices a new one in its settings",
     )
 }

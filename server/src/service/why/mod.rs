@@ -45,7 +45,7 @@ impl Diagnoses {
                     .ok_or(Error::NotFound(why))?;
                 let refused = Finding {
                     nodes: vec![name_or_id.to_owned()],
-                    ..findings::node::token_refused(&refusal, clock::ahead())
+                    ..findings::node::turned_away(&refusal, clock::ahead())
                 };
                 return Ok(Diagnosis {
                     summary: format!("{name_or_id} has not joined"),

@@ -60,7 +60,13 @@ install_agent() {
   for entry in $hashes; do
     [ "${entry%=*}" = "$arch" ] && hash=${entry#*=}
   done
-  [ -n "$hash" ] || { say "the server had no agent for $arch; give it one with --agent FILE and bootstrap again"; return 1; }
+  if [ -z "$hash" ]; then
+    say "the server had no agent for $arch; there are agents for x86_64 and aarch64: start it with --agent FILE for each, and bootstrap again"
+    # Asking for it by that name lets the server tell whoever waits for this machine.
+    hash=$arch
+    for url in $urls; do (prepare_network; fetch "$url") >/dev/null 2>&1; done
+    return 1
+  fi
   round=0
   told=
   while :; do
