@@ -19,14 +19,20 @@ lay_out() {
       mkdir "$root/etc/dialhome"
       ;;
     dialhome-server)
-      # The server hands out the agents that lie beside it, and they must not be on the PATH.
-      install -D "$program" "$root/usr/lib/$name/$name"
-      install "$ready"/dialhome-agent-linux-* "$root/usr/lib/$name"
-      ln -s "../lib/$name/$name" "$root/usr/bin/$name"
+      lay_out_server "$program" "$root"
       put "packaging/$name/$name.service" "$units/$name.service"
       ;;
   esac
   lay_out_manuals "$name" "$format" "$root/usr/share"
+}
+
+# The server hands out the agents that lie beside it, and they must not be on the PATH.
+lay_out_server() {
+  local program=$1 root=$2 name=dialhome-server
+  install -D "$program" "$root/usr/lib/$name/$name"
+  install "$ready"/dialhome-agent-linux-* "$root/usr/lib/$name"
+  mkdir -p "$root/usr/bin"
+  ln -s "../lib/$name/$name" "$root/usr/bin/$name"
 }
 
 lay_out_manuals() {

@@ -23,7 +23,7 @@ source "qemu" "base" {
   cd_label     = "cidata"
   cd_files     = ["${path.root}/user-data", "${path.root}/meta-data"]
 
-  shutdown_command = "sudo sh -c 'userdel --force packer; rm -f /etc/sudoers.d/90-cloud-init-users; dialhome-agent seal --poweroff'"
+  shutdown_command = "sudo sh -c 'userdel --force packer; rm -f /etc/sudoers.d/90-cloud-init-users; dialhome-agent seal --clean --poweroff'"
 }
 
 build {
