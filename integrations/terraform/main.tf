@@ -23,10 +23,10 @@ resource "terraform_data" "node" {
     quiet       = true
   }
 
-  # Exit code 2 is a node that somebody has removed already.
+  # For a node whose machine was never made. Exit code 2 is one that has been retired or removed already.
   provisioner "local-exec" {
     when        = destroy
-    command     = "dialhome node remove \"$NAME\" || [ $? = 2 ]"
+    command     = "said=$(dialhome node remove \"$NAME\" 2>&1) || [ $? = 2 ] || { echo \"$said\"; exit 1; }"
     environment = { NAME = each.key }
     quiet       = true
   }
@@ -54,7 +54,37 @@ resource "terraform_data" "user_data" {
   }
 }
 
+# It depends on the machines, so it is destroyed while they still run.
+resource "terraform_data" "retire_on_destroy" {
+  for_each         = var.nodes
+  triggers_replace = terraform_data.node[each.key].id
+  depends_on       = [var.machines]
+
+  provisioner "local-exec" {
+    when        = destroy
+    interpreter = ["sh"]
+    command     = "${path.module}/retire.sh"
+    environment = { NAMES = each.key }
+    quiet       = true
+  }
+}
+
+# Only a destroy takes this one, and it goes before the others. Workers usually sort after control planes, and so leave first.
+resource "terraform_data" "retire_all_on_destroy" {
+  input      = reverse(keys(var.nodes))
+  depends_on = [terraform_data.retire_on_destroy]
+
+  provisioner "local-exec" {
+    when        = destroy
+    interpreter = ["sh", "${path.module}/retire.sh"]
+    command     = "--all"
+    environment = { NAMES = join(" ", self.input) }
+    quiet       = true
+  }
+}
+
 resource "terraform_data" "set_up" {
+  depends_on = [terraform_data.retire_all_on_destroy]
   triggers_replace = [
     filesha256(var.plan), var.vars, var.triggers, var.standing, var.machines,
     [for node in terraform_data.node : node.id],

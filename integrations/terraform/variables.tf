@@ -4,7 +4,7 @@ variable "nodes" {
 }
 
 variable "machines" {
-  description = "The machines' IDs, so that the plan is applied after they exist, and again when one is replaced."
+  description = "The machines' IDs, so that the plan is applied after they exist, and their nodes are retired before they go."
   type        = any
 }
 
@@ -41,4 +41,9 @@ variable "bootstrap" {
   description = "The words after `dialhome bootstrap`, such as [\"cloud-init\", \"--merge\", \"mine.yaml\"] or [\"ignition\"]."
   type        = list(string)
   default     = ["cloud-init"]
+
+  validation {
+    condition     = try(var.bootstrap[0], "iso") != "iso"
+    error_message = "The first word must name a document that is text, such as cloud-init; the state cannot hold a disc image."
+  }
 }
