@@ -25,6 +25,7 @@ pub mod machine;
 pub mod network;
 pub mod postgres;
 pub mod process;
+pub mod proxmox;
 pub mod proxy;
 #[cfg(feature = "server")]
 pub mod recorder;

@@ -244,6 +244,11 @@ impl Server {
         Why(self.cli(&["why", subject, "--json"]).ok().json())
     }
 
+    /// Of the server and the fleet.
+    pub fn why_of_all(&self) -> Why {
+        Why(self.cli(&["why", "--json"]).json())
+    }
+
     /// Waits for the run's end, and returns what [`Server::show`] gives then.
     #[track_caller]
     pub fn finish(&self, run: &str) -> Value {

@@ -41,6 +41,7 @@ mod only;
 mod openrc;
 mod packages;
 mod picks;
+mod platforms;
 mod postgres;
 mod progress;
 mod project;

@@ -107,6 +107,25 @@ fn pages() -> Vec<(std::path::PathBuf, String)> {
 }
 
 #[test]
+fn the_docs_name_the_image_of_this_version() {
+    let mut named = 0;
+    for (page, text) in pages() {
+        let words = text.split_whitespace();
+        for word in words.filter(|word| {
+            word.contains("localhost/dialhome-server:") || word.ends_with(".oci.tar")
+        }) {
+            assert!(
+                word.contains(env!("CARGO_PKG_VERSION")),
+                "{}: {word}",
+                page.display()
+            );
+            named += 1;
+        }
+    }
+    assert!(named >= 4);
+}
+
+#[test]
 fn every_link_in_the_docs_leads_somewhere() {
     let anchor = |heading: &str| {
         heading

@@ -6,15 +6,10 @@ use dialhome_shared::facts::Facts;
 use dialhome_tests::postgres::Postgres;
 use dialhome_tests::simulated::Simulated;
 use dialhome_tests::webhooks::Receiver;
-use dialhome_tests::why::Why;
 use dialhome_tests::{Server, wait_until};
 
 use crate::certificates::Ca;
 use crate::rig::Rig;
-
-fn why(server: &Server) -> Why {
-    Why(server.cli(&["why", "--json"]).json())
-}
 
 #[test]
 fn a_failing_webhook_and_a_locked_database_are_named() {
@@ -24,22 +19,24 @@ fn a_failing_webhook_and_a_locked_database_are_named() {
             .config(&receiver.config("run.failed"))
             .launch(),
     );
-    why(&rig.server)
+    rig.server
+        .why_of_all()
         .lacks("webhook_failing")
         .lacks("server_database_failing");
     rig.apply(&["run: exit 1"]);
     receiver.hear(500);
     wait_until("the webhook is named", || {
-        why(&rig.server).codes().contains(&"webhook_failing")
+        rig.server.why_of_all().codes().contains(&"webhook_failing")
     });
-    why(&rig.server).has("webhook_failing", "500");
+    rig.server.why_of_all().has("webhook_failing", "500");
 
     let database = rusqlite::Connection::open(rig.server.data_dir.join("dialhome.db")).unwrap();
     database
         .execute_batch("PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE")
         .unwrap();
     wait_until("the database is named first", || {
-        why(&rig.server)
+        rig.server
+            .why_of_all()
             .codes()
             .starts_with(&["server_database_failing"])
     });
@@ -55,9 +52,11 @@ fn a_server_names_the_one_that_it_cannot_reach() {
     };
     let first = Server::new().database(&postgres.url()).launch();
     let second = postgres.beside(&first).launch();
-    why(&first).lacks("server_unreachable");
+    first.why_of_all().lacks("server_unreachable");
     second.signal(dialhome_tests::process::Signal::SIGSTOP);
-    why(&first).has("server_unreachable", &second.address.port().to_string());
+    first
+        .why_of_all()
+        .has("server_unreachable", &second.address.port().to_string());
 }
 
 #[test]
@@ -69,8 +68,10 @@ fn a_certificate_is_named_in_its_last_week() {
             .args(&["--cert", &file, "--key", &file])
             .launch()
     };
-    why(&serving(8)).lacks("server_certificate_expiring");
-    why(&serving(6)).has("server_certificate_expiring", "about to expire");
+    serving(8).why_of_all().lacks("server_certificate_expiring");
+    serving(6)
+        .why_of_all()
+        .has("server_certificate_expiring", "about to expire");
 }
 
 #[tokio::test]
@@ -80,10 +81,12 @@ async fn a_fleet_that_nears_the_limit_of_open_files_is_named() {
     let mut links = Vec::new();
     for number in 0..450 {
         if number == 400 {
-            why(&server).lacks("server_out_of_files");
+            server.why_of_all().lacks("server_out_of_files");
         }
         let node = Simulated::new(&format!("n{number}"), &token);
         links.push(node.dial(server.address, &Facts::default()).await.unwrap());
     }
-    why(&server).has("server_out_of_files", "may open 500, and its 450 nodes");
+    server
+        .why_of_all()
+        .has("server_out_of_files", "may open 500, and its 450 nodes");
 }

@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use dialhome_tests::why::Why;
 use dialhome_tests::{Folder, Server, is_root, require, wait_until};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use serde_json::json;
@@ -140,7 +139,7 @@ fn a_server_with_a_full_disk_refuses_new_work_and_loses_none() {
     rig.server.restart();
     rig.start_agent();
     let run = rig.begin_plan();
-    let why = || Why(rig.server.cli(&["why", "--json"]).json());
+    let why = || rig.server.why_of_all();
     why().lacks("server_disk_low");
     disk.fill();
     why().has("server_disk_low", "of 256");

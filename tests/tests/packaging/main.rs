@@ -1,9 +1,16 @@
 //! What `scripts/package` writes, installed on a throw-away view of this machine.
 
+mod image;
+
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use dialhome_tests::binaries::{self, command_under};
-use dialhome_tests::{Folder, Machine, has_program, is_root, repository, require, run, wait_until};
+use dialhome_tests::{
+    Background, Folder, Machine, has_program, is_root, repository, require, run, wait_until,
+};
 use nix::sched::{CloneFlags, unshare};
 
 const PROGRAMS: [&str; 3] = ["dialhome", "dialhome-agent", "dialhome-server"];
@@ -15,13 +22,18 @@ fn can_run(programs: &[&str]) -> bool {
             .all(|program| require(program, has_program(program)))
 }
 
-fn package(out: &str) {
-    let mut script = command_under(&[], &repository().join("scripts/package"));
-    run(script
-        .arg("--binaries")
-        .arg(binaries::folder())
-        .args(["--out", out]))
-    .ok();
+/// What `scripts/package` makes of the programs under test.
+fn dist() -> &'static Path {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| {
+        let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join("dist");
+        let mut script = command_under(&[], &repository().join("scripts/package"));
+        script.arg("--binaries").arg(binaries::folder());
+        Background::start(script.arg("--out").arg(&out))
+            .finish_within(Duration::from_secs(600))
+            .ok();
+        out
+    })
 }
 
 /// The README's job, by the installed programs alone.
@@ -58,11 +70,9 @@ fn the_packages_install_do_the_main_job_and_leave() {
     ]) {
         return;
     }
-    let dist = Folder::new();
-    package(&dist.path(""));
     let listed = run(Command::new("sha256sum")
         .args(["--check", "SHA256SUMS"])
-        .current_dir(dist.root()))
+        .current_dir(dist()))
     .ok();
     listed.prints(&format!(
         "dialhome-agent-linux-{}: OK",
@@ -73,7 +83,7 @@ fn the_packages_install_do_the_main_job_and_leave() {
     run(Command::new("ip").args(["link", "set", "lo", "up"])).ok();
 
     let debian = Machine::start();
-    let at = dist.path("");
+    let at = dist().display();
     debian
         .shell(&format!(
             "rm -f /etc/dpkg/dpkg.cfg.d/*; dpkg --install {at}/*.deb"
@@ -134,6 +144,14 @@ fn the_packages_install_do_the_main_job_and_leave() {
     fedora
         .shell("grep 'stop dialhome-agent' /run/systemctl.calls")
         .ok();
+}
+
+#[test]
+fn actionlint_accepts_the_release_workflow() {
+    if can_run(&["actionlint"]) {
+        run(Command::new("actionlint").arg(repository().join(".github/workflows/release.yml")))
+            .ok();
+    }
 }
 
 #[test]

@@ -4,11 +4,18 @@ use dialhome_tests::contract::Contract;
 use dialhome_tests::network::HOST_ADDRESS;
 use dialhome_tests::web::Web;
 
-use crate::rig::{NODE, Rig, reboot};
+use crate::rig::{ADDRESS, NODE, Rig, reboot};
 
-pub fn it_joins_and_finishes_its_boot(rig: &mut Rig) {
+pub fn it_joins_at_its_static_address_and_finishes_its_boot(rig: &mut Rig) {
     rig.cli(&["wait", NODE, "--timeout", "280s"]).ok();
     rig.wait_for_cloud_init("status", "done");
+    let facts = &rig.server.node(NODE)["facts"];
+    assert_eq!(facts["address"], ADDRESS, "{facts}");
+    rig.shell(&format!(
+        "grep -q ^13 /etc/debian_version; test $(uname -n) = {NODE}; test -e /root/own
+         test ! -e /sys/class/net/eth0; grep -q {ADDRESS} /etc/netplan/*; resolvectl dns | grep {HOST_ADDRESS}"
+    ))
+    .ok();
 }
 
 pub fn every_action_keeps_the_contract_and_outlasts_a_reboot(rig: &mut Rig) {

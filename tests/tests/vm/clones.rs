@@ -2,23 +2,43 @@
 
 use std::collections::BTreeSet;
 
-use dialhome_tests::wait_until_within;
+use dialhome_tests::{proxmox, wait_until_within};
 
 use crate::baked::STATUS;
 use crate::guest::{Guest, Machine, SLOW};
 use crate::guestinfo::Guestinfo;
 use crate::rig::{NODE, Rig, bootstrap};
 
-const MACHINE_ID: &str = "cat /etc/machine-id";
+/// The machine ID, and the host key that sshd shows.
+const IDENTITY: &str =
+    "cat /etc/machine-id; systemctl start ssh; ssh-keyscan -T 60 -t ed25519 127.0.0.1";
+const TRACE: &str = "a trace of the template";
 
-pub fn two_clones_of_it_join_as_two_nodes_once_it_is_sealed(rig: &mut Rig) {
-    let mut machine_ids = BTreeSet::from([rig.shell(MACHINE_ID).ok().line()]);
-    rig.shell("dialhome-agent seal --poweroff").ok();
+pub fn its_clones_join_as_nodes_of_their_own_once_it_is_sealed_and_cleaned(rig: &mut Rig) {
+    let identity = |rig: &Rig, name| {
+        let text = rig.cli(&["run", name, "--", IDENTITY]).ok().text();
+        Vec::from_iter(text.lines().map(str::to_owned))
+    };
+    let mut identities = BTreeSet::from_iter(identity(rig, NODE));
+    rig.shell(&format!(
+        "echo {TRACE} | tee /root/.bash_history /var/log/own.log | systemd-cat; journalctl --sync
+         grep -rq '{TRACE}' /var/log/journal; dialhome-agent seal --clean --poweroff"
+    ))
+    .ok();
     let template = rig.guest.wait_for_power_off();
+    assert!(
+        rig.guest
+            .console()
+            .contains("Removed /etc/ssh/ssh_host_ed25519_key.")
+    );
 
-    let user_data = bootstrap(&rig.server, "cloud-init --baked");
-    let _seeded = Machine::cloned_from(&template)
-        .seed("seeded", "192.0.2.3", &user_data)
+    let iso = bootstrap(&rig.server, "iso --baked --name seeded --ip 192.0.2.3/24");
+    let _seeded = Machine::cloned_from(&template).with_disc(&iso).boot();
+    let words = "proxmox --baked --name fields --ip 192.0.2.5/24 --dns 192.0.2.1,192.0.2.53";
+    let script = String::from_utf8(bootstrap(&rig.server, words)).unwrap();
+    let _on_proxmox = Machine::cloned_from(&template)
+        .on_proxmox(&proxmox::run_on_host(&script, "101").ok().line())
+        .without_eth0()
         .boot();
     let stranded = Machine::cloned_from(&template)
         .credential("dialhome.server", &rig.server.url())
@@ -30,13 +50,22 @@ pub fn two_clones_of_it_join_as_two_nodes_once_it_is_sealed(rig: &mut Rig) {
         .guestinfo
         .set("guestinfo.dialhome.ip", "192.0.2.4/24");
 
-    for (name, address) in [("seeded", "192.0.2.3"), ("stranded", "192.0.2.4")] {
+    for (name, address) in [
+        ("seeded", "192.0.2.3"),
+        ("stranded", "192.0.2.4"),
+        ("fields", "192.0.2.5"),
+    ] {
         let node = rig.wait_until_online(name);
         assert_eq!(node["facts"]["address"], address, "{node:#}");
         assert_eq!(node["warnings"], serde_json::json!([]), "{node:#}");
-        let machine_id = rig.cli(&["run", name, "--", MACHINE_ID]).ok().line();
-        assert!(machine_ids.insert(machine_id), "{name} shares a machine ID");
+        identities.extend(identity(rig, name));
+        let search = format!("grep -rl '{TRACE}' /var/log /root");
+        rig.cli(&["run", name, "--", &search]).exits(1);
     }
+    assert_eq!(identities.len(), 8, "{identities:#?}");
+    rig.cli(&["run", "fields", "--", "dialhome-agent status"])
+        .ok()
+        .prints("dns = 192.0.2.1,192.0.2.53, from `dns` in the SMBIOS system field");
     wait_until_within(SLOW, "the status shows the recovery", || {
         stranded.guestinfo.get(STATUS).contains("connected")
     });
@@ -52,7 +81,7 @@ pub fn two_clones_of_it_join_as_two_nodes_once_it_is_sealed(rig: &mut Rig) {
             .as_array()
             .unwrap()
             .len(),
-        3
+        4
     );
 }
 

@@ -8,20 +8,21 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 use dialhome_tests::network::ip;
-use dialhome_tests::{Background, Folder, run, wait_for, wait_until_within};
+use dialhome_tests::{Background, Folder, proxmox, run, wait_for, wait_until_within};
 
 use crate::guestinfo::Guestinfo;
-use crate::images;
+use crate::images::System;
 
 /// For anything in the guest, a boot included.
 pub const SLOW: Duration = Duration::from_secs(300);
 const CONSOLE_LINES_SHOWN: usize = 120;
-/// All after `console` saves time under emulation.
-const KERNEL_LINE: &str = "root=/dev/nvme0n1 rootwait rw console=ttyS0 \
-    quiet mitigations=off cryptomgr.notests init_on_alloc=0 nokaslr no_timer_check";
+/// All after `rw` saves time under emulation. With random addresses, QEMU translates a program anew at each start.
+const KERNEL_LINE: &str = "root=/dev/nvme0n1 rootwait rw \
+    quiet mitigations=off cryptomgr.notests init_on_alloc=0 nokaslr norandmaps no_timer_check";
 
 /// A machine that is not yet switched on. cloud-init stays off unless it is given a datasource.
 pub struct Machine {
+    system: System,
     folder: Folder,
     qemu_args: Vec<String>,
     cloud_init: &'static str,
@@ -30,7 +31,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Leaves `disk` unchanged.
+    /// Of Debian 12 on x86-64. Leaves `disk` unchanged.
     pub fn cloned_from(disk: &Path) -> Self {
         let folder = Folder::new();
         let format = disk.extension().unwrap().to_str().unwrap();
@@ -41,6 +42,7 @@ impl Machine {
         .arg(disk))
         .ok();
         Self {
+            system: System::Debian12,
             folder,
             qemu_args: vec![],
             cloud_init: "cloud-init=disabled",
@@ -50,22 +52,61 @@ impl Machine {
     }
 
     pub fn stock() -> Self {
-        Self::cloned_from(&images::debian().join("stock.raw"))
+        Self::stock_of(System::Debian12)
+    }
+
+    /// Debian 13 names its adapter after its slot.
+    pub fn stock_of(system: System) -> Self {
+        let machine = Self::cloned_from(&system.folder().join("stock.raw"));
+        let network = if system == System::Debian13 {
+            ""
+        } else {
+            machine.network
+        };
+        Self {
+            system,
+            network,
+            ..machine
+        }
+    }
+
+    /// cloud-init must find it by its label. Debian 13 gets it as a CD, and the others as a disk.
+    pub fn with_disc(mut self, iso: &[u8]) -> Self {
+        self.folder.write("seed.iso", iso);
+        self.cloud_init = "";
+        match self.system {
+            System::Debian13 => self.option("-cdrom", "seed.iso"),
+            _ => self.option("-drive", "file=seed.iso,if=virtio,format=raw,readonly=on"),
+        }
+    }
+
+    /// As Proxmox makes one for `--cicustom vendor=…`, beside user-data of its own.
+    pub fn seed_with_vendor_data(self, hostname: &str, address: &str, vendor_data: &[u8]) -> Self {
+        self.folder.write("seed/vendor-data", vendor_data);
+        let own = format!("#cloud-config\nhostname: {hostname}\nmanage_etc_hosts: true\n");
+        self.seed(hostname, address, own.as_bytes())
+    }
+
+    /// `smbios1` is the option as `qm set` takes it.
+    pub fn on_proxmox(self, smbios1: &str) -> Self {
+        let fields = proxmox::fields(smbios1).into_iter();
+        let fields = fields.map(|(key, value)| format!(",{key}={}", value.replace(',', ",,")));
+        self.option("-smbios", &format!("type=1{}", fields.collect::<String>()))
     }
 
     /// Attaches a seed for cloud-init's NoCloud datasource.
     pub fn seed(mut self, hostname: &str, address: &str, user_data: &[u8]) -> Self {
-        self.folder.write("user-data", user_data);
+        self.folder.write("seed/user-data", user_data);
         self.folder.write(
-            "meta-data",
+            "seed/meta-data",
             format!("instance-id: {hostname}\nlocal-hostname: {hostname}\n"),
         );
         let subnet = format!("{{type: static, address: {address}/24}}");
         self.folder.write(
-            "network-config",
+            "seed/network-config",
             format!("version: 1\nconfig: [{{type: physical, name: eth0, subnets: [{subnet}]}}]\n"),
         );
-        let line = "genisoimage -o seed.iso -V cidata -J -r user-data meta-data network-config";
+        let line = "genisoimage -o seed.iso -V cidata -J -r seed";
         run(&mut tool(&self.folder, line)).ok();
         self.cloud_init = "ci.ds=NoCloud";
         self.option("-drive", "file=seed.iso,if=virtio,format=raw,readonly=on")
@@ -130,14 +171,17 @@ impl Machine {
         ip(&format!("link set tap{number} master switch up"));
 
         // KVM hangs on some machines that offer it.
-        let accelerator = if std::env::var_os("DIALHOME_TEST_KVM").is_some() {
-            "kvm"
-        } else {
-            "tcg"
+        let (computer, console) = match (self.system, std::env::var_os("DIALHOME_TEST_KVM")) {
+            (System::Arm64, _) => (
+                "aarch64 -machine virt -cpu cortex-a57 -accel tcg",
+                "ttyAMA0",
+            ),
+            (_, Some(_)) => ("x86_64 -accel kvm", "ttyS0"),
+            (_, None) => ("x86_64 -accel tcg", "ttyS0"),
         };
         // With no room for a second CPU, QEMU 7 drops the guest's memory barriers, and its disk can stall for good.
         let line = format!(
-            "qemu-system-x86_64 -accel {accelerator} -smp 1,maxcpus=2 -m 512
+            "qemu-system-{computer} -smp 1,maxcpus=2 -m 512
              -nodefaults -display none -device virtio-rng-pci
              -drive file=disk.qcow2,if=none,id=disk,cache=unsafe -device nvme,drive=disk,serial=1
              -netdev tap,id=net,ifname=tap{number},script=no,downscript=no
@@ -146,11 +190,18 @@ impl Machine {
         );
         let mut qemu = tool(&self.folder, &line);
         qemu.arg("-kernel")
-            .arg(images::debian().join("kernel"))
+            .arg(self.system.folder().join("kernel"))
             .args(&self.qemu_args);
+        let initrd = self.system.folder().join("initrd");
+        if initrd.exists() {
+            qemu.arg("-initrd").arg(initrd);
+        }
         qemu.args([
             "-append",
-            &format!("{KERNEL_LINE} {} {}", self.network, self.cloud_init),
+            &format!(
+                "{KERNEL_LINE} console={console} {} {}",
+                self.network, self.cloud_init
+            ),
         ]);
         let (process, monitor) = switch_on(&mut qemu, &self.folder, &self.guestinfo);
         Guest {

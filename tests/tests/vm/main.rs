@@ -12,6 +12,7 @@ mod findings;
 mod guest;
 mod guestinfo;
 mod images;
+mod platforms;
 mod restarts;
 mod rig;
 mod schema;
@@ -26,6 +27,7 @@ use std::time::Instant;
 use dialhome_tests::{Folder, has_program, is_root, require};
 use guest::Machine;
 use guestinfo::Guestinfo;
+use images::System;
 use rig::{ADDRESS, NODE, Rig, bootstrap, start_server};
 
 const STATIC_ADDRESS: &str = "--ip 192.0.2.2/24 --gateway 192.0.2.1 --dns 192.0.2.1";
@@ -85,7 +87,7 @@ fn a_baked_image_joins_from_guestinfo_is_upgraded_sealed_and_cloned() {
         setup::a_plan_installs_and_starts_a_service,
         upgrades::a_broken_agent_is_rolled_back_and_a_good_one_taken_under_a_running_step,
         ansible::a_playbook_configures_and_reboots_it,
-        clones::two_clones_of_it_join_as_two_nodes_once_it_is_sealed,
+        clones::its_clones_join_as_nodes_of_their_own_once_it_is_sealed_and_cleaned,
     );
 }
 
@@ -145,19 +147,27 @@ fn a_stock_image_on_vmware_joins_beside_the_users_own_user_data() {
 }
 
 #[test]
-fn a_stock_image_gets_every_action_and_becomes_a_whole_node() {
+fn a_debian_13_image_joins_from_a_disc_gets_every_action_and_becomes_a_whole_node() {
     if !can_run() {
         return;
     }
+    System::Debian13.folder();
     let server = start_server();
-    let guest = Machine::stock()
-        .seed(NODE, ADDRESS, &bootstrap(&server, "cloud-init"))
+    server
+        .folder
+        .write("own.yaml", "#cloud-config\nruncmd: [touch /root/own]\n");
+    let iso = bootstrap(
+        &server,
+        &format!("iso --name {NODE} --merge own.yaml {STATIC_ADDRESS}"),
+    );
+    let guest = Machine::stock_of(System::Debian13)
+        .with_disc(&iso)
         .with_empty_disk("first")
         .with_empty_disk("second")
         .boot();
     check!(
         Rig { guest, server },
-        actions::it_joins_and_finishes_its_boot,
+        actions::it_joins_at_its_static_address_and_finishes_its_boot,
         actions::every_action_keeps_the_contract_and_outlasts_a_reboot,
         actions::what_the_kernel_or_a_disk_refuses_never_reaches_a_boot,
         actions::swap_is_resized_and_a_mount_is_taken_away,

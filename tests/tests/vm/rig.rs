@@ -13,7 +13,7 @@ pub const ADDRESS: &str = "192.0.2.2";
 /// Also moves this thread into the guests' network.
 pub fn start_server() -> Server {
     // Builds may need the real network.
-    images::debian();
+    images::System::Debian12.folder();
     let agent = images::agent();
     let server = Server::new();
     network::enter();

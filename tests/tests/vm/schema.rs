@@ -4,10 +4,11 @@ use std::process::Command;
 
 use dialhome_tests::{Finished, Folder, Server, run};
 
+use crate::STATIC_ADDRESS;
 use crate::cloud_init::OWN_USER_DATA;
 use crate::guestinfo::Guestinfo;
+use crate::images::System;
 use crate::rig::bootstrap;
-use crate::{STATIC_ADDRESS, images};
 
 /// The system is read-only, with the test's folder at `/mnt`.
 const IN_CHROOT: &str = r#"mount -o bind,ro "$1" "$1" && mount --bind "$2" "$1/mnt" && exec chroot "$1" python3 -c "$3" "$4""#;
@@ -59,7 +60,7 @@ fn judge(document: &[u8], encoding: &str) -> Finished {
     let mut command = Command::new("unshare");
     command
         .args(["--mount", "sh", "-c", IN_CHROOT, "sh"])
-        .arg(images::debian().join("root"));
+        .arg(System::Debian12.folder().join("root"));
     run(command
         .arg(folder.root())
         .args([CHECK, encoding])
