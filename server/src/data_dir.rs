@@ -49,7 +49,8 @@ impl DataDir {
                 Err(Errno::EACCES) => {
                     // Without this, the trouble is in a folder above.
                     let Ok(found) = path.metadata() else { break };
-                    let (user, group) = (geteuid(), getegid());
+                    let user = geteuid();
+                    let group = getegid();
                     let advice = if found.uid() == user.as_raw() && found.mode() & mode == mode {
                         "If SELinux guards a container's volume, mount it with `:Z`".to_owned()
                     } else {

@@ -3,10 +3,8 @@
 use dialhome_tests::repository;
 use serde_json::Value;
 
+use crate::images::SOURCE;
 use crate::rig::Rig;
-
-/// `scripts/vm-image` fills this folder.
-pub const SOURCE: &str = "deb [trusted=yes] file:/srv/debian ./";
 
 /// Whether each step changed something.
 fn apply(rig: &Rig, example: &str) -> Vec<Value> {

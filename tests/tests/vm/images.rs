@@ -8,8 +8,8 @@ use std::time::Duration;
 use dialhome_tests::binaries::without_package_variables;
 use dialhome_tests::{Background, Finished, Folder, repository, run};
 
-use crate::examples::SOURCE;
-use crate::guest::SLOW;
+/// `scripts/vm-image` fills this folder.
+pub const SOURCE: &str = "deb [trusted=yes] file:/srv/debian ./";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum System {
@@ -80,7 +80,7 @@ pub fn bake(folder: &Folder) -> PathBuf {
     let mut chroot = Command::new("chroot");
     chroot.arg(&root).args(["sh", "-ec", &sshd]);
     Background::start(chroot.env("DEBIAN_FRONTEND", "noninteractive"))
-        .finish_within(SLOW)
+        .finish_within(Duration::from_secs(300))
         .ok();
     run(Command::new("mke2fs")
         .args(["-q", "-t", "ext4", "-d"])

@@ -2,9 +2,8 @@
 
 use dialhome_tests::{Background, Finished, Machine as Host, network, repository};
 
-use crate::examples::SOURCE;
 use crate::guest::{Machine, SLOW};
-use crate::images::{self, System};
+use crate::images::{self, SOURCE, System};
 use crate::rig::ADDRESS;
 
 const AGENTS: &str = "/usr/lib/dialhome-server";

@@ -10,8 +10,8 @@ use dialhome_tests::webhooks::Receiver;
 use dialhome_tests::{Finished, repository, signed_repository, wait_until_within};
 use serde_json::{Value, json};
 
-use crate::examples::SOURCE;
 use crate::guest::SLOW;
+use crate::images::SOURCE;
 use crate::rig::{NODE, Rig, reboot};
 
 const KEY: &str =
