@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 
+use super::address::Address;
 use super::{JoinSettings, script};
 
 /// Ignition could fetch the agent itself, but knows no architectures, and a server that is away would hold up the boot.
@@ -15,7 +16,7 @@ pub fn document(join_settings: &JoinSettings) -> String {
             "path": "/etc/dialhome/bootstrap.sh",
             "mode": 0o600,
             "overwrite": true,
-            "contents": { "source": format!("data:;base64,{}", STANDARD.encode(script::job(join_settings))) },
+            "contents": { "source": format!("data:;base64,{}", STANDARD.encode(script::job(join_settings, &Address::default()))) },
         }] },
         "systemd": { "units": [{
             "name": "dialhome-bootstrap.service",

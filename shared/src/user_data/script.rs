@@ -17,19 +17,19 @@ const CONSOLE: &str = "/dev/console";
 pub const MARK: &str = "applied=/etc/dialhome/bootstrap.stamp";
 
 /// Installs the agent, trying until that works.
-pub fn job(join_settings: &JoinSettings) -> String {
-    installer(join_settings, CONSOLE) + &compact(AT_BOOT)
+pub fn job(join_settings: &JoinSettings, address: &Address) -> String {
+    installer(join_settings, CONSOLE) + &static_address(address) + &compact(AT_BOOT)
 }
 
 /// Returns at once, and leaves alone the shell that it may share with other commands.
 pub fn for_cloud_init(join_settings: &JoinSettings, baked: bool, address: &Address) -> String {
-    let address = static_address(address);
     match baked {
         true => format!(
-            "(\n{}{address}configure\n)\n",
-            settings(join_settings, CONSOLE)
+            "(\n{}{}configure\n)\n",
+            settings(join_settings, CONSOLE),
+            static_address(address)
         ),
-        false => detached(&(installer(join_settings, CONSOLE) + &address + &compact(AT_BOOT))),
+        false => detached(&job(join_settings, address)),
     }
 }
 

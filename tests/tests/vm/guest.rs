@@ -15,6 +15,7 @@ use crate::images::System;
 
 /// For anything in the guest, a boot included.
 pub const SLOW: Duration = Duration::from_secs(300);
+const SEED_AS_DISK: &str = "file=seed.iso,if=virtio,format=raw,readonly=on";
 const CONSOLE_LINES_SHOWN: usize = 120;
 /// All after `rw` saves time under emulation. With random addresses, QEMU translates a program anew at each start.
 const KERNEL_LINE: &str = "root=/dev/nvme0n1 rootwait rw \
@@ -76,7 +77,7 @@ impl Machine {
         self.cloud_init = "";
         match self.system {
             System::Debian13 => self.option("-cdrom", "seed.iso"),
-            _ => self.option("-drive", "file=seed.iso,if=virtio,format=raw,readonly=on"),
+            _ => self.option("-drive", SEED_AS_DISK),
         }
     }
 
@@ -109,7 +110,7 @@ impl Machine {
         let line = "genisoimage -o seed.iso -V cidata -J -r seed";
         run(&mut tool(&self.folder, line)).ok();
         self.cloud_init = "ci.ds=NoCloud";
-        self.option("-drive", "file=seed.iso,if=virtio,format=raw,readonly=on")
+        self.option("-drive", SEED_AS_DISK)
     }
 
     pub fn on_vmware(mut self, guestinfo: &Guestinfo) -> Self {

@@ -5,10 +5,9 @@ use dialhome_tests::{Background, Finished, Machine as Host, network, repository}
 use crate::guest::{Machine, SLOW};
 use crate::images::{self, SOURCE, System};
 use crate::rig::ADDRESS;
+use crate::upgrades::RUNNING_AGENT;
 
 const AGENTS: &str = "/usr/lib/dialhome-server";
-const RUNNING_AGENT: &str =
-    "sha256sum </proc/$(systemctl show --value --property MainPID dialhome-agent)/exe";
 
 /// Shell text on the operator's machine.
 #[track_caller]

@@ -5,7 +5,7 @@ use dialhome_shared::id::Sha256;
 use crate::images;
 use crate::rig::{NODE, Rig};
 
-const RUNNING_AGENT: &str =
+pub const RUNNING_AGENT: &str =
     "sha256sum </proc/$(systemctl show --value --property MainPID dialhome-agent)/exe";
 
 pub fn a_broken_agent_is_rolled_back_and_a_good_one_taken_under_a_running_step(rig: &mut Rig) {
