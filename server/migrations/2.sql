@@ -198,3 +198,25 @@ CREATE TABLE first_boots (
     node_id TEXT PRIMARY KEY,
     boot TEXT NOT NULL
 );
+
+-- One row for each time that a person has signed in through the OpenID Connect provider. It counts as an operator's key.
+CREATE TABLE sign_ins (
+    key_hash TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    role TEXT NOT NULL,
+    scope TEXT,
+    created_at BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    revoked BIGINT NOT NULL,
+    -- Of the request's `state`, so that each answer of the provider counts once.
+    state_hash TEXT NOT NULL UNIQUE,
+    is_console BIGINT NOT NULL,
+    -- Of the code that `dialhome login` has yet to trade for the key.
+    code_hash TEXT UNIQUE
+);
+CREATE INDEX sign_ins_by_name ON sign_ins (name, created_at);
+
+CREATE VIEW all_keys AS
+    SELECT name, key_hash, role, scope, created_at, expires_at, revoked, CAST(0 AS BIGINT) AS is_person FROM operators
+    UNION ALL
+    SELECT name, key_hash, role, scope, created_at, expires_at, revoked, CAST(1 AS BIGINT) FROM sign_ins;

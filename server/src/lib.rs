@@ -13,6 +13,7 @@ mod gateway;
 mod health_check;
 mod http_client;
 mod listener;
+mod oidc;
 mod peer;
 pub mod pki;
 mod seal;

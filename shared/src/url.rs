@@ -38,6 +38,12 @@ impl ServerUrl {
         }
     }
 
+    /// As a browser writes it, without the default port.
+    pub fn origin(&self) -> String {
+        let url = self.to_string();
+        url.strip_suffix(":443").unwrap_or(&url).to_owned()
+    }
+
     pub fn is_loopback(&self) -> bool {
         self.host == "localhost"
             || self

@@ -15,11 +15,16 @@ pub fn describe(found: &Finding, said: &[String]) -> Vec<String> {
         advice,
         nodes,
         step,
+        stage,
         ..
     } = found;
     let step = step
         .map(|number| format!(", step {number}"))
         .unwrap_or_default();
+    let step = match stage {
+        Some(stage) if step.is_empty() => format!(", stage {stage}"),
+        _ => step,
+    };
     let whom = if nodes.is_empty() {
         String::new()
     } else {

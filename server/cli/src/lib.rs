@@ -1,5 +1,6 @@
 //! `dialhome`, the operator's command. It speaks only the server's public API.
 
+mod browser;
 mod chart;
 mod client;
 mod config;
@@ -9,6 +10,7 @@ mod findings;
 mod follow;
 mod interrupt;
 mod json;
+mod misnamed;
 mod operator_download;
 mod output;
 mod pairs;
@@ -16,6 +18,7 @@ mod plan_file;
 mod plan_folder;
 mod seed_iso;
 mod session;
+mod single_sign_on;
 mod source_folder;
 mod table;
 mod terminal;
@@ -31,7 +34,12 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    match verbs::Cli::parse().execute() {
+    let parsed = verbs::Cli::try_parse().map_err(|error| {
+        let words = std::env::args_os().skip(1);
+        let words = Vec::from_iter(words.map(|word| word.to_string_lossy().into_owned()));
+        failure::Failure::usage(misnamed::advice(&error, &words).unwrap_or_else(|| error.exit()))
+    });
+    match parsed.and_then(verbs::Cli::execute) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             output::report(&failure);

@@ -31,3 +31,16 @@ pub fn collect(flag: &str, pairs: Vec<Pair>) -> Result<BTreeMap<String, String>>
     }
     Ok(map)
 }
+
+/// A label's value may hold spaces, so `role=web zone=a` in quotes is one label, which is seldom what was meant.
+pub fn warn_of_several(key: &str, value: &str) {
+    if value
+        .split_whitespace()
+        .skip(1)
+        .any(|word| word.contains('='))
+    {
+        crate::output::warn(&format!(
+            "this is one label, `{key}`, with the value `{value}`; for several labels, give each as an argument of its own"
+        ));
+    }
+}

@@ -70,6 +70,8 @@ pub struct AuditQuery {
     action: Option<String>,
     /// A name. It also finds the runs that the node had a part in.
     node: Option<String>,
+    /// Part of the detail, in either case, or a run's ID.
+    search: Option<String>,
     #[param(value_type = Option<String>)]
     since: Option<Span>,
     after: Option<String>,
@@ -87,6 +89,7 @@ pub async fn list_audit(
         operator,
         action,
         node,
+        search,
         since,
         after,
         limit,
@@ -95,6 +98,7 @@ pub async fn list_audit(
         operator,
         action,
         node,
+        search: search.filter(|text| !text.is_empty()),
         since: since
             .map(|span| clock::wall().minus(span))
             .unwrap_or_default(),

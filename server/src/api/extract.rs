@@ -9,6 +9,7 @@ use dialhome_shared::text;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::parse_errors;
 use crate::service::{Error, Paging, Result};
 
 const DEFAULT_PAGE: usize = 200;
@@ -17,6 +18,13 @@ const MAX_KEY_BYTES: usize = 200;
 
 fn bad(cause: impl ToString) -> Error {
     Error::BadRequest(text::shorten(&cause.to_string(), 600))
+}
+
+fn mistake(error: &serde_path_to_error::Error<impl std::fmt::Display>) -> Error {
+    Error::BadRequest(parse_errors::explain(
+        &error.path().to_string(),
+        error.inner(),
+    ))
 }
 
 /// A JSON body, whatever its content type. An empty one counts as `{}`.
@@ -36,9 +44,23 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
                     _ => bad(rejection.body_text()),
                 })?;
         let json = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes);
-        serde_json::from_slice(if json.is_empty() { b"{}" } else { json })
-            .map(Self)
-            .map_err(bad)
+        let json = if json.is_empty() { b"{}" } else { json };
+        let not_json = |error: &serde_json::Error| {
+            bad(format!(
+                "the request's body is not JSON; see line {}, column {}",
+                error.line(),
+                error.column()
+            ))
+        };
+        let mut reader = serde_json::Deserializer::from_slice(json);
+        let body = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+            match error.inner().is_data() {
+                true => mistake(&error),
+                false => not_json(error.inner()),
+            }
+        })?;
+        reader.end().map_err(|error| not_json(&error))?;
+        Ok(Self(body))
     }
 }
 
@@ -48,9 +70,10 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        axum::extract::Query::try_from_uri(&parts.uri)
-            .map(|query| Self(query.0))
-            .map_err(|rejection| bad(rejection.body_text()))
+        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
+            .map(Self)
+            .map_err(|error| mistake(&error))
     }
 }
 

@@ -37,6 +37,8 @@ fn need(method: &Method, route: &str) -> Option<Need> {
                 | "/refusals"
                 | "/fleet"
                 | "/overview"
+                | "/reach"
+                | "/drift"
                 | "/why"
                 | "/inventory/{kind}"
                 | "/nodes/{node}/timeline"
@@ -50,6 +52,7 @@ fn need(method: &Method, route: &str) -> Option<Need> {
                 "GET",
                 "/runs"
                 | "/runs/{run}"
+                | "/runs/{run}/progress"
                 | "/runs/{run}/steps"
                 | "/runs/{run}/output"
                 | "/runs/{run}/outputs",
@@ -65,6 +68,8 @@ fn need(method: &Method, route: &str) -> Option<Need> {
             (
                 "GET",
                 "/tokens"
+                | "/tokens/{id}"
+                | "/runs/{run}/command"
                 | "/secrets"
                 | "/uploads/{sha256}"
                 | "/nodes/{node}/stream"
@@ -118,7 +123,7 @@ pub async fn guard(
     let key = given
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .map_or("", |(_, key)| key.trim());
-    let key_hash = match super::sessions::cookie(request.headers()) {
+    let key_hash = match super::cookies::session(request.headers()) {
         Some(cookie) => services.access.key_behind(cookie).await?,
         // A browser that has yet to sign in is no intruder.
         None if key.is_empty() && route.as_str() == "/v1/whoami" => return Err(Error::no_key()),

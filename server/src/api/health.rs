@@ -2,7 +2,9 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use dialhome_shared::api::{Diagnosis, Metric, NodeSummary, Order, Overview, Page};
+use dialhome_shared::api::{
+    Diagnosis, DriftOverview, Metric, NodeSummary, Order, Overview, Page, Reach,
+};
 use dialhome_shared::selector::Selector;
 use dialhome_shared::units::Span;
 use serde::Deserialize;
@@ -111,13 +113,24 @@ pub async fn explain_node(
     services.diagnoses.why_node(&caller, &node).await.map(Json)
 }
 
+#[derive(Deserialize, IntoParams)]
+pub struct WhyQuery {
+    /// Explain only the steps of this node.
+    node: Option<String>,
+}
+
 /// Why a run has failed, or does not end.
-#[utoipa::path(get, path = "/v1/runs/{run}/why", params(RunId), responses((status = 200, body = Diagnosis)))]
+#[utoipa::path(get, path = "/v1/runs/{run}/why", params(RunId, WhyQuery), responses((status = 200, body = Diagnosis)))]
 pub async fn explain_run(
     State(services): Shared,
     Extension(RunId(run)): Extension<RunId>,
+    Query(query): Query<WhyQuery>,
 ) -> Result<Json<Diagnosis>> {
-    services.diagnoses.why_run(&run).await.map(Json)
+    services
+        .diagnoses
+        .why_run(&run, query.node.as_deref())
+        .await
+        .map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -146,6 +159,54 @@ pub async fn overview(
             query.order,
             paging(None, query.limit)?.limit,
         )
+        .await
+        .map(shown)
+        .map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+pub struct ReachQuery {
+    #[param(value_type = String)]
+    selector: Selector,
+    /// As for a run: leave out nodes that are not online now.
+    online: Option<bool>,
+}
+
+/// Whom a command with this target would reach, and which matching nodes it would leave out.
+#[utoipa::path(get, path = "/v1/reach", params(ReachQuery), responses((status = 200, body = Reach)))]
+pub async fn reach(
+    State(services): Shared,
+    Extension(caller): By,
+    Query(query): Query<ReachQuery>,
+) -> Result<Json<Reach>> {
+    let only_online = query.online == Some(true);
+    services
+        .nodes
+        .reach(&caller, &query.selector, only_online)
+        .await
+        .map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+pub struct DriftQuery {
+    #[param(value_type = Option<String>)]
+    selector: Option<Selector>,
+    limit: Option<usize>,
+}
+
+/// The last drift verdicts, counted for each plan, and the first nodes that differ.
+#[utoipa::path(get, path = "/v1/drift", params(DriftQuery), responses((status = 200, body = DriftOverview)))]
+pub async fn drift_overview(
+    State(services): Shared,
+    Extension(caller): By,
+    Query(query): Query<DriftQuery>,
+) -> Result<Json<DriftOverview>> {
+    let limit = paging(None, query.limit)?.limit;
+    services
+        .nodes
+        .drift(&caller, query.selector.as_ref(), limit)
         .await
         .map(shown)
         .map(Json)

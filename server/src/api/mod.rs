@@ -1,19 +1,23 @@
 //! The REST API: its routes, its authentication and its OpenAPI document.
 
 mod access;
+mod cookies;
 mod extract;
 mod files;
 mod guard;
 mod health;
 mod inventory;
 mod nodes;
+mod parse_errors;
 pub mod peers;
+mod progress;
 mod prometheus;
 mod relay;
 mod runs;
 mod schedules;
 mod secrets;
 mod sessions;
+mod single_sign_on;
 mod streams;
 mod system;
 mod tokens;
@@ -51,7 +55,12 @@ fn public() -> OpenApiRouter<Arc<Services>> {
 }
 
 fn signing_in() -> OpenApiRouter<Arc<Services>> {
-    OpenApiRouter::new().routes(routes!(sessions::sign_in))
+    OpenApiRouter::new()
+        .routes(routes!(sessions::sign_in))
+        .routes(routes!(single_sign_on::sign_in_methods))
+        .routes(routes!(single_sign_on::start_sign_on))
+        .routes(routes!(single_sign_on::finish_sign_on))
+        .routes(routes!(single_sign_on::fetch_key))
 }
 
 fn guarded() -> OpenApiRouter<Arc<Services>> {
@@ -59,6 +68,7 @@ fn guarded() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(system::info))
         .routes(routes!(system::list_refusals))
         .routes(routes!(tokens::list_tokens, tokens::create_token))
+        .routes(routes!(tokens::get_token))
         .routes(routes!(tokens::revoke_token))
         .routes(routes!(nodes::list_nodes))
         .routes(routes!(
@@ -81,6 +91,8 @@ fn guarded() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(health::list_metrics))
         .routes(routes!(health::list_summaries))
         .routes(routes!(health::overview))
+        .routes(routes!(health::reach))
+        .routes(routes!(health::drift_overview))
         .routes(routes!(runs::list_past_steps))
         .routes(routes!(health::list_step_metrics))
         .routes(routes!(health::explain_server))
@@ -92,6 +104,8 @@ fn guarded() -> OpenApiRouter<Arc<Services>> {
         .routes(routes!(files::get_blob, files::put_blob))
         .routes(routes!(runs::list_runs, runs::create_run))
         .routes(routes!(runs::get_run))
+        .routes(routes!(progress::get_progress))
+        .routes(routes!(progress::get_command))
         .routes(routes!(runs::cancel_run))
         .routes(routes!(runs::retry_run))
         .routes(routes!(runs::list_steps))

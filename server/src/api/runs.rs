@@ -4,7 +4,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use dialhome_shared::api::{
-    Feed, NewRun, Output, Page, PastStep, ReadProgress, Retry, Run, StepResult,
+    Feed, NewRun, Output, Page, PastStep, ReadProgress, Retry, Run, RunState, RunType, StepResult,
 };
 use dialhome_shared::units::Span;
 use serde::Deserialize;
@@ -13,6 +13,7 @@ use utoipa::IntoParams;
 use super::extract::{Body, IdempotencyKey, PageQuery, Path, Query, RunId, paging};
 use super::{By, Shared};
 use crate::clock::shown;
+use crate::domain::run_filter::RunFilter;
 use crate::service::{Error, Result};
 
 const MAX_WAIT: Span = Span::seconds(60);
@@ -22,24 +23,38 @@ const MAX_WAIT: Span = Span::seconds(60);
 pub struct RunsQuery {
     /// Only the plans that are standing now.
     standing: Option<bool>,
+    /// Part of the name or the ID, in either case.
+    search: Option<String>,
+    #[param(inline)]
+    status: Option<RunState>,
+    #[param(inline)]
+    kind: Option<RunType>,
+    /// Only the runs that have had work for this node: a name or an ID.
+    node: Option<String>,
+    /// Only the runs that this operator has issued.
+    operator: Option<String>,
     after: Option<String>,
     limit: Option<usize>,
 }
 
-/// Runs, newest first.
+/// Runs, newest first. With a filter, a page may be short or empty and still have a next.
 #[utoipa::path(get, path = "/v1/runs", params(RunsQuery), responses((status = 200, body = Page<Run>)))]
 pub async fn list_runs(
     State(services): Shared,
     Extension(caller): By,
     Query(query): Query<RunsQuery>,
 ) -> Result<Json<Page<Run>>> {
+    let filter = RunFilter {
+        search: query.search.filter(|text| !text.is_empty()),
+        state: query.status,
+        kind: query.kind,
+        node: query.node,
+        operator: query.operator,
+        only_standing: query.standing == Some(true),
+    };
     services
         .runs
-        .runs(
-            &caller,
-            query.standing == Some(true),
-            &paging(query.after, query.limit)?,
-        )
+        .runs(&caller, filter, &paging(query.after, query.limit)?)
         .await
         .map(shown)
         .map(Json)

@@ -3,35 +3,19 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use dialhome_shared::api::{ConsoleLink, OperatorInfo, SignIn};
 use dialhome_shared::id::Sha256;
 
+use super::cookies::{self, OWN_PAGE_HEADER, SESSION};
 use super::extract::Body;
 use super::{By, Shared};
 use crate::clock::now;
 use crate::clock::shown;
 use crate::listener::Slot;
 use crate::service::{Error, Origin, Result};
-
-const COOKIE: &str = "__Host-dialhome=";
-const TERMS: &str = "Path=/; Secure; HttpOnly; SameSite=Strict";
-/// Another site's page cannot set a header without the leave of CORS, which this server never gives.
-const OWN_PAGE_HEADER: &str = "dialhome-console";
-
-/// A session counts only in a request from the console's own page.
-pub fn cookie(headers: &HeaderMap) -> Option<&str> {
-    let mut pairs = headers
-        .get_all(header::COOKIE)
-        .iter()
-        .filter_map(|line| line.to_str().ok())
-        .flat_map(|line| line.split(';'));
-    pairs
-        .find_map(|pair| pair.trim().strip_prefix(COOKIE))
-        .filter(|_| headers.contains_key(OWN_PAGE_HEADER))
-}
 
 /// Make a link that signs in to the console once, within ten minutes. It needs a key, not a session.
 #[utoipa::path(post, path = "/v1/console/links", responses((status = 200, body = ConsoleLink)))]
@@ -40,7 +24,7 @@ pub async fn create_link(
     Extension(caller): By,
     headers: HeaderMap,
 ) -> Result<Json<ConsoleLink>> {
-    if cookie(&headers).is_some() {
+    if cookies::session(&headers).is_some() {
         return Err(Error::Forbidden(
             "a session cannot make a link, which would outlast it".to_owned(),
         ));
@@ -78,7 +62,7 @@ pub async fn sign_in(
     let (caller, cookie) = signed_in?;
     slot.release();
     Ok((
-        [(header::SET_COOKIE, format!("{COOKIE}{cookie}; {TERMS}"))],
+        [SESSION.set(&cookie)],
         Json(shown(caller.operator.info(now()))),
     ))
 }
@@ -92,10 +76,7 @@ pub async fn sign_out(
 ) -> Result<impl IntoResponse> {
     services
         .access
-        .sign_out(&caller, cookie(&headers).unwrap_or_default())
+        .sign_out(&caller, cookies::session(&headers).unwrap_or_default())
         .await?;
-    Ok((
-        StatusCode::NO_CONTENT,
-        [(header::SET_COOKIE, format!("{COOKIE}; {TERMS}; Max-Age=0"))],
-    ))
+    Ok((StatusCode::NO_CONTENT, [SESSION.clear()]))
 }

@@ -39,7 +39,22 @@ pub async fn create_token(
         .map(Json)
 }
 
-/// Revoke a join token. Nodes that joined with it stay.
+/// One join token, and what revoking it would remove.
+#[utoipa::path(get, path = "/v1/tokens/{id}", responses((status = 200, body = TokenInfo)))]
+pub async fn get_token(
+    State(services): Shared,
+    Extension(caller): By,
+    Path(id): Path<String>,
+) -> Result<Json<TokenInfo>> {
+    services
+        .tokens
+        .token(&caller, &id)
+        .await
+        .map(shown)
+        .map(Json)
+}
+
+/// Revoke a join token. Nodes that joined with it stay. A node that only it could bring is removed, and its work is cancelled.
 #[utoipa::path(post, path = "/v1/tokens/{id}/revoke", responses((status = 200, body = TokenInfo)))]
 pub async fn revoke_token(
     State(services): Shared,

@@ -1,8 +1,9 @@
 //! Turns the server's times into the wall clock's, in what leaves the server.
 
 use dialhome_shared::api::{
-    DriftVerdict, Event, Feed, Metric, Node, NodeSummary, OperatorInfo, Overview, Page, PastStep,
-    Phase, Refused, Run, Schedule, SecretInfo, StepResult, TokenInfo,
+    DriftOverview, DriftVerdict, DriftedNode, Event, Feed, Metric, Node, NodeProgress, NodeSummary,
+    OperatorInfo, Overview, Page, PastStep, Phase, PlanDrift, Refused, Run, RunProgress, Schedule,
+    SecretInfo, StageProgress, StepResult, TokenInfo,
 };
 use dialhome_shared::units::{Span, Time};
 
@@ -67,18 +68,24 @@ macro_rules! shown {
 }
 
 shown! {
+    DriftOverview { plans, items }
     DriftVerdict { checked_at }
+    DriftedNode { verdict }
     Feed { run, events }
+    NodeProgress { step }
     NodeSummary { node, latest }
     Metric { time }
     OperatorInfo { created_at, expires_at }
     Overview { items }
     PastStep { step }
     Phase { start }
+    PlanDrift { checked_at }
     Refused { time }
     Run { created_at, start_by, finished_at }
+    RunProgress { run, stages }
     Schedule { created_at, next_at }
     SecretInfo { updated_at }
+    StageProgress { nodes }
     StepResult { started_at, finished_at }
     TokenInfo { created_at, expires_at }
 }

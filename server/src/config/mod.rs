@@ -1,6 +1,7 @@
 //! The server's settings: flags, then `server.toml`, then defaults.
 
 mod ingress;
+mod oidc;
 mod webhook;
 
 use std::fs::File;
@@ -121,6 +122,7 @@ struct Written {
     api_listen: Option<SocketAddr>,
     silent_after: Option<Span>,
     webhooks: Vec<webhook::Written>,
+    oidc: Option<oidc::Written>,
     limits: Limits,
 }
 
@@ -140,6 +142,7 @@ pub struct Config {
     pub retention: Retention,
     pub silent_after: Span,
     pub webhooks: Vec<Webhook>,
+    pub oidc: Option<crate::oidc::Settings>,
     pub limits: Limits,
     pub in_container: bool,
 }
@@ -207,6 +210,11 @@ impl Config {
                 .map(|hook| hook.load(folder))
                 .collect::<Result<_>>()
                 .with_context(|| format!("in {}", path.display()))?,
+            oidc: file
+                .oidc
+                .map(|table| table.load(folder))
+                .transpose()
+                .with_context(|| format!("under [oidc] in {}", path.display()))?,
             limits: file.limits,
             in_container: flags.in_container,
         };

@@ -7,6 +7,10 @@ use dialhome_shared::units::Time;
 
 use super::node::Node;
 
+/// In bytes.
+pub const MAX_NAME: usize = 100;
+
+/// A key, and whom it stands for.
 #[derive(Clone, Debug)]
 pub struct Operator {
     pub name: String,
@@ -16,6 +20,18 @@ pub struct Operator {
     pub created_at: Time,
     pub expires_at: Option<Time>,
     pub revoked: bool,
+    /// It is from single sign-on, so several keys may have this name.
+    pub is_person: bool,
+}
+
+/// A scope as it is kept: `all` is none.
+pub fn checked_scope(scope: Option<Selector>) -> Result<Option<Selector>, &'static str> {
+    match scope.as_ref().is_some_and(Selector::trusts_nodes) {
+        true => Err(
+            "a scope cannot go by `self.` labels or by facts, which nodes choose for themselves",
+        ),
+        false => Ok(scope.filter(|scope| scope.to_string() != "all")),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,6 +65,26 @@ impl Operator {
 
     pub fn is_active(&self, now: Time) -> bool {
         self.status(now) == "active"
+    }
+
+    /// Such as `operator for team=web`.
+    pub fn rights(&self) -> String {
+        match &self.scope {
+            Some(scope) => format!("{} for {scope}", self.role.as_str()),
+            None => self.role.as_str().to_owned(),
+        }
+    }
+
+    /// For a key that is not active.
+    pub fn refusal(&self, now: Time) -> String {
+        let name = &self.name;
+        let status = self.status(now);
+        match self.is_person {
+            true => format!(
+                "the sign-in of {name} is {status}; sign in again, in the console or with `dialhome login URL --oidc`"
+            ),
+            false => format!("the key of {name} is {status}; ask an admin for another"),
+        }
     }
 
     pub fn reaches(&self, node: &Node) -> bool {
@@ -92,6 +128,7 @@ impl Operator {
             status: self.status(now).to_owned(),
             created_at,
             expires_at,
+            oidc: self.is_person,
             key: None,
         }
     }

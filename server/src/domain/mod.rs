@@ -1,6 +1,7 @@
 //! The server's decisions, as pure functions of state and time.
 
 pub mod access;
+pub mod audit_sentence;
 pub mod block;
 pub mod delegation;
 pub mod dispatch;
@@ -13,12 +14,15 @@ pub mod job_update;
 pub mod joining;
 pub mod node;
 pub mod only;
+pub mod person;
 pub mod picks;
 pub mod refusal_limit;
 pub mod retirement;
 pub mod rollout;
 pub mod round;
 pub mod run;
+pub mod run_filter;
+mod run_view;
 pub mod schedule;
 pub mod series;
 pub mod settle;

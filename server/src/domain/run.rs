@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dialhome_shared::api::{self, RunKind};
+use dialhome_shared::api::RunKind;
 use dialhome_shared::plan;
 use dialhome_shared::step::Status;
 use dialhome_shared::text;
@@ -41,6 +41,8 @@ pub struct Run {
     pub retry_of: Option<String>,
     /// The run in which its retirement has gone on.
     pub next_run: Option<String>,
+    /// Who has issued it. It is known once the run is stored.
+    pub operator: Option<String>,
 }
 
 /// This and [`Progress`] are stored formats.
@@ -211,6 +213,7 @@ impl Run {
             finished_at: None,
             retry_of: None,
             next_run: None,
+            operator: None,
         }
     }
 
@@ -364,61 +367,5 @@ impl Run {
         self.stages
             .iter()
             .any(|stage| stage.progress.has_difference)
-    }
-
-    pub fn view(&self) -> api::Run {
-        let stage = |stage @ Stage { plan, progress }: &Stage| api::Stage {
-            name: plan.name.clone(),
-            target: plan.target.to_string(),
-            status: match progress.worst {
-                _ if stage.is_busy() => Status::Running,
-                Some(status) => status,
-                None if progress.untouched > 0
-                    && self.result.is_none_or(|result| !result.is_good()) =>
-                {
-                    Status::Cancelled
-                }
-                None if progress.is_open => Status::Succeeded,
-                None if self.halted || self.status.is_final() => Status::Skipped,
-                None => Status::Pending,
-            },
-            message: progress.message.clone(),
-            nodes: progress.nodes,
-            failed: progress.failed,
-            untouched: progress.untouched,
-            first_step: plan.steps.start + 1,
-            steps: plan.steps.len() as u32,
-            on_failure: plan.on_failure.len() as u32,
-        };
-        let stages: Vec<_> = self.stages.iter().map(stage).collect();
-        api::Run {
-            id: self.id.clone(),
-            name: self.name.clone(),
-            kind: self.kind,
-            target: stages
-                .first()
-                .map(|first| first.target.clone())
-                .unwrap_or_default(),
-            status: self.status,
-            message: self.message.clone(),
-            nodes: self.nodes,
-            stages,
-            standing: self.is_standing(),
-            result: self.result,
-            created_at: self.created_at,
-            start_by: self.created_at.plus(self.options.start_within),
-            finished_at: self.finished_at,
-            retry_of: self.retry_of.clone(),
-            drift: self.options.checks_drift,
-            differs: self.differs(),
-            scheduled: self.options.is_scheduled && self.retry_of.is_none(),
-            retires: self
-                .options
-                .retires
-                .as_ref()
-                .map(|retires| retires.name.clone()),
-            next_run: self.next_run.clone(),
-            warnings: Vec::new(),
-        }
     }
 }

@@ -176,6 +176,7 @@ impl JoinToken {
             expires_at: self.expires_at(),
             terms: self.terms.clone(),
             token: None,
+            removes: None,
         }
     }
 }

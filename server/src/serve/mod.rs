@@ -80,6 +80,7 @@ pub async fn serve(mut config: Config) -> Result<()> {
             silent_after: config.silent_after,
             limits: config.limits.clone(),
             certificate: config.ingress.certificate.clone(),
+            oidc: config.oidc.clone(),
         },
     ));
 

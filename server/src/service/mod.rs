@@ -47,7 +47,7 @@ mod why;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use access::new_api_key;
+pub use access::{Callback, SignedIn, new_api_key};
 pub use audit::AuditEvent;
 pub use caller::Caller;
 pub use clock_mark::{MARK_CLOCK_EVERY, mark_clock, resume_clock};
@@ -59,11 +59,13 @@ pub use paging::Paging;
 pub use random::random;
 pub use refusals::Refusals;
 pub use rounds::FLOODED;
+pub use runs::NodeFilter;
 pub use settings::{Retention, Settings};
 pub use signals::FleetChanges;
 pub use webhook_events::Event;
 
 pub use crate::domain::joining::Origin;
+use crate::oidc::Provider;
 use crate::seal::Seal;
 use crate::store::Store;
 pub use crate::store::audit::Filter as AuditFilter;
@@ -132,6 +134,10 @@ impl Services {
             access: access::Access {
                 database: database.clone(),
                 pin: settings.pin,
+                provider: settings
+                    .oidc
+                    .clone()
+                    .map(|oidc| Provider::new(oidc, settings.pin)),
             },
             tokens: tokens::Tokens {
                 database: database.clone(),

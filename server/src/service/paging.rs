@@ -39,7 +39,12 @@ impl Paging {
 
     /// How many rows to fetch for [`Self::page_of_seen`].
     pub(super) fn reach(&self, caller: &Caller) -> usize {
-        self.limit + if caller.scope().is_some() { 2000 } else { 1 }
+        self.reach_for(caller.scope().is_some())
+    }
+
+    /// How many rows to fetch for [`Self::page_of`].
+    pub(super) fn reach_for(&self, leaves_some_out: bool) -> usize {
+        self.limit + if leaves_some_out { 2000 } else { 1 }
     }
 
     /// A page of the rows that lie within the caller's scope.
@@ -49,13 +54,20 @@ impl Paging {
         rows: Vec<(i64, T)>,
         scope: impl Fn(&T) -> Option<&Selector>,
     ) -> Page<T> {
-        let last = rows
-            .get(self.reach(caller) - 1)
-            .map(|(key, _)| key.to_string());
-        let page = self.page(
-            rows.into_iter()
-                .filter(|(_, row)| caller.operator.covers(scope(row))),
-        );
+        self.page_of(rows, self.reach(caller), |row| {
+            caller.operator.covers(scope(row))
+        })
+    }
+
+    /// A page of the rows that are wanted, of up to `reach` that were fetched. It may be short, and still have a next.
+    pub(super) fn page_of<T>(
+        &self,
+        rows: Vec<(i64, T)>,
+        reach: usize,
+        is_wanted: impl Fn(&T) -> bool,
+    ) -> Page<T> {
+        let last = rows.get(reach - 1).map(|(key, _)| key.to_string());
+        let page = self.page(rows.into_iter().filter(|(_, row)| is_wanted(row)));
         Page {
             next: page.next.or(last),
             ..page

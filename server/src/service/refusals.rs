@@ -11,7 +11,7 @@ use dialhome_shared::{name, text};
 use super::audit::AuditEvent;
 use super::caller::Caller;
 use super::database::Database;
-use super::error::Result;
+use super::error::{Error, Result};
 use super::paging::Paging;
 use crate::clock::now;
 use crate::domain::findings::node::{NO_AGENT_ADVICE, NO_AGENT_CODE};
@@ -131,6 +131,20 @@ impl Refusals {
         };
         let detail = text::shorten(detail, 600);
         if self.admits_refusal(&source, from, &detail) {
+            self.record(source, from, AuditEvent::new("refused", detail), None)
+                .await;
+        }
+    }
+
+    /// `Forbidden` comes only after the provider has vouched for the person.
+    pub async fn note_failed_sign_on(&self, from: IpAddr, error: &Error) {
+        let source = match error {
+            Error::Forbidden(_) => Source::Known("people without a role".to_owned()),
+            _ => Source::UnknownKeys,
+        };
+        let detail = text::harmless(&text::shorten(&format!("single sign-on: {error}"), 600));
+        if self.admits_refusal(&source, from, &detail) {
+            tracing::warn!(address = %from, "{detail}");
             self.record(source, from, AuditEvent::new("refused", detail), None)
                 .await;
         }

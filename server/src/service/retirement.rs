@@ -243,7 +243,7 @@ pub(super) async fn finish_run(
         }
         if retirement.is_open {
             let request = Request {
-                operator: runs::operator(db, id).await?,
+                operator: change.run.operator.clone(),
                 ..by_server()
             };
             change.run.next_run = next_run(db, &node, &retirement, &request).await?;

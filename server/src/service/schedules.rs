@@ -16,7 +16,7 @@ use super::paging::Paging;
 use super::random::new_id;
 use super::runs::{self, Runs};
 use super::webhook_events;
-use crate::clock::{ahead, now};
+use crate::clock::{ahead, now, shown};
 use crate::domain::run::Run;
 use crate::domain::schedule::{Firing, Schedule, Timing};
 use crate::store::{self, Db, operators, schedules};
@@ -71,6 +71,12 @@ impl Schedules {
         };
         let prepared = self.runs.prepare(caller, trial, true).await?;
         let mut warnings = prepared.warnings()?;
+        if let Some(expiry) = caller.operator.expires_at {
+            warnings.push(format!(
+                "the schedule will stop at {}, when your key expires; to keep it going, make it with a key that does not expire",
+                shown(expiry)
+            ));
+        }
         let mut schedule = Schedule {
             id: new_id("schedule_")?,
             name: prepared.run.name.clone(),

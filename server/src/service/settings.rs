@@ -11,8 +11,8 @@ use dialhome_shared::units::Span;
 use dialhome_shared::url::ServerUrl;
 
 use super::webhook_events::Subscription;
-use crate::clock;
 use crate::pki::OwnCertificate;
+use crate::{clock, oidc};
 
 pub struct Settings {
     pub pin: Sha256,
@@ -30,6 +30,7 @@ pub struct Settings {
     pub limits: Limits,
     /// The operator's own, if there is one.
     pub certificate: Option<Arc<OwnCertificate>>,
+    pub oidc: Option<oidc::Settings>,
 }
 
 /// How long things are kept.

@@ -12,6 +12,7 @@ pub struct StuckJob {
     /// As it was when the run was issued.
     pub node_name: String,
     pub node: Node,
+    pub stage: u32,
     pub reason: String,
     /// Its node may have it.
     pub is_offered: bool,
@@ -27,6 +28,7 @@ pub async fn find(db: &mut Db, run: &str, limit: usize) -> Result<Vec<StuckJob>>
         let node = nodes.iter().find(|node| node.id == stuck.job.node)?.clone();
         Some(StuckJob {
             reason: reason(&stuck, &node),
+            stage: stuck.job.stage,
             is_offered: stuck.job.offered,
             is_for_run_on: stuck.job.awaits_delegator(),
             node_name: stuck.job.node_name,

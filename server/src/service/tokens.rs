@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dialhome_shared::api::{NewToken, Page, TokenInfo};
+use dialhome_shared::api::{ExpectedNode, NewToken, Page, TokenInfo};
 use dialhome_shared::id::Sha256;
 use dialhome_shared::name::NODE_ID_PREFIX;
 use dialhome_shared::token::Token;
@@ -15,13 +15,13 @@ use super::database::Database;
 use super::error::{Error, Result};
 use super::paging::Paging;
 use super::random::{new_id, random};
-use super::removal;
 use super::settings::Settings;
+use super::{lookup, removal};
 use crate::clock::now;
 use crate::domain::access::Need;
 use crate::domain::node::{Departure, Membership, Node};
 use crate::domain::token::{self, JoinToken};
-use crate::store::{nodes, tokens};
+use crate::store::{Db, jobs, nodes, tokens};
 
 pub struct Tokens {
     pub(super) database: Arc<Database>,
@@ -158,26 +158,22 @@ impl Tokens {
         })
     }
 
+    pub async fn token(&self, caller: &Caller, id: &str) -> Result<TokenInfo> {
+        let mut db = self.database.read().await?;
+        let join_token = find(&mut db, caller, id).await?;
+        Ok(TokenInfo {
+            removes: removed_with(&mut db, caller, &join_token).await?,
+            ..join_token.info(now())
+        })
+    }
+
     /// Nodes that the token has let in stay. A node that only it was expecting goes.
     pub async fn revoke_token(&self, caller: &Caller, id: &str) -> Result<TokenInfo> {
         let mut db = self.database.write().await?;
-        let missing = || {
-            Error::NotFound(
-                "there is no token with that ID; `dialhome token list` shows them".to_owned(),
-            )
-        };
-        let mut join_token = tokens::get(&mut db, id).await?.ok_or_else(missing)?;
-        caller.confine(
-            caller.operator.covers(join_token.scope.as_ref()),
-            format!("the token {id}"),
-        )?;
+        let mut join_token = find(&mut db, caller, id).await?;
+        let removes = removed_with(&mut db, caller, &join_token).await?;
         removal::revoke_token(&mut db, &mut join_token, Actor::Operator(caller), None).await?;
-        if let Some(name) = &join_token.terms.name
-            && let Some(mut node) = nodes::find(&mut db, name)
-                .await?
-                .filter(|node| node.membership == Membership::Expected)
-        {
-            let all = tokens::for_name(&mut db, name).await?;
+        if let Some((mut node, all)) = expected_by(&mut db, &join_token).await? {
             if let Some(next) = all.iter().find(|other| other.is_active(now())) {
                 node.labels = token::labels_on_joining(&node, &all, &next.id, &next.terms.labels);
                 nodes::save(&mut db, &node).await?;
@@ -194,6 +190,62 @@ impl Tokens {
         }
         db.commit().await?;
         tracing::info!(token = join_token.id, "token revoked");
-        Ok(join_token.info(now()))
+        Ok(TokenInfo {
+            removes,
+            ..join_token.info(now())
+        })
     }
+}
+
+async fn find(db: &mut Db, caller: &Caller, id: &str) -> Result<JoinToken> {
+    let join_token = tokens::get(db, id).await?.ok_or_else(|| {
+        Error::NotFound(
+            "there is no token with that ID; `dialhome token list` shows them".to_owned(),
+        )
+    })?;
+    caller.confine(
+        caller.operator.covers(join_token.scope.as_ref()),
+        format!("the token {id}"),
+    )?;
+    Ok(join_token)
+}
+
+/// The node that is expected under the token's name, and every token for that name.
+async fn expected_by(
+    db: &mut Db,
+    join_token: &JoinToken,
+) -> Result<Option<(Node, Vec<JoinToken>)>> {
+    let Some(name) = &join_token.terms.name else {
+        return Ok(None);
+    };
+    match nodes::find(db, name).await? {
+        Some(node) if node.membership == Membership::Expected => {
+            Ok(Some((node, tokens::for_name(db, name).await?)))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// What would go if the token were revoked now.
+async fn removed_with(
+    db: &mut Db,
+    caller: &Caller,
+    join_token: &JoinToken,
+) -> Result<Option<ExpectedNode>> {
+    let is_another = |other: &JoinToken| other.id != join_token.id && other.is_active(now());
+    let expected = expected_by(db, join_token).await?;
+    let Some((node, _)) = expected.filter(|(_, all)| !all.iter().any(is_another)) else {
+        return Ok(None);
+    };
+    let mut runs = Vec::new();
+    for job in jobs::open_on(db, &node.id).await? {
+        let scope = lookup::run(db, &job.run).await?.options.scope;
+        if caller.operator.covers(scope.as_ref()) && !runs.contains(&job.run) {
+            runs.push(job.run);
+        }
+    }
+    Ok(Some(ExpectedNode {
+        node: node.name,
+        runs,
+    }))
 }

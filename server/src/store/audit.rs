@@ -6,6 +6,7 @@ use dialhome_shared::units::Time;
 
 use super::row::Row;
 use super::{Db, Result, sql};
+use crate::domain::audit_sentence::sentence;
 use crate::domain::refusal_limit::Source;
 
 /// Anyone can cause refusals, so only so many of each class are kept.
@@ -17,6 +18,8 @@ pub struct Filter {
     /// An action, or its part before the dot.
     pub action: Option<String>,
     pub node: Option<String>,
+    /// Part of the detail, in either case, or a run's ID.
+    pub search: Option<String>,
     pub since: Time,
 }
 
@@ -35,6 +38,7 @@ pub async fn insert(
         node,
         run,
         detail,
+        summary: _,
     } = entry;
     let text = "INSERT INTO audit (happened_at, operator, address, action, node, run_id, detail, scope, refusal_class)
                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
@@ -65,9 +69,10 @@ pub async fn page(
     let text = "SELECT * FROM audit a WHERE seq < $1 AND happened_at >= $3 AND ($4 IS NULL OR operator = $4)
                 AND ($5 IS NULL OR action = $5 OR substr(action, 1, length($5) + 1) = $5 || '.')
                 AND ($6 IS NULL OR node = $6 OR EXISTS (SELECT 1 FROM jobs j WHERE j.run_id = a.run_id AND j.node_name = $6))
+                AND ($7 IS NULL OR run_id = $7 OR replace(lower(detail), lower($7), '') <> lower(detail))
                 ORDER BY seq DESC LIMIT $2";
     let entry = |row: &Row| {
-        let entry = AuditEntry {
+        let mut entry = AuditEntry {
             time: row.field("happened_at")?,
             operator: row.field("operator")?,
             address: row.field("address")?,
@@ -75,7 +80,9 @@ pub async fn page(
             node: row.field("node")?,
             run: row.field("run_id")?,
             detail: row.field("detail")?,
+            summary: String::new(),
         };
+        entry.summary = sentence(&entry);
         Ok((row.field("seq")?, row.field("scope")?, entry))
     };
     sql!(
@@ -85,7 +92,8 @@ pub async fn page(
         filter.since,
         filter.operator,
         filter.action,
-        filter.node
+        filter.node,
+        filter.search
     )
     .fetch_as(db, entry)
     .await

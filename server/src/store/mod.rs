@@ -17,6 +17,7 @@ pub mod first_boots;
 pub mod free_space;
 mod health;
 pub mod inventory;
+pub mod job_states;
 pub mod jobs;
 pub mod kept_leaves;
 pub mod masks;
@@ -41,6 +42,7 @@ pub mod schema;
 pub mod secrets;
 pub mod servers;
 mod settings;
+pub mod sign_ins;
 pub mod snapshot;
 mod sqlite;
 mod step_changes;
@@ -60,7 +62,7 @@ pub use error::{Error, Result};
 use health::Health;
 pub use postgres_url::PostgresUrl;
 pub use settings::{
-    add_refusal, clock_mark, date_restore, refusal_of, refusals, restored_at, set_clock_mark,
+    add_refusal, clock_mark, date_restore, latest_refusals, refusals, restored_at, set_clock_mark,
 };
 pub use writer::Savepoint;
 use writer::Writer;

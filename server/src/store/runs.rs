@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use dialhome_shared::api::RunState;
 use dialhome_shared::id::Sha256;
 use dialhome_shared::plan::{Plan, PlannedStep};
 
@@ -10,6 +11,7 @@ use super::rows::Rows;
 use super::{Db, Result, rows, sql};
 use crate::domain::rollout::RunChange;
 use crate::domain::run::{Run, Stage};
+use crate::domain::run_filter::RunFilter;
 
 pub type Vars = serde_json::Map<String, serde_json::Value>;
 
@@ -56,6 +58,7 @@ async fn load(db: &mut Db, found: &[Row]) -> Result<Vec<(Run, u64)>> {
             finished_at: row.field("finished_at")?,
             retry_of: row.field("retry_of")?,
             next_run: row.field("next_run")?,
+            operator: row.field("operator")?,
         };
         Ok((run, row.field("revision")?))
     };
@@ -292,13 +295,6 @@ pub async fn last_by(db: &mut Db, operator: &str) -> Result<Option<String>> {
     row.map(|row| row.field("id")).transpose()
 }
 
-pub async fn operator(db: &mut Db, run: &str) -> Result<Option<String>> {
-    sql!("SELECT operator FROM runs WHERE id = $1", run)
-        .fetch_one(db)
-        .await?
-        .field("operator")
-}
-
 /// Newest first.
 pub async fn with_prefix(db: &mut Db, prefix: &str, limit: usize) -> Result<Vec<Run>> {
     let text = "SELECT * FROM runs WHERE substr(id, 1, length($1)) = $1 ORDER BY seq DESC LIMIT $2";
@@ -326,20 +322,42 @@ pub async fn watching_fleet(db: &mut Db) -> Result<Vec<(Run, u64)>> {
     load(db, &found).await
 }
 
-/// Newest first, each with its paging key.
+/// Newest first, each with its paging key. The caller has yet to see which of them the filter passes.
 pub async fn page(
     db: &mut Db,
     before: i64,
     limit: usize,
-    only_standing: bool,
+    filter: &RunFilter,
 ) -> Result<Vec<(i64, Run)>> {
-    let text = match only_standing {
-        true => {
-            "SELECT * FROM runs WHERE standing = 1 AND kind = 'plan' AND halted = 0 AND finished_at IS NULL AND seq < $1 ORDER BY seq DESC LIMIT $2"
+    macro_rules! select {
+        ($also:literal) => {
+            concat!(
+                "SELECT * FROM runs r WHERE seq < $1 AND ($4 IS NULL OR operator = $4)
+                 AND ($3 IS NULL OR replace(lower(name || ' ' || id), lower($3), '') <> lower(name || ' ' || id))
+                 AND ($5 IS NULL OR EXISTS (SELECT 1 FROM jobs j WHERE j.run_id = r.id AND j.node_id = $5)) ",
+                $also,
+                " ORDER BY seq DESC LIMIT $2"
+            )
+        };
+    }
+    // These two have indexes.
+    let text = match filter.state {
+        _ if filter.only_standing || filter.state == Some(RunState::Standing) => {
+            select!("AND standing = 1 AND kind = 'plan' AND halted = 0 AND finished_at IS NULL")
         }
-        false => "SELECT * FROM runs WHERE seq < $1 ORDER BY seq DESC LIMIT $2",
+        Some(RunState::Open) => select!("AND finished_at IS NULL"),
+        _ => select!(""),
     };
-    let found = sql!(text, before, limit).fetch_all(db).await?;
+    let found = sql!(
+        text,
+        before,
+        limit,
+        filter.search,
+        filter.operator,
+        filter.node
+    )
+    .fetch_all(db)
+    .await?;
     let runs = load(db, &found).await?;
     found
         .iter()

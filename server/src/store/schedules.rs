@@ -68,7 +68,7 @@ pub async fn request(db: &mut Db, id: &str) -> Result<Option<NewRun>> {
 /// Those that are due, and those that have yet to stop though their maker's key has ended.
 pub async fn needing_attention(db: &mut Db, now: Time) -> Result<Vec<Schedule>> {
     let text = "SELECT schedule FROM schedules s WHERE next_at <= $1 OR next_at IS NOT NULL AND NOT EXISTS (
-                    SELECT 1 FROM operators o WHERE o.key_hash = s.key_hash AND o.revoked = 0 AND COALESCE(o.expires_at > $1, TRUE))
+                    SELECT 1 FROM all_keys o WHERE o.key_hash = s.key_hash AND o.revoked = 0 AND COALESCE(o.expires_at > $1, TRUE))
                 ORDER BY next_at";
     sql!(text, now).fetch_as(db, schedule).await
 }

@@ -1,11 +1,13 @@
 //! The server's own small tables: settings and recent refusals.
 
+use std::collections::BTreeMap;
+
 use dialhome_shared::api::Refused;
 use dialhome_shared::id::Sha256;
 use dialhome_shared::units::Time;
 
 use super::row::{Row, json};
-use super::{Db, Result, Store, sql};
+use super::{Db, Result, Store, rows, sql};
 
 /// Of each class.
 const KEPT_REFUSALS: i64 = 1000;
@@ -119,14 +121,16 @@ pub async fn refusals(db: &mut Db, before: i64, limit: usize) -> Result<Vec<(i64
 }
 
 /// The latest refusal of a token that goes by this name.
-pub async fn refusal_of(db: &mut Db, name: &str) -> Result<Option<Refused>> {
-    let row = sql!(
-        "SELECT * FROM refusals WHERE name = $1 ORDER BY seq DESC LIMIT 1",
-        name
-    )
-    .fetch_optional(db)
-    .await?;
-    row.as_ref().map(refused).transpose()
+pub async fn latest_refusals(
+    db: &mut Db,
+    names: impl Iterator<Item = impl AsRef<str>>,
+) -> Result<BTreeMap<String, Refused>> {
+    let mut found = rows!(names, |name| { name: name.as_ref() })
+        .select(db, "SELECT * FROM refusals WHERE name = @name")
+        .await?;
+    found.sort_by_key(|row| row.field::<i64>("seq").ok());
+    let named = |row: &Row| Ok((row.field("name")?, refused(row)?));
+    found.iter().map(named).collect()
 }
 
 fn refused(row: &Row) -> Result<Refused> {

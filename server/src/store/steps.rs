@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dialhome_shared::api::StepResult;
+use dialhome_shared::api::{Outcome, StepResult};
 use dialhome_shared::id::JobId;
 use dialhome_shared::step::{Status, Verdict};
 
@@ -15,6 +15,7 @@ macro_rules! select_results {
         concat!(
             "SELECT s.place, s.revision, s.status, s.exit_code, s.attempts, s.changed, s.halted, s.message,
                  s.output_bytes, s.started_at, s.finished_at, s.duration_ms, s.usage, s.drift, s.ran_on, s.job_id, s.run_id, j.seq, j.node_name, j.node_id,
+                 j.first_place,
                  COALESCE(s.name, p.name) AS name, p.stage
              FROM jobs j JOIN steps s ON s.job_id = j.id JOIN plan_steps p ON p.run_id = j.run_id AND p.place = s.place ",
             $rest
@@ -23,13 +24,14 @@ macro_rules! select_results {
 }
 
 fn result(row: &Row) -> Result<StepResult> {
-    Ok(StepResult {
+    let mut step = StepResult {
         stage: row.field("stage")?,
         node: row.field("node_name")?,
         node_id: row.field("node_id")?,
         number: row.field::<u32>("place")? + 1,
         name: row.field("name")?,
         status: row.field("status")?,
+        outcome: Outcome::NotRepeated,
         exit_code: row.field("exit_code")?,
         attempts: row.field("attempts")?,
         changed: row.field("changed")?,
@@ -42,7 +44,12 @@ fn result(row: &Row) -> Result<StepResult> {
         usage: row.json("usage")?,
         drift: row.field("drift")?,
         ran_on: row.field("ran_on")?,
-    })
+    };
+    // A retry's job begins where the earlier one stopped.
+    if step.number > row.field::<u32>("first_place")? {
+        step.outcome = Outcome::of(&step);
+    }
+    Ok(step)
 }
 
 /// The steps at these places of these jobs, which are all of one run.
@@ -103,13 +110,14 @@ fn without_row(job: &Job, place: u32, stage: String, name: String) -> StepResult
             format!("not run: the node stopped at step {stopped_at}"),
         ),
     };
-    StepResult {
+    let mut step = StepResult {
         stage,
         node: job.node_name.clone(),
         node_id: job.node.clone(),
         number: place + 1,
         name,
         status,
+        outcome: Outcome::Unknown,
         exit_code: None,
         attempts: 0,
         changed: false,
@@ -122,7 +130,9 @@ fn without_row(job: &Job, place: u32, stage: String, name: String) -> StepResult
         usage: None,
         drift: None,
         ran_on: None,
-    }
+    };
+    step.outcome = Outcome::of(&step);
+    step
 }
 
 /// How steps of this job's node ended, in this job or in the one that it rescues. By place.
@@ -159,17 +169,19 @@ pub async fn verdicts(db: &mut Db, job: &Job, places: &[u32]) -> Result<BTreeMap
     Ok(at(db, &wanted).await?.into_iter().map(verdict).collect())
 }
 
-/// Those that have failed or are running, first those that stopped their node.
+/// Those that have failed or are running, first those that stopped their node. `node` is an ID.
 pub async fn failed_or_running(
     db: &mut Db,
     run: &str,
+    node: Option<&str>,
     limit: usize,
 ) -> Result<Vec<(JobId, StepResult)>> {
     let text = select_results!(
         "WHERE s.run_id = $1 AND s.status IN ('failed', 'timed_out', 'interrupted', 'running')
-         AND (s.attempts > 0 OR s.halted = 1) ORDER BY s.halted DESC, s.status = 'running', j.seq, s.place LIMIT $2"
-);
-    sql!(text, run, limit)
+         AND (s.attempts > 0 OR s.halted = 1) AND ($3 IS NULL OR j.node_id = $3)
+         ORDER BY s.halted DESC, s.status = 'running', j.seq, s.place LIMIT $2"
+    );
+    sql!(text, run, limit, node)
         .fetch_all(db)
         .await?
         .iter()

@@ -50,6 +50,9 @@ pub struct OperatorInfo {
     pub status: String,
     pub created_at: Time,
     pub expires_at: Option<Time>,
+    /// Whether this is a person who has signed in through the identity provider.
+    #[serde(default)]
+    pub oidc: bool,
     /// Only in the answer that creates it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
@@ -66,6 +69,9 @@ pub struct AuditEntry {
     pub node: Option<String>,
     pub run: Option<String>,
     pub detail: String,
+    /// All of it as a sentence, for people. The wording may change.
+    #[serde(default)]
+    pub summary: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -26,3 +26,29 @@ pub struct DriftedStep {
     pub name: String,
     pub message: String,
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DriftOverview {
+    pub plans: Vec<PlanDrift>,
+    /// The first of the nodes that differ, and then of those that could not be compared.
+    pub items: Vec<DriftedNode>,
+}
+
+/// How many nodes have each verdict for a plan.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct PlanDrift {
+    pub plan: String,
+    /// The latest check.
+    pub run: String,
+    pub checked_at: Time,
+    pub same: u32,
+    pub differs: u32,
+    pub unknown: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DriftedNode {
+    pub node: String,
+    pub node_id: String,
+    pub verdict: DriftVerdict,
+}

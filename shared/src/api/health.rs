@@ -22,13 +22,24 @@ pub struct NodeSummary {
     #[serde(flatten)]
     pub node: Node,
     pub latest: Option<Metric>,
-    /// The codes of the findings that its state and latest reading give.
+    /// The codes of the findings that `why` gives without asking the node itself.
     pub trouble: Vec<String>,
 }
 
 impl NodeSummary {
     pub fn needs_attention(&self) -> bool {
-        !self.trouble.is_empty() || self.node.status == NodeStatus::Unapproved
+        let Node {
+            status,
+            warnings,
+            drift,
+            ..
+        } = &self.node;
+        let has_drifted = drift.iter().any(|verdict| verdict.count > 0);
+        match status {
+            NodeStatus::Unapproved => true,
+            NodeStatus::Revoked => !self.trouble.is_empty(),
+            _ => !self.trouble.is_empty() || !warnings.is_empty() || has_drifted,
+        }
     }
 }
 
@@ -96,7 +107,9 @@ impl Order {
 pub struct Overview {
     pub total: usize,
     pub online: usize,
-    /// Those with a finding, and those that wait for approval.
+    #[serde(default)]
+    pub revoked: usize,
+    /// Those with a finding, a warning or drift, and those that wait for approval.
     pub troubled: usize,
     pub items: Vec<NodeSummary>,
 }
@@ -113,6 +126,9 @@ pub struct Finding {
     pub nodes: Vec<String>,
     /// The number of the step that it explains.
     pub step: Option<u32>,
+    /// The stage that it belongs to, in a run that has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
     /// False for a suspicion, whose summary then says so too.
     #[serde(default = "as_servers_of_0_1_say")]
     pub confirmed: bool,
@@ -151,6 +167,9 @@ pub struct Failure {
     pub name: String,
     pub status: Status,
     pub message: String,
+    /// The node has gone on after it.
+    #[serde(default)]
+    pub tolerated: bool,
     /// How the machine fared meanwhile, in words.
     pub machine: String,
     pub last_lines: Vec<String>,

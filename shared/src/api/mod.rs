@@ -4,8 +4,11 @@ mod access;
 mod drift;
 mod health;
 mod inventory;
+mod outcome;
+mod progress;
 mod runs;
 mod schedules;
+mod single_sign_on;
 
 use std::collections::BTreeMap;
 
@@ -24,8 +27,11 @@ pub use access::*;
 pub use drift::*;
 pub use health::*;
 pub use inventory::*;
+pub use outcome::*;
+pub use progress::*;
 pub use runs::*;
 pub use schedules::*;
+pub use single_sign_on::*;
 
 pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
 pub const DEFAULT_START_WITHIN: Span = Span::seconds(24 * 3600);
@@ -199,6 +205,34 @@ pub struct TokenInfo {
     /// The token itself, only in the answer that creates it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
+    /// The expected node that only this token can bring, and that revoking it removes. Not in lists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removes: Option<ExpectedNode>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ExpectedNode {
+    pub node: String,
+    /// The runs whose work waits for it, and is cancelled with it.
+    pub runs: Vec<String>,
+}
+
+/// Whom a command would reach now.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Reach {
+    /// The nodes that match, by status.
+    pub groups: Vec<ReachGroup>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ReachGroup {
+    pub status: NodeStatus,
+    /// They get the command: at once if they are online, or else when they connect.
+    pub reached: bool,
+    pub count: usize,
+    /// The first ten.
+    pub names: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]

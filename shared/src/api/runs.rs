@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::base64_text;
+use super::{Outcome, base64_text};
 use crate::id::Sha256;
 use crate::listing::Listing;
 use crate::metrics::Usage;
@@ -157,6 +157,43 @@ pub enum RunKind {
     DryRun,
 }
 
+/// What a search for runs can go by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum RunType {
+    Plan,
+    Command,
+    Upgrade,
+    DryRun,
+    Drift,
+    Retirement,
+}
+
+/// What a search for runs can go by. A run may be in several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum RunState {
+    /// It has not ended.
+    Open,
+    /// It is a plan that still takes in new nodes.
+    Standing,
+    /// It has ended, with no failure and no drift.
+    Succeeded,
+    /// It or one of its nodes has failed, timed out or been interrupted.
+    Failed,
+    /// It was cancelled.
+    Cancelled,
+    /// It is a drift check that has found a difference.
+    Differs,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct StepCommand {
+    /// As it was written, with its templates unfilled. Null unless the step's action is `run`.
+    pub command: Option<Command>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Run {
     pub id: String,
@@ -178,6 +215,12 @@ pub struct Run {
     pub start_by: Time,
     pub finished_at: Option<Time>,
     pub retry_of: Option<String>,
+    /// The run that has retried this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retried_as: Option<String>,
+    /// Who has issued it, unless a schedule or the server has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator: Option<String>,
     /// It is a drift check. Its `kind` is `dry_run`.
     #[serde(default)]
     pub drift: bool,
@@ -223,6 +266,17 @@ impl Run {
             .unwrap_or(self.status)
     }
 
+    /// Those of all its stages, each once.
+    pub fn targets(&self) -> String {
+        let mut all: Vec<&str> = Vec::new();
+        for Stage { target, .. } in &self.stages {
+            if !all.contains(&target.as_str()) {
+                all.push(target);
+            }
+        }
+        all.join("; ")
+    }
+
     /// The stage of the step with this number.
     pub fn stage_of(&self, number: u32) -> Option<&Stage> {
         self.stages.iter().find(|stage| {
@@ -264,6 +318,9 @@ pub struct StepResult {
     pub number: u32,
     pub name: String,
     pub status: Status,
+    /// What the result means for the node. It tells a tolerated failure from one that has stopped it.
+    #[serde(default)]
+    pub outcome: Outcome,
     pub exit_code: Option<i32>,
     pub attempts: u32,
     pub changed: bool,

@@ -44,7 +44,7 @@ use crate::limits::Limits;
 use crate::listing::Listing;
 use crate::selector::Selector;
 use crate::step::actions::Task;
-use crate::step::{Action, Policy, Requirement, Status, Step};
+use crate::step::{Action, Command, Policy, Requirement, Status, Step};
 use crate::text;
 use crate::units::{Share, Span};
 
@@ -264,6 +264,18 @@ impl PlannedStep {
         match &self.body {
             Body::StepTemplate(step_template) => Some(step_template),
             Body::Literal(_) | Body::ByArch(_) => None,
+        }
+    }
+
+    /// Of a `run` step, with its templates unfilled, so that it holds no secret's value.
+    pub fn command(&self) -> Option<Command> {
+        match &self.body {
+            Body::Literal(step) => match &step.action {
+                Action::Run(run) => Some(run.command.clone()),
+                _ => None,
+            },
+            Body::StepTemplate(template) => template.command(),
+            Body::ByArch(_) => None,
         }
     }
 

@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::restarts::Verb;
 use crate::selector::Selector;
-use crate::step::Policy;
 use crate::step::actions::Task;
 use crate::step::syntax::{Text, Words};
+use crate::step::{Command, Policy};
 use crate::units::Span;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,6 +60,16 @@ impl StepTemplate {
             1
         };
         self.task.properties().protocol.max(own)
+    }
+
+    pub fn command(&self) -> Option<Command> {
+        let words = self.task.properties().command;
+        Some(match words.filter(|_| matches!(self.task, Task::Run(_)))? {
+            Words::Shell(text) => Command::Shell(text.clone()),
+            Words::Argv(items) => {
+                Command::Argv(items.iter().map(|item| item.source.clone()).collect())
+            }
+        })
     }
 }
 

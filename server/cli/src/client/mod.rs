@@ -36,6 +36,14 @@ const MAX_IDLE: Duration = Duration::from_secs(5);
 const LOST_ANSWER_PATIENCE: Duration = Duration::from_secs(300);
 pub const MAX_PAGE: usize = 1000;
 
+pub fn random_text() -> Result<String, Error> {
+    let mut bytes = [0; 16];
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .map_err(|_| local("the system gives no random numbers"))?;
+    Ok(hex::encode(bytes))
+}
+
 pub struct Client {
     pub config: Config,
     /// How long the server may stay silent in one request.
@@ -136,13 +144,10 @@ impl Client {
         path: &str,
         body: &impl Serialize,
     ) -> Result<T, Error> {
-        let mut key = [0; 16];
-        SystemRandom::new()
-            .fill(&mut key)
-            .map_err(|_| local("the system gives no random numbers"))?;
+        let key = random_text()?;
         let mut post = || {
             self.send_json(
-                request(Method::POST, path).header(IDEMPOTENCY_HEADER, hex::encode(key)),
+                request(Method::POST, path).header(IDEMPOTENCY_HEADER, &key),
                 body,
             )
         };

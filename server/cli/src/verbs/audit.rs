@@ -20,6 +20,9 @@ pub struct Args {
     /// Only what touched the node of this name
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
+    /// Only entries whose detail has this text, or that are of the run with this ID
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
     /// Only this far back
     #[arg(long, value_name = "DURATION")]
     since: Option<Span>,
@@ -39,6 +42,7 @@ impl Args {
                 ("operator", self.operator),
                 ("action", self.action),
                 ("node", self.node),
+                ("search", self.search),
                 ("since", since),
             ],
         );
@@ -55,6 +59,7 @@ impl Args {
                  node,
                  run,
                  detail,
+                 summary,
              }| {
                 [
                     time.to_string(),
@@ -62,7 +67,8 @@ impl Args {
                     address,
                     action,
                     optional(node.or(run)),
-                    detail,
+                    // An older server has no sentence.
+                    if summary.is_empty() { detail } else { summary },
                 ]
             },
         );

@@ -1,12 +1,10 @@
 //! `dialhome console`: opens the console, signed in.
 
-use std::process::{Command, Stdio};
-
 use dialhome_shared::api::ConsoleLink;
 
 use crate::client::Client;
 use crate::failure::Result;
-use crate::output;
+use crate::{browser, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,18 +23,7 @@ impl Args {
                 .map(ToString::to_string)
                 .unwrap_or_default()
         );
-        let has_screen = ["DISPLAY", "WAYLAND_DISPLAY"]
-            .iter()
-            .any(|name| std::env::var_os(name).is_some());
-        let open = || {
-            Command::new("xdg-open")
-                .arg(&link)
-                .stdin(Stdio::null())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()
-        };
-        if !self.print && has_screen && open().is_ok() {
+        if !self.print && browser::open(&link) {
             output::note("Opening the console in your browser; --print gives a link instead");
             return Ok(());
         }

@@ -101,7 +101,12 @@ fn charts(metrics: &[Metric], first: &Metric, width: usize) -> String {
     let start = table::ago(first.time);
     let end = table::ago(*time);
     let room = width.saturating_sub(start.len());
-    text += &format!("└{}\n {start}{end:>room$}\n\n", "─".repeat(width));
+    text += &format!("└{}\n {start}{end:>room$}\n", "─".repeat(width));
+    let column = Span(time.since(first.time).0 / width as u64).max(Span::seconds(1));
+    text += &format!(
+        " Each column shows the highest value in its {}.\n\n",
+        column.rounded()
+    );
     let filesystems = sample.filesystems.iter().map(|found| {
         let used =
             [found.space_percent(), found.inodes_percent()].map(|used| chart::percent(used.into()));

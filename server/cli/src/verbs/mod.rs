@@ -18,6 +18,7 @@ mod node;
 mod nodes;
 mod operator;
 mod outputs;
+mod reach;
 mod retire;
 mod retry;
 mod run;
@@ -133,7 +134,7 @@ enum Verb {
     /// Add, list and revoke operators
     #[command(subcommand)]
     Operator(operator::Verb),
-    /// Write the config, from a server's URL and an API key on stdin
+    /// Log in to a server with an API key or single sign-on, and save the config
     Login(login::Args),
     /// Show who did what, newest first
     Audit(audit::Args),

@@ -123,6 +123,7 @@ fn label(
 ) -> Result<String> {
     let mut labels = BTreeMap::new();
     for (key, value) in changes {
+        crate::pairs::warn_of_several(&key, value.as_deref().unwrap_or_default());
         if labels.insert(key.clone(), value).is_some() {
             return Err(Failure::usage(format!(
                 "the label `{key}` is given twice; a key has one value"

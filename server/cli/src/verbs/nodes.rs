@@ -17,6 +17,9 @@ use crate::{output, table};
 pub struct Args {
     /// all, a name, a glob, KEY=VALUE or KEY!=VALUE; a comma means "and"
     selector: Option<Selector>,
+    /// Give revoked nodes rows of their own, not one line for all. JSON always has them
+    #[arg(long)]
+    revoked: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -53,6 +56,13 @@ impl Args {
             return json::print(&self.list::<Node>(client)?);
         }
         let mut nodes: Vec<Row> = self.list(client)?;
+        let is_named = self
+            .selector
+            .as_ref()
+            .is_some_and(|one| one.literal().is_some());
+        let is_folded =
+            |node: &mut Row| node.status == NodeStatus::Revoked && !self.revoked && !is_named;
+        let folded = Vec::from_iter(nodes.extract_if(.., is_folded).map(|node| node.name));
         let verdicts: Vec<String> = nodes.iter().map(|node| drift_text(&node.drift)).collect();
         let rows = nodes.iter_mut().map(
             |Row {
@@ -83,6 +93,13 @@ impl Args {
                     .map(|(row, drift)| with_drift(row, drift)),
             ),
         })?;
+        if !folded.is_empty() {
+            output::note(format!(
+                "{}: {} (--revoked lists them)",
+                count(folded.len(), "revoked node"),
+                some_names(&folded)
+            ));
+        }
         for node in &nodes {
             for verdict in node.drift.iter().filter(|verdict| verdict.count > 0) {
                 output::note(harmless(&format!(
@@ -98,7 +115,7 @@ impl Args {
                 ));
             }
         }
-        if nodes.is_empty() {
+        if nodes.is_empty() && folded.is_empty() {
             output::note(match &self.selector {
                 Some(selector) => format!("No node matches `{selector}`; {}", advice(client, selector)?),
                 None => {

@@ -75,6 +75,13 @@ impl Verb {
                 if let Some(scope) = &made.scope {
                     let _ = super::nodes::warn_of_slips(client, scope);
                 }
+                if made.expires_at.is_some_and(|expiry| {
+                    ttl.is_none_or(|ttl| expiry.plus(Span::seconds(1)) < made.created_at.plus(ttl))
+                }) {
+                    output::note(
+                        "The new key expires with your own, since no key can make one that outlives it",
+                    );
+                }
                 output::note(format!(
                     "Added {}. The key is shown only now; `dialhome login URL` asks for it",
                     describe(&made)
@@ -93,6 +100,7 @@ impl Verb {
                          scope,
                          status,
                          expires_at,
+                         oidc,
                          ..
                      }| {
                         [
@@ -101,11 +109,19 @@ impl Verb {
                             table::optional(scope),
                             status,
                             table::optional(expires_at),
+                            if oidc { "single sign-on" } else { "API key" }.to_owned(),
                         ]
                     },
                 );
                 output::print(table::render(
-                    ["NAME", "ROLE", "SCOPE", "STATUS", "EXPIRES"],
+                    [
+                        "NAME",
+                        "ROLE",
+                        "SCOPE",
+                        "STATUS",
+                        "EXPIRES",
+                        "SIGNS IN WITH",
+                    ],
                     rows,
                 ))
             }
@@ -116,6 +132,11 @@ impl Verb {
                     "Revoked {0}. Its runs and join tokens stay; `dialhome audit --operator {0}` lists them",
                     revoked.name
                 ));
+                if revoked.oidc {
+                    output::note(
+                        "They can sign in again until you remove them from their group at the identity provider",
+                    );
+                }
                 Ok(())
             }
         }

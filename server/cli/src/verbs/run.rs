@@ -42,17 +42,23 @@ pub struct Args {
     /// Leave out nodes that are not online now
     #[arg(long)]
     online: bool,
+    /// Say which nodes the command would reach, and run nothing
+    #[arg(long, conflicts_with_all = ["interactive", "detach"])]
+    dry_run: bool,
     #[command(flatten)]
     start: Start,
     #[command(flatten)]
     format: Format,
     /// One word goes to a shell; several are an argument vector, never split again
-    #[arg(last = true, required = true)]
+    #[arg(last = true, required_unless_present = "dry_run")]
     command: Vec<String>,
 }
 
 impl Args {
     pub fn execute(self, client: Result<Client>) -> Result {
+        if self.dry_run {
+            return super::reach::show(&mut client?, &self.selector, self.online, &self.format);
+        }
         let passes_through =
             self.selector.literal().is_some() && !self.start.detach && !self.format.json;
         let command = NewCommand {

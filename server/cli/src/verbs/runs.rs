@@ -1,14 +1,15 @@
 //! `dialhome runs`: the latest runs.
 
-use dialhome_shared::api::{Run, RunKind};
+use dialhome_shared::api::{Run, RunKind, RunState, RunType};
 use dialhome_shared::step::Status;
 use dialhome_shared::text::shorten;
 
-use crate::client::Client;
+use crate::client::{Client, query};
 use crate::failure::Result;
 use crate::json::{self, Format};
 use crate::{output, table};
 
+const ALL: &str = "/v1/runs";
 const STANDING: &str = "/v1/runs?standing=true";
 const TABLE_ROWS: usize = 50;
 
@@ -20,13 +21,38 @@ pub struct Args {
     /// Only the plans that are standing
     #[arg(long)]
     standing: bool,
+    /// Only runs whose name or ID has this text
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only runs in this state
+    #[arg(long)]
+    status: Option<RunState>,
+    /// Only runs of this kind
+    #[arg(long)]
+    kind: Option<RunType>,
+    /// Only runs that have had work for this node
+    #[arg(long, value_parser = super::word)]
+    node: Option<String>,
+    /// Only runs that this operator has issued
+    #[arg(long, value_name = "NAME", value_parser = super::word)]
+    operator: Option<String>,
     #[command(flatten)]
     format: Format,
 }
 
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
-        let path = if self.standing { STANDING } else { "/v1/runs" };
+        let path = &query(
+            ALL,
+            [
+                ("standing", self.standing.then(|| "true".to_owned())),
+                ("search", self.search),
+                ("status", self.status.and_then(as_typed)),
+                ("kind", self.kind.and_then(as_typed)),
+                ("node", self.node),
+                ("operator", self.operator),
+            ],
+        );
         let limit = self.limit.map(|limit| limit as usize);
         if self.format.json {
             return json::print(&client.list_first::<Run>(path, limit.unwrap_or(usize::MAX))?);
@@ -35,7 +61,7 @@ impl Args {
         let mut runs: Vec<Run> = client.list_first(path, limit.saturating_add(1))?;
         let has_more = runs.len() > limit;
         runs.truncate(limit);
-        if has_more && self.limit.is_none() {
+        if has_more && self.limit.is_none() && [ALL, STANDING].contains(&&**path) {
             // However old they are, they still act.
             let standing: Vec<Run> = client.list(STANDING)?;
             let older: Vec<Run> = standing
@@ -50,7 +76,7 @@ impl Args {
                 run.finished_at
                     .map(|end| end.since(run.created_at).rounded()),
             );
-            let target = shorten(&run.target, 30);
+            let target = shorten(&run.targets(), 40);
             let name = shorten(&run.name, 60);
             let marks = [
                 run.scheduled.then_some("scheduled"),
@@ -85,12 +111,20 @@ impl Args {
     }
 }
 
+fn as_typed(value: impl clap::ValueEnum) -> Option<String> {
+    Some(value.to_possible_value()?.get_name().to_owned())
+}
+
 pub fn status(run: &Run) -> String {
     let failed: u32 = run.stages.iter().map(|stage| stage.failed).sum();
-    match (run.standing && run.result.is_some(), failed) {
+    match (
+        run.standing && run.result.is_some() && run.status != Status::Cancelling,
+        failed,
+    ) {
         (true, 0) => "standing".to_owned(),
         (true, _) => format!("standing, {failed} failed"),
         (false, _) if run.differs && run.status == Status::Succeeded => "differs".to_owned(),
+        (false, 1..) if run.status == Status::Succeeded => format!("ended, {failed} failed"),
         (false, _) => run.status.to_string(),
     }
 }

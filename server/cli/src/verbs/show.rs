@@ -1,8 +1,8 @@
 //! `dialhome show`: a run and each of its steps.
 
-use dialhome_shared::api::{Feed, Run, Stage, StepResult};
+use dialhome_shared::api::{Feed, NodeState, Outcome, Run, Stage, StepCommand, StepResult};
 use dialhome_shared::name;
-use dialhome_shared::step::Drift;
+use dialhome_shared::step::{Command, Drift};
 use dialhome_shared::text::shorten;
 use dialhome_shared::units::{Size, Span};
 use serde::Serialize;
@@ -18,6 +18,12 @@ use crate::table::{self, optional};
 pub struct Args {
     #[command(flatten)]
     run: Which,
+    /// Only the steps with this status
+    #[arg(long)]
+    status: Option<NodeState>,
+    /// Only the step with this number, and its whole command
+    #[arg(long, value_name = "N")]
+    step: Option<u32>,
     #[command(flatten)]
     format: Format,
 }
@@ -48,12 +54,18 @@ pub struct Report {
     #[serde(flatten)]
     pub run: Run,
     pub steps: Vec<StepResult>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command: Option<Command>,
 }
 
 impl Report {
     pub fn fetch(client: &mut Client, run: Run) -> Result<Self> {
         let steps = client.list(&run_path(&run.id, "/steps"))?;
-        Ok(Self { run, steps })
+        Ok(Self {
+            run,
+            steps,
+            command: None,
+        })
     }
 }
 
@@ -61,15 +73,20 @@ impl Args {
     pub fn execute(mut self, client: &mut Client) -> Result {
         self.run.resolve(client)?;
         let run = client.get(&self.run.path(""))?;
-        let report = Report::fetch(client, run)?;
+        let mut report = Report::fetch(client, run)?;
+        self.narrow(client, &mut report)?;
         if self.format.json {
             return json::print(&report);
         }
-        let Report { run, steps } = report;
+        let Report {
+            run,
+            steps,
+            command,
+        } = report;
         let mut head = vec![
             ("Run", run.id.clone()),
             ("Name", run.name.clone()),
-            ("Target", run.target.clone()),
+            ("Target", run.targets()),
             ("Status", super::runs::status(&run)),
             (
                 "Created",
@@ -82,6 +99,12 @@ impl Args {
                 .map(|end| ("Took", end.since(run.created_at).rounded().to_string())),
         );
         head.extend(run.retry_of.clone().map(|earlier| ("Retry of", earlier)));
+        head.extend(run.retried_as.clone().map(|later| ("Retried as", later)));
+        head.extend(run.operator.clone().map(|name| ("Issued by", name)));
+        let command = command
+            .map(|command| command.describe())
+            .unwrap_or_default();
+        head.extend(command.lines().map(|line| ("Command", line.to_owned())));
         head.extend(run.retires.clone().map(|node| ("Retires", node)));
         head.extend(run.next_run.clone().map(|next| ("Goes on in", next)));
         let is_worth_a_line = |stage: &&Stage| {
@@ -114,6 +137,27 @@ impl Args {
             table::render(header, steps.into_iter().map(|step| row(&run, step)))
         ))
     }
+
+    fn narrow(&self, client: &mut Client, report: &mut Report) -> Result {
+        let has_status = |step: &StepResult, wanted| match step.outcome {
+            Outcome::Differs => wanted == NodeState::Differs,
+            _ => wanted == step.status.into(),
+        };
+        report.steps.retain(|step| {
+            self.status.is_none_or(|wanted| has_status(step, wanted))
+                && self.step.is_none_or(|number| number == step.number)
+        });
+        let Some(number) = self.step else {
+            return Ok(());
+        };
+        match client.get::<StepCommand>(&self.run.path(&format!("/command?step={number}"))) {
+            Err(refusal) if refusal.has_code("forbidden") => {
+                output::note(format!("The command is not shown: {refusal}"))
+            }
+            found => report.command = found?.command,
+        }
+        Ok(())
+    }
 }
 
 fn row(run: &Run, step: StepResult) -> [String; 11] {
@@ -132,9 +176,13 @@ fn row(run: &Run, step: StepResult) -> [String; 11] {
             },
             50,
         ),
-        step.drift
-            .map_or(step.status.as_str(), Drift::as_str)
-            .to_owned(),
+        match step.outcome {
+            Outcome::Tolerated if !run.drift => format!("{} (tolerated)", step.status),
+            _ => step
+                .drift
+                .map_or(step.status.as_str(), Drift::as_str)
+                .to_owned(),
+        },
         optional(step.changed.then_some("yes")),
         optional(step.exit_code),
         optional(has_run.then_some(step.attempts)),

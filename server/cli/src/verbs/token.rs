@@ -1,15 +1,15 @@
 //! `dialhome token`: join tokens.
 
-use dialhome_shared::api::{NewToken, TokenInfo};
+use dialhome_shared::api::{ExpectedNode, NewToken, TokenInfo};
 use dialhome_shared::name::{self, Label};
-use dialhome_shared::text::{count, harmless};
+use dialhome_shared::text::{count, harmless, some_names};
 use dialhome_shared::units::Span;
 use http::Method;
 
 use crate::client::{Client, escape};
 use crate::failure::{Failure, NO_ACCESS, Result};
 use crate::json::{self, Format};
-use crate::{output, table};
+use crate::{output, pairs, table};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -22,6 +22,9 @@ pub enum Verb {
         /// The token's ID, as `token list` shows it
         #[arg(value_parser = super::word)]
         id: String,
+        /// Say which expected node and which runs would go with it, and revoke nothing
+        #[arg(long)]
+        dry_run: bool,
     },
 }
 
@@ -80,7 +83,7 @@ impl Verb {
         match self {
             Self::Create(terms) => output::print(harmless(&terms.create(client)?) + "\n"),
             Self::List(format) => list(client, &format),
-            Self::Revoke { id } => {
+            Self::Revoke { id, dry_run } => {
                 // Given a whole token, send only its public part.
                 let id = id
                     .trim_start_matches("dh1-")
@@ -88,12 +91,7 @@ impl Verb {
                     .split('-')
                     .next()
                     .unwrap_or_default();
-                let token: TokenInfo = client.act(&format!("/v1/tokens/{}/revoke", escape(id)))?;
-                output::note(format!(
-                    "Revoked token {}; nodes that have joined with it stay",
-                    token.id
-                ));
-                Ok(())
+                revoke(client, id, dry_run)
             }
         }
     }
@@ -112,6 +110,9 @@ impl Terms {
             ephemeral,
             approval,
         } = self;
+        labels
+            .iter()
+            .for_each(|Label(key, value)| pairs::warn_of_several(key, value));
         let labels = name::collect_labels(labels).map_err(Failure::usage)?;
         let terms = NewToken {
             labels,
@@ -144,6 +145,30 @@ impl Terms {
         made.token
             .ok_or_else(|| Failure::new(NO_ACCESS, "the server's answer holds no token"))
     }
+}
+
+fn revoke(client: &mut Client, id: &str, is_dry: bool) -> Result {
+    let path = format!("/v1/tokens/{}", escape(id));
+    let TokenInfo { id, removes, .. } = match is_dry {
+        true => client.get(&path)?,
+        false => client.act(&format!("{path}/revoke"))?,
+    };
+    let [revoked, removed, cancelled] = match is_dry {
+        true => ["Would revoke", "Would remove", "Would cancel"],
+        false => ["Revoked", "Removed", "Cancelled"],
+    };
+    output::note(format!(
+        "{revoked} token {id}; nodes that have joined with it stay"
+    ));
+    if let Some(ExpectedNode { node, runs }) = removes {
+        output::note(format!(
+            "{removed} the expected node {node}, which has no other token"
+        ));
+        if !runs.is_empty() {
+            output::note(format!("{cancelled} its work in {}", some_names(&runs)));
+        }
+    }
+    Ok(())
 }
 
 fn list(client: &mut Client, format: &Format) -> Result {

@@ -4,7 +4,7 @@ use dialhome_shared::api::{Diagnosis, Failure, RunningStep};
 use dialhome_shared::name;
 use dialhome_shared::text::harmless;
 
-use crate::client::{Client, node_path, run_path};
+use crate::client::{Client, node_path, query, run_path};
 use crate::failure::Result;
 use crate::json::{self, Format};
 use crate::{findings, output};
@@ -16,6 +16,9 @@ pub struct Args {
     /// A node's name or ID, or a run's ID, the start of that, or `last` [default: the server itself]
     #[arg(value_name = "NODE|RUN", value_parser = super::word)]
     subject: Option<String>,
+    /// For a run, explain only the steps of this node
+    #[arg(long, requires = "subject", value_parser = super::word)]
+    node: Option<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -23,6 +26,9 @@ pub struct Args {
 impl Args {
     pub fn execute(self, client: &mut Client) -> Result {
         let diagnosis = match &self.subject {
+            Some(run) if self.node.is_some() => {
+                client.get(&query(&run_path(run, "/why"), [("node", self.node)]))?
+            }
             Some(word) => diagnose(client, word)?,
             None => client.get("/v1/why")?,
         };
@@ -56,13 +62,15 @@ impl Args {
                 name,
                 status,
                 message,
+                tolerated,
                 machine,
                 last_lines,
                 ..
             } = failure;
+            let aside = if *tolerated { " (tolerated)" } else { "" };
             lines.extend([
                 String::new(),
-                format!("{node}: step {number} ({name}) {status}: {message}"),
+                format!("{node}: step {number} ({name}) {status}{aside}: {message}"),
                 format!("  {machine}"),
             ]);
             lines.extend(findings::observations(failure));

@@ -68,6 +68,7 @@ pub fn finding(
         advice: advice.into(),
         nodes: Vec::new(),
         step: None,
+        stage: None,
         confirmed: true,
     }
 }
@@ -111,8 +112,13 @@ pub fn sort_and_merge(found: Vec<Finding>) -> Vec<Finding> {
     let mut arranged: Vec<Finding> = Vec::new();
     for finding in found {
         let is_alike = |other: &&mut Finding| {
-            (&other.code, &other.summary, other.step)
-                == (&finding.code, &finding.summary, finding.step)
+            (&other.code, &other.summary, other.step, &other.stage)
+                == (
+                    &finding.code,
+                    &finding.summary,
+                    finding.step,
+                    &finding.stage,
+                )
         };
         match arranged
             .iter_mut()

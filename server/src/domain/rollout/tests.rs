@@ -67,6 +67,7 @@ impl Stored {
             finished_at: None,
             retry_of: None,
             next_run: None,
+            operator: None,
         };
         Self {
             run,

@@ -12,12 +12,12 @@ use crate::service::audit::AuditEvent;
 use crate::service::caller::Caller;
 use crate::service::error::{Error, Result};
 use crate::service::random::random;
-use crate::store::{Db, console_logins};
+use crate::store::{Db, console_logins, sign_ins};
 
 const LINK_LIFE: Span = Span::seconds(10 * 60);
 const COOKIE_LIFE: Span = Span::seconds(24 * 3600);
 
-async fn issue(db: &mut Db, caller: &Caller, is_link: bool) -> Result<String> {
+pub(super) async fn issue(db: &mut Db, caller: &Caller, is_link: bool) -> Result<String> {
     let secret = hex::encode(random::<32>()?);
     let life = if is_link { LINK_LIFE } else { COOKIE_LIFE };
     console_logins::insert(
@@ -29,16 +29,6 @@ async fn issue(db: &mut Db, caller: &Caller, is_link: bool) -> Result<String> {
         now(),
     )
     .await?;
-    AuditEvent::new(
-        if is_link {
-            "console.link"
-        } else {
-            "console.sign_in"
-        },
-        "",
-    )
-    .record(db, caller)
-    .await?;
     Ok(secret)
 }
 
@@ -46,6 +36,9 @@ impl Access {
     pub async fn make_link(&self, caller: &Caller) -> Result<String> {
         let mut db = self.database.write().await?;
         let code = issue(&mut db, caller, true).await?;
+        AuditEvent::new("console.link", "")
+            .record(&mut db, caller)
+            .await?;
         db.commit().await.map(|()| code)
     }
 
@@ -79,6 +72,9 @@ impl Access {
             return Err(spent());
         }
         let cookie = issue(&mut db, &caller, false).await?;
+        AuditEvent::new("console.sign_in", "")
+            .record(&mut db, &caller)
+            .await?;
         db.commit().await.map(|()| (caller, cookie))
     }
 
@@ -96,6 +92,7 @@ impl Access {
     pub async fn sign_out(&self, caller: &Caller, cookie: &str) -> Result<()> {
         let mut db = self.database.write().await?;
         console_logins::delete(&mut db, Sha256::of(cookie.as_bytes())).await?;
+        sign_ins::end_if_console(&mut db, caller.operator.key_hash, now()).await?;
         AuditEvent::new("console.sign_out", "")
             .record(&mut db, caller)
             .await?;

@@ -1,6 +1,7 @@
 //! Who is calling, whether they still may, and what a scope keeps them from.
 
 mod console_logins;
+mod single_sign_on;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,7 +10,6 @@ use std::time::Duration;
 use dialhome_shared::api::{AuditEntry, NewOperator, OperatorInfo, Page, Role};
 use dialhome_shared::id::Sha256;
 use dialhome_shared::name;
-use dialhome_shared::selector::Selector;
 
 use super::audit::{Actor, AuditEvent};
 use super::caller::Caller;
@@ -19,8 +19,10 @@ use super::lookup;
 use super::paging::Paging;
 use super::random::random;
 use crate::clock::now;
-use crate::domain::access::Operator;
-use crate::store::{audit, operators};
+use crate::domain::access::{MAX_NAME, Operator, checked_scope};
+use crate::oidc::Provider;
+use crate::store::{audit, operators, sign_ins};
+pub use single_sign_on::{Callback, SignedIn};
 
 /// For expiry, and for what another server has changed.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -33,17 +35,14 @@ pub fn new_api_key(pin: Sha256) -> Result<String> {
 pub struct Access {
     pub(super) database: Arc<Database>,
     pub(super) pin: Sha256,
+    pub(super) provider: Option<Provider>,
 }
 
 impl Access {
     pub async fn authenticate(&self, key_hash: Sha256, address: IpAddr) -> Result<Caller> {
         match operators::with_key(&mut self.database.read().await?, key_hash).await? {
             Some(operator) if operator.is_active(now()) => Ok(Caller { operator, address }),
-            Some(operator) => Err(Error::Unauthorized(format!(
-                "the key of {} is {}; ask an admin for another",
-                operator.name,
-                operator.status(now())
-            ))),
+            Some(operator) => Err(Error::Unauthorized(operator.refusal(now()))),
             None => Err(Error::no_key()),
         }
     }
@@ -102,11 +101,8 @@ impl Access {
     /// Only a new key takes the place of another, so a stale `admin.toml` undoes no revocation or replacement.
     pub async fn set_admin_key(&self, key: &str, is_new: bool) -> Result<()> {
         let key_hash = Sha256::of(key.as_bytes());
-        let operators = operators::page(&mut self.database.read().await?, "", usize::MAX).await?;
-        if let Some(admin) = operators
-            .iter()
-            .find(|operator| operator.name == "admin" && !is_new)
-        {
+        let earlier = operators::get(&mut self.database.read().await?, "admin").await?;
+        if let Some(admin) = earlier.as_ref().filter(|_| !is_new) {
             if admin.key_hash != key_hash {
                 tracing::warn!(
                     "the key in admin.toml has been replaced; copy that file from the server that made the new one"
@@ -122,12 +118,10 @@ impl Access {
             created_at: now(),
             expires_at: None,
             revoked: false,
+            is_person: false,
         };
         let mut db = self.database.write().await?;
-        if operators
-            .iter()
-            .any(|earlier| earlier.name == "admin" && earlier.is_active(now()))
-        {
+        if earlier.is_some_and(|earlier| earlier.is_active(now())) {
             let detail = "admin: its key was replaced, as the server started without an admin.toml";
             AuditEvent::new("operator.revoke", detail)
                 .record_by(&mut db, Actor::Server)
@@ -147,7 +141,7 @@ impl Access {
             ttl,
         }: NewOperator,
     ) -> Result<OperatorInfo> {
-        if name.len() > 100
+        if name.len() > MAX_NAME
             || !name.starts_with(|first: char| first.is_ascii_alphanumeric())
             || !name.chars().all(|c| name::is_name_character(c) || c == '@')
         {
@@ -156,12 +150,7 @@ impl Access {
                     .to_owned(),
             ));
         }
-        if scope.as_ref().is_some_and(Selector::trusts_nodes) {
-            return Err(Error::BadRequest(
-                "a scope cannot go by `self.` labels or by facts, which nodes choose for themselves".to_owned(),
-            ));
-        }
-        let scope = scope.filter(|scope| scope.to_string() != "all");
+        let scope = checked_scope(scope).map_err(|cause| Error::BadRequest(cause.to_owned()))?;
         let key = new_api_key(self.pin)?;
         caller.confine(
             caller.operator.covers(scope.as_ref()),
@@ -192,16 +181,12 @@ impl Access {
             created_at: now(),
             expires_at,
             revoked: false,
+            is_person: false,
         };
         operators::save(&mut db, &operator).await?;
-        let confined = operator
-            .scope
-            .as_ref()
-            .map(|scope| format!(" for {scope}"))
-            .unwrap_or_default();
         AuditEvent::new(
             "operator.create",
-            format!("{} as {}{confined}", operator.name, role.as_str()),
+            format!("{} as {}", operator.name, operator.rights()),
         )
         .record(&mut db, caller)
         .await?;
@@ -212,32 +197,38 @@ impl Access {
         })
     }
 
+    /// A person is listed once, however often they have signed in.
     pub async fn operators(&self, caller: &Caller, paging: &Paging) -> Result<Page<OperatorInfo>> {
-        let rows = operators::page(
-            &mut self.database.read().await?,
-            paging.after.as_deref().unwrap_or_default(),
-            usize::MAX,
-        )
-        .await?;
-        let seen = rows
-            .into_iter()
-            .filter(|other| caller.operator.covers(other.scope.as_ref()));
-        Ok(paging.page(seen.map(|operator| (operator.name.clone(), operator.info(now())))))
+        let mut all = operators::current(&mut self.database.read().await?, now()).await?;
+        all.retain(|other| caller.operator.covers(other.scope.as_ref()));
+        all.dedup_by(|one, other| one.name == other.name && one.is_person == other.is_person);
+        // No name has a line break, so this sets a person just after an operator of the same name.
+        let place =
+            |one: &Operator| format!("{}{}", one.name, if one.is_person { "\n" } else { "" });
+        let mut rows = Vec::from_iter(all.iter().map(|one| (place(one), one.info(now()))));
+        rows.retain(|(place, _)| Some(place) > paging.after.as_ref());
+        rows.sort_by(|(one, _), (other, _)| one.cmp(other));
+        Ok(paging.page(rows))
     }
 
+    /// Every key of that name: an operator's, and a person's sign-ins.
     pub async fn revoke_operator(&self, caller: &Caller, name: &str) -> Result<OperatorInfo> {
         let mut db = self.database.write().await?;
-        let missing = || {
+        let mut keys = operators::current(&mut db, now()).await?;
+        keys.retain(|key| key.name == name);
+        for key in &mut keys {
+            caller.confine(caller.operator.covers(key.scope.as_ref()), name)?;
+            key.revoked = true;
+            match key.is_person {
+                true => sign_ins::revoke(&mut db, key.key_hash).await?,
+                false => operators::save(&mut db, key).await?,
+            }
+        }
+        let operator = keys.first().ok_or_else(|| {
             Error::NotFound(
                 "there is no operator of that name; `dialhome operator list` shows them".to_owned(),
             )
-        };
-        let operator = Operator {
-            revoked: true,
-            ..operators::get(&mut db, name).await?.ok_or_else(missing)?
-        };
-        caller.confine(caller.operator.covers(operator.scope.as_ref()), name)?;
-        operators::save(&mut db, &operator).await?;
+        })?;
         AuditEvent::new("operator.revoke", name)
             .record(&mut db, caller)
             .await?;

@@ -1,14 +1,14 @@
 //! Gives out the samples of nodes.
 
-use dialhome_shared::api::{Metric, NodeStatus, NodeSummary, Order, Overview, Page};
+use dialhome_shared::api::{Metric, Page};
 use dialhome_shared::metrics::Totals;
 use dialhome_shared::selector::Selector;
 use dialhome_shared::units::{Span, Time};
 
 use super::Nodes;
-use crate::clock::{self, now};
+use crate::clock::now;
 use crate::domain::node::Node;
-use crate::domain::{findings, series};
+use crate::domain::series;
 use crate::service::caller::Caller;
 use crate::service::error::Result;
 use crate::service::lookup;
@@ -21,29 +21,6 @@ const BLOCKS_TO_THIN: usize = 2000;
 
 /// A node, its latest sample and the counters behind that.
 pub type Reading = (Node, Option<(Metric, Option<Totals>)>);
-
-fn summary((node, latest): Reading) -> NodeSummary {
-    let latest = latest.map(|(metric, _)| metric);
-    let state = latest.as_ref().map(|latest| &latest.sample);
-    let evidence = findings::node::Evidence {
-        node: &node,
-        latest: latest.as_ref(),
-        state,
-        token: None,
-        refusal: None,
-        now: now(),
-        ahead: clock::ahead(),
-    };
-    let trouble = findings::sort_and_merge(evidence.findings())
-        .into_iter()
-        .map(|finding| finding.code)
-        .collect();
-    NodeSummary {
-        node: node.view(now()),
-        latest,
-        trouble,
-    }
-}
 
 impl Nodes {
     pub async fn metrics(
@@ -134,62 +111,6 @@ impl Nodes {
             .map(|node| (latest.remove(&node.id), node))
             .map(|(latest, node)| (node, latest))
             .collect())
-    }
-
-    pub async fn summaries(
-        &self,
-        caller: &Caller,
-        selector: Option<&Selector>,
-        paging: &Paging,
-    ) -> Result<Page<NodeSummary>> {
-        let readings = self
-            .readings(
-                caller,
-                selector,
-                paging.after.as_deref().unwrap_or_default(),
-                paging.limit + 1,
-                false,
-            )
-            .await?;
-        Ok(paging.page(
-            readings
-                .into_iter()
-                .map(summary)
-                .map(|summary| (summary.node.name.clone(), summary)),
-        ))
-    }
-
-    pub async fn overview(
-        &self,
-        caller: &Caller,
-        selector: Option<&Selector>,
-        order: Option<Order>,
-        limit: usize,
-    ) -> Result<Overview> {
-        let readings = self
-            .readings(caller, selector, "", usize::MAX, false)
-            .await?;
-        let mut items: Vec<NodeSummary> = readings.into_iter().map(summary).collect();
-        match order {
-            Some(order) => order.sort(&mut items),
-            None => items.sort_by_cached_key(|summary| !summary.needs_attention()),
-        }
-        let online = items
-            .iter()
-            .filter(|summary| summary.node.status == NodeStatus::Online)
-            .count();
-        let total = items.len();
-        let troubled = items
-            .iter()
-            .filter(|summary| summary.needs_attention())
-            .count();
-        items.truncate(limit);
-        Ok(Overview {
-            total,
-            online,
-            troubled,
-            items,
-        })
     }
 
     /// How many runs are open, and how many webhook calls are still to be made.

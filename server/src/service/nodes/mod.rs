@@ -1,6 +1,7 @@
 //! Listing and changing nodes.
 
 mod metrics;
+mod overview;
 mod timeline;
 
 use std::sync::Arc;

@@ -199,7 +199,7 @@ impl Runs {
             "{} on {}{by}",
             command.as_ref().unwrap_or(&run.name),
             only.as_ref()
-                .map_or_else(|| run.view().target, |only| format!("only {only}"))
+                .map_or_else(|| run.view().targets(), |only| format!("only {only}"))
         );
         AuditEvent::new(action, detail)
             .in_run(&run.id)

@@ -4,6 +4,7 @@ mod issue;
 mod only;
 mod plans;
 mod products;
+mod progress;
 mod results;
 mod retire;
 mod retry;
@@ -29,6 +30,8 @@ use crate::domain::rollout::CANCELLED_AT_ONCE;
 use crate::domain::run::{Run, RunOptions, Stage};
 use crate::store::runs::Request;
 use crate::store::{Db, jobs, runs};
+
+pub use progress::NodeFilter;
 
 pub struct Runs {
     database: Arc<Database>,

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use dialhome_shared::api::{self, Event, Feed, Output, Page, PastStep, StepResult};
+use dialhome_shared::name::NODE_ID_PREFIX;
+use dialhome_shared::step::Status;
 use dialhome_shared::units::Span;
 use tokio::time::{Instant, timeout_at};
 
@@ -11,6 +13,7 @@ use crate::clock::now;
 use crate::domain::job::Job;
 use crate::domain::job_update::JobUpdate;
 use crate::domain::run::Run;
+use crate::domain::run_filter::RunFilter;
 use crate::service::caller::Caller;
 use crate::service::database::no_such_run;
 use crate::service::error::Result;
@@ -20,32 +23,51 @@ use crate::store::{Db, jobs, output, runs, steps};
 
 const FEED_STEPS: usize = 1000;
 
+/// With the run that has retried it.
+pub(super) async fn view(db: &mut Db, run: &Run) -> Result<api::Run> {
+    let may_be_retried =
+        run.halted || run.status.is_final() && (run.standing || run.status != Status::Succeeded);
+    Ok(api::Run {
+        retried_as: match may_be_retried {
+            true => runs::retry_of(db, &run.id).await?,
+            false => None,
+        },
+        ..run.view()
+    })
+}
+
 impl Runs {
     pub async fn runs(
         &self,
         caller: &Caller,
-        only_standing: bool,
+        mut filter: RunFilter,
         paging: &Paging,
     ) -> Result<Page<api::Run>> {
-        let found = runs::page(
-            &mut self.database.read().await?,
-            paging.number(i64::MAX)?,
-            paging.reach(caller),
-            only_standing,
-        )
-        .await?;
-        let Page { items, next } =
-            paging.page_of_seen(caller, found, |run| run.options.scope.as_ref());
-        Ok(Page {
-            items: items.iter().map(Run::view).collect(),
-            next,
-        })
+        let mut db = self.database.read().await?;
+        // A node that has been removed still has its runs, under its ID.
+        if let Some(word) = filter
+            .node
+            .as_ref()
+            .filter(|word| !word.starts_with(NODE_ID_PREFIX))
+        {
+            filter.node = Some(lookup::node(&mut db, caller, word).await?.id);
+        }
+        let reach = paging.reach_for(caller.scope().is_some() || filter.needs_a_second_look());
+        let found = runs::page(&mut db, paging.number(i64::MAX)?, reach, &filter).await?;
+        let Page { items, next } = paging.page_of(found, reach, |run| {
+            caller.operator.covers(run.options.scope.as_ref()) && filter.passes(run)
+        });
+        let mut views = Vec::new();
+        for run in &items {
+            views.push(view(&mut db, run).await?);
+        }
+        Ok(Page { items: views, next })
     }
 
     pub async fn run(&self, id: &str) -> Result<api::Run> {
-        Ok(lookup::run(&mut self.database.read().await?, id)
-            .await?
-            .view())
+        let mut db = self.database.read().await?;
+        let run = lookup::run(&mut db, id).await?;
+        view(&mut db, &run).await
     }
 
     pub async fn steps(
@@ -189,7 +211,7 @@ impl Runs {
         let waiting = self.waiting.of(&mut db, &run).await?;
         let events = events.into_iter().map(|(_, event)| event).collect();
         Ok(Feed {
-            run: run.view(),
+            run: view(&mut db, &run).await?,
             events,
             cursor,
             caught_up: cursor == revision,

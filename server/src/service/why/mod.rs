@@ -4,12 +4,12 @@ mod difference;
 mod live;
 mod run;
 mod server;
-mod waits;
+pub(super) mod stored;
+pub(super) mod waits;
 
 use std::sync::Arc;
 
 use dialhome_shared::api::{Diagnosis, Finding, Metric};
-use dialhome_shared::units::{Span, Time};
 
 use super::caller::Caller;
 use super::connections::Connections;
@@ -18,14 +18,10 @@ use super::error::{Error, Result};
 use super::lookup;
 use super::peers::Peers;
 use super::settings::Settings;
-use crate::clock::{self, now};
+use crate::clock;
 use crate::domain::findings::{self, machine};
 use crate::domain::node::{Membership, Node};
-use crate::domain::series;
-use crate::store::{self, Db, metrics, tokens};
-
-/// How long figures must last to count as the machine's state.
-const LASTING: Span = Span::seconds(9);
+use crate::store::{self, Db, tokens};
 
 pub struct Diagnoses {
     pub(super) database: Arc<Database>,
@@ -40,8 +36,9 @@ impl Diagnoses {
         let node = match lookup::node(&mut db, caller, name_or_id).await {
             // A machine that was turned away is no node, but it gave a name.
             Err(Error::NotFound(why)) => {
-                let refusal = store::refusal_of(&mut db, name_or_id)
+                let refusal = store::latest_refusals(&mut db, [name_or_id].iter())
                     .await?
+                    .remove(name_or_id)
                     .ok_or(Error::NotFound(why))?;
                 let refused = Finding {
                     nodes: vec![name_or_id.to_owned()],
@@ -55,8 +52,9 @@ impl Diagnoses {
             }
             found => found?,
         };
-        let (mut found, recent) = diagnose_node(&mut db, &node).await?;
-        found.extend(waits::of_node(&mut db, caller, &node).await?);
+        let (mut found, latest) = diagnose_node(&mut db, &node).await?;
+        let stalled = waits::plans_with_lost_picks(&mut db, caller).await?;
+        found.extend(waits::of_node(&mut db, &stalled, &node).await?);
         // No reader of the database waits for a node.
         drop(db);
         let (stoppages, seen) = tokio::join!(self.stoppages(), self.inspect(&node, None));
@@ -69,7 +67,7 @@ impl Diagnoses {
             units.filter_map(findings::observed),
         ));
         let status = node.status().as_str();
-        let summary = match recent.last() {
+        let summary = match latest {
             _ if node.membership == Membership::Unapproved => {
                 format!("{name} gets no work until `dialhome node approve {name}`")
             }
@@ -94,42 +92,14 @@ impl Diagnoses {
     }
 }
 
-/// The findings, and the latest samples.
-async fn diagnose_node(db: &mut Db, node: &Node) -> Result<(Vec<Finding>, Vec<Metric>)> {
-    let recent = recent(db, node).await?;
+/// The findings, and the latest sample.
+async fn diagnose_node(db: &mut Db, node: &Node) -> Result<(Vec<Finding>, Option<Metric>)> {
+    let latest = stored::latest(db, node).await?;
     let token = tokens::for_name(db, &node.name).await?.pop();
-    let refusal = store::refusal_of(db, &node.name).await?;
-    let state = series::sustained(&recent, LASTING);
-    let evidence = findings::node::Evidence {
+    let subject = stored::Subject {
         node,
-        latest: recent.last(),
-        state: state.as_ref(),
+        latest: latest.as_ref(),
         token: token.as_ref(),
-        refusal: refusal.as_ref(),
-        now: now(),
-        ahead: clock::ahead(),
     };
-    Ok((evidence.findings(), recent))
-}
-
-async fn recent(db: &mut Db, node: &Node) -> Result<Vec<Metric>> {
-    let Some((latest, _)) = metrics::latest(db, &node.name, &node.name, false)
-        .await?
-        .remove(&node.id)
-    else {
-        return Ok(Vec::new());
-    };
-    let (found, _) = metrics::between(
-        db,
-        &node.id,
-        latest.time.minus(Span::seconds(120)),
-        Time(i64::MAX),
-        20,
-    )
-    .await?;
-    Ok(if found.is_empty() {
-        vec![latest]
-    } else {
-        found
-    })
+    Ok((stored::findings(db, &[subject]).await?.concat(), latest))
 }

@@ -2,19 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use dialhome_shared::api::{Diagnosis, Failure, Finding, RunningStep, StepResult};
+use dialhome_shared::api::{Diagnosis, Failure, Finding, Outcome, RunningStep, StepResult};
 use dialhome_shared::causes::{self, Line};
 use dialhome_shared::id::JobId;
 use dialhome_shared::metrics::MachineState;
 use dialhome_shared::step::Status;
+use dialhome_shared::text;
 use dialhome_shared::units::Span;
 
-use super::{Diagnoses, LASTING, diagnose_node, difference, recent, waits};
+use super::stored::{self, LASTING};
+use super::{Diagnoses, diagnose_node, difference, waits};
 use crate::clock::now;
 use crate::domain::findings::{self, finding};
 use crate::domain::node::{AWAITS_RETIREMENT, Node};
-use crate::domain::run::{Blocker, Run};
-use crate::domain::series;
+use crate::domain::run::{Blocker, Run, Stage};
 use crate::service::error::Result;
 use crate::service::lookup;
 use crate::service::stuck_jobs::{self, StuckJob};
@@ -37,16 +38,29 @@ struct Troubled {
 }
 
 impl Diagnoses {
-    pub async fn why_run(&self, id: &str) -> Result<Diagnosis> {
+    /// With `node`, only that node's steps are explained.
+    pub async fn why_run(&self, id: &str, node: Option<&str>) -> Result<Diagnosis> {
         let mut db = self.database.read().await?;
         let run = lookup::run(&mut db, id).await?;
-        let (mut found, mut absent) = blockers(&mut db, &run).await?;
+        let node = match node {
+            Some(word) => Some(lookup::node_in_run(&mut db, id, word).await?),
+            None => None,
+        };
+        let (mut found, mut absent) = match node {
+            Some(_) => Default::default(),
+            None => blockers(&mut db, &run).await?,
+        };
         let mut troubled = Vec::new();
-        for (job, step) in steps::failed_or_running(&mut db, id, MAX_STEPS).await? {
-            troubled.push(load(&mut db, job, step, &mut absent).await?);
+        for (job, step) in steps::failed_or_running(&mut db, id, node.as_deref(), MAX_STEPS).await?
+        {
+            let stage = stage_name(&run, step.number);
+            let (one, away) = load(&mut db, job, step).await?;
+            absent.extend(away.map(|node| (stage, node)));
+            troubled.push(one);
         }
-        for node in absent.iter().take(MAX_NODES) {
-            found.extend(diagnose_node(&mut db, node).await?.0);
+        for (stage, node) in absent.iter().take(MAX_NODES) {
+            let (own, _) = diagnose_node(&mut db, node).await?;
+            found.extend(own.into_iter().map(|one| in_stage(stage, one)));
         }
         let stopping = troubled
             .iter()
@@ -77,17 +91,18 @@ impl Diagnoses {
             .extend(own);
         }
         diagnosis.findings = [found, tolerated].map(findings::sort_and_merge).concat();
+        for one in &mut diagnosis.findings {
+            let of_step = one.step.map(|number| stage_name(&run, number));
+            one.stage = of_step
+                .or(one.stage.take())
+                .filter(|_| run.stages.len() > 1);
+        }
         let because = if run.message.is_empty() {
             String::new()
         } else {
             format!("; {}", run.message)
         };
-        let state = if run.status.is_final() {
-            "ended as"
-        } else {
-            "is"
-        };
-        diagnosis.summary = format!("{id} {state} {}{because}", run.status);
+        diagnosis.summary = format!("{id} {}{because}", state_of(&run));
         Ok(diagnosis)
     }
 
@@ -105,13 +120,36 @@ impl Diagnoses {
     }
 }
 
-/// Adds the node that the step ran on to `absent`, if that is away and may be the cause.
-async fn load(
-    db: &mut Db,
-    job: JobId,
-    step: StepResult,
-    absent: &mut Vec<Node>,
-) -> Result<Troubled> {
+fn state_of(run: &Run) -> String {
+    let failed: u32 = run.stages.iter().map(|stage| stage.progress.failed).sum();
+    match failed {
+        _ if run.status.is_final() => format!("ended as {}", run.status),
+        _ if !run.takes_late_joiners() => format!("is {}", run.status),
+        0 => "is standing".to_owned(),
+        _ => format!(
+            "is standing, and has failed on {}",
+            text::count(failed as usize, "node")
+        ),
+    }
+}
+
+fn stage_name(run: &Run, step: u32) -> String {
+    let has_it = |stage: &&Stage| (stage.plan.steps.start + 1..=stage.plan.end()).contains(&step);
+    let stage = run.stages.iter().find(has_it);
+    stage
+        .map(|stage| stage.plan.name.clone())
+        .unwrap_or_default()
+}
+
+fn in_stage(stage: &str, found: Finding) -> Finding {
+    Finding {
+        stage: Some(stage.to_owned()),
+        ..found
+    }
+}
+
+/// Also gives the node that the step ran on, if that is away and may be the cause.
+async fn load(db: &mut Db, job: JobId, step: StepResult) -> Result<(Troubled, Option<Node>)> {
     let place = step.number - 1;
     let tail = output::tail(db, job, place, causes::TAIL_BYTES as u64).await?;
     let lines = causes::lines(
@@ -130,8 +168,12 @@ async fn load(
                 .and_then(|kept| kept.machine_state);
         }
         Some(node) if age >= Some(WORTH_A_LOOK) => {
-            let sample = series::sustained(&recent(db, &node).await?, LASTING)
-                .filter(|_| age >= Some(LASTING));
+            let sample = match stored::latest(db, &node).await? {
+                Some(latest) if age >= Some(LASTING) => {
+                    stored::sustained(db, &node, latest.time).await?
+                }
+                _ => None,
+            };
             machine_state = sample.map(|sample| MachineState {
                 sample,
                 duration_ms: LASTING.0,
@@ -145,15 +187,14 @@ async fn load(
         }
         _ => {}
     }
-    if machine_state.is_none() && step.status != Status::Failed {
-        absent.extend(node.filter(|node| !node.online));
-    }
-    Ok(Troubled {
+    let is_unexplained = machine_state.is_none() && step.status != Status::Failed;
+    let troubled = Troubled {
         step,
         lines,
         machine_state,
         runner,
-    })
+    };
+    Ok((troubled, node.filter(|node| is_unexplained && !node.online)))
 }
 
 /// Gives its findings, and lists it in the diagnosis.
@@ -188,6 +229,7 @@ fn judge(
             name,
             status,
             message,
+            tolerated: step.outcome == Outcome::Tolerated,
             machine: evidence.machine(&found),
             last_lines: evidence.last_lines(LINES_SHOWN),
             waits: inspection.waits,
@@ -202,28 +244,26 @@ fn judge(
         });
     }
     if step.attempts == 0 && status == Status::TimedOut {
-        found.push(waiting_for(&step.node, &step.message));
+        found.push(in_stage(
+            &step.stage,
+            waiting_for(&step.node, &step.message),
+        ));
     }
     found
 }
 
-/// What keeps stages and jobs from starting, and the nodes that they wait for.
-async fn blockers(db: &mut Db, run: &Run) -> Result<(Vec<Finding>, Vec<Node>)> {
+/// What keeps stages and jobs from starting, and the nodes that they wait for, each with its stage.
+async fn blockers(db: &mut Db, run: &Run) -> Result<(Vec<Finding>, Vec<(String, Node)>)> {
     let mut found = Vec::new();
     let mut absent = Vec::new();
-    for stage in &run.stages {
-        match stage.progress.blocker {
+    for stage in run.stages.iter().filter(|stage| !run.has_abandoned(stage)) {
+        let name = &stage.plan.name;
+        let own = match stage.progress.blocker {
             Some(Blocker::Requirement) => {
-                found.push(findings::step::requirement_unmet(&stage.progress.message))
+                findings::step::requirement_unmet(&stage.progress.message)
             }
             Some(Blocker::Nodes) => {
                 let advice = "Boot the missing machines, check that their tokens carry the labels, or lower `count`";
-                found.push(finding(
-                    "waiting_for_nodes",
-                    format!("The stage {} lacks nodes", stage.plan.name),
-                    &stage.progress.message,
-                    advice,
-                ));
                 let matching = lookup::select(
                     db,
                     Some(&stage.plan.target),
@@ -232,23 +272,41 @@ async fn blockers(db: &mut Db, run: &Run) -> Result<(Vec<Finding>, Vec<Node>)> {
                     usize::MAX,
                 )
                 .await?;
-                absent.extend(matching.into_iter().filter(|node| !node.online));
+                let away = matching.into_iter().filter(|node| !node.online);
+                absent.extend(away.map(|node| (name.clone(), node)));
+                finding(
+                    "waiting_for_nodes",
+                    format!("The stage {name} lacks nodes"),
+                    &stage.progress.message,
+                    advice,
+                )
             }
-            Some(Blocker::LostPick) if run.is_standing() => {
-                found.push(waits::lost_pick(run, stage))
-            }
-            Some(Blocker::LostPick) | None => {}
-        }
+            Some(Blocker::LostPick) => waits::lost_pick(run, stage),
+            None => continue,
+        };
+        found.push(in_stage(name, own));
     }
     for StuckJob {
         node,
         reason,
         is_for_run_on,
+        stage,
         ..
     } in stuck_jobs::find(db, &run.id, MAX_NODES).await?
     {
-        found.push(waiting_for(&node.name, &reason));
-        absent.extend(Some(node).filter(|node| !node.online && !is_for_run_on));
+        let stage = run
+            .stages
+            .get(stage as usize)
+            .map_or("", |stage| &stage.plan.name);
+        let mut own = waiting_for(&node.name, &reason);
+        if run.status == Status::Cancelling {
+            "Its node has yet to confirm the cancel".clone_into(&mut own.summary);
+            "Bring the node back, and it stops the work".clone_into(&mut own.advice);
+        }
+        found.push(in_stage(stage, own));
+        if !node.online && !is_for_run_on {
+            absent.push((stage.to_owned(), node));
+        }
     }
     Ok((found, absent))
 }

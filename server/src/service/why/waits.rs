@@ -22,7 +22,21 @@ pub fn lost_pick(run: &Run, stage: &Stage) -> Finding {
     )
 }
 
-pub async fn of_node(db: &mut Db, caller: &Caller, node: &Node) -> Result<Vec<Finding>> {
+/// The standing plans that the caller may see, whose late joiners wait for a new pick.
+pub async fn plans_with_lost_picks(db: &mut Db, caller: &Caller) -> Result<Vec<Run>> {
+    let all = runs::watching_fleet(db)
+        .await?
+        .into_iter()
+        .map(|(run, _)| run);
+    let is_stalled = |run: &Run| {
+        run.has_lost_pick()
+            && run.takes_late_joiners()
+            && caller.operator.covers(run.options.scope.as_ref())
+    };
+    Ok(all.filter(is_stalled).collect())
+}
+
+pub async fn of_node(db: &mut Db, stalled: &[Run], node: &Node) -> Result<Vec<Finding>> {
     let mut found = Vec::from_iter(failed_retirement(node));
     if let Some(id) = &node.predecessor
         && let Some(predecessor) = nodes::find(db, id).await?
@@ -44,27 +58,22 @@ pub async fn of_node(db: &mut Db, caller: &Caller, node: &Node) -> Result<Vec<Fi
             )
         }));
     }
-    for (run, _) in runs::watching_fleet(db).await? {
-        let scope = run.options.scope.as_ref();
-        if !run.has_lost_pick()
-            || !run.takes_late_joiners()
-            || !caller.operator.covers(scope)
-            || !node.is_in(scope)
-        {
-            continue;
-        }
+    for run in stalled
+        .iter()
+        .filter(|run| node.is_in(run.options.scope.as_ref()))
+    {
         let members =
             members::of_nodes(db, &run.id, run.stages.len(), std::slice::from_ref(node)).await?;
         if node.online
             && NodeResults::of(&members)
-                .missed(&run, node, u32::MAX)
+                .missed(run, node, u32::MAX)
                 .is_some()
         {
             let lost = run
                 .stages
                 .iter()
                 .filter(|stage| stage.progress.blocker == Some(Blocker::LostPick));
-            found.extend(lost.map(|stage| lost_pick(&run, stage)));
+            found.extend(lost.map(|stage| lost_pick(run, stage)));
         }
     }
     found
