@@ -1,5 +1,7 @@
 // Calls to the server's API, and the loops that keep a page fresh.
 
+import { forget, reportFailure, reportSuccess } from "./banners.js";
+
 const PATIENCE_MS = 45_000;
 const RETRY_MS = 2000;
 
@@ -11,7 +13,7 @@ class Refusal extends Error {
   }
 }
 
-/** A template tag that escapes what it is given: path`/nodes/${name}`. @returns {string} */
+/** A template tag that escapes what it is given: path`/nodes/${name}`. @type {(parts: TemplateStringsArray, ...values: (string | number)[]) => string} */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
 /** @param {object} values Empty ones are left out. @returns {string} */
@@ -34,10 +36,17 @@ export async function call(method, route, { body, signal, key } = {}) {
   } catch {
     throw new Refusal(0, `${location.host} does not answer`);
   }
-  const json = answer.headers.get("content-type")?.includes("json") ? JSON.parse(text) : null;
+  let json = null;
+  try {
+    if (answer.headers.get("content-type")?.includes("json")) json = JSON.parse(text);
+    else if (answer.ok && text) throw new Error();
+  } catch {
+    throw new Refusal(502, `${location.host} gave an answer that is not dialhome's; a proxy may be in the way`);
+  }
   if (answer.ok) return json;
   const refusal = new Refusal(answer.status, json?.message ?? `${location.host} answered with HTTP ${answer.status}`);
-  if (answer.status === 401) dispatchEvent(new CustomEvent("signed-out", { detail: refusal.message }));
+  // A key or a link that is refused leaves the present session as it is.
+  if (answer.status === 401 && route !== "/console/sign-in") dispatchEvent(new CustomEvent("signed-out", { detail: refusal.message }));
   throw refusal;
 }
 
@@ -49,26 +58,34 @@ const visible = () =>
   new Promise((resolve) => (document.hidden ? document.addEventListener("visibilitychange", resolve, { once: true }) : resolve()));
 
 /**
- * Repeats `refresh` until the signal comes or it gives `false`. An outage shows in the banner and
- * is waited out; a refusal goes to `refused`.
+ * Repeats `refresh` until the signal comes or it gives `false`; a number from it is the next pause.
+ * An outage shows in the banner and is waited out; a refusal goes to `refused`.
  * @param {AbortSignal} signal @param {number} ms
- * @param {(get: (route: string) => Promise<any>) => Promise<boolean | void>} refresh
- * @param {(message: string) => void} refused
+ * @param {(get: (route: string) => Promise<any>) => Promise<boolean | number | void>} refresh
+ * @param {(message: string, status: number) => void} refused
  */
 export async function every(signal, ms, refresh, refused) {
-  const banner = document.getElementById("outage");
+  const loop = {};
+  signal.addEventListener("abort", () => forget(loop));
   while (!signal.aborted) {
     try {
-      const again = await refresh((route) => call("GET", route, { signal }));
-      banner.textContent = "";
-      if (again === false) return;
-      await pause(ms);
+      let hasAsked = false;
+      const again = await refresh((route) => ((hasAsked = true), call("GET", route, { signal })));
+      if (hasAsked) reportSuccess(loop);
+      if (again === false) break;
+      await pause(typeof again === "number" ? again : ms);
     } catch (error) {
-      if (signal.aborted) return;
-      if (error.status !== 0 && !(error.status >= 500)) return refused(error.message);
-      banner.textContent = `${error.message}. What you see may be old; trying again.`;
-      await pause(RETRY_MS);
+      if (signal.aborted) break;
+      if (error instanceof Refusal && (error.status === 0 || error.status >= 500)) {
+        reportFailure(loop, error);
+        await pause(RETRY_MS);
+      } else {
+        if (!(error instanceof Refusal)) reportError(error);
+        refused(error instanceof Refusal ? error.message : "The console has failed to draw this. Reload the page.", error.status);
+        break;
+      }
     }
     await visible();
   }
+  forget(loop);
 }

@@ -1,29 +1,36 @@
 // The audit log.
 
-import { path } from "./api.js";
 import { h } from "./dom.js";
+import { filters, valuesOf } from "./filters.js";
 import { clock } from "./format.js";
-import { empty, filters, nodeLink, pagedList, table } from "./parts.js";
+import { empty, nodeLink, pagedList, runLink, table } from "./parts.js";
 
-const FILTERS = { operator: "Operator", action: "Action, such as run", node: "Node" };
+const FILTERS = {
+  search: "Text in the detail",
+  operator: "Operator",
+  node: "Node",
+  action: {
+    "": "Any action", run: "Runs", schedule: "Schedules", session: "Shells and forwards", copy: "Copies", secret: "Secrets",
+    node: "Nodes", token: "Tokens", operator: "Operators and single sign-on", console: "Console sessions", refused: "Refusals",
+  },
+  since: { "": "Any time", "1h": "Last hour", "24h": "Last day", "7d": "Last week", "30d": "Last 30 days" },
+};
 
-/** @param {object} entry @returns {import("./dom.js").Child[]} */
-const row = ({ time, operator, address, action, node, run, detail }) => [
+/** The summary may quote a command, so its backquotes stay. @param {object} entry @returns {import("./dom.js").Child[]} */
+const row = ({ time, address, action, node, run, summary }) => [
   h("time", { title: time }, clock(time)),
-  operator,
-  address,
-  h(action === "refused" ? "span.bad" : "span", {}, action),
+  h("span.detail.sentence", {}, summary),
   node && nodeLink(node),
-  run && h("a", { href: path`#/runs/${run}` }, run),
-  h("span.detail", {}, detail),
+  run && runLink(run, run),
+  address,
+  h(action.startsWith("refused") ? "code.bad" : "code.quiet", {}, action),
 ];
 
 /** @param {import("./parts.js").Page} page */
 export default function audit(page) {
-  const filter = Object.fromEntries(Object.keys(FILTERS).map((name) => [name, page.params.get(name)]));
   const draw = (items) =>
     items.length
-      ? table(["When", "Who", "From", "Action", "Node", "Run", "Detail"], items.map(row))
+      ? table(["When", "What", "Node", "Run", "From", "Action"], items.map(row))
       : empty("No entry matches", h("a", { href: "#/audit" }, "Show every entry"));
-  page.root.append(h("div.heading", {}, h("h1", {}, "Audit log"), filters(page, FILTERS)), pagedList(page, "/audit", filter, draw));
+  page.root.append(h("div.heading", {}, h("h1", {}, "Audit log"), filters(page, FILTERS)), pagedList(page, "/audit", valuesOf(page, FILTERS), draw));
 }

@@ -1,10 +1,12 @@
 // A machine's figures over time, with its steps marked.
 
 import { h } from "./dom.js";
-import { bytes, clock, diskShare, memoryShare, percent } from "./format.js";
+import { bytes, clock, diskShare, memoryShare, percent, span } from "./format.js";
 import { tone } from "./parts.js";
 
 const [WIDTH, HEIGHT] = [1000, 100];
+// The server keeps old samples only as the peaks of this long.
+const OLD_STEP_MS = 300_000;
 const rate = (count) => `${bytes(count)}/s`;
 const SHARE = { show: percent, least: 100 };
 const CHARTS = [
@@ -41,10 +43,11 @@ function draw({ title, show, least, lines }, samples, steps, { from, until }) {
 
   const legend = (time) =>
     series.map(({ name, points }, index) => {
-      const [, value] = points.findLast(([at]) => at <= time) ?? points[0];
+      const highest = () => points.reduce((most, point) => (point[1] > most[1] ? point : most));
+      const [, value] = time < Infinity ? (points.findLast(([at]) => at <= time) ?? points[0]) : highest();
       return h(`span.line${index}`, {}, `${name} ${show(value)}`);
     });
-  const read = (event, time) => event.currentTarget.parentNode.querySelector(".legend").replaceChildren(...legend(time), time < Infinity ? clock(time) : "");
+  const read = (event, time) => event.currentTarget.parentNode.querySelector(".legend").replaceChildren(time < Infinity ? clock(time) : "peak", ...legend(time));
   const onpointermove = (event) => {
     const { left, width } = event.currentTarget.getBoundingClientRect();
     read(event, from + ((until - from) * (event.clientX - left)) / width);
@@ -54,18 +57,25 @@ function draw({ title, show, least, lines }, samples, steps, { from, until }) {
     const box = { x: Math.min(start, WIDTH - 5), width: Math.max(5, end - start), height: HEIGHT };
     return end >= 0 && h(`rect.${tone(step.status)}`, box, h("title", {}, `${step.name}: ${step.status}`));
   });
-  const label = `${title}: ${series.map(({ name, points }) => `${name} ${show(points.at(-1)[1])}`).join(", ")}`;
+  const label = `${title}, at its peak: ${legend(Infinity).map((one) => one.textContent).join(", ")}`;
   const frame = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": label };
   return h("figure", {},
-    h("figcaption", {}, h("strong", {}, title), h("span.legend", {}, legend(Infinity))),
+    h("figcaption", {}, h("strong", {}, title), h("span.legend", {}, "peak", legend(Infinity))),
     h("svg", { ...frame, onpointermove, onpointerleave: (event) => read(event, Infinity) }, marks,
       series.map(({ points }, index) => h(`path.line${index}`, { d: trace(points, x, top) })).reverse()),
     h("div.axis", {}, h("span", {}, clock(from)), h("span", {}, `0 to ${show(top)}`), h("span", {}, clock(until))));
 }
 
-/** @param {object[]} samples @param {object[]} steps @param {number} [until] @returns {import("./dom.js").Child} */
-export function charts(samples, steps, until) {
+/** @param {object[]} samples @param {object[]} steps @param {number} [until] @param {number} [thinned] Each sample has the peaks of this many ms. @returns {import("./dom.js").Child} */
+export function charts(samples, steps, until, thinned = 0) {
   if (!samples.length) return h("p.summary", {}, "There are no samples for this time.");
   const window = { from: Date.parse(samples[0].time), until: Math.max(until ?? 0, Date.parse(samples.at(-1).time)) };
-  return h("div.charts", {}, CHARTS.map((chart) => draw(chart, samples, steps, window)));
+  const gaps = samples.slice(1).map(({ time }, index) => Date.parse(time) - Date.parse(samples[index].time));
+  const mayBeOld = thinned < OLD_STEP_MS && gaps.some((gap) => gap > OLD_STEP_MS / 2);
+  return [
+    h("div.charts", {}, CHARTS.map((chart) => draw(chart, samples, steps, window))),
+    h("p.summary.caption", {},
+      thinned ? `Each point is the peak of ${span(thinned)}, not an average.` : "Each point is one sample.",
+      mayBeOld && " Old samples are kept only as peaks of 5 min.", " Shaded bands are steps."),
+  ];
 }

@@ -37,18 +37,6 @@ export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${
 /** @param {string} code @returns {string} */
 export const words = (code) => code.replaceAll("_", " ");
 
-/** @param {string} text Such as `role=web, zone=a`. @returns {Record<string, string>} */
-export function parseLabels(text) {
-  const pairs = text.split(",").map((pair) => pair.trim()).filter(Boolean).map((pair) => {
-    const at = pair.indexOf("=");
-    if (at < 1) throw new Error(`\`${pair}\` is not a label; write KEY=VALUE, with commas between labels`);
-    return [pair.slice(0, at).trim(), pair.slice(at + 1).trim()];
-  });
-  const twice = pairs.find(([key], index) => pairs.findIndex(([other]) => other === key) < index);
-  if (twice) throw new Error(`the label \`${twice[0]}\` is given twice; keep one`);
-  return Object.fromEntries(pairs);
-}
-
 /** @param {object} sample @returns {number | undefined} */
 export const memoryShare = (sample) =>
   sample.memory_total_bytes ? (100 * sample.memory_used_bytes) / sample.memory_total_bytes : undefined;

@@ -1,36 +1,20 @@
 // One node: findings, facts, charts and history.
 
-import { call, every, path, query } from "./api.js";
+import { every, path, query } from "./api.js";
 import { charts } from "./charts.js";
 import { fill, h } from "./dom.js";
-import { bytes, count, parseLabels, span } from "./format.js";
-import { ask, button, field, findings, input, labels, pagedList, problem, prose, status, table, when } from "./parts.js";
+import { driftOfNode } from "./drift.js";
+import { findings } from "./findings.js";
+import { bytes, count, span } from "./format.js";
+import { gauges, trouble } from "./health.js";
+import { nodeActions } from "./node-actions.js";
+import { labels, pagedList, problem, prose, status, stepLink, table, when } from "./parts.js";
+import { timeline } from "./timeline.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
-// Each range, with the step that thins it to a few hundred points.
-const RANGES = { "15m": "2s", "1h": "10s", "6h": "1m", "24h": "5m", "7d": "30m", "30d": "2h" };
-
-/** @param {object} node @returns {Child} */
-function actions(node) {
-  const route = path`/nodes/${node.id}`;
-  // Those that the node claims are not an operator's to change.
-  const given = Object.entries(node.labels).filter(([key]) => !key.startsWith("self."));
-  const relabel = ({ text }) => {
-    const removed = Object.fromEntries(given.map(([key]) => [key, null]));
-    return call("PATCH", route, { body: { labels: { ...removed, ...parseLabels(text) } } });
-  };
-  const value = given.map((pair) => pair.join("=")).join(", ");
-  const approve = () => ask(`Approve ${node.name}?`, "Approve", () => call("POST", `${route}/approve`),
-    h("p", {}, `It dialled from ${node.remote_address}. It will be given work, and the secrets that its steps use.`));
-  const revoke = () => ask(`Revoke ${node.name}?`, "Revoke", () => call("POST", `${route}/revoke`),
-    h("p", {}, "Its link is cut, its open work ends, and its key is refused from now on."));
-  return node.status !== "revoked" && [
-    node.status === "unapproved" ? button("Approve…", approve) : h("a.button", { href: `#/command${query({ target: node.name })}` }, "Run a command"),
-    button("Labels…", () => ask(`Labels of ${node.name}`, "Save", relabel, field("Labels", input("text", { value }), "Such as `role=web, zone=a`"))),
-    button("Revoke…", revoke),
-  ];
-}
+// Each range, with the step that thins it to a few hundred points, in seconds.
+const RANGES = { "15m": 2, "1h": 10, "6h": 60, "24h": 300, "7d": 1800, "30d": 7200 };
 
 /** @param {object} node @returns {Child} */
 function facts(node) {
@@ -58,11 +42,11 @@ function history(steps) {
   if (!steps.length) return h("p.summary", {}, "No step has run here yet.");
   const row = (step) => [
     when(step.started_at),
-    h("a", { href: path`#/runs/${step.run}?node=${step.node_id}&step=${step.number}` }, step.name),
+    [stepLink(step.run, step.node_id, step.number, step.name), step.ran_on && ` (run on ${step.ran_on})`],
     step.run_name !== step.name && step.run_name,
-    status(step.status),
+    status(step.outcome),
     step.duration_ms != null && span(step.duration_ms),
-    h("span.detail", {}, prose(step.message)),
+    step.message && h("span.detail", {}, prose(step.message)),
   ];
   return table(["Started", "Step", "Of", "Status", "Took", ""], steps.map(row));
 }
@@ -72,33 +56,57 @@ export default function node(page) {
   const { root, signal, name, params, may } = page;
   const route = path`/nodes/${name}`;
   const range = Object.hasOwn(RANGES, params.get("range")) ? params.get("range") : "1h";
-  const [top, figures, about] = [h("div"), h("div"), h("div")];
+  const [top, figures, about, drift] = [h("div"), h("div"), h("div"), h("div")];
   const ranges = Object.keys(RANGES).map((one) => h("a", { href: `#${route}?range=${one}`, "aria-current": one === range && "true" }, one));
-  root.append(top, h("div.sides", {},
-    h("section", {},
-      h("div.heading", {}, h("h2", {}, "Metrics"), h("span.summary", {}, "Shaded bands are steps."), h("nav.tabs", { "aria-label": "Range" }, ranges)),
+  const showsTimeline = params.get("tab") === "timeline";
+  const tabs = h("nav.sections", { "aria-label": "About this node" },
+    h("a", { href: `#${route}`, "aria-current": !showsTimeline && "true" }, "Overview"),
+    h("a", { href: `#${route}?tab=timeline`, "aria-current": showsTimeline && "true" }, "Timeline"),
+    h("a", { href: `#/runs${query({ node: name })}` }, "Its runs"),
+    h("a", { href: `#/inventory${query({ selector: name })}` }, "Its inventory"));
+  root.append(top, tabs, h("div.sides", {},
+    showsTimeline ? h("section", {}, h("h2", {}, "From its token to the end of its first plan"), timeline(page, route)) : h("section", {},
+      drift, h("div.heading", {}, h("h2", {}, "Metrics"), h("nav.tabs", { "aria-label": "Range" }, ranges)),
       figures, h("h2", {}, "History"), pagedList(page, `${route}/steps`, {}, history)),
     h("aside", {}, h("h2", {}, "Facts"), about)));
   const refused = (message) => root.replaceChildren(problem(message));
 
-  every(signal, 2000, async (get) => {
-    const [found, why] = await Promise.all([get(route), get(`${route}/why`)]);
-    const warnings = found.warnings.filter(({ code }) => !why.findings.some((finding) => finding.code === code));
+  // `why` asks the node itself, which may be slow to answer, and the rest must not wait for that.
+  let [found, why] = [null, null];
+  const draw = () => {
+    if (!found) return;
+    const [listed, closer] = [true, false].map((isListed) => why?.findings.filter(({ code }) => found.trouble.includes(code) === isListed) ?? []);
+    const warnings = found.warnings.filter(({ code }) => !found.trouble.includes(code));
+    const figures = gauges(found).map((gauge, index) => gauge && h("span.figure", {}, ["CPU", "Memory", "Disk"][index], gauge));
     fill(top,
-      h("div.heading", {}, h("h1", {}, found.name), status(found.status), h("span", {}, labels(found.labels)), h("div.actions", {}, may("operate") && actions(found))),
-      why.findings.length ? findings(why.findings, false) : h("p.summary", {}, prose(why.summary)),
-      warnings.map(({ message }) => problem(message)));
+      h("div.heading", {}, h("h1", {}, found.name), status(found.status), trouble(found), h("div.actions", {}, may("operate") && nodeActions(found))),
+      h("div.heading.now", {}, figures, h("span.labels", {}, labels(found.labels))),
+      findings(listed, false),
+      warnings.map(({ message }) => problem(message)),
+      closer.length > 0 && [h("p.summary", {}, "A closer look, which the fleet's list does not take, also finds:"), findings(closer, false)]);
     fill(about, facts(found));
+    fill(drift, driftOfNode(found));
+  };
+  every(signal, 2000, async (get) => {
+    const { id } = await get(route);
+    // The fleet's own row.
+    [found] = (await get(`/fleet${query({ selector: id })}`)).items;
+    draw();
+  }, refused);
+  every(signal, 3000, async (get) => {
+    why = await get(`${route}/why`);
+    draw();
   }, refused);
 
+  if (showsTimeline) return;
   every(signal, 5000, async (get) => {
     const samples = [];
     let after;
     do {
-      const { items, next } = await get(`${route}/metrics${query({ since: range, step: RANGES[range], limit: 1000, after })}`);
+      const { items, next } = await get(`${route}/metrics${query({ since: range, step: `${RANGES[range]}s`, limit: 1000, after })}`);
       samples.push(...items);
       after = next;
     } while (after);
-    fill(figures, charts(samples, (await get(`${route}/steps?limit=200`)).items, Date.now()));
+    fill(figures, charts(samples, (await get(`${route}/steps?limit=200`)).items, Date.now(), RANGES[range] * 1000));
   }, refused);
 }

@@ -5,13 +5,13 @@ import { fill, h } from "./dom.js";
 import { fromNow, words } from "./format.js";
 
 /** @typedef {import("./dom.js").Child} Child */
-/** @typedef {{root: HTMLElement, signal: AbortSignal, name: string, params: URLSearchParams, may: (need: string) => boolean}} Page */
+/** @typedef {import("./types.js").Page} Page */
 
 const TONES = {
-  good: ["online", "succeeded", "active"],
-  bad: ["failed", "timed_out", "interrupted", "offline"],
+  good: ["online", "succeeded", "active", "changed", "same", "standing"],
+  bad: ["failed", "timed_out", "interrupted", "offline", "differs", "failing", "restarting"],
   busy: ["running", "cancelling"],
-  warn: ["expected", "unapproved"],
+  warn: ["expected", "unapproved", "tolerated", "waiting", "no_way_to_tell"],
 };
 
 /** @param {string} state @returns {string} */
@@ -21,7 +21,11 @@ export const status = (state) => h(`span.status.${tone(state)}`, {}, words(state
 /** @param {string | null} time @returns {Child} */
 export const when = (time) => (time ? h("time", { title: time }, fromNow(time)) : "never");
 /** @param {string} name @returns {Child} */
-export const nodeLink = (name) => h("a", { href: path`#/nodes/${name}` }, name);
+export const nodeLink = (name) => h("a", { href: path`#/nodes/${name}`, title: name }, name);
+/** @param {string} id @param {Child} label @returns {Child} */
+export const runLink = (id, label) => h("a", { href: path`#/runs/${id}`, title: typeof label === "string" && label }, label);
+/** @param {string} run @param {string} node @param {number} step @param {string} label @returns {Child} */
+export const stepLink = (run, node, step, label) => h("a", { href: path`#/runs/${run}?node=${node}&step=${step}`, title: label }, label);
 /** @param {string} message @returns {Child} */
 export const problem = (message) => h("p.problem", { role: "alert" }, prose(message));
 /** @param {string} title @param {...Child} advice @returns {Child} */
@@ -39,18 +43,11 @@ export const labels = (all) =>
 /** @param {Child[]} headings @param {Child[][]} rows @param {string[]} keys What each row stands for. @returns {Child} */
 export function table(headings, rows, keys = []) {
   const head = h("thead", {}, h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading))));
-  const body = rows.map((row, index) => h("tr", { "data-key": keys[index] }, row.map((cell) => h("td", {}, cell))));
+  // A narrow screen has no room for columns, so there each cell says what it is.
+  const labelOf = (column) => headings[column]?.textContent ?? headings[column];
+  const body = rows.map((row, index) => h("tr", { "data-key": keys[index] }, row.map((cell, column) => h("td", { "data-label": labelOf(column) }, cell))));
   return h("div.scroll", {}, h("table", {}, head, h("tbody", {}, body)));
 }
-
-/** @param {object[]} all @param {boolean} withNodes @returns {Child} */
-export const findings = (all, withNodes) =>
-  all.map(({ summary, code, evidence, advice, nodes }) =>
-    h("div.finding", {},
-      h("p", {}, h("strong", {}, summary), " ", h("code", {}, code)),
-      withNodes && h("p.names", {}, nodes.slice(0, 12).map(nodeLink), nodes.length > 12 && `and ${nodes.length - 12} more`),
-      h("p.evidence", {}, evidence),
-      h("p", {}, prose(advice))));
 
 /** @param {string} label @param {HTMLElement} input @param {string} [hint] @returns {Child} */
 export const field = (label, input, hint) => h("label.field", {}, h("span", {}, label), input, hint && h("small", {}, prose(hint)));
@@ -59,7 +56,7 @@ export const input = (name, attributes = {}) => h("input", { name, spellcheck: "
 /** @param {string} name @param {string} label @returns {Child} */
 export const checkbox = (name, label) => h("label.check", {}, h("input", { type: "checkbox", name }), label);
 
-/** What `submit` throws is shown, and what was typed stays. @param {string} action @param {(values: object) => Promise<void>} submit @param {Child} fields @param {Child} [beside] @returns {HTMLElement} */
+/** What `submit` throws is shown, and what was typed stays. @param {string} action @param {(values: Record<string, string>) => Promise<void>} submit @param {Child} fields @param {Child} [beside] @returns {HTMLElement} */
 export function form(action, submit, fields, beside) {
   const [trouble, go] = [h("div"), h("button.primary", {}, action)];
   const onsubmit = async (event) => {
@@ -73,7 +70,7 @@ export function form(action, submit, fields, beside) {
   return h("form.stack", { onsubmit }, fields, trouble, h("div.actions", {}, go, beside));
 }
 
-/** @param {string} question @param {string} action @param {(values: object) => Promise<void>} submit @param {...Child} fields */
+/** @param {string} question @param {string} action @param {(values: Record<string, string>) => Promise<void>} submit @param {...Child} fields */
 export function ask(question, action, submit, ...fields) {
   const dialog = h("dialog", { "aria-label": question }, h("h2", {}, question));
   dialog.append(form(action, (values) => submit(values).then(() => dialog.close()), fields, button("Back", () => dialog.close())));
@@ -82,25 +79,14 @@ export function ask(question, action, submit, ...fields) {
   dialog.showModal();
 }
 
-/** A list that stays fresh, a page at a time. @param {Page} page @param {string} route @param {object} filter @param {(items: object[]) => Child} draw @returns {HTMLElement} */
+/** A list that stays fresh, a page at a time. @param {Page} page @param {string} route @param {object} filter @param {(items: any[]) => Child} draw @returns {HTMLElement} */
 export function pagedList({ signal, params }, route, filter, draw) {
   const list = h("div");
   const link = (label, after) => h("a.button", { href: location.hash.split("?")[0] + query({ ...Object.fromEntries(params), after }) }, label);
   const refresh = async (get) => {
     const { items, next } = await get(route + query({ ...filter, after: params.get("after"), limit: 50 }));
-    fill(list, (items.length > 0 || !next) && draw(items), h("div.actions", {}, params.has("after") && link("Newest"), next && link("Older", next)));
+    fill(list, items.length > 0 || !next ? draw(items) : h("p.summary", {}, "None of the entries that were searched so far matches."), h("div.actions", {}, params.has("after") && link("Newest"), next && link("Older", next)));
   };
   every(signal, 2000, refresh, (message) => fill(list, problem(message)));
   return list;
-}
-
-/** Fields whose values live in the address. @param {Page} page @param {Record<string, string>} hints By name. @returns {Child} */
-export function filters({ params }, hints) {
-  const onsubmit = (event) => {
-    event.preventDefault();
-    const values = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
-    location.hash = location.hash.split("?")[0] + query({ order: params.get("order"), ...Object.fromEntries(values) });
-  };
-  const inputs = Object.entries(hints).map(([name, placeholder]) => input(name, { type: "search", placeholder, "aria-label": name, value: params.get(name) }));
-  return h("form.filters", { role: "search", onsubmit }, inputs, h("button", {}, "Filter"));
 }

@@ -1,18 +1,17 @@
 // Join tokens.
 
-import { call, path } from "./api.js";
+import { call } from "./api.js";
 import { fill, h } from "./dom.js";
-import { parseLabels } from "./format.js";
+import { parseLabels } from "./labels.js";
 import { ask, button, checkbox, empty, field, input, labels, pagedList, status, table, when } from "./parts.js";
+import { revokeToken } from "./revoke-token.js";
 
 /** @param {object} token @returns {import("./dom.js").Child[]} */
 function row({ id, status: state, used, terms, created_at, expires_at }) {
-  const revoke = () => ask(`Revoke the token ${id}?`, "Revoke", () => call("POST", path`/tokens/${id}/revoke`),
-    h("p", {}, "No more machines can join with it. Those that have joined stay."));
-  const conditions = [terms.approval && "needs approval", terms.ephemeral && "ephemeral", terms.from.length && `from ${terms.from.join(", ")}`];
+  const conditions = [terms.replace && "replaces the node", terms.approval && "needs approval", terms.ephemeral && "ephemeral", terms.from.length && `from ${terms.from.join(", ")}`];
   return [
     h("code", {}, id), status(state), terms.name, labels(terms.labels), `${used} of ${terms.uses ?? "any number"}`,
-    conditions.filter(Boolean).join("; "), when(created_at), when(expires_at), state === "active" && button("Revoke…", revoke),
+    conditions.filter(Boolean).join("; "), when(created_at), when(expires_at), state === "active" && button("Revoke…", () => revokeToken(id)),
   ];
 }
 

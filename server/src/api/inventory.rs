@@ -29,7 +29,7 @@ pub struct InventoryQuery {
 }
 
 /// The packages, services or listening ports of nodes, also of those that are offline.
-#[utoipa::path(get, path = "/v1/inventory/{kind}", params(("kind" = Kind, Path), InventoryQuery), responses((status = 200, body = InventoryPage)))]
+#[utoipa::path(get, path = "/v1/inventory/{kind}", params(("kind" = inline(Kind), Path), InventoryQuery), responses((status = 200, body = InventoryPage)))]
 pub async fn list_inventory(
     State(services): Shared,
     Extension(caller): By,

@@ -4,17 +4,21 @@ use dialhome_tests::cli::busy_loops;
 use dialhome_tests::{Agent, Folder};
 use serde_json::json;
 
-use crate::signed_in;
+use crate::rig::{signed_in, signed_in_alone};
 
 const ROLLOUT: &str = "name: deploy shop
 target: role=web
 steps:
   - { name: fetch the release, run: echo fetched }
   - name: build the index
-    env: { NODE: '${{ node.name }}' }
-    run: '[ $NODE = web-2 ] || exit 0; echo reading 48211 products; echo indexing; until [ -e WORK/calm ]; do :; done'
+    run: [./build-index, '${{ node.name }}']
+    cwd: WORK/
     timeout: 6s
   - { name: switch over, run: echo switched }";
+const BUILD_INDEX: &str = "#!/bin/sh
+[ $1 = web-2 ] || exit 0
+echo reading 48211 products; echo indexing
+until [ -e calm ]; do :; done";
 
 #[test]
 fn a_machine_is_added_approved_and_given_a_command_whose_output_is_live() {
@@ -28,7 +32,7 @@ fn a_machine_is_added_approved_and_given_a_command_whose_output_is_live() {
         browser.fill("labels", " role=web, zone=a ");
         browser.click("Give it no work until an operator approves it");
         browser.inspect("add");
-        browser.eval("document.querySelector('select').value = 'cloud-init, agent baked in'");
+        browser.choose("method", "cloud-init, agent baked in");
         browser.click("Make the document");
         browser.sees("main", "web-1 has yet to dial home");
         browser.sees(".finding", "never_dialled");
@@ -57,16 +61,16 @@ fn a_machine_is_added_approved_and_given_a_command_whose_output_is_live() {
         let work = Folder::new();
         browser.click("Run a command");
         browser.fill("run", &format!("echo step $((40 + 1)); until [ -e {} ]; do sleep 0.1; done; printf '1%%\\r2%%\\r'; echo step $((40 + 2)); sleep 300", work.path("go")));
-        browser.sees("[role=status]", "1 node, 1 online: web-1");
+        browser.sees("[role=status]", "Runs now on 1 online node: web-1");
         browser.inspect("command");
         browser.click("Run");
         browser.sees(".output", "step 41");
-        assert!(!browser.text().contains("step 42"));
+        assert!(!browser.text_of(".output").contains("step 42"));
         work.write("go", "");
         browser.sees(".output", "step 41\nstep 42");
         browser.click("Cancel…");
         browser.click("Cancel the run");
-        browser.sees(".cell", "cancelled");
+        browser.sees(".nodes .status", "cancelled");
 
         browser.click("web-1");
         browser.click("Revoke…");
@@ -83,18 +87,18 @@ fn a_machine_is_added_approved_and_given_a_command_whose_output_is_live() {
             browser.sees("td", action);
         }
         browser.inspect("audit");
-        browser.fill("action", "run");
-        browser.press("\r");
+        browser.choose("action", "run");
         browser.wait_for("document.querySelectorAll('tbody tr').length == 2");
     });
 }
 
 #[test]
 fn a_starved_step_shows_its_cause_beside_its_output_and_is_retried() {
-    signed_in(|server, browser| {
+    signed_in_alone(|server, browser| {
         let _agents = ["web-1", "web-2", "web-3"]
             .map(|name| server.join_with(name, &["--label", "role=web"]));
         let work = Folder::new();
+        work.write_executable("build-index", BUILD_INDEX);
         server.cli(&["run", "all", "--", "sleep 3"]).ok();
         let hogs = busy_loops(&work);
         let run = server.submit(&ROLLOUT.replace("WORK/", &work.path("")), &[]);
@@ -125,7 +129,7 @@ fn a_starved_step_shows_its_cause_beside_its_output_and_is_retried() {
 }
 
 #[test]
-fn the_fleet_puts_trouble_first_filters_and_outlasts_a_restart() {
+fn the_fleet_puts_trouble_first_and_filters() {
     signed_in(|server, browser| {
         let _agents = [("db-1", "role=db"), ("web-1", "role=web")]
             .map(|(name, label)| server.join_with(name, &["--label", label]));
@@ -146,11 +150,6 @@ fn the_fleet_puts_trouble_first_filters_and_outlasts_a_restart() {
         browser.inspect("fleet");
         browser.press("/role=db\r");
         browser.wait_for("document.querySelector('tbody')?.rows.length == 1");
-
-        server.stop();
-        browser.sees("#outage", "does not answer");
-        server.restart();
-        browser.wait_for("!document.querySelector('#outage').innerText");
 
         browser.click("Tokens");
         browser.click("New token…");

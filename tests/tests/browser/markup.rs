@@ -1,9 +1,9 @@
 //! Text from nodes and operators stays text.
 
-use dialhome_tests::{is_root, require};
+use dialhome_tests::{is_root, require, wait_until};
 use serde_json::json;
 
-use crate::signed_in;
+use crate::rig::signed_in;
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><b>";
 
@@ -40,6 +40,7 @@ fn markup_in_a_hostname_a_label_a_fact_and_output_is_shown_as_it_is() {
             ("runs", "plan"),
             (&format!("runs/{run}"), "plan step out"),
             ("audit", "label"),
+            ("nodes/n1?tab=timeline", "step"),
         ];
         for (page, places) in pages {
             browser.open(&format!("{}/#/{page}", server.url()));
@@ -56,14 +57,16 @@ fn markup_in_a_hostname_a_label_a_fact_and_output_is_shown_as_it_is() {
         browser.sees(".problem", MARKUP);
 
         assert_eq!(
-            browser.eval("try { document.body.innerHTML = '<b>' } catch (error) { error.name }"),
+            browser
+                .eval("(async () => document.body.innerHTML = '<b>')().catch(error => error.name)"),
             "TypeError"
         );
         browser.eval("fetch('https://127.0.0.1:1/').catch(() => 0)");
-        assert!(
-            std::mem::take(&mut browser.complaints)
-                .concat()
-                .contains("connect-src")
-        );
+        let mut complaints = String::new();
+        wait_until("the policy has stopped the request", || {
+            browser.eval("0");
+            complaints += &browser.take_complaints().concat();
+            complaints.contains("connect-src")
+        });
     });
 }

@@ -5,9 +5,9 @@ use std::process::Command;
 use dialhome_tests::proxy::Proxy;
 use dialhome_tests::{Helper, Machine, Server, has_program, is_root, require, wait_until};
 
-use crate::certificates::Ca;
 use crate::http_proxy::{PASSWORD, tinyproxy, url_of};
 use crate::rig::assert_contains;
+use dialhome_tests::certificates::Ca;
 
 const FETCHERS: [&str; 3] = ["curl", "wget", "python3"];
 /// Prints the User-Agent of each request.

@@ -5,9 +5,9 @@ use std::process::Command;
 
 use dialhome_tests::{Helper, Server, has_program, require, run};
 
-use crate::certificates::Ca;
 use crate::fronts::{LASTING, PROXY, UPGRADE, do_the_main_job, haproxy, nginx, put_behind};
 use crate::rig::random_bytes;
+use dialhome_tests::certificates::Ca;
 
 fn behind_nginx(server: &mut Server, ca: &Ca, rules: &str) -> (Helper, String) {
     let front = nginx(

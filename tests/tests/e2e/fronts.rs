@@ -4,9 +4,9 @@ use std::process::Command;
 
 use dialhome_tests::{Agent, Helper, Server, command, has_program, require, run, wait_until, web};
 
-use crate::certificates::Ca;
 use crate::doctor::{assert_fails_at, doctor};
 use crate::rig::random_bytes;
+use dialhome_tests::certificates::Ca;
 
 pub const LASTING: i32 = 2999;
 /// The proxies reach the server from here, so that they differ from their clients.

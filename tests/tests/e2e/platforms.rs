@@ -9,8 +9,8 @@ use dialhome_tests::{
 use serde_json::{Value, json};
 
 use crate::boot_scripts::boot;
-use crate::certificates::Ca;
 use crate::rig::assert_contains;
+use dialhome_tests::certificates::Ca;
 
 const ADDRESS: &str = "--ip 192.0.2.5/24 --gateway 192.0.2.1 --dns 192.0.2.1,192.0.2.53";
 

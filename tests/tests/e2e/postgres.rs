@@ -6,10 +6,10 @@ use dialhome_tests::postgres::Postgres;
 use dialhome_tests::{Agent, Helper, Server, command, has_program, require, run, wait_until};
 use serde_json::json;
 
-use crate::certificates::Ca;
 use crate::fleet::Fleet;
 use crate::lost_database::refusal;
 use crate::rig::{Rig, assert_contains, names, random_bytes};
+use dialhome_tests::certificates::Ca;
 
 #[test]
 fn the_main_job_runs_on_postgresql() {

@@ -162,3 +162,14 @@ fn agent_binaries_are_served_by_hash_and_old_ones_are_kept() {
         .get(&format!("/agent/{}", Sha256::of(b"never offered")))
         .expect(404);
 }
+
+#[test]
+fn a_handshake_needs_no_second_try_at_its_key_exchange() {
+    let server = Server::start();
+    let mut stream = server.api().connect().unwrap();
+    stream.conn.complete_io(&mut stream.sock).unwrap();
+    assert_eq!(
+        stream.conn.handshake_kind(),
+        Some(rustls::HandshakeKind::Full)
+    );
+}

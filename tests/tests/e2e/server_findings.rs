@@ -8,8 +8,8 @@ use dialhome_tests::simulated::Simulated;
 use dialhome_tests::webhooks::Receiver;
 use dialhome_tests::{Server, wait_until};
 
-use crate::certificates::Ca;
 use crate::rig::Rig;
+use dialhome_tests::certificates::Ca;
 
 #[test]
 fn a_failing_webhook_and_a_locked_database_are_named() {

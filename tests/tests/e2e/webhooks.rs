@@ -5,9 +5,9 @@ use dialhome_tests::{Helper, Server, has_program, require, wait_for, wait_until}
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::certificates::Ca;
 use crate::fronts::LASTING;
 use crate::http_proxy::{PASSWORD, tinyproxy, url_of};
+use dialhome_tests::certificates::Ca;
 
 #[test]
 fn a_join_a_failure_and_a_silence_are_told_also_through_a_restart() {

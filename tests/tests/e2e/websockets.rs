@@ -20,10 +20,10 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::protocol::frame::{CloseFrame, Frame};
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
 
-use crate::certificates::Ca;
 use crate::front_limits::haproxy_with;
 use crate::fronts::{LASTING, UPGRADE, nginx};
 use crate::rig::Rig;
+use dialhome_tests::certificates::Ca;
 
 const STREAM: &str = "/v1/nodes/web-1/stream";
 const SHELL: &str = r#"{"open":"shell","user":null,"term":"dumb","size":{"rows":24,"columns":80}}"#;

@@ -9,11 +9,11 @@ use dialhome_tests::web::Web;
 use dialhome_tests::{Folder, Server, has_program, is_root, require};
 
 use super::{changes_once, has_nginx, refuses, sha256};
-use crate::certificates::Ca;
 use crate::fronts::LASTING;
 use crate::http_proxy::{PASSWORD, tinyproxy_to, url_of};
 use crate::rig::{Rig, assert_contains, random_bytes};
 use crate::secrets;
+use dialhome_tests::certificates::Ca;
 
 fn download(url: &str, more: &str) -> String {
     format!("download: {{ url: '{url}', path: WORK/got, {more} }}")

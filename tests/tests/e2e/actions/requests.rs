@@ -3,10 +3,10 @@
 use dialhome_tests::web::Web;
 
 use super::{has_nginx, refuses};
-use crate::certificates::Ca;
 use crate::fronts::LASTING;
 use crate::rig::{Rig, assert_contains};
 use crate::secrets::{self, PASSWORD};
+use dialhome_tests::certificates::Ca;
 
 const API: &str =
     "location /made { return 201 'id 7'; } location /busy { return 503 'try later'; }";

@@ -2,12 +2,19 @@
 
 use std::time::{Duration, SystemTime};
 
-use dialhome_tests::Folder;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+use crate::Folder;
 
 pub struct Ca {
     issuer: CertifiedIssuer<'static, KeyPair>,
     folder: Folder,
+}
+
+impl Default for Ca {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl Ca {
@@ -49,15 +56,4 @@ impl Ca {
             certificate.pem() + &key.serialize_pem(),
         )
     }
-}
-
-#[test]
-fn a_handshake_needs_no_second_try_at_its_key_exchange() {
-    let server = dialhome_tests::Server::start();
-    let mut stream = server.api().connect().unwrap();
-    stream.conn.complete_io(&mut stream.sock).unwrap();
-    assert_eq!(
-        stream.conn.handshake_kind(),
-        Some(rustls::HandshakeKind::Full)
-    );
 }
