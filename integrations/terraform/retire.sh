@@ -36,7 +36,7 @@ for name in $NAMES; do
   [ $code != 0 ] || continue
   # Any other code is trouble with the server or the key.
   if [ "${1:-}" != --all ] || [ $code != 1 ]; then
-    echo "$name has not left, so its machine stays. Mend the cause and try again, or skip its on_leave: dialhome node remove $name" >&2
+    echo "$name has not left, so its machine stays. Fix the cause and try again, or skip its on_leave: dialhome node remove $name" >&2
     exit 1
   fi
   # The last member of a cluster can never leave it.

@@ -21,7 +21,7 @@ pub async fn import(files: &Files, given: &[PathBuf]) -> Result<()> {
     beside.retain(|path| path.exists());
     if given.is_empty() && beside.is_empty() {
         tracing::warn!(
-            "there is no dialhome-agent beside {}; pass --agent FILE to hand out one",
+            "there is no dialhome-agent beside {}; pass --agent FILE to serve an agent to new machines",
             program.display()
         );
     }

@@ -45,7 +45,7 @@ async fn check_database(folder: &DataDir) -> Result<()> {
             bail!("{shown} has been moved to PostgreSQL, and is out of date. {for_postgres}")
         }
         Contents::Nothing | Contents::Tables => {
-            bail!("{shown} is empty; put a backup in its place with `dialhome-server restore`")
+            bail!("{shown} is empty; restore a backup with `dialhome-server restore`")
         }
     }
 }
@@ -121,8 +121,7 @@ pub async fn restore(folder: &DataDir, source: &Path) -> Result<()> {
     let _ = writeln!(
         std::io::stderr(),
         "Restored {}.{kept}\n\
-         warning: this also undoes later revocations: nodes and tokens that were revoked or spent since the backup \
-         are good again, so revoke them again. Nodes that joined since need a new token.",
+         warning: this also undoes later revocations: nodes and tokens that were revoked or spent since the backup are valid again, so revoke them again. Nodes that joined since need a new token.",
         folder.0.display()
     );
     Ok(())

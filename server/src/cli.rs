@@ -11,7 +11,7 @@ use crate::config::{Config, Flags, Place};
 use crate::store::PostgresUrl;
 use crate::{api, backup, health_check, serve};
 
-/// Admits nodes, schedules runs, and stores their results and metrics.
+/// The dialhome server: accepts connections from agents, sends them work, and stores results and metrics.
 #[derive(Parser)]
 #[command(name = "dialhome-server", version)]
 struct Cli {
@@ -21,9 +21,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Serve agents and the API on one TLS port; an empty folder is all it needs
+    /// Serve agents and the API on one TLS port; an empty data folder is set up at the first start
     Serve(Box<Flags>),
-    /// Ask the server that runs on this folder whether it is healthy; exit 1 if not
+    /// Check the health of the server that uses this data folder; exit 1 if it is unhealthy
     Health {
         #[command(flatten)]
         place: Place,
@@ -32,20 +32,21 @@ enum Command {
     Backup {
         #[command(flatten)]
         place: Place,
-        /// Must not exist yet. It will hold the CA's key, so guard it
+        /// The backup file to create, which must not exist. It will contain the CA's private key, so protect it
         file: PathBuf,
     },
-    /// Put a backup in place; the server must be stopped
+    /// Restore a backup into the data folder; the server must be stopped
     Restore {
         #[command(flatten)]
         place: Place,
+        /// The file that `backup` wrote
         file: PathBuf,
     },
     /// Move from SQLite to an empty PostgreSQL database; the server must be stopped
     Migrate {
         #[command(flatten)]
         place: Place,
-        /// postgres://…
+        /// The URL of the empty database, as postgres://…
         #[arg(
             long,
             env = "DIALHOME_DATABASE",
@@ -54,7 +55,7 @@ enum Command {
         )]
         database: String,
     },
-    /// Replace the CA from the next start on; nodes follow, also those that are off now
+    /// Replace the CA at the server's next start; nodes switch to it automatically, even those that are offline now
     RotateCa {
         #[command(flatten)]
         place: Place,

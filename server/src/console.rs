@@ -36,6 +36,7 @@ pub fn router() -> Router {
         "js/main.js",
         "js/node-actions.js",
         "js/node.js",
+        "js/pacing.js",
         "js/parts.js",
         "js/reach.js",
         "js/revoke-token.js",

@@ -106,7 +106,7 @@ impl DataDir {
             return Ok(None);
         };
         let admin: Admin = dialhome_shared::config::parse(&path.to_string_lossy(), &bytes)
-            .context("mend admin.toml, or delete it to have a new admin key made")?;
+            .context("fix admin.toml, or delete it to get a new admin key")?;
         Ok(Some(admin.key.trim().to_owned()))
     }
 

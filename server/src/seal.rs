@@ -38,7 +38,7 @@ impl Seal {
         }
         let shown = path.display();
         let saved = data_dir::read_if_present(path)?;
-        let saved = saved.with_context(|| format!("there is no {shown}, which seals this database's secrets; restore it, or name it with --seal-key"))?;
+        let saved = saved.with_context(|| format!("there is no {shown}, which encrypts this database's secrets; restore it, or name it with --seal-key"))?;
         let bytes = dialhome_shared::text::decode(&saved)
             .ok()
             .and_then(|text| hex::decode(text.trim()).ok())
@@ -48,7 +48,7 @@ impl Seal {
         let print = Sha256::of(&[b"dialhome seal key", &bytes[..]].concat()).to_string();
         ensure!(
             known_print.is_none_or(|known| known == print),
-            "{shown} is not the key that sealed this database's secrets"
+            "{shown} is not the key that encrypted this database's secrets"
         );
         Ok(Self {
             key: LessSafeKey::new(key),

@@ -23,7 +23,7 @@ pub struct Facts {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<u64>,
     pub disks: Vec<Disk>,
-    /// The node's own address on its link to the server.
+    /// The node's own address on its connection to the server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
     /// Of every interface that is up, but not loopback and link-local ones.
@@ -69,7 +69,7 @@ pub const SELECTABLE: &[&str] = &[
     "cloud_init.status",
 ];
 
-/// How cloud-init has fared in this boot.
+/// The status of cloud-init in this boot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "api", derive(utoipa::ToSchema))]
 #[serde(default)]

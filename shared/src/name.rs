@@ -36,7 +36,7 @@ pub fn check_name(name: &str) -> Result<(), String> {
     }
     if name == "all" || is_node_id(name) {
         return Err(format!(
-            "`{name}` cannot be a node name, as a selector would read it otherwise"
+            "`{name}` cannot be a node name, as it has another meaning in a selector"
         ));
     }
     Ok(())

@@ -53,7 +53,7 @@ impl FromStr for Token {
     /// The errors never repeat the text, which may be most of a secret.
     fn from_str(text: &str) -> Result<Self, String> {
         let parts: Vec<&str> = text.trim().split('-').collect();
-        let damaged = || "the token is cut short or damaged; copy the whole word from `dialhome token create`";
+        let damaged = || "the token is cut short or damaged; copy the whole token from `dialhome token create`";
         match parts.as_slice() {
             [VERSION, mark @ .., id, secret, pin] if matches!(mark, [] | [BEHIND_PROXY]) => {
                 Ok(Self {

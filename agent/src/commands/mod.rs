@@ -28,9 +28,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run in the foreground
+    /// Run the agent in the foreground
     Run(Flags),
-    /// Save the settings given and start the agent under systemd, copying it to /usr/local/bin unless a package holds it
+    /// Save the given settings and start the agent under systemd, copying it to /usr/local/bin unless it came from a package
     Install {
         #[command(flatten)]
         flags: Flags,
@@ -38,11 +38,11 @@ enum Command {
         #[arg(long, value_name = "DIR")]
         root: Option<PathBuf>,
     },
-    /// Ready this machine for cloning: stop the agent, and remove its key, the machine's ID and cloud-init's state
+    /// Prepare this machine for cloning: stop the agent, and remove its key, the machine's ID and cloud-init's state
     Seal(seal::Options),
-    /// Check each hop on the way to the server, and name the first that fails; spends no token
+    /// Check each part of connecting to the server, and report the first that fails; does not use up the token
     Doctor(Flags),
-    /// Show whether the agent runs, who it is, and what its link last did; exits 1 if it is not running
+    /// Show whether the agent runs, which node it is, and the last state of its connection; exits 1 if it is not running
     Status(Flags),
 }
 

@@ -56,7 +56,9 @@ pub fn run(flags: Flags, settings: Settings) -> Result<()> {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-        tracing::info!("stopping; running steps go on, and the next start picks them up");
+        tracing::info!(
+            "stopping; running steps continue, and the next start collects their results"
+        );
         stopping.send_replace(());
         tokio::select! {
             biased;

@@ -73,7 +73,9 @@ impl Journal {
         } = recovered;
         let torn = contents.length < bytes.len();
         if torn {
-            tracing::warn!("the journal ends in a torn write; its jobs wait for the server's word");
+            tracing::warn!(
+                "the journal ends in a torn write; its jobs wait for the server to confirm them"
+            );
             work.hold_until_server_confirms();
         }
         let length = contents.length as u64;
@@ -139,7 +141,7 @@ impl LockedJournal {
         if let Err(error) = disk_reserve::for_records(&state, || self.append(&records)) {
             let write_error = format!("cannot write {}: {error}", state.journal().display());
             if self.write_error.replace(write_error.clone()).is_none() {
-                tracing::error!("{write_error}; no step starts until that is mended");
+                tracing::error!("{write_error}; no step starts until that is fixed");
                 self.wakeup.wake_all();
             }
             return Err(write_error);

@@ -27,7 +27,7 @@ pub type Socket = WebSocketStream<TlsStream<TcpStream>>;
 /// Some fronts refuse a request that has none.
 const HOP_TIME: Duration = Duration::from_secs(10);
 const MAX_ADDRESSES: usize = 16;
-const SEE_THE_LOGS: &str = "see the logs of the server and of any proxy before it";
+const SEE_THE_LOGS: &str = "see the logs of the server and of any proxy in front of it";
 
 pub struct Dialled {
     pub socket: Socket,
@@ -85,9 +85,10 @@ async fn through(
         .map_err(|error| {
             let saw = format!("{address}: {error}");
             match error.kind() {
-                ErrorKind::NetworkUnreachable => {
-                    Hop::Route.failed(saw, "give the machine a gateway, or a route to there")
-                }
+                ErrorKind::NetworkUnreachable => Hop::Route.failed(
+                    saw,
+                    "give the machine a gateway, or a route to that address",
+                ),
                 _ if proxy.is_some() => {
                     Hop::Proxy.failed(saw, "check the proxy's address, and that it runs")
                 }
@@ -96,7 +97,7 @@ async fn through(
                 }
                 _ => Hop::Tcp.failed(
                     saw,
-                    "check the address, and any firewall or security group in the way",
+                    "check the address, and any firewall or security group in between",
                 ),
             }
         })?;
@@ -115,7 +116,7 @@ async fn through(
             }
             None => Hop::Tls.failed(
                 format!("{address}: {error}"),
-                "check that this is a dialhome server's port, and that any balancer there reaches it",
+                "check that this is a dialhome server's port, and that any load balancer reaches it",
             ),
         })?;
 
@@ -153,7 +154,7 @@ async fn through(
 fn advice_for(status: u16) -> &'static str {
     match status {
         400 | 426 => {
-            "a proxy does not forward the upgrade; have it pass Upgrade and Connection on, over HTTP/1.1"
+            "a proxy does not forward the WebSocket upgrade; have it forward Upgrade and Connection, over HTTP/1.1"
         }
         502..=504 => {
             "the proxy cannot reach the server; check that the server runs, and the proxy's log"

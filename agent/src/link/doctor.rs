@@ -21,7 +21,7 @@ pub fn doctor(state: &StateDir, settings: &Settings) -> Result<()> {
         Ok(found) => found,
         Err(failure) => {
             print(&Err(failure), |_| false)?;
-            bail!("this machine cannot get home: settings failed");
+            bail!("this machine cannot connect: settings failed");
         }
     };
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -46,10 +46,7 @@ pub fn doctor(state: &StateDir, settings: &Settings) -> Result<()> {
     // A DNS lookup that was given up on may still be running.
     runtime.shutdown_background();
     match first_failure.filter(|_| !any_works) {
-        Some(failure) => bail!(
-            "this machine cannot get home: {} failed",
-            failure.hop.name()
-        ),
+        Some(failure) => bail!("this machine cannot connect: {} failed", failure.hop.name()),
         None => Ok(()),
     }
 }

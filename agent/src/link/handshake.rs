@@ -31,7 +31,7 @@ pub async fn authenticate(
     {
         ToAgent::Welcome(welcome) => Ok(Ok(welcome)),
         ToAgent::Refused(refusal) => Ok(Err(refusal)),
-        _ => bail!("the server's answer is no welcome"),
+        _ => bail!("the server's reply neither admits nor refuses the node"),
     }
 }
 
@@ -49,7 +49,7 @@ pub async fn check_admission(
     {
         ToAgent::WouldAdmit { message } => Ok(Ok(message)),
         ToAgent::Refused(refusal) => Ok(Err(refusal)),
-        _ => bail!("the server's answer does not fit the question"),
+        _ => bail!("the server sent an unexpected reply"),
     }
 }
 

@@ -41,7 +41,7 @@ use target::DialTarget;
 const STABLE: Duration = Duration::from_secs(1);
 const SETTINGS_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-const FOREIGN_TOKEN: &str = "the token is not used, as this node has joined another server than the token's; \
+const FOREIGN_TOKEN: &str = "the token is not used, as this node has already joined a different server; \
                              to move the node, stop the agent and empty its state folder";
 
 pub struct Link {
@@ -184,7 +184,7 @@ impl Link {
         let roots = roots_to_remember(target, welcome.roots.clone(), &url, &socket);
         if roots.is_none() && self.settings.ca.is_some() {
             tracing::warn!(
-                "`ca` is not used: this server is known by its pin, with no proxy that ends TLS"
+                "`ca` is not used: this server is known by its pin, and no proxy terminates TLS"
             );
         }
         let welcomed = identity.welcomed(&welcome, pin, roots, &self.settings.server);
@@ -201,7 +201,7 @@ impl Link {
         if welcome.rotate_key && saved.is_ok() {
             socket::close_unserved(socket).await;
             self.backoff = Backoff::default();
-            bail!("made a new key at the server's wish, and dials again to present it");
+            bail!("made a new key at the server's request, and dials again to present it");
         }
         match (saved, self.settings.token.clone()) {
             (Err(error), _) => tracing::warn!("{error:#}"),
@@ -238,7 +238,7 @@ impl Link {
         if since.elapsed() >= STABLE {
             self.backoff = Backoff::default();
         }
-        Err(cause.context(format!("lost the link to {url}")))
+        Err(cause.context(format!("lost the connection to {url}")))
     }
 
     async fn refused(
@@ -303,7 +303,7 @@ fn roots_to_remember(
         return announced;
     }
     tracing::warn!(
-        "the server's `proxy_ca` does not cover the certificate of {url}; keeping the earlier trust"
+        "the server's `proxy_ca` does not cover the certificate of {url}; keeping the previous CA settings"
     );
     target.remembered.clone().or(target.trust().roots)
 }

@@ -15,13 +15,13 @@ pub struct Flags {
     /// The config file [default: /etc/dialhome/agent.toml, if it exists]
     #[arg(long, env = "DIALHOME_AGENT_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// Where the key and journal live [default: /var/lib/dialhome for root, else ~/.local/state/dialhome]
+    /// The folder for the node's key and journal [default: /var/lib/dialhome for root, else ~/.local/state/dialhome]
     #[arg(long, env = "DIALHOME_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
-    /// The server, or several with commas
+    /// The server's URL, or several separated by commas
     #[arg(long, env = "DIALHOME_SERVER", value_name = "URL")]
     server: Option<List<ServerUrl>>,
-    /// The join token; other users can read a flag, so prefer the variable or the config file
+    /// The join token; other users can see flags, so prefer the environment variable or the config file
     // Parsed later, because clap would print a damaged token.
     #[arg(long, env = "DIALHOME_TOKEN", hide_env_values = true)]
     token: Option<String>,
@@ -37,13 +37,13 @@ pub struct Flags {
         value_delimiter = ','
     )]
     labels: Vec<Label>,
-    /// Time between samples [default: 10s]
+    /// Time between metrics samples [default: 10s]
     #[arg(long, env = "DIALHOME_METRICS_INTERVAL", value_name = "DURATION")]
     metrics_interval: Option<Span>,
     /// Disk set aside so that a command can still run when the disk is full [default: 4MiB]
     #[arg(long, env = "DIALHOME_RESERVE", value_name = "SIZE")]
     reserve: Option<Size>,
-    /// An HTTP proxy for the link and for steps [default: $https_proxy]
+    /// An HTTP proxy for the connection to the server and for steps [default: $https_proxy]
     // Parsed later, because clap would print its password.
     #[arg(
         long,
@@ -52,10 +52,10 @@ pub struct Flags {
         value_name = "http://[USER:PASSWORD@]HOST:PORT"
     )]
     proxy: Option<String>,
-    /// Hosts, domains and networks that bypass the proxy, with commas [default: $no_proxy]
+    /// Hosts, domains and networks that bypass the proxy, separated by commas [default: $no_proxy]
     #[arg(long, env = "DIALHOME_NO_PROXY", value_name = "LIST")]
     no_proxy: Option<String>,
-    /// The CA of a proxy that ends TLS, as a PEM file or the PEM itself [default: the system's]
+    /// The CA of a reverse proxy that terminates TLS, as a PEM file or PEM text [default: the system's]
     #[arg(
         long,
         env = "DIALHOME_CA",
@@ -63,7 +63,7 @@ pub struct Flags {
         allow_hyphen_values = true
     )]
     ca: Option<String>,
-    /// Also tell this terminal why the agent cannot get home; the unit sets /dev/console
+    /// Also report connection failures on this terminal; the systemd unit sets /dev/console
     #[arg(long, env = "DIALHOME_CONSOLE", value_name = "FILE")]
     pub console: Option<PathBuf>,
 }

@@ -18,7 +18,7 @@ impl Settings {
             self.problems.push(match &entry.value {
                 Err(cause) if entry.key.is_empty() => format!("{} is bad: {cause}", entry.place),
                 _ => dialhome_shared::config::without_secrets(&format!(
-                    "{} is no setting; {}",
+                    "{} is not a setting; {}",
                     entry.place,
                     text::suggest(&entry.key, &KEYS)
                 )),
@@ -165,7 +165,7 @@ mod tests {
         assert!(matches!(&settings.problems[..], [only] if only.starts_with("<ip> is bad")));
         assert_eq!(
             from(&[("tokn", "x")]).problems,
-            ["<tokn> is no setting; did you mean `token`?"]
+            ["<tokn> is not a setting; did you mean `token`?"]
         );
     }
 

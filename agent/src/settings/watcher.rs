@@ -92,9 +92,9 @@ impl SettingsWatcher {
         match guestinfo::blank(token) {
             Ok(()) => tracing::info!("blanked {place}"),
             Err(Failure::Broken(cause)) => {
-                tracing::warn!("cannot blank {place}: {}", text::harmless(&cause))
+                tracing::warn!("cannot erase {place}: {}", text::harmless(&cause))
             }
-            Err(_) => tracing::warn!("cannot blank {place}: guestinfo has gone"),
+            Err(_) => tracing::warn!("cannot erase {place}: guestinfo has gone"),
         }
         self.guestinfo.due = Instant::now();
     }

@@ -66,7 +66,7 @@ pub fn check(
     let say = |end: &str| Verdict {
         changed: true,
         ..failed(format!(
-            "{} {} of this step, so it ran the on_unreachable command, which {end}. The last try: {cause}",
+            "{} {} of this step, so it ran the on_unreachable command, which {end}. The last attempt: {cause}",
             OnUnreachable::HAS_RUN,
             undo.after
         ))
@@ -100,7 +100,7 @@ fn await_connection(
     let cause = match fs::read_to_string(&request).unwrap_or_default() {
         cause if !cause.is_empty() => text::shorten(&cause, 300),
         _ if attempt.state.has_agent() => "no answer yet".to_owned(),
-        _ => "none, as the agent is not running".to_owned(),
+        _ => "not made, as the agent is not running".to_owned(),
     };
     Ok(fs::remove_file(&request).is_ok().then_some(cause))
 }
@@ -108,7 +108,7 @@ fn await_connection(
 /// Completes "the command, which …".
 fn run_undo(attempt: &AttemptSpec, executor: &mut Executor, undo: &OnUnreachable) -> String {
     executor.go_on_regardless(UNDO_TIME);
-    executor.print_note("the server is out of reach; running the on_unreachable command");
+    executor.print_note("the server is unreachable; running the on_unreachable command");
     let command = Launcher::new(attempt, executor).and_then(|launcher| launcher.command(&undo.run));
     match command.and_then(|command| executor.run(command, Sink::Spool)) {
         Ok(exit) if exit.code == 0 => "succeeded".to_owned(),

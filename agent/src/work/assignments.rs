@@ -8,7 +8,7 @@ use dialhome_shared::wire::Assignment;
 
 use super::{Attempt, BootInstant, Job, Record, Work};
 
-const REVERTED: &str = "the node has forgotten this job, as a machine does that is put back to a snapshot; \
+const REVERTED: &str = "the node has forgotten this job, as happens when a snapshot is restored; \
                         the step may have run, and the effects of earlier steps may be gone";
 const TOO_OLD: &str =
     "the node no longer remembers work this old, so it cannot tell whether this step has run";

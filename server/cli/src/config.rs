@@ -15,7 +15,7 @@ use serde::Deserialize;
 use crate::failure::{Failure, Result};
 
 const VARIABLE: &str = "DIALHOME_CONFIG";
-const ADVICE: &str = "the server writes a ready one, admin.toml, in its data folder: name that with \
+const ADVICE: &str = "the server writes a ready-made config, admin.toml, in its data folder: give its path with \
                       --config or DIALHOME_CONFIG, or run `dialhome login URL` with a key";
 
 #[derive(Clone, Deserialize)]

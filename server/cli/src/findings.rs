@@ -47,7 +47,7 @@ pub fn observations(failure: &Failure) -> Vec<String> {
     let waits = failure
         .waits
         .iter()
-        .map(|line| format!("  At the time-out, {line}"));
+        .map(|line| format!("  At the timeout, {line}"));
     let ruled_out = failure
         .ruled_out
         .iter()

@@ -62,9 +62,9 @@ impl Interrupt {
             }
             leave(match self.run.get() {
                 Some(run) => {
-                    format!("Left {run}, which may still go on: see `dialhome show {run}`")
+                    format!("Stopped following {run}, which may still be running: see `dialhome show {run}`")
                 }
-                None => "Left before the server answered; `dialhome runs` shows if it made the run"
+                None => "Exited before the server answered; `dialhome runs` shows whether it created the run"
                     .into(),
             })
         })?;
@@ -73,17 +73,17 @@ impl Interrupt {
 
     fn act(&self, action: OnCtrlC) {
         if self.run.get().is_none() {
-            say("Waiting for the server to name the run; Ctrl-C again leaves".into());
+            say("Waiting for the server to return the run's ID; Ctrl-C again exits".into());
         }
         let run = self.run.wait();
         leave(match action {
             OnCtrlC::Detach => format!(
-                "Detached; the run goes on. Follow it with `dialhome watch {run}`, \
+                "Detached; the run continues. Follow it with `dialhome watch {run}`, \
                  or stop it with `dialhome cancel {run}`"
             ),
             OnCtrlC::Cancel(config) => {
                 say(format!(
-                    "Cancelling {run} and waiting for its nodes to confirm; Ctrl-C again leaves"
+                    "Cancelling {run} and waiting for its nodes to confirm; Ctrl-C again exits"
                 ));
                 match cancel(config, run) {
                     Ok(ended) => {

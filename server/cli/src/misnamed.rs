@@ -26,7 +26,7 @@ const MEANT: &[(&[&str], &str)] = &[
     ),
     (
         &["node rm", "node delete"],
-        "`dialhome node retire NODE` or `dialhome node remove NODE` takes a node out",
+        "`dialhome node retire NODE` or `dialhome node remove NODE` removes a node",
     ),
     (
         &["node add", "node create"],

@@ -40,7 +40,7 @@ pub fn warn_of_several(key: &str, value: &str) {
         .any(|word| word.contains('='))
     {
         crate::output::warn(&format!(
-            "this is one label, `{key}`, with the value `{value}`; for several labels, give each as an argument of its own"
+            "this is one label, `{key}`, with the value `{value}`; for several labels, give each as a separate argument"
         ));
     }
 }

@@ -21,7 +21,7 @@ pub struct Vars {
     /// Set one of the plan's variables (repeatable)
     #[arg(long = "var", value_name = "KEY=VALUE")]
     pub pairs: Vec<Pair>,
-    /// Set variables from YAML or JSON (repeatable); a later file outranks an earlier, and --var outranks all
+    /// Set variables from YAML or JSON (repeatable); later files override earlier files, and --var overrides them all
     #[arg(long = "var-file", value_name = "FILE")]
     pub files: Vec<PathBuf>,
 }

@@ -32,7 +32,7 @@ pub async fn list_operators(
         .map(Json)
 }
 
-/// Make an operator. Only this answer holds the key.
+/// Create an operator. The API key appears only in this response.
 #[utoipa::path(post, path = "/v1/operators", request_body = NewOperator, responses((status = 200, body = OperatorInfo)))]
 pub async fn create_operator(
     State(services): Shared,
@@ -47,7 +47,7 @@ pub async fn create_operator(
         .map(Json)
 }
 
-/// Revoke an operator's key, and end its sessions. The runs that it has issued go on.
+/// Revoke an operator's key, and end its sessions. The runs that it started continue.
 #[utoipa::path(post, path = "/v1/operators/{name}/revoke", responses((status = 200, body = OperatorInfo)))]
 pub async fn revoke_operator(
     State(services): Shared,
@@ -66,11 +66,11 @@ pub async fn revoke_operator(
 #[serde(deny_unknown_fields)]
 pub struct AuditQuery {
     operator: Option<String>,
-    /// Such as `secret.read`, or `secret` for all of its kind.
+    /// An action such as `secret.read`, or a kind of action such as `secret`.
     action: Option<String>,
-    /// A name. It also finds the runs that the node had a part in.
+    /// A node's name. It also matches the runs that included the node.
     node: Option<String>,
-    /// Part of the detail, in either case, or a run's ID.
+    /// Part of the detail, ignoring case, or a run's ID.
     search: Option<String>,
     #[param(value_type = Option<String>)]
     since: Option<Span>,

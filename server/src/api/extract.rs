@@ -93,7 +93,7 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 #[derive(Clone, utoipa::IntoParams)]
 #[into_params(names("run"), parameter_in = Path)]
 pub struct RunId(
-    /// A run's ID, the start of one, or `last` for the newest that this operator has issued.
+    /// A run's ID, a prefix of the ID, or `last` for the newest run that this operator started.
     pub String,
 );
 
@@ -123,7 +123,7 @@ impl<S: Send + Sync> FromRequestParts<S> for IdempotencyKey {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct PageQuery {
-    /// The `next` of the page before.
+    /// The `next` of the previous page.
     after: Option<String>,
     /// 1 to 1000; default 200.
     limit: Option<usize>,

@@ -35,7 +35,7 @@ pub struct Part {
 
 #[derive(serde::Deserialize, utoipa::IntoParams)]
 pub struct Download {
-    /// The public ID of the join token, so that `why` can say how far its machine has come.
+    /// The public ID of the join token, so that `why` can report that its machine downloaded the agent.
     token: Option<String>,
 }
 
@@ -48,9 +48,9 @@ fn is_architecture(text: &str) -> bool {
     text.len() <= 16 && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// An agent binary. Every one that this server has ever offered stays here.
+/// Download an agent binary. Every agent that this server has ever offered stays available.
 ///
-/// A machine whose boot document has no agent for it gives its architecture in place of the hash, and is listed as refused.
+/// If a boot document has no agent for a machine's architecture, the machine sends its architecture instead of the hash, and is listed as refused.
 #[utoipa::path(get, path = "/agent/{sha256}", security(()), params(Download), responses((status = 200, content_type = "application/octet-stream")))]
 pub async fn download_agent(
     State(services): Shared,
@@ -65,7 +65,7 @@ pub async fn download_agent(
             .note_missing_agent(peer.address, id, &sha256)
             .await?;
         return Err(Error::NotFound(format!(
-            "an agent is fetched by its SHA-256, which `{sha256}` is not"
+            "`{sha256}` is not a SHA-256 hash; an agent is fetched by its hash"
         )));
     }
     let agent = services.files.agent(hash(&sha256)?).await?;
@@ -100,7 +100,7 @@ pub async fn get_blob(
     Ok(Json(BlobInfo { sha256, size }))
 }
 
-/// Upload a file for a plan: all of it from `offset` on, which needs `Content-Length`, or one part of it, with `size`.
+/// Upload a file for a plan. Send everything from `offset` onwards with `Content-Length`, or send one part with `size`.
 #[utoipa::path(
     put,
     path = "/v1/blobs/{sha256}",
@@ -108,7 +108,7 @@ pub async fn get_blob(
     request_body(content = Vec<u8>, content_type = "application/octet-stream"),
     responses(
         (status = 200, body = BlobInfo),
-        (status = 202, body = Upload, description = "The part is stored; go on from `received`")
+        (status = 202, body = Upload, description = "The part is stored; continue from `received`")
     )
 )]
 pub async fn put_blob(
@@ -128,7 +128,7 @@ pub async fn put_blob(
     let body = request
         .into_body()
         .into_data_stream()
-        .map_err(|error| Error::BadRequest(format!("the upload broke off: {error}")));
+        .map_err(|error| Error::BadRequest(format!("the upload was interrupted: {error}")));
     Ok(
         match services
             .files
@@ -148,7 +148,7 @@ pub async fn put_blob(
     )
 }
 
-/// The `offset` from which an upload that broke off can go on.
+/// The `offset` from which an interrupted upload can resume.
 #[utoipa::path(get, path = "/v1/uploads/{sha256}", responses((status = 200, body = Upload)))]
 pub async fn get_upload(
     State(services): Shared,
@@ -166,7 +166,7 @@ pub async fn get_upload(
         })
 }
 
-/// The files that a run has brought back.
+/// The files that a run has fetched.
 #[utoipa::path(get, path = "/v1/runs/{run}/files", params(RunId, PageQuery), responses((status = 200, body = Page<Fetched>)))]
 pub async fn list_fetched(
     State(services): Shared,
@@ -176,7 +176,7 @@ pub async fn list_fetched(
     services.runs.fetched(&run, &page.paging()?).await.map(Json)
 }
 
-/// About 1 MiB of a fetched file, and nothing at its end. Check the whole against its hash.
+/// Download about 1 MiB of a fetched file. The response is empty at the end of the file. Check the complete file against its hash.
 #[utoipa::path(
     get,
     path = "/v1/runs/{run}/files/{node_id}/{number}",

@@ -16,7 +16,7 @@ use super::{By, Shared};
 use crate::clock::shown;
 use crate::service::Result;
 
-/// Nodes by name, each with its latest sample.
+/// Nodes by name, each with its latest metrics sample.
 #[utoipa::path(get, path = "/v1/fleet", operation_id = "list_glances", params(NodesQuery), responses((status = 200, body = Page<NodeSummary>)))]
 pub async fn list_summaries(
     State(services): Shared,
@@ -41,14 +41,14 @@ pub struct MetricsQuery {
     /// Default `1h`.
     #[param(value_type = Option<String>)]
     since: Option<Span>,
-    /// Give one sample, of peaks, for each such stretch of time.
+    /// Return one sample for each interval of this length, with the interval's peak values.
     #[param(value_type = Option<String>)]
     step: Option<Span>,
     after: Option<String>,
     limit: Option<usize>,
 }
 
-/// A node's samples, oldest first.
+/// A node's metrics samples, oldest first.
 #[utoipa::path(get, path = "/v1/nodes/{node}/metrics", params(MetricsQuery), responses((status = 200, body = Page<Metric>)))]
 pub async fn list_metrics(
     State(services): Shared,
@@ -75,11 +75,11 @@ pub async fn list_metrics(
 #[serde(deny_unknown_fields)]
 pub struct StepQuery {
     node: String,
-    /// From 1.
+    /// The step's number, from 1.
     step: u32,
 }
 
-/// The samples around one step. Those of a failed step are kept for as long as its run.
+/// The metrics samples around one step. A failed step's samples are kept as long as its run.
 #[utoipa::path(get, path = "/v1/runs/{run}/metrics", params(RunId, StepQuery), responses((status = 200, body = Page<Metric>)))]
 pub async fn list_step_metrics(
     State(services): Shared,
@@ -103,7 +103,7 @@ pub async fn explain_server(
     services.diagnoses.why_server(&caller).await.map(Json)
 }
 
-/// Why a node is absent or unwell.
+/// Why a node is absent or unhealthy.
 #[utoipa::path(get, path = "/v1/nodes/{node}/why", responses((status = 200, body = Diagnosis)))]
 pub async fn explain_node(
     State(services): Shared,
@@ -138,13 +138,13 @@ pub async fn explain_run(
 pub struct OverviewQuery {
     #[param(value_type = Option<String>)]
     selector: Option<Selector>,
-    /// Absent puts trouble first, and goes by name.
+    /// Default: nodes with problems first, then by name.
     #[param(inline)]
     order: Option<Order>,
     limit: Option<usize>,
 }
 
-/// How many nodes are online and in trouble, and the first of them in some order.
+/// How many nodes are online and how many have problems, and the first nodes in the chosen order.
 #[utoipa::path(get, path = "/v1/overview", params(OverviewQuery), responses((status = 200, body = Overview)))]
 pub async fn overview(
     State(services): Shared,
@@ -173,7 +173,7 @@ pub struct ReachQuery {
     online: Option<bool>,
 }
 
-/// Whom a command with this target would reach, and which matching nodes it would leave out.
+/// Which nodes a command with this target would run on, and which matching nodes it would leave out.
 #[utoipa::path(get, path = "/v1/reach", params(ReachQuery), responses((status = 200, body = Reach)))]
 pub async fn reach(
     State(services): Shared,
@@ -196,7 +196,7 @@ pub struct DriftQuery {
     limit: Option<usize>,
 }
 
-/// The last drift verdicts, counted for each plan, and the first nodes that differ.
+/// The latest drift check results, counted for each plan, and the first nodes that differ.
 #[utoipa::path(get, path = "/v1/drift", params(DriftQuery), responses((status = 200, body = DriftOverview)))]
 pub async fn drift_overview(
     State(services): Shared,

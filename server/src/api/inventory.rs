@@ -21,14 +21,14 @@ const MAX_GLOB_BYTES: usize = 200;
 pub struct InventoryQuery {
     #[param(value_type = Option<String>)]
     selector: Option<Selector>,
-    /// With `*` and `?`. A service also goes by its name without `.service`, and a port by its number.
+    /// A glob with `*` and `?`. A service also matches by its name without `.service`, and a port by its number.
     name: Option<String>,
     after: Option<String>,
     /// Up to 20,000.
     limit: Option<usize>,
 }
 
-/// The packages, services or listening ports of nodes, also of those that are offline.
+/// The packages, services or listening ports of nodes, including offline nodes.
 #[utoipa::path(get, path = "/v1/inventory/{kind}", params(("kind" = inline(Kind), Path), InventoryQuery), responses((status = 200, body = InventoryPage)))]
 pub async fn list_inventory(
     State(services): Shared,
@@ -67,7 +67,7 @@ pub async fn list_inventory(
     found.await.map(Json)
 }
 
-/// Where a node's time went, from its token to the end of its first plan.
+/// How long each phase of a node's setup took, from its join token to the end of its first plan.
 #[utoipa::path(get, path = "/v1/nodes/{node}/timeline", responses((status = 200, body = Page<Phase>)))]
 pub async fn get_timeline(
     State(services): Shared,

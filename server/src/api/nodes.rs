@@ -101,7 +101,7 @@ pub async fn change_node(
         .map(Json)
 }
 
-/// Forget a node and its metrics, and end its open work. With a good token it can join again.
+/// Remove a node and its metrics, and end its unfinished work. With a valid token it can join again.
 #[utoipa::path(delete, path = "/v1/nodes/{node}", responses((status = 200, body = Node)))]
 pub async fn remove_node(
     State(services): Shared,
@@ -120,7 +120,7 @@ pub async fn remove_node(
 #[utoipa::path(
     post,
     path = "/v1/nodes/{node}/retire",
-    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat with the same key gives the same run")),
+    params(("Idempotency-Key" = Option<String>, Header, description = "Repeating the request with the same key returns the same run")),
     request_body = Retire,
     responses((status = 200, body = Retirement))
 )]
@@ -141,7 +141,7 @@ pub async fn retire_node(
     }))
 }
 
-/// Let a node be given work, and clear its name and clone warnings.
+/// Approve a node so that it can be given work, and clear its name and clone warnings.
 #[utoipa::path(post, path = "/v1/nodes/{node}/approve", responses((status = 200, body = Node)))]
 pub async fn approve_node(
     State(services): Shared,
@@ -156,7 +156,7 @@ pub async fn approve_node(
         .map(Json)
 }
 
-/// Cut a node's link, refuse its key from now on, and end its open work.
+/// Disconnect a node, refuse its key from now on, and end its unfinished work.
 #[utoipa::path(post, path = "/v1/nodes/{node}/revoke", responses((status = 200, body = Node)))]
 pub async fn revoke_node(
     State(services): Shared,

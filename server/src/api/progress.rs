@@ -17,13 +17,13 @@ pub struct ProgressQuery {
     /// Only the nodes in this state.
     #[param(inline)]
     status: Option<NodeState>,
-    /// Part of a node's name, in either case.
+    /// Part of a node's name, ignoring case.
     search: Option<String>,
-    /// The most nodes of each stage, from 1 to 1000; default 200. A stage with many steps gives fewer.
+    /// The maximum number of nodes for each stage, from 1 to 1000; default 200. A stage with many steps gives fewer.
     limit: Option<usize>,
 }
 
-/// How many nodes of each stage are in each state, and how far the first of them have come.
+/// How many nodes of each stage are in each state, and the progress of the first of those nodes.
 #[utoipa::path(get, path = "/v1/runs/{run}/progress", params(RunId, ProgressQuery), responses((status = 200, body = RunProgress)))]
 pub async fn get_progress(
     State(services): Shared,
@@ -46,7 +46,7 @@ pub async fn get_progress(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct CommandQuery {
-    /// From 1.
+    /// The step's number, from 1.
     step: u32,
 }
 

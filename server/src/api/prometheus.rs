@@ -28,7 +28,7 @@ pub struct Scrape {
     selector: Option<Selector>,
 }
 
-/// The nodes' figures and the server's own, for Prometheus.
+/// The metrics of the nodes and the server, for Prometheus.
 #[utoipa::path(get, path = "/metrics", params(Scrape), responses((status = 200, content_type = "text/plain")))]
 pub async fn scrape(
     State(services): Shared,

@@ -23,7 +23,7 @@ const MAX_WAIT: Span = Span::seconds(60);
 pub struct RunsQuery {
     /// Only the plans that are standing now.
     standing: Option<bool>,
-    /// Part of the name or the ID, in either case.
+    /// Part of the name or the ID, ignoring case.
     search: Option<String>,
     #[param(inline)]
     status: Option<RunState>,
@@ -31,13 +31,13 @@ pub struct RunsQuery {
     kind: Option<RunType>,
     /// Only the runs that have had work for this node: a name or an ID.
     node: Option<String>,
-    /// Only the runs that this operator has issued.
+    /// Only the runs that this operator started.
     operator: Option<String>,
     after: Option<String>,
     limit: Option<usize>,
 }
 
-/// Runs, newest first. With a filter, a page may be short or empty and still have a next.
+/// Runs, newest first. With a filter, a page may be short or empty and still have a `next`.
 #[utoipa::path(get, path = "/v1/runs", params(RunsQuery), responses((status = 200, body = Page<Run>)))]
 pub async fn list_runs(
     State(services): Shared,
@@ -60,11 +60,11 @@ pub async fn list_runs(
         .map(Json)
 }
 
-/// Issue a plan, a command or an upgrade. The answer comes once the run is stored.
+/// Start a run of a plan, a command or an upgrade. The response is sent once the run is stored.
 #[utoipa::path(
     post,
     path = "/v1/runs",
-    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat with the same key gives the same run")),
+    params(("Idempotency-Key" = Option<String>, Header, description = "Repeating the request with the same key returns the same run")),
     request_body = NewRun,
     responses((status = 200, body = Run))
 )]
@@ -91,7 +91,7 @@ pub async fn get_run(
     services.runs.run(&run).await.map(shown).map(Json)
 }
 
-/// Ask for a run to end. It is `cancelling` until every node that had it confirms.
+/// Cancel a run. It is `cancelling` until every node that had it confirms.
 #[utoipa::path(post, path = "/v1/runs/{run}/cancel", params(RunId), responses((status = 200, body = Run)))]
 pub async fn cancel_run(
     State(services): Shared,
@@ -106,11 +106,11 @@ pub async fn cancel_run(
         .map(Json)
 }
 
-/// Make a new run that goes on from the failed step of each failed node.
+/// Start a new run in which each failed node resumes at its failed step.
 #[utoipa::path(
     post,
     path = "/v1/runs/{run}/retry",
-    params(RunId, ("Idempotency-Key" = Option<String>, Header, description = "A repeat with the same key gives the same run")),
+    params(RunId, ("Idempotency-Key" = Option<String>, Header, description = "Repeating the request with the same key returns the same run")),
     request_body = Retry,
     responses((status = 200, body = Run))
 )]
@@ -139,7 +139,7 @@ pub struct StepsQuery {
     limit: Option<usize>,
 }
 
-/// A run's steps, node by node, in the order in which the run took them in.
+/// A run's steps, node by node, in the order in which the nodes entered the run.
 #[utoipa::path(get, path = "/v1/runs/{run}/steps", params(RunId, StepsQuery), responses((status = 200, body = Page<StepResult>)))]
 pub async fn list_steps(
     State(services): Shared,
@@ -163,11 +163,11 @@ pub async fn list_steps(
 #[serde(deny_unknown_fields)]
 pub struct OutputQuery {
     node: String,
-    /// From 1.
+    /// The step's number, from 1.
     step: u32,
-    /// Give the chunks that end after this offset.
+    /// Return the chunks that end after this offset.
     after: Option<u64>,
-    /// The most chunks; a page also ends at about 1 MiB.
+    /// The maximum number of chunks; a page also ends at about 1 MiB.
     limit: Option<usize>,
 }
 
@@ -195,7 +195,7 @@ pub async fn list_output(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct FeedQuery {
-    /// The `cursor` of the answer before; 0 replays the run.
+    /// The `cursor` of the previous response; 0 replays the run.
     after: Option<u64>,
     /// How long to wait for an event, up to `60s`.
     #[param(value_type = Option<String>)]
@@ -230,7 +230,7 @@ pub async fn follow_run(
         .map(Json)
 }
 
-/// Say how far pass-through output has been delivered, at least once for each MiB.
+/// Acknowledge the pass-through output that has been delivered, at least once for each MiB.
 #[utoipa::path(post, path = "/v1/runs/{run}/read", params(RunId), request_body = ReadProgress, responses((status = 204)))]
 pub async fn report_reading(
     State(services): Shared,

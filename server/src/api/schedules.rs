@@ -26,7 +26,7 @@ pub async fn list_schedules(
         .map(Json)
 }
 
-/// Apply a plan, or check it for drift, again and again, as the caller. Upload its files first.
+/// Create a schedule that applies a plan or checks it for drift, with the caller's permissions. Upload the plan's files first.
 #[utoipa::path(post, path = "/v1/schedules", request_body = NewSchedule, responses((status = 200, body = Schedule)))]
 pub async fn create_schedule(
     State(services): Shared,
@@ -49,7 +49,7 @@ pub struct KindQuery {
     kind: Option<ScheduleKind>,
 }
 
-/// Remove a plan's schedules, and give them. A run that has begun goes on.
+/// Remove a plan's schedules, and return them. A run that has already started continues.
 #[utoipa::path(delete, path = "/v1/schedules/{name}", params(KindQuery), responses((status = 200, body = Vec<Schedule>)))]
 pub async fn remove_schedules(
     State(services): Shared,

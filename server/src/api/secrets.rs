@@ -57,7 +57,7 @@ pub async fn remove_secret(
         .map(Json)
 }
 
-/// Read a secret back. That goes into the audit log.
+/// Read a secret's value. This is recorded in the audit log.
 #[utoipa::path(post, path = "/v1/secrets/{name}/reveal", responses((status = 200, body = SecretValue)))]
 pub async fn reveal_secret(
     State(services): Shared,
@@ -74,7 +74,7 @@ pub async fn reveal_secret(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct OutputsQuery {
-    /// Give secret values too. That goes into the audit log.
+    /// Include secret values. This is recorded in the audit log.
     reveal: Option<bool>,
     after: Option<String>,
     limit: Option<usize>,

@@ -17,7 +17,7 @@ use crate::clock::shown;
 use crate::listener::Slot;
 use crate::service::{Error, Origin, Result};
 
-/// Make a link that signs in to the console once, within ten minutes. It needs a key, not a session.
+/// Create a link that signs in to the console once, within ten minutes. It needs a key, not a session.
 #[utoipa::path(post, path = "/v1/console/links", responses((status = 200, body = ConsoleLink)))]
 pub async fn create_link(
     State(services): Shared,
@@ -26,7 +26,7 @@ pub async fn create_link(
 ) -> Result<Json<ConsoleLink>> {
     if cookies::session(&headers).is_some() {
         return Err(Error::Forbidden(
-            "a session cannot make a link, which would outlast it".to_owned(),
+            "a console session cannot create a sign-in link, which would outlast it; use an API key".to_owned(),
         ));
     }
     services.access.make_link(&caller).await.map(|code| {
@@ -36,7 +36,7 @@ pub async fn create_link(
     })
 }
 
-/// Trade a key or a link's code for a cookie. This request and all that use the cookie need the header `Dialhome-Console`.
+/// Exchange an API key or a sign-in link's code for a session cookie. This request and all that use the cookie need the header `Dialhome-Console`.
 #[utoipa::path(post, path = "/v1/console/sign-in", security(()), request_body = SignIn, responses((status = 200, body = OperatorInfo)))]
 pub async fn sign_in(
     State(services): Shared,

@@ -18,7 +18,7 @@ use super::extract::{Body, Query};
 use crate::clock::shown;
 use crate::service::{Callback, Error, Origin, Result, Services, SignedIn};
 
-/// How one can sign in here, besides with a key.
+/// The sign-in methods that this server offers besides API keys.
 #[utoipa::path(get, path = "/v1/oidc", security(()), responses((status = 200, body = SignInMethods)))]
 pub async fn sign_in_methods(State(services): Shared) -> Json<SignInMethods> {
     let provider = services.access.provider().ok();
@@ -31,7 +31,7 @@ pub async fn sign_in_methods(State(services): Shared) -> Json<SignInMethods> {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct StartQuery {
-    /// For `dialhome login`: the SHA-256 of the `verifier` that it will show. Without it, the console is signed in.
+    /// For `dialhome login`: the SHA-256 of the `verifier` that it will present. Without it, the browser signs in to the console.
     #[param(value_type = Option<String>)]
     challenge: Option<Sha256>,
     /// The port on 127.0.0.1 at which the command waits for its code. Without it, the code is shown to be pasted.
@@ -121,7 +121,7 @@ async fn fail(
     }
 }
 
-/// Trade the code of a finished sign-in for a key that lasts 12 hours. A code works once.
+/// Exchange the code of a finished sign-in for a key that lasts 12 hours. A code works once.
 #[utoipa::path(post, path = "/v1/oidc/key", security(()), request_body = KeyRequest, responses((status = 200, body = OperatorInfo)))]
 pub async fn fetch_key(
     State(services): Shared,

@@ -77,7 +77,7 @@ async fn pass_packets(
     let limit = services.settings.limits.wire_message.0 as usize - 1024;
     let Inbound::Text(json) = timeout(PATIENCE, websocket::next_data(reader, writer, limit))
         .await
-        .context("the stream's request did not come")??
+        .context("the client sent no request on the stream")??
     else {
         bail!("a stream starts with its request")
     };
@@ -85,13 +85,13 @@ async fn pass_packets(
     let (kind, _) = request.describe();
     let (stream, mut packets) = services.streams.open_stream(caller, node, request).await?;
     let began = Instant::now();
-    let lost = || anyhow!("lost the link to {}", node.name);
+    let lost = || anyhow!("lost the connection to {}", node.name);
     let inward = async {
         loop {
             match timeout(PATIENCE, reader.next(limit))
                 .await
-                .context("the operator fell silent")?
-                .context("the operator hung up")?
+                .context("the operator's client stopped responding")?
+                .context("the operator disconnected")?
             {
                 Inbound::Binary(packet) if !stream.send(&packet).await => return Err(lost()),
                 _ => {}

@@ -33,7 +33,7 @@ pub async fn info(State(services): Shared) -> Result<Json<Info>> {
     ))
 }
 
-/// Machines that were turned away, newest first.
+/// Machines that the server refused, newest first.
 #[utoipa::path(get, path = "/v1/refusals", params(PageQuery), responses((status = 200, body = Page<Refused>)))]
 pub async fn list_refusals(
     State(services): Shared,

@@ -24,7 +24,7 @@ pub async fn list_tokens(
         .map(Json)
 }
 
-/// Make a join token. Only this answer holds it.
+/// Create a join token. The token appears only in this response.
 #[utoipa::path(post, path = "/v1/tokens", request_body = NewToken, responses((status = 200, body = TokenInfo)))]
 pub async fn create_token(
     State(services): Shared,
@@ -54,7 +54,7 @@ pub async fn get_token(
         .map(Json)
 }
 
-/// Revoke a join token. Nodes that joined with it stay. A node that only it could bring is removed, and its work is cancelled.
+/// Revoke a join token. Nodes that joined with it stay. An expected node that has no other token is removed, and its work is cancelled.
 #[utoipa::path(post, path = "/v1/tokens/{id}/revoke", responses((status = 200, body = TokenInfo)))]
 pub async fn revoke_token(
     State(services): Shared,
@@ -69,7 +69,7 @@ pub async fn revoke_token(
         .map(Json)
 }
 
-/// Make a join token, and a document that makes a new machine join with it.
+/// Create a join token, and a boot document that makes a new machine join with it.
 #[utoipa::path(post, path = "/v1/boot-documents", request_body = NewBootDocument, responses((status = 200, body = BootDocument)))]
 pub async fn create_boot_document(
     State(services): Shared,

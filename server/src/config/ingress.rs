@@ -17,19 +17,19 @@ const MAX_CA_BYTES: usize = 16 << 10;
 
 #[derive(clap::Args)]
 pub struct IngressFlags {
-    /// Your own certificate and its chain, in PEM, for clients such as curl; renewals are picked up
+    /// Your own certificate and its chain, in PEM, for clients such as curl; a renewed certificate is loaded automatically
     #[arg(long, value_name = "FILE")]
     cert: Option<PathBuf>,
-    /// The key of --cert
+    /// The private key for --cert
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
-    /// A proxy ends TLS, and nodes are to check its certificate against this CA, or their system's
+    /// The CA of a reverse proxy that terminates TLS: a PEM file, or `system` for the nodes' system CAs
     #[arg(long, value_name = "FILE|system")]
     proxy_ca: Option<String>,
-    /// The addresses of proxies that end TLS, whose X-Forwarded-For is believed
+    /// The addresses of reverse proxies that terminate TLS, whose X-Forwarded-For header is trusted
     #[arg(long, value_name = "CIDR,…")]
     trusted_proxies: Option<List<Network>>,
-    /// The addresses of TCP balancers, which must send a PROXY protocol header
+    /// The addresses of TCP load balancers, which must send a PROXY protocol header
     #[arg(long, value_name = "CIDR,…")]
     proxy_protocol: Option<List<Network>>,
 }
@@ -81,8 +81,7 @@ impl Ingress {
         );
         ensure!(
             roots.is_some() || proxies.forwarded_for.is_empty(),
-            "`trusted_proxies` is for a proxy that ends TLS, so it needs `proxy_ca`; \
-             for a balancer that passes TCP through, use `proxy_protocol`"
+            "`trusted_proxies` is for a proxy that terminates TLS, so it needs `proxy_ca`; for a load balancer that passes TCP through, use `proxy_protocol`"
         );
         ensure!(
             roots.is_none()

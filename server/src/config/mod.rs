@@ -30,7 +30,7 @@ const HTTP_IDLE_TIMEOUT: Span = Span::seconds(620);
 
 #[derive(clap::Args)]
 pub struct Place {
-    /// The server's folder [default: /var/lib/dialhome-server for root, else ~/.local/share/dialhome-server]
+    /// The server's data folder [default: /var/lib/dialhome-server for root, else ~/.local/share/dialhome-server]
     #[arg(long, env = "DIALHOME_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
 }
@@ -54,15 +54,15 @@ pub struct Flags {
     /// The address and port to listen on [default: port 8443 of every address]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
-    /// Serve the API and the console here, and no longer on the port of --listen
+    /// Serve the API and the console on this address instead of on --listen
     #[arg(long, value_name = "ADDR")]
     api_listen: Option<SocketAddr>,
-    /// The address that nodes dial, or several with commas [default: this machine's main address]
+    /// The URL that nodes dial, or several separated by commas [default: this machine's main address]
     #[arg(long, env = "DIALHOME_URL", value_name = "https://HOST:PORT")]
     url: Option<List<ServerUrl>>,
     #[command(flatten)]
     ingress: IngressFlags,
-    /// postgres://… [default: SQLite in the data folder]
+    /// A PostgreSQL database, as postgres://… [default: SQLite in the data folder]
     #[arg(
         long,
         env = "DIALHOME_DATABASE",
@@ -70,16 +70,16 @@ pub struct Flags {
         value_name = "URL"
     )]
     database: Option<String>,
-    /// Where other servers on the same database reach this one [default: this machine's main address]
+    /// The URL at which other servers on the same database reach this server [default: this machine's main address]
     #[arg(long, value_name = "https://HOST:PORT")]
     peer_url: Option<ServerUrl>,
-    /// The key that seals secrets; made if the database is new [default: seal.key in the data folder]
+    /// The key that encrypts secrets in the database; created if the database is new [default: seal.key in the data folder]
     #[arg(long, value_name = "FILE")]
     seal_key: Option<PathBuf>,
-    /// An agent binary to hand out, once for each architecture [default: those beside this program]
+    /// An agent binary to serve to new machines; repeat for each architecture [default: the agents in this program's folder]
     #[arg(long = "agent", value_name = "FILE")]
     agents: Vec<PathBuf>,
-    /// [default: text]
+    /// The format of the log [default: text]
     #[arg(long, value_name = "FORMAT")]
     log_format: Option<LogFormat>,
     /// The config file [default: server.toml in the data folder, if it exists]

@@ -46,10 +46,9 @@ impl Written {
             .filter(is_plain)
             .context("a webhook's `url` is http:// or https://, with no login in it")?;
         let key = match self.secret.trim().strip_prefix("whsec_") {
-            Some(encoded) => BASE64_STANDARD
-                .decode(encoded)
-                .ok()
-                .context("a webhook's `secret` that starts with whsec_ goes on in base64")?,
+            Some(encoded) => BASE64_STANDARD.decode(encoded).ok().context(
+                "a webhook's `secret` that starts with whsec_ must be base64 after that prefix",
+            )?,
             None => self.secret.trim().into(),
         };
         ensure!(

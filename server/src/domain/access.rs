@@ -28,7 +28,7 @@ pub struct Operator {
 pub fn checked_scope(scope: Option<Selector>) -> Result<Option<Selector>, &'static str> {
     match scope.as_ref().is_some_and(Selector::trusts_nodes) {
         true => Err(
-            "a scope cannot go by `self.` labels or by facts, which nodes choose for themselves",
+            "a scope cannot select by `self.` labels or by facts, since nodes report those themselves",
         ),
         false => Ok(scope.filter(|scope| scope.to_string() != "all")),
     }

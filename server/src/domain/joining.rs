@@ -82,7 +82,7 @@ pub fn check_token(applicant: &Applicant, stored: Option<JoinToken>) -> Result<J
     let id = given.id();
     let Some(token) = stored.filter(|token| token.secret_hash == Sha256::of(&given.secret)) else {
         let message = format!(
-            "token {id} is wrong: this server did not make it, or deleted it long after it was last good; check it for typing errors"
+            "token {id} is wrong: this server did not create it, or deleted it long after it stopped being valid; check it for typing errors"
         );
         return refuse(RefusalCode::TokenUnknown, message);
     };
@@ -103,7 +103,7 @@ pub fn check_return(token: JoinToken, retired_at: Option<Time>) -> Result<JoinTo
     Err(Refusal {
         code: RefusalCode::NodeUnknown,
         message: format!(
-            "this node was retired, and token {} is from before that; to let it back, give it a new token",
+            "this node was retired, and token {} is older than the retirement; to let it rejoin, give it a new token",
             token.id
         ),
     })

@@ -143,7 +143,7 @@ impl Retirement {
             false => (
                 "retirement_failed",
                 format!(
-                    "its retirement stopped in {run}; `{}` goes on with it",
+                    "its retirement stopped in {run}; `{}` resumes it",
                     self.command(name)
                 ),
             ),
@@ -191,7 +191,7 @@ pub fn refusal_of_known(node: Option<&Node>) -> Option<Refusal> {
         }) => (
             RefusalCode::NodeRevoked,
             format!(
-                "node {name} was revoked; to let it back, `dialhome node remove {name}` and give it a new token"
+                "node {name} was revoked; to let it rejoin, run `dialhome node remove {name}` and give it a new token"
             ),
         ),
         Some(_) => return None,

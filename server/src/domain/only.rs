@@ -48,7 +48,7 @@ pub fn members(
                 history
                     .last
                     .is_none()
-                    .then(|| "it has never picked; apply the whole plan first".to_owned())
+                    .then(|| "it has not picked a node yet; apply the whole plan first".to_owned())
             };
             if let Some(fault) = history.fault(run, index, loaded.fleet).or_else(unpicked) {
                 return Err(format!("the stage {}: {fault}", stage.name));
@@ -142,7 +142,7 @@ fn first_gap(
             return gap(format!("{} did not succeed there", some_names(lacking)));
         }
         if placed.is_empty() && stage.count != Some(0) && stage.except.is_empty() {
-            return gap("no node has a place there".to_owned());
+            return gap("no node was in that stage".to_owned());
         }
         let read: BTreeSet<&String> = readers.flat_map(|step| &step.reads.outputs).collect();
         let captured = steps_at(stage.steps.clone()).filter(|step| !step.is_optional());

@@ -93,11 +93,11 @@ impl PickHistory {
         let resized = || {
             let before = text::count(last.len(), "node");
             (size != last.len())
-                .then(|| format!("it has picked {before} before, and is now to pick {size}"))
+                .then(|| format!("it picked {before} earlier, but `pick` is now {size}"))
         };
         let fault = gone(last).or_else(resized)?;
         Some(format!(
-            "{fault}; if another node may take this part, apply with --repick"
+            "{fault}; if another node may take its place, apply with --repick"
         ))
     }
 
@@ -129,7 +129,7 @@ impl PickHistory {
         let proven: Vec<&String> = proven.map(|node| &node.name).collect();
         (!proven.is_empty()).then(|| {
             format!(
-                "{} has never succeeded in this part of the plan, so it would start anew beside the nodes that have; pick from {}",
+                "{} has never succeeded in this part of the plan, so it would start from scratch beside the nodes that have; pick from {}",
                 blank.name,
                 some_names(&proven)
             )

@@ -55,7 +55,7 @@ impl LeftOut {
         };
         let refusals = text::count(self.count as usize, "more refusal");
         format!(
-            "{refusals} of {whose} left out, as repeats or past the limit; the address is that of the last"
+            "{refusals} of {whose} left out, as repeats or over the limit; the address is from the last refusal"
         )
     }
 }

@@ -145,7 +145,7 @@ impl Schedule {
         match firing {
             Firing::Issued(run) => self.last_run = Some(run),
             Firing::PassedOver(run) => {
-                self.message = format!("its last time was passed over, since {run} had not ended")
+                self.message = format!("its last run was skipped, since {run} had not ended")
             }
             Firing::Refused(cause) => self.message = text::shorten(&cause, 600),
         }

@@ -40,7 +40,7 @@ pub fn end_if_silent(job: &mut Job, silence: &Silence) -> Vec<Change> {
     let cause = disconnect.map(|disconnect| format!(": {}", disconnect.cause));
     let describe = |when: &str| {
         format!(
-            "{WENT_SILENT} {when}, and has been for {}{}",
+            "{WENT_SILENT} {when}, and has been silent for {}{}",
             length.rounded(),
             cause.unwrap_or_default()
         )

@@ -162,7 +162,7 @@ pub fn select<'a>(
     }
     if able.len() < size {
         return Selection::Impossible(format!(
-            "it is to pick {}, and has {}{}",
+            "it must pick {}, but has {}{}",
             text::count(size, "node"),
             able.len(),
             absent()
@@ -196,7 +196,7 @@ fn describe_uncounted(run: &Run, index: u32, fleet: &[Node], results: &NodeResul
         let group = match node.status() {
             _ if !node.matches_as_of(&plan.target, run.options.issued_at) => (
                 5,
-                "not counted, as the name is its own choice (use a label, or a token with --name):",
+                "not counted, as the node chose its own name (use a label, or a token with --name):",
             ),
             _ if !results.is_for(run, index, node) => continue,
             _ if results.has_failed(&node.id) => (3, "failed earlier:"),

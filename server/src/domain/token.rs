@@ -122,7 +122,7 @@ impl JoinToken {
             return Some((
                 "spent",
                 RefusalCode::TokenSpent,
-                format!("is spent: it was good for {uses}"),
+                format!("is spent: it was valid for {uses}"),
             ));
         }
         let expired = self.expires_at().filter(|expiry| *expiry <= now)?;

@@ -69,7 +69,7 @@ pub async fn serve(socket: TcpListener, listener: Listener) {
             }
             Err(error) => {
                 tracing::error!(
-                    "cannot accept a connection: {error}; if files are short, raise the open-file limit"
+                    "cannot accept a connection: {error}; if file descriptors have run out, raise the open-file limit"
                 );
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }

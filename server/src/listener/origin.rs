@@ -64,9 +64,9 @@ impl Proxies {
                 .iter()
                 .any(|name| headers.contains_key(*name))
             {
-                true => {
-                    doubted("forwards for another, but is not in the server's `trusted_proxies`")
-                }
+                true => doubted(
+                    "sent a header such as X-Forwarded-For, but is not in the server's `trusted_proxies`",
+                ),
                 false => peer,
             };
         }

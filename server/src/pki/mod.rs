@@ -56,7 +56,7 @@ impl Authority {
         let authority = Self::read(folder)?;
         ensure!(
             known_pin.is_none_or(|known| authority.pins().any(|pin| pin == known)),
-            "the database belongs to another CA than the one in {}; use the data folder that it was made with, or copy its ca.key",
+            "the database belongs to a different CA from the one in {}; use the data folder that it was made with, or copy its ca.key",
             folder.0.display()
         );
         let own = tls::pem(&authority.certificates[0]);

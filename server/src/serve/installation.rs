@@ -108,7 +108,7 @@ async fn lost_database(config: &Config, sign: &std::path::Path) -> String {
     };
     format!(
         "{state}, but {} shows that this folder belongs to an installation. {advice}. \
-         To start anew, with no nodes, use an empty folder",
+         To start from scratch, with no nodes, use an empty folder",
         sign.display()
     )
 }

@@ -296,7 +296,7 @@ impl Admission {
             };
             let is_good =
                 is_for(&self.settings.pin) || self.settings.former_pins.iter().any(is_for);
-            let fault = "its signature does not match its key, or is meant for another server than this one";
+            let fault = "its signature does not match its key, or is meant for a different server";
             is_good
                 .then(|| hex::encode(key))
                 .ok_or_else(|| deny(RefusalCode::BadHello, fault))
@@ -325,7 +325,7 @@ impl Admission {
         }
         db.commit().await?;
         let message = format!(
-            "it is a clone of {}, which is connected and keeps the identity; the clone must join with a good token",
+            "it is a clone of {}, which is connected and keeps the identity; the clone must join with a valid token",
             node.name
         );
         Ok(deny(RefusalCode::Clone, message))

@@ -38,7 +38,7 @@ impl Caller {
     pub(super) fn confine(&self, is_inside: bool, what: impl std::fmt::Display) -> Result<()> {
         match self.scope().filter(|_| !is_inside) {
             Some(scope) => Err(Error::Forbidden(format!(
-                "{what} is outside `{scope}`, to which the key of {} is confined",
+                "{what} is outside `{scope}`, the scope of the key of {}",
                 self.operator.name
             ))),
             None => Ok(()),

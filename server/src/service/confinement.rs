@@ -36,7 +36,7 @@ pub async fn check_gain(
                 .any(|selector| operator.would_gain(selector, before, after));
         caller.confine(
             !gains || operator.covers(run.options.scope.as_ref()),
-            "an open plan that would take in such a node",
+            "an unfinished plan that would include such a node",
         )?;
     }
     for scope in secrets::page(db, "", usize::MAX)

@@ -270,7 +270,7 @@ pub(super) async fn stored_blob(db: &mut Db, sha256: Sha256) -> Result<Blob> {
 
 fn cannot_go_on(blob: Blob, offset: u64) -> Error {
     Error::Conflict(format!(
-        "the upload cannot go on from {offset}; ask /v1/uploads/{} again",
+        "the upload cannot resume from {offset}; ask /v1/uploads/{} again",
         blob.sha256
     ))
 }

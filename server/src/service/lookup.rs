@@ -133,7 +133,7 @@ pub async fn run_id(database: &Database, caller: &Caller, word: &str) -> Result<
         let last = runs::last_by(&mut database.read().await?, operator).await?;
         return last.ok_or_else(|| {
             Error::NotFound(format!(
-                "{operator} has issued no run that is still kept; `dialhome runs` lists the others'"
+                "{operator} has started no run that is still kept; `dialhome runs` lists everyone's runs"
             ))
         });
     }
@@ -176,7 +176,9 @@ pub async fn step(db: &mut Db, id: &str, node: &str, number: u32) -> Result<(Job
         .into_iter()
         .find(|job| run.places_of(job).contains(&place));
     Ok((
-        job.ok_or_else(|| Error::NotFound(format!("step {number} is not among that node's")))?,
+        job.ok_or_else(|| {
+            Error::NotFound(format!("step {number} is not one of that node's steps"))
+        })?,
         place,
     ))
 }

@@ -146,7 +146,10 @@ impl Peers {
         let found =
             holder.and_then(|server| Some((server.id, server.url.parse::<ServerUrl>().ok()?)));
         let (to, url) = found.ok_or_else(|| {
-            Error::Conflict(format!("{} has just lost its link; try again", node.name))
+            Error::Conflict(format!(
+                "{} has just lost its connection; try again",
+                node.name
+            ))
         })?;
         let asked = self.database.seal.seal(
             PURPOSE,

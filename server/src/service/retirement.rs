@@ -237,7 +237,7 @@ pub(super) async fn finish_run(
         // By its present name: a node that has been replaced has left the old one to its successor.
         if !retirement.is_open {
             change.run.message = format!(
-                "the node stays, and `{}` goes on from here",
+                "the node stays, and `{}` resumes from here",
                 retirement.command(&node.name)
             );
         }

@@ -116,7 +116,7 @@ impl Schedules {
             }
             None if all.len() >= MAX_SCHEDULES => {
                 return Err(Error::TooLarge(format!(
-                    "there may be {MAX_SCHEDULES} schedules; remove one first"
+                    "there may be at most {MAX_SCHEDULES} schedules; remove one first"
                 )));
             }
             None => {}

@@ -65,7 +65,7 @@ async fn refuse_if_set_by_narrower_key(
         .filter(|setter| !own.is_some_and(|own| own.is_within(setter)))
     {
         Some(setter) => Err(Error::Conflict(format!(
-            "the secret `{name}` was set by a key that is confined to `{setter}`, and can read it; {advice}"
+            "the secret `{name}` was set by a key with the scope `{setter}`, and that key can read it; {advice}"
         ))),
         None => Ok(()),
     }
@@ -97,7 +97,8 @@ impl Secrets {
         if let Some(scope) = &scope {
             if scope.reads_facts() {
                 return Err(Error::BadRequest(
-                    "a scope cannot go by facts, which nodes choose for themselves".to_owned(),
+                    "a scope cannot select by facts, since nodes report those themselves"
+                        .to_owned(),
                 ));
             }
             lookup::check_for_slips(&mut db, caller, scope).await?;
@@ -213,7 +214,7 @@ pub(super) async fn for_node(
                     ""
                 };
                 Err(format!(
-                    "the secret `{name}` is only for `{scope}`, which this node is not{own_name}"
+                    "the secret `{name}` is only for `{scope}`, which this node does not match{own_name}"
                 ))
             }
             Some((_, sealed)) => Ok(value_of(seal, name, &sealed)?),

@@ -85,7 +85,12 @@ impl Streams {
         node: &Node,
         request: Request,
     ) -> Result<(NodeStream, mpsc::UnboundedReceiver<QueuedPacket>)> {
-        let gone = || Error::Conflict(format!("{} has just lost its link; try again", node.name));
+        let gone = || {
+            Error::Conflict(format!(
+                "{} has just lost its connection; try again",
+                node.name
+            ))
+        };
         let connection = self.connections.of_node(&node.id).ok_or_else(gone)?;
         let (action, detail) = request.describe();
         AuditEvent::new(action, detail)
@@ -94,7 +99,7 @@ impl Streams {
             .await?;
         NodeStream::open(connection, request).await.ok_or_else(|| {
             Error::Conflict(format!(
-                "{} has {MAX_STREAMS} shells, copies and forwarded connections open, which is the most",
+                "{} has {MAX_STREAMS} shells, copies and forwarded connections open, which is the limit",
                 node.name
             ))
         })

@@ -65,7 +65,7 @@ impl Store {
                 settings::get(&mut db, name)
                     .await?
                     .is_none_or(|known| known == own),
-                "another server has just set up this database; start this one from a copy of that one's folder"
+                "another server has just set up this database; start this server from a copy of that server's data folder"
             );
             settings::set(&mut db, name, own).await?;
         }

@@ -23,7 +23,7 @@ const MIN_FREE_BYTES: u64 = 1 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Unhealthy {
     #[error(
-        "the database has taken no write for {STUCK_AFTER:?}: it is locked or out of reach, or a write is stuck"
+        "the database has taken no write for {STUCK_AFTER:?}: it is locked or unreachable, or a write is stuck"
     )]
     Stuck,
     #[error("the database's disk is full")]

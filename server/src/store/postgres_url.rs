@@ -80,7 +80,7 @@ impl PostgresUrl {
         let rest = rest.context("it must be a postgres:// URL")?;
         ensure!(
             !rest.contains('#'),
-            "what follows its `#` would be lost; write that sign as %23"
+            "what follows its `#` would be lost; write that character as %23"
         );
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
@@ -132,7 +132,7 @@ impl PostgresUrl {
             let one = format!("postgres://{login}{address}/{database}?{for_driver}{more}");
             let options: PgConnectOptions = one.parse().map_err(|error| {
                 anyhow!(
-                    "it cannot be read ({error}); in a password, write signs such as / and ? as %2F and %3F"
+                    "it cannot be read ({error}); in a password, write characters such as / and ? as %2F and %3F"
                 )
             })?;
             let is_socket = options.get_socket().is_some() || options.get_host().starts_with('/');

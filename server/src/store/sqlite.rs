@@ -31,7 +31,7 @@ impl From<rusqlite::Error> for Error {
             Some(code) if code & 0xFF == ffi::SQLITE_READONLY => Self::ReadOnly,
             Some(code) if matches!(code & 0xFF, ffi::SQLITE_CORRUPT | ffi::SQLITE_NOTADB) => {
                 Self::Failed(format!(
-                    "{error}; put a backup in its place with `dialhome-server restore`"
+                    "{error}; restore a backup with `dialhome-server restore`"
                 ))
             }
             _ => Self::Failed(error.to_string()),

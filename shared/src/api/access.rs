@@ -11,7 +11,7 @@ use crate::units::{Span, Time};
 pub enum Role {
     /// Reads nodes, runs, output and metrics.
     Viewer,
-    /// Makes join tokens, and nothing else.
+    /// Creates join tokens, and nothing else.
     Provisioner,
     /// Has root on nodes.
     Operator,
@@ -35,7 +35,7 @@ pub struct NewOperator {
     /// Confines the key to the nodes that match.
     #[schema(value_type = Option<String>)]
     pub scope: Option<Selector>,
-    /// Absent never expires.
+    /// If absent, it never expires.
     #[schema(value_type = Option<String>)]
     pub ttl: Option<Span>,
 }
@@ -61,7 +61,7 @@ pub struct OperatorInfo {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct AuditEntry {
     pub time: Time,
-    /// Null for what a machine or a stranger did.
+    /// Null if a machine or an unauthenticated client did it.
     pub operator: Option<String>,
     pub address: String,
     /// Such as `run.create`, `session.shell`, `secret.read` or `refused`.

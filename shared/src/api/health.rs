@@ -119,10 +119,10 @@ pub struct Finding {
     /// Stable; later releases may add codes.
     pub code: String,
     pub summary: String,
-    /// Figures and quotations, a line each.
+    /// Measurements and quoted output, one per line.
     pub evidence: String,
     pub advice: String,
-    /// Whom it holds for. The evidence is the first one's.
+    /// The nodes that it applies to. The evidence is from the first node.
     pub nodes: Vec<String>,
     /// The number of the step that it explains.
     pub step: Option<u32>,
@@ -138,7 +138,7 @@ fn as_servers_of_0_1_say() -> bool {
     true
 }
 
-/// Why a node or a run is as it is.
+/// The diagnosis of a node or a run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Diagnosis {
     pub summary: String,
@@ -167,16 +167,16 @@ pub struct Failure {
     pub name: String,
     pub status: Status,
     pub message: String,
-    /// The node has gone on after it.
+    /// The node continued after it.
     #[serde(default)]
     pub tolerated: bool,
-    /// How the machine fared meanwhile, in words.
+    /// A description of the machine's load during that time.
     pub machine: String,
     pub last_lines: Vec<String>,
-    /// After a time-out, what each of its processes was waiting for.
+    /// After a timeout, what each of its processes was waiting for.
     #[serde(default)]
     pub waits: Vec<String>,
-    /// What its output suggests, and was not so when the node looked.
+    /// Causes that its output suggests, but that the node ruled out.
     #[serde(default)]
     pub ruled_out: Vec<String>,
 }

@@ -86,7 +86,7 @@ pub struct InventoryGap {
     pub reason: String,
 }
 
-/// A stretch of a node's way from its token to the end of its first plan.
+/// One phase of a node's setup, from its join token to the end of its first plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Phase {
     /// `token`, `kernel`, `init`, `cloud-init STAGE`, `agent`, `joined` or `step`.

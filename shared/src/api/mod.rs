@@ -68,7 +68,7 @@ pub struct Info {
     /// The hash of the server's CA.
     #[schema(value_type = String)]
     pub pin: Sha256,
-    /// In PEM: the CA that nodes need beside the system's, when TLS ends in front of the server.
+    /// In PEM: the CA that nodes need beside the system's, when a reverse proxy terminates TLS.
     pub ca: Option<String>,
     /// The newest agent for each architecture, served at `/agent/{sha256}`.
     pub agents: Vec<AgentBinary>,
@@ -147,7 +147,7 @@ pub struct NodeChange {
     pub labels: BTreeMap<String, Option<String>>,
 }
 
-/// A machine that was turned away.
+/// A machine that the server refused.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Refused {
     pub time: Time,
@@ -205,7 +205,7 @@ pub struct TokenInfo {
     /// The token itself, only in the answer that creates it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
-    /// The expected node that only this token can bring, and that revoking it removes. Not in lists.
+    /// The expected node that has no other token, and that revoking this token removes. Not in lists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removes: Option<ExpectedNode>,
 }
@@ -217,7 +217,7 @@ pub struct ExpectedNode {
     pub runs: Vec<String>,
 }
 
-/// Whom a command would reach now.
+/// The nodes that a command would run on now.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Reach {
     /// The nodes that match, by status.

@@ -39,7 +39,7 @@ pub struct NewPlan {
     pub files: BTreeMap<String, Sha256>,
     #[serde(default)]
     pub vars: BTreeMap<String, String>,
-    /// YAML or JSON maps. A later one outranks an earlier, and `vars` outranks them all.
+    /// YAML or JSON maps. Later maps override earlier maps, and `vars` overrides them all.
     #[serde(default)]
     pub var_files: Vec<VarFile>,
     /// For each `source` that is a folder, by the path as written: `[{"path", "file": {"sha256", "size"}, "executable"}]`.
@@ -47,7 +47,7 @@ pub struct NewPlan {
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, Vec<Object>>)]
     pub folders: BTreeMap<String, Listing>,
-    /// Stay open for nodes that come later, in place of any standing plan of the same name.
+    /// Stay active for nodes that join later, and replace any standing plan of the same name.
     #[serde(default)]
     pub standing: bool,
     /// Replace picked nodes that are gone.
@@ -56,7 +56,7 @@ pub struct NewPlan {
     /// The nodes to pick, by stage: names or IDs.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub picks: BTreeMap<String, Vec<String>>,
-    /// Run for these nodes alone. The others' places and outputs come from the plan's last run.
+    /// Run for these nodes alone. Templates still see the other nodes, with their outputs from the plan's last run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub only: Option<Selector>,
@@ -80,7 +80,7 @@ pub struct VarFile {
 pub struct NewUpgrade {
     #[schema(value_type = String)]
     pub target: Selector,
-    /// Uploaded agents, one for each architecture. Empty means those that the server hands out.
+    /// Uploaded agents, one for each architecture. Empty means the agents that the server gives to new machines.
     #[serde(default)]
     #[schema(value_type = Vec<String>)]
     pub agents: Vec<Sha256>,
@@ -90,7 +90,7 @@ pub struct NewUpgrade {
     /// Default `0`.
     #[schema(value_type = Option<String>)]
     pub max_failures: Option<Share>,
-    /// How long a new agent has to get home. Default `2m`.
+    /// How long a new agent has to connect to the server. Default `2m`.
     #[schema(value_type = Option<String>)]
     pub within: Option<Span>,
 }
@@ -176,7 +176,7 @@ pub enum RunType {
 pub enum RunState {
     /// It has not ended.
     Open,
-    /// It is a plan that still takes in new nodes.
+    /// It is a standing plan, still active for nodes that join later.
     Standing,
     /// It has ended, with no failure and no drift.
     Succeeded,
@@ -202,14 +202,14 @@ pub struct Run {
     /// Of its first stage.
     pub target: String,
     pub status: Status,
-    /// Why it has stopped short, if no step says.
+    /// Why it stopped early, if no step gives the reason.
     pub message: String,
     /// Those that it has taken in so far.
     pub nodes: u32,
     pub stages: Vec<Stage>,
-    /// It takes in nodes that come later, until it is cancelled or replaced.
+    /// It stays active for nodes that join later, until it is cancelled or replaced.
     pub standing: bool,
-    /// How it went for the nodes that were there; for a run that is not standing, its final status.
+    /// The outcome on the nodes that were there when it was applied; for a run that is not standing, its final status.
     pub result: Option<Status>,
     pub created_at: Time,
     pub start_by: Time,
@@ -233,10 +233,10 @@ pub struct Run {
     /// The node whose `on_leave` steps it holds. If it succeeds with no `next_run`, that node has been removed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retires: Option<String>,
-    /// The run in which the retirement goes on, with another plan's steps.
+    /// The run in which the retirement continues, with another plan's steps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_run: Option<String>,
-    /// What was allowed, but is likely a slip. Only in the answer to the request that made it.
+    /// Likely mistakes that were allowed. Only in the response to the request that created it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -296,7 +296,7 @@ pub struct Captured {
     pub value: serde_json::Value,
 }
 
-/// A file that a step has brought back.
+/// A file that a step has fetched.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Fetched {
     pub node: String,
@@ -381,7 +381,7 @@ pub enum Event {
 pub struct Feed {
     pub run: Run,
     pub events: Vec<Event>,
-    /// Pass as `after` to go on.
+    /// Pass as `after` to continue.
     pub cursor: u64,
     /// No later event exists at this moment.
     pub caught_up: bool,

@@ -50,9 +50,9 @@ pub struct Schedule {
     pub every: Option<Span>,
     pub cron: Option<String>,
     pub zone: Option<String>,
-    /// `active`; `failing` if its last run could not be issued; `stopped` if its maker's key has ended.
+    /// `active`; `failing` if its last run could not be issued; `stopped` if its creator's key has expired or been revoked.
     pub status: String,
-    /// Why it has stopped or is failing, or why its last time was passed over.
+    /// Why it has stopped or is failing, or why its last run was skipped.
     pub message: String,
     /// Its runs have this operator's name and scope.
     pub operator: String,
@@ -64,7 +64,7 @@ pub struct Schedule {
     /// The last run was a drift check, and found a difference.
     #[serde(default)]
     pub last_differs: bool,
-    /// What was allowed, but is likely a slip. Only in the answer to the request that made it.
+    /// Likely mistakes that were allowed. Only in the response to the request that created it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }

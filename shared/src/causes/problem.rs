@@ -77,11 +77,11 @@ problems! {
     "dns_failed" {
         NameUnknown: "The name {of a host} does not resolve", "Check its spelling; if it is an internal name, give the node the name server that knows it, or a line in /etc/hosts";
         NoNameServer: "No name server answers, so {the host's name} does not resolve", "Give the node a working name server in /etc/resolv.conf or its network settings, and check that port 53 is open to it";
-        ResolverBroken: "The node's resolver settings keep {a name} from resolving", "Mend the file that the evidence names";
+        ResolverBroken: "The node's resolver settings keep {a name} from resolving", "Fix the file that the evidence names";
     }
     "network_unreachable" {
-        NoRoute: "The node has no route to {the host}", "Check the address, the node's routes and any firewall on the way; a closed network needs a proxy or a mirror";
-        HostUnreachable: "The way to {the host} is barred, or it is down", "Check the address, that the host is up, and for a firewall there or on the way that rejects the port";
+        NoRoute: "The node has no route to {the host}", "Check the address, the node's routes and any firewall in between; an isolated network needs a proxy or a mirror";
+        HostUnreachable: "Traffic to {the host} is blocked, or the host is down", "Check the address and that the host is up, and look for a firewall that rejects the port";
     }
     "connection_refused" {
         Refused: "Nothing accepts connections at {the address}", "Check the port, and that the service runs and listens on that address; if it is still starting, put `wait: { tcp: HOST:PORT }` first";
@@ -89,10 +89,10 @@ problems! {
     }
     "connection_hangs" {
         NoHandshake: "The connection to {the host} is never completed", "Look for a firewall or security group that drops the packets, a wrong address, a missing proxy, or a server that takes no more connections";
-        NoAnswer: "The server at {that address} accepts the connection, but does not answer", "Look at that server; if small requests work and large ones hang, check the MTU on the way";
+        NoAnswer: "The server at {that address} accepts the connection, but does not answer", "Look at that server; if small requests work and large ones hang, check the path MTU";
     }
     "connection_dropped" {
-        Dropped: "The connection to {the server} was cut before the answer was whole", "Look at the log of that server or of a proxy on the way, and check the port's protocol; if it is passing, `retries` helps";
+        Dropped: "The connection to {the server} closed before the response was complete", "Look at the log of that server or of a proxy in between, and check the port's protocol; if the fault is transient, `retries` helps";
     }
     "connection_failed" {
         Unreachable: "The step could not reach {a server}", "Check the address, the node's route and its proxy; without its quiet flag the program says more";
@@ -102,7 +102,7 @@ problems! {
         NoTrustStore: "There are no CA certificates to check {the server} with", "Install ca-certificates in an earlier step, or correct the setting that names the CA file";
         OwnTrustStore: "The program does not use the node's CAs, which do vouch for {the server}", "Point it at the system's CA file, or correct its own setting, such as --cacert, PIP_CERT or REQUESTS_CA_BUNDLE";
         CertificateExpired: "The certificate of {the server} has expired", "Renew it; if the node's date in the evidence is wrong, set its clock instead";
-        CertificateEarly: "The certificate of {the server} is not valid yet", "Set the node's clock, or wait for time sync before this step; if the clock is right, that of the issuer was not";
+        CertificateEarly: "The certificate of {the server} is not valid yet", "Set the node's clock, or wait for time sync before this step; if the node's clock is right, the issuer's was wrong";
         CertificateName: "The certificate of {the server} is for another name", "Use a name that the certificate has, or issue it again with this one in its subjectAltName";
     }
     "tls_failed" {
@@ -113,14 +113,14 @@ problems! {
     "http_error" {
         HttpNotFound: "The server has nothing at {the URL}", "Check the URL, and the version and architecture in it; for a package, refresh the indexes first";
         HttpDenied: "The server refuses access to {the URL}", "Give valid credentials, or have this node's address allowed";
-        HttpLimited: "The server limits how often {the URL} may be asked for", "Sign in, use a mirror, or fetch it once with `download` and `via: operator`; `batch` and `retries` spread the requests";
-        HttpFailed: "The server answers {the request} with an error", "Look at that server's log; if it is passing, `retries` helps";
+        HttpLimited: "The server rate-limits requests for {the URL}", "Sign in, use a mirror, or fetch it once with `download` and `via: operator`; `batch` and `retries` spread the requests";
+        HttpFailed: "The server answers {the request} with an error", "Look at that server's log; if the fault is transient, `retries` helps";
         ProxyRefuses: "The proxy refuses the request for {the URL}", "Put valid credentials into the proxy's address, have the host allowed there, or add it to no_proxy";
-        Redirected: "The server redirects {the URL}, and the step does not get to the end of that", "Follow redirects, as `curl -L` does, or use the final address; if they go in a circle, mend the server";
+        Redirected: "The server redirects {the URL}, and the step does not reach the final URL", "Follow redirects, as `curl -L` does, or use the final address; if they loop, fix the server";
     }
     "authentication_failed" {
         LoginRefused: "The credentials for {the server} were refused", "Check the user, and that the key, password or token is current and known to that server";
-        WrongPassphrase: "The passphrase for {a key} is wrong", "Give the one that it was encrypted with, in a secret";
+        WrongPassphrase: "The passphrase for {a key} is wrong", "Supply the passphrase that the key was encrypted with, in a secret";
         LoginMissing: "The step has no credentials for {the server}", "Give them in a secret, through `env` or a file; also check the address, since a private and a missing repository look alike";
     }
     "host_key_untrusted" {
@@ -138,30 +138,30 @@ problems! {
     "package_unknown" {
         PackageUnknown: "No repository offers the package {that is asked for}", "Check its name for this distribution, or add the repository that has it with a `repository` step";
         PackageListsEmpty: "The package lists have not been fetched, so {the package} is unknown", "Run `apt-get update` first, or use a `package` step, which does";
-        VersionUnknown: "No repository offers that version of {the package}", "Ask for a version that is on offer, or add the repository that has this one";
+        VersionUnknown: "No repository offers that version of {the package}", "Ask for an available version, or add the repository that has this version";
     }
     "package_conflict" {
-        PackageConflict: "The packages that are asked for cannot be installed together with the rest", "Add the repository that has what is missing, ask for versions that fit, or remove or release the package that stands in the way";
+        PackageConflict: "The requested packages conflict with each other or with installed packages", "Add the repository that has what is missing, ask for compatible versions, or remove or release the package that blocks the install";
     }
     "package_database_broken" {
-        PackageDatabase: "The package database is damaged, or an earlier install was cut short", "Run `dpkg --configure -a` or `rpm --rebuilddb` in an earlier step";
+        PackageDatabase: "The package database is damaged, or an earlier install was interrupted", "Run `dpkg --configure -a` or `rpm --rebuilddb` in an earlier step";
     }
     "package_script_failed" {
-        PackageScript: "The install script of {a package} failed", "Mend what the script printed, then install again; a half-installed package also fails every later install";
+        PackageScript: "The install script of {a package} failed", "Fix the error that the script printed, then install again; a half-installed package also fails every later install";
     }
     "repository_untrusted" {
         RepositoryInsecure: "The index {that it is given} is ignored, as it is plain HTTP", "Use its https:// address, or name it with --trusted-host";
         RepositoryKey: "The signature of {a repository or package} cannot be verified", "Install its current signing key where its definition looks for it; a `repository` step does both";
     }
     "repository_invalid" {
-        RepositoryDefinition: "The definition of {a repository} is wrong", "Correct or remove it, as in /etc/apt/sources.list, sources.list.d or /etc/yum.repos.d; a `repository` step tries one before it keeps it";
-        RepositoryStale: "The index of {a repository} has expired, or is not what it was", "Use a mirror that is current; accept a renamed release with `apt-get update --allow-releaseinfo-change`";
+        RepositoryDefinition: "The definition of {a repository} is wrong", "Correct or remove it, as in /etc/apt/sources.list, sources.list.d or /etc/yum.repos.d; a `repository` step tests a definition before keeping it";
+        RepositoryStale: "The index of {a repository} has expired, or has changed unexpectedly", "Use a mirror that is current; accept a renamed release with `apt-get update --allow-releaseinfo-change`";
     }
     "environment_managed" {
         EnvironmentManaged: "pip may not change what the system's package manager has installed", "Install into a virtual environment or with pipx, or use the distribution's package";
     }
     "checksum_mismatch" {
-        Checksum: "The checksum of {a file} is not the one that is expected", "Check that the sum is for this version and architecture; if it is, the mirror or a proxy gives other bytes";
+        Checksum: "The checksum of {a file} is not the one that is expected", "Check that the sum is for this version and architecture; if it is, the mirror or a proxy is serving different content";
     }
     "file_damaged" {
         NotWhatIsExpected: "The file {that it reads} is damaged, or not of the kind that is expected", "Check how it was fetched or made, and that the command's options fit its format; `curl -fL` fails on an error page";
@@ -176,13 +176,13 @@ problems! {
     "command_not_found" {
         CommandNotFound: "The command {that it runs} is not on the node's PATH", "Install it in an earlier step, or give its full path; steps do not read a login shell's profile";
         ProgramMissing: "There is no program {at that path}", "Install it in an earlier step, or correct the path";
-        CommandOffPath: "The command {that it runs} is installed, but not on the step's PATH", "Give its full path, set PATH in `env`, or use `login: true`; sudo has one of its own, secure_path";
+        CommandOffPath: "The command {that it runs} is installed, but not on the step's PATH", "Give its full path, set PATH in `env`, or use `login: true`; sudo uses its own PATH, secure_path";
     }
     "interpreter_missing" {
         InterpreterMissing: "The interpreter or loader {that a program names} is not on the node", "Install it, or change the script's first line; a program built for another C library needs a build for this one";
     }
     "windows_line_ends" {
-        WindowsText: "The file {that it reads} was saved with Windows line ends or a byte order mark", "Save it with LF and no mark, or send it with a `script` step, which converts it";
+        WindowsText: "The file {that it reads} was saved with Windows line endings or a byte order mark", "Save it with LF and no byte order mark, or send it with a `script` step, which converts it";
     }
     "wrong_architecture" {
         WrongArchitecture: "The program or package {that it uses} is not for this machine's architecture", "Fetch the build for this machine; `node.facts.arch` has its architecture";
@@ -200,16 +200,16 @@ problems! {
         DependencyMissing: "A program says that it needs {something else}, which is not installed", "Install that in an earlier step";
     }
     "version_unsupported" {
-        VersionUnsupported: "A program's version does not fit what it is used with", "Install the version that the message asks for, or pin the other part to one that fits";
+        VersionUnsupported: "A program's version is incompatible with something that it is used with", "Install the version that the message asks for, or pin the other component to a compatible version";
     }
     "program_crashed" {
-        Crashed: "A program crashed", "Check that it is whole and built for this CPU and system; `coredumpctl` and `dmesg` on the node have more";
+        Crashed: "A program crashed", "Check that it is intact and built for this CPU and system; `coredumpctl` and `dmesg` on the node have more";
     }
     "broken_pipe" {
-        BrokenPipe: "A command in a pipeline was cut off by the one that reads it", "Steps run with `pipefail`, so `| head` or `| grep -q` can fail them; read all the input, or add `set +o pipefail`";
+        BrokenPipe: "A command in a pipeline got a broken pipe when its reader exited early", "Steps run with `pipefail`, so `| head` or `| grep -q` can fail them; read all the input, or add `set +o pipefail`";
     }
     "check_failed" {
-        CheckFailed: "A check in the step, {such as grep}, has found nothing, and that ends it without a word", "Steps stop at the first command that fails; if finding nothing is fine, put the check into an `if`, or add `|| true`";
+        CheckFailed: "A check in the step, {such as grep}, found nothing, which ended the step with no error message", "Steps stop at the first command that fails; if finding nothing is fine, put the check into an `if`, or add `|| true`";
     }
     "syntax_error" {
         SyntaxError: "A script has a syntax error", "Correct the line that is named; `bash -n` and shellcheck find such errors without running it";
@@ -224,70 +224,70 @@ problems! {
     }
     "config_invalid" {
         ProxySetting: "The proxy's address in {a setting} is malformed", "Write it as http://USER:PASSWORD@HOST:PORT, with an @ or a : in the password as %40 or %3A";
-        ConfigInvalid: "A program refuses {its configuration}", "Correct the place that is named; `validate` on a `file` step tries a file before it is put in place";
+        ConfigInvalid: "A program refuses {its configuration}", "Correct the setting that the error names; `validate` on a `file` step tests a file before installing it";
     }
     "config_missing" {
         SettingMissing: "A program lacks a setting that it needs", "Set it for the step's user in an earlier step, or in `env`";
-        GitIdentity: "git does not know who commits", "Set user.name and user.email with `git config --global` in an earlier step";
-        NoKubeconfig: "kubectl has no kubeconfig, so it tries localhost:8080", "Set KUBECONFIG in the step's `env`, as to /etc/kubernetes/admin.conf or /etc/rancher/k3s/k3s.yaml";
+        GitIdentity: "git has no user name or email for the commit", "Set user.name and user.email with `git config --global` in an earlier step";
+        NoKubeconfig: "kubectl has no kubeconfig, so it tries localhost:8080", "Set KUBECONFIG in the step's `env`, for example to /etc/kubernetes/admin.conf or /etc/rancher/k3s/k3s.yaml";
     }
     "input_needed" {
-        InputNeeded: "A program wants an answer or a terminal, and a step has neither", "Give it the flag that asks no questions, such as -y or --batch, or pipe the answer in; for sudo, take requiretty out of sudoers";
+        InputNeeded: "A program wants an answer or a terminal, and a step has neither", "Pass its non-interactive flag, such as -y or --batch, or pipe the answer in; for sudo, take requiretty out of sudoers";
         SudoPassword: "sudo wants a password, and a step has nobody to type one", "Leave sudo out and use the step's `user`, since steps run as root, or give the account NOPASSWD with `sudo: true`";
-        AsksForEver: "A script asks a question again and again, and a step has no input", "Pipe the answer in, or set the variable or the flag that takes its place";
-        WaitsForInput: "A process waits for input from {a pipe or terminal}, which nobody gives", "Give it the flag that asks no questions, or start what is to write there first";
+        AsksForEver: "A script asks a question again and again, and a step has no input", "Pipe the answer in, or set the variable or the flag that answers the question";
+        WaitsForInput: "A process waits for input from {a pipe or terminal}, and none arrives", "Pass its non-interactive flag, or first start the process that writes there";
     }
     "permission_denied" {
-        PermissionDenied: "Access to {a file} is denied", "Change the owner or the mode of the part that refuses, or run the step as a user who may";
+        PermissionDenied: "Access to {a file} is denied", "Change the owner or mode of the part of the path that denies access, or run the step as a user who has access";
         NotExecutable: "The file {that it runs} is not executable", "Give it `mode: \"0755\"`, or run it through its interpreter";
-        NoExecMount: "The file {that it runs} is on a filesystem that is mounted noexec", "Put it elsewhere, as by setting TMPDIR, or run it through its interpreter";
-        Immutable: "The file {that it changes} is marked immutable or append-only", "Find out who has protected it, then lift that with `chattr -i -a`";
-        NoLoginShell: "The account {that it turns into} may not log in", "If it has expired, `chage -E -1` opens it; else use the step's `user`, which needs no login shell, or give su one with -s /bin/sh";
+        NoExecMount: "The file {that it runs} is on a filesystem that is mounted noexec", "Put it elsewhere, for example by setting TMPDIR, or run it through its interpreter";
+        Immutable: "The file {that it changes} is marked immutable or append-only", "Find out who has protected it, then clear the attribute with `chattr -i -a`";
+        NoLoginShell: "The account {that it switches to} may not log in", "If it has expired, `chage -E -1` reactivates it; otherwise use the step's `user`, which needs no login shell, or give su a shell with -s /bin/sh";
         NeedsPrivilege: "The step lacks the privilege for what it does", "Run it as root, or give the user the right or the capability; a container may withhold some even from root";
     }
     "permissions_unsafe" {
-        UnsafeRights: "A program refuses {a file} because of its owner or mode", "Give it to the user who uses it, with a mode such as 0600 for a key or 0700 for a data folder";
+        UnsafeRights: "A program refuses {a file} because of its owner or mode", "Make the program's user its owner, with a mode such as 0600 for a key or 0700 for a data folder";
     }
     "file_missing" {
-        FileMissing: "There is no {such file or folder}", "Check the path, or make it in an earlier step; a relative path starts in the user's home, or in `cwd`";
-        BrokenLink: "The link {on its path} leads nowhere", "Make what it points to, or point it elsewhere with a `link` step";
+        FileMissing: "There is no {such file or folder}", "Check the path, or create it in an earlier step; a relative path starts in the user's home, or in `cwd`";
+        BrokenLink: "The symbolic link {on its path} is broken", "Create its target, or point it elsewhere with a `link` step";
     }
     "object_missing" {
-        ObjectMissing: "A program does not find {something that the step names}", "Check the name, or make it in an earlier step and wait until it is there";
+        ObjectMissing: "A program does not find {something that the step names}", "Check the name, or create it in an earlier step and wait until it is there";
     }
     "already_exists" {
-        AlreadyExists: "The name or path {that it is to make} is taken already", "Guard it with `creates` or `unless`, use an action that is safe to repeat, or remove what an earlier try has left";
+        AlreadyExists: "The name or path {that it creates} already exists", "Guard it with `creates` or `unless`, use an action that is safe to repeat, or remove what an earlier attempt left behind";
     }
     "wrong_file_type" {
-        WrongFileType: "The step takes {a path} for a file where it is a folder, or the other way round", "Check the path, or remove what is there in an earlier step";
+        WrongFileType: "The step expects {a path} to be a file but it is a folder, or the other way round", "Check the path, or remove what is there in an earlier step";
     }
     "mounted_read_only" {
-        MountedReadOnly: "The place {that it writes to} is on a read-only mount", "Write elsewhere, or mount it for writing; a unit's ProtectSystem and a container also make folders read-only";
+        MountedReadOnly: "The path {that it writes to} is on a read-only mount", "Write elsewhere, or mount it for writing; a unit's ProtectSystem and a container also make folders read-only";
     }
     "file_busy" {
         Busy: "Something else is using {the file or device}", "Stop what uses it first; a `file` step replaces a running program safely";
     }
     "disk_full" {
-        DiskFull: "There is too little room in {a filesystem}", "Free space, which `du -x` finds, or grow the disk; `require: { disk: … }` checks before a plan starts";
+        DiskFull: "There is too little free space in {a filesystem}", "Free some space (`du -x` shows what uses it) or grow the disk; `require: { disk: … }` checks before a plan starts";
     }
     "inodes_exhausted" {
-        NoInodes: "There are no inodes left in {a filesystem}", "Delete small files, which `du --inodes -x` finds, or make the filesystem again with more inodes";
+        NoInodes: "There are no inodes left in {a filesystem}", "Delete small files, which `du --inodes -x` finds, or recreate the filesystem with more inodes";
     }
     "limit_reached" {
         LimitReached: "The step has run into a limit on files, processes or memory", "Raise it, in limits.conf with `login: true`, in the unit or with `sysctl`, or have the step use less";
         StartLimit: "systemd refuses to start {a unit} again so soon", "Restart it once, after all its changes, with `restart_on`; `systemctl reset-failed` clears the count";
     }
     "io_error" {
-        IoError: "The disk or the file server behind {a path} fails", "`dmesg` on the node has the errors; mend it, and mount it again";
+        IoError: "The disk or the file server behind {a path} fails", "`dmesg` on the node has the errors; repair it, and mount it again";
     }
     "waiting_on_lock" {
         LockHeld: "Another process holds the lock on {a file}", "Let the holder finish, with a longer `timeout` or a `wait` first, or stop it";
     }
     "lock_left_behind" {
-        StaleLock: "The lock file {that it wants} is there, and no process has it open", "If nothing else is at work there, remove the file; a program that was killed has left it";
+        StaleLock: "The lock file {that it wants} is there, and no process has it open", "If nothing else is using what it protects, remove the file; a program that was killed left it behind";
     }
     "runs_in_foreground" {
-        RemoteCommand: "The command that ssh runs on {the other host} does not end", "If it leaves a process behind, send that one's output to a file, since ssh waits until the output is closed";
+        RemoteCommand: "The command that ssh runs on {the other host} does not end", "If it leaves a process behind, redirect that process's output to a file, since ssh waits until the output is closed";
         Foreground: "The step runs {a program} in the foreground, and that never ends by itself", "Start a server with a `service` step, and leave out flags that follow a log, such as -f";
     }
     "pipe_held_open" {
@@ -303,8 +303,8 @@ problems! {
         MountFailed: "The filesystem {that it wants} cannot be mounted", "Check the device, its type and its options; `dmesg` on the node has the kernel's reason";
     }
     "user_unknown" {
-        UserUnknown: "The node has no user {of that name}", "Make it in an earlier step with `account`, or correct the name";
-        GroupUnknown: "The node has no group {of that name}", "Make it in an earlier step with `group`, or install the package that brings it; the name may differ between distributions";
+        UserUnknown: "The node has no user {of that name}", "Create it in an earlier step with `account`, or correct the name";
+        GroupUnknown: "The node has no group {of that name}", "Create it in an earlier step with `group`, or install the package that creates it; the name may differ between distributions";
     }
     "service_unknown" {
         UnitUnknown: "The node has no unit {of that name}", "Check its name on this distribution, or install it in an earlier step";
@@ -316,7 +316,7 @@ problems! {
         NoSystemd: "The step cannot reach systemd", "Use a machine that boots with it; `systemctl --user` also needs lingering and XDG_RUNTIME_DIR";
     }
     "kernel_feature_missing" {
-        KernelFeature: "The running kernel lacks {a module or setting}", "Load the module that brings it with `kernel_module`, or install this kernel's modules; after a kernel upgrade, reboot first";
+        KernelFeature: "The running kernel lacks {a module or setting}", "Load the module that provides it with `kernel_module`, or install this kernel's modules; after a kernel upgrade, reboot first";
     }
     "device_missing" {
         DeviceMissing: "The node has no device or interface {of that name}", "Use the name that this machine gives it, or a disk's label or ID; names differ between hypervisors";
@@ -325,13 +325,13 @@ problems! {
         LocaleMissing: "The locale {that is asked for} is not installed", "Generate it in an earlier step, or set LANG to C.UTF-8 in `env`";
     }
     "preflight_failed" {
-        Preflight: "The machine fails the installer's check {of its requirements}", "Mend what the check names in an earlier step; after a failed try, `kubeadm reset` clears what that has left";
+        Preflight: "The machine fails the installer's check {of its requirements}", "Fix the problem that the check reports, in an earlier step; `kubeadm reset` cleans up after a failed attempt";
     }
     "clock_skew" {
-        ClockBehind: "The node's clock is behind that of {what it has fetched}", "Set the clock, or wait for time sync before this step; if the clock is right, that of the other side is not";
+        ClockBehind: "The node's clock is behind the date of {what it has fetched}", "Set the clock, or wait for time sync before this step; if the node's clock is right, the other side's is wrong";
     }
     "service_failed" {
-        ServiceFailed: "The service {that it starts} would not start", "Mend what its log names, then `dialhome retry`; `journalctl -u` on the node has more";
+        ServiceFailed: "The service {that it starts} would not start", "Fix the problem in its log, then run `dialhome retry`; `journalctl -u` on the node has more";
     }
     "service_hangs" {
         ServiceHangs: "The unit {that it waits for} never finishes starting or stopping", "Check that its `Type=` fits the program, since systemd waits for a fork, an exit or a notification, and look at what it is ordered after";

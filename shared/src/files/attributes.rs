@@ -178,7 +178,7 @@ pub fn copy_flags(old: &Handle, new: &File) -> io::Result<()> {
         return Ok(());
     };
     if flags.intersects(IFlags::IMMUTABLE | IFlags::APPEND) {
-        let message = "it is immutable or append-only; lift that with `chattr -i -a` first";
+        let message = "it is immutable or append-only; clear that with `chattr -i -a` first";
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
     }
     // The others describe how the filesystem has stored the content.

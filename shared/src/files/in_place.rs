@@ -68,7 +68,7 @@ impl InPlace {
     pub fn read_setting(mut content: impl Read, size: u64) -> io::Result<Vec<u8>> {
         if size > MAX_SETTING_BYTES {
             return Err(io::Error::other(
-                "it is a setting of the kernel, which takes 1 MiB at most",
+                "it is a kernel setting, which takes 1 MiB at most",
             ));
         }
         let mut value = vec![0; size as usize];

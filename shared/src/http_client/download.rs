@@ -181,7 +181,7 @@ impl Transfer<'_> {
     fn give_up(&self, furthest: u64, cause: &str) -> String {
         let total = self.total.map(|total| format!(" of {}", Size(total)));
         let resumption = match self.has_started_over {
-            true => "it cannot be resumed, and new tries got no further",
+            true => "it cannot be resumed, and retries got no further",
             false => "tries to resume it got no further",
         };
         format!(

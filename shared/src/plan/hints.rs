@@ -111,7 +111,7 @@ pub fn plain_template(source: &str, vars: &Map<String, Value>) -> Option<(usize,
                 words.next().is_some_and(is_ours) || words.any(|word| is_ours(word) && word.contains('.'))
             }
         };
-        is_meant.then(|| (offset, format!("this stays as it is typed; a template is written `{ours}`")))
+        is_meant.then(|| (offset, format!("this is kept literally; a template is written `{ours}`")))
     })
 }
 

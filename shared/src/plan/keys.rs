@@ -9,17 +9,17 @@ macro_rules! with_stage_keys {
     ($target:ident, $($own:expr,)*) => {
         &[
             $($own,)*
-            $target("target", LINE, "The nodes: all, a name, a glob, a|b, !a, KEY=VALUE, KEY!=VALUE or facts.NAME=VALUE. A comma means and."),
+            $target("target", LINE, "A selector for the nodes: all, a name, a glob, a|b, !a, KEY=VALUE, KEY!=VALUE or facts.NAME=VALUE. A comma means and."),
             $target("steps", Shape::Steps, "What each node does, in order."),
             optional("count", Shape::Count, "Waits until this many matching nodes are online. With 0, the stage may be empty."),
-            optional("pick", Shape::Count, "Uses only this many, the same ones on every run."),
+            optional("pick", Shape::Count, "Uses only this many of the nodes, and the same nodes on every run."),
             optional("require", Shape::Map(&REQUIRE), "What each node must have before any step runs."),
             optional("batch", Shape::Share, "How many nodes work at a time. Default: all."),
-            optional("max_failures", Shape::Share, "More failed nodes than this halt the run. Default: 0."),
+            optional("max_failures", Shape::Share, "The run halts when more nodes than this have failed. Default: 0."),
             optional("start_within", Shape::Duration, "How long to wait for nodes. Default: the run's, 24h."),
-            optional("on_failure", Shape::Steps, "What a node does after its steps have failed."),
-            optional("settle", Shape::Duration, "Watches each node for this long after its steps. One that turns unhealthy has failed."),
-            optional("on_leave", Shape::Steps, "What is done when a node of this stage is retired."),
+            optional("on_failure", Shape::Steps, "Steps that a node runs after its own steps have failed."),
+            optional("settle", Shape::Duration, "Watches each node's health for this long after its steps. A node that becomes unhealthy counts as failed."),
+            optional("on_leave", Shape::Steps, "Steps to run when a node of this stage is retired."),
         ]
     };
 }
@@ -31,12 +31,12 @@ pub const PLAN: Table = Table {
         optional(
             "name",
             LINE,
-            "The plan's name. Picks, generated secrets and standing plans go by it."
+            "The plan's name. Picks, generated secrets and standing plans are stored under it."
         ),
         optional(
             "vars",
             Shape::Vars,
-            "Values for templates. One left empty must come from --var."
+            "Values for templates. An empty variable must be set with --var."
         ),
         optional(
             "secrets",
@@ -80,11 +80,15 @@ pub const REQUIRE: Table = Table {
             Shape::Either(&[LINE, Shape::Vars]),
             "Free space: a size for /, or a map of paths to sizes.",
         ),
-        optional("arch", Shape::Names, "One of these, such as x86_64."),
+        optional(
+            "arch",
+            Shape::Names,
+            "The allowed architectures, such as x86_64.",
+        ),
         optional(
             "os",
             Shape::Names,
-            "One of these, such as debian or `ubuntu 24.04`.",
+            "The allowed operating systems, such as debian or `ubuntu 24.04`.",
         ),
     ],
     one_of: &[],
@@ -96,7 +100,7 @@ pub const STEP_FILE: Table = Table {
         optional(
             "params",
             Shape::Vars,
-            "Values that `with` can set. One left empty must be set.",
+            "Values that `with` can set. An empty parameter is required.",
         ),
         required("steps", Shape::Steps, "The steps."),
     ],
@@ -110,7 +114,7 @@ pub const SECRET: Table = Table {
         optional(
             "length",
             Shape::Count,
-            "Characters if alphanumeric, else random bytes. Default: 32.",
+            "The length: in characters if alphanumeric, otherwise in random bytes. Default: 32.",
         ),
     ],
     one_of: &[],
@@ -120,7 +124,11 @@ pub const CAPTURE: Table = Table {
     what: "`capture`",
     keys: &[
         required("name", LINE, "The value's name in outputs.NAME."),
-        optional("secret", Shape::Flag, "Keeps it out of logs, and seals it."),
+        optional(
+            "secret",
+            Shape::Flag,
+            "Masks the value in logs, and stores it encrypted.",
+        ),
         optional("format", Shape::Choice(FORMATS), "Default: text."),
     ],
     one_of: &[],
@@ -132,12 +140,12 @@ pub const ON_UNREACHABLE: Table = Table {
         required(
             "run",
             Shape::Command,
-            "The command that takes the step back.",
+            "The command that rolls the step back.",
         ),
         optional(
             "after",
             Shape::Duration,
-            "How long the node has to reach the server anew. Default: 60s.",
+            "How long the node has to open a new connection to the server. Default: 60s.",
         ),
     ],
     one_of: &[],
@@ -236,7 +244,7 @@ const OWN_STEP_KEYS: &[Key] = &[
     optional(
         "retries",
         Shape::Count,
-        "Further attempts after a failure or a time-out. Default: 0.",
+        "Further attempts after a failure or a timeout. Default: 0.",
     ),
     optional(
         "retry_delay",
@@ -251,22 +259,22 @@ const OWN_STEP_KEYS: &[Key] = &[
     optional(
         "continue_on_error",
         Shape::Flag,
-        "Goes on to the next step if this one fails.",
+        "Continues with the next step if this one fails.",
     ),
     optional(
         "on_interrupt",
         Shape::Choice(ON_INTERRUPT),
-        "What to do when the step's fate is unknown.",
+        "What to do when the step is interrupted and its result is unknown.",
     ),
     optional(
         "run_on",
         LINE,
-        "A selector. The step runs on one online node that matches, for the node that is being worked on.",
+        "A selector. The step runs on one online node that matches, on behalf of the node that is being set up.",
     ),
     optional(
         "on_unreachable",
         Shape::Map(&ON_UNREACHABLE),
-        "Takes the step back if the node cannot reach the server after it.",
+        "Rolls the step back if the node cannot reach the server after it.",
     ),
 ];
 

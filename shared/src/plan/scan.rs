@@ -198,7 +198,7 @@ fn check_size(tokens: &[(Token, Span)], form: Form) -> Result<(), Problem> {
         assigned += usize::from(assigning);
         if in_tag > MAX_TAG_TOKENS {
             return refuse(&format!(
-                "an expression may have at most {MAX_TAG_TOKENS} words and signs"
+                "an expression may have at most {MAX_TAG_TOKENS} tokens (names, values and operators)"
             ));
         }
         if brackets + blocks.len() > MAX_DEPTH

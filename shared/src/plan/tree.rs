@@ -208,7 +208,7 @@ impl<'a> Reader<'a> {
         let Some(node) = self.anchors.get(&anchor).cloned() else {
             return Err(Problem::new(
                 offset,
-                "this alias is inside the value that it stands for",
+                "this alias is inside the value that it refers to",
             ));
         };
         self.allow_depth(offset, depth + node.height)?;

@@ -57,7 +57,7 @@ pub fn list(
     let has_gap =
         |path: &String| path.contains("//") || path.ends_with('/') && !item.source.ends_with('/');
     if rule.rule == Rule::RemovedPath && (engine.printed_nothing() || values.iter().any(has_gap)) {
-        let message = "a template in this path gave nothing, or left a `/` too many, so more might be removed than is meant";
+        let message = "a template in this path gave nothing, or left an extra `/`, so more might be removed than intended";
         return Err(Problem::new(0, message));
     }
     values

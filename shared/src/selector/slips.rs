@@ -88,7 +88,7 @@ impl Selector {
         }
         let is_list = |term: &&Term| matches!(term, Term::Is(_, value) if value.contains('|'));
         if let Some(term) = self.0.iter().find(is_list) {
-            return format!("`|` goes only between names, so `{term}` asks for that very value");
+            return format!("`|` goes only between names, so `{term}` matches that exact value");
         }
         let mut near = Vec::new();
         for term in &self.0 {

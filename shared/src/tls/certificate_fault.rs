@@ -38,7 +38,7 @@ impl Trust {
             return CertificateFault {
                 saw: "wrong pin: its certificate is not from the CA that the token names"
                     .to_owned(),
-                advice: "the token is for another server, or something in between ends TLS; \
+                advice: "the token is for another server, or something in between terminates TLS; \
                          if that is your proxy, start the server with --proxy-ca and use a new token",
             };
         };

@@ -13,10 +13,10 @@ pub struct Address {
     /// The default gateway
     #[arg(long, value_name = "IP", requires = "ip")]
     gateway: Option<IpAddr>,
-    /// Name servers, with commas
+    /// Name servers, separated by commas
     #[arg(long, value_name = "IP", requires = "ip", value_delimiter = ',', value_parser = name_server)]
     dns: Vec<IpAddr>,
-    /// The interface that takes the address; give it if the machine has several
+    /// The network interface for the address; give it if the machine has several
     #[arg(long, value_name = "NAME", requires = "ip", value_parser = interface)]
     interface: Option<String>,
 }

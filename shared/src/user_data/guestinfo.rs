@@ -24,7 +24,7 @@ pub enum Format {
     Terraform,
     /// Lines for a .vmx file
     Vmx,
-    /// One flat object
+    /// A flat JSON object
     Json,
 }
 

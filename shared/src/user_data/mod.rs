@@ -20,7 +20,7 @@ use crate::url::ServerUrl;
 
 use route::Route;
 
-pub const NO_AGENT: &str = "the server has no agent to hand out; put dialhome-agent beside dialhome-server, or start the server with --agent FILE";
+pub const NO_AGENT: &str = "the server has no agent binary to serve; put dialhome-agent beside dialhome-server, or start the server with --agent FILE";
 
 /// All that a new machine is told.
 pub struct JoinSettings {

@@ -242,7 +242,7 @@ mod tests {
             ("# cloud-config\nruncmd: [ls]\n", "its first line must be"),
             ("## template: jinja\nruncmd: [ls]\n", "the line after"),
             ("#cloud-config\nruncmd: [ls\n", "not valid YAML"),
-            ("#cloud-config\n- ls\n", "line 2 is no key"),
+            ("#cloud-config\n- ls\n", "line 2 is not a key"),
             ("#cloud-config\na: 1\n---\nb: 1\n", "second YAML document"),
             (
                 "#cloud-config\nruncmd: [a]\nb: {c: d}\nruncmd: [b]\n",

@@ -21,7 +21,7 @@ pub enum Format {
     Qm,
     /// An `smbios` block for the provider bpg/proxmox
     Terraform,
-    /// One flat object of fields, not yet in base64
+    /// A flat JSON object of the fields, not base64-encoded
     Json,
 }
 

@@ -23,14 +23,14 @@ pub fn check_cloud_config(text: &str) -> Result<(), String> {
             Event::MappingStart { .. } if depth == 0 => {}
             _ if depth == 0 && event.is_node() => {
                 return Err(format!(
-                    "a cloud-config holds keys such as `runcmd:`, but line {line} is no key"
+                    "a cloud-config holds keys such as `runcmd:`, but line {line} is not a key"
                 ));
             }
             Event::Scalar { value: key, .. }
                 if depth == 1 && at_key && key != "<<" && !keys.insert(key.to_string()) =>
             {
                 return Err(format!(
-                    "line {line} has `{key}` again, and cloud-init drops the first; join them"
+                    "line {line} has `{key}` again, and cloud-init drops the first; merge them"
                 ));
             }
             _ => {}

@@ -228,7 +228,7 @@ fn bad_templates() {
         (
             "- package: ${{ secrets.a }}",
             "4:24",
-            "a secret would show here",
+            "a secret here would be visible",
         ),
         (
             "- package: ${{ node.label.a }}",

@@ -31,7 +31,7 @@ fn a_template_without_its_dollar_gets_a_hint() {
     for (step, expected) in [
         (
             "run: [echo, 'a {{ node.name }}']",
-            "plan.yaml:4:18: this stays as it is typed; a template is written `${{",
+            "plan.yaml:4:18: this is kept literally; a template is written `${{",
         ),
         ("run: [echo, '{{port|int}}']", "`${{ … }}`"),
         ("run: [echo, \"{{ 'a' ~ node.name }}\"]", "`${{ … }}`"),
@@ -41,7 +41,7 @@ fn a_template_without_its_dollar_gets_a_hint() {
         ("run: echo {{ node.name }}", "pass the value in `env`"),
         (
             "file: { path: a, template: t }",
-            "t:2:1: this stays as it is typed; a template is written `${% … %}`",
+            "t:2:1: this is kept literally; a template is written `${% … %}`",
         ),
     ] {
         let found = warnings(

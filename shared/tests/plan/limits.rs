@@ -103,7 +103,7 @@ fn template_work_is_bounded() {
         ("${{ 'a' * 5000000 }}".to_owned(), "at most 4 MiB"),
         (
             format!("${{{{ 1{} }}}}", " + 1".repeat(50_000)),
-            "at most 256 words",
+            "at most 256 tokens",
         ),
         (format!("${{{{ {}1 }}}}", "(".repeat(100)), "nest 32 deep"),
         (

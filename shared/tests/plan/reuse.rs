@@ -87,7 +87,7 @@ fn a_secret_param_stays_a_secret() {
     }
     .errors(&include);
     assert!(
-        errors[0].starts_with("f:3:") && errors[0].contains("a secret would show"),
+        errors[0].starts_with("f:3:") && errors[0].contains("a secret here would be visible"),
         "{errors:?}"
     );
     let file = b"params: { who: }\nsteps: [{ run: a, env: { A: '${{ params.who }}' } }]";
@@ -121,7 +121,7 @@ fn bad_includes() {
             "put it on the steps in the file",
         ),
         ("include: gone", "no such file"),
-        ("include: twice", "never in a circle"),
+        ("include: twice", "never in a cycle"),
         (
             &format!("{{ include: wide, for_each: [{}] }}", "1,".repeat(200)),
             "at most 10000 steps",

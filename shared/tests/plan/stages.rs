@@ -120,7 +120,7 @@ fn a_value_that_cannot_exist_yet_is_refused() {
 
 #[test]
 fn a_secret_goes_only_into_env_or_content() {
-    let shows = "a secret would show here";
+    let shows = "a secret here would be visible";
     let cases = [
         ("steps: [run: [a, '${{ secrets.a }}']]", "9:33", shows),
         (
@@ -142,7 +142,7 @@ fn a_secret_goes_only_into_env_or_content() {
         (
             "steps: [{ run: a, capture: token }]",
             "9:30",
-            "both as a secret and in the open",
+            "both as a secret and as a plain value",
         ),
     ];
     assert_refused(&cases, with_second_stage);

@@ -80,7 +80,7 @@ fn a_wait_passes_and_says_why_when_nothing_failed() {
     let warned =
         json!({"v1": {"init": {"recoverable_errors": {"WARNING": ["unknown key runcdm"]}}}});
     for (files, says) in [
-        (vec![], "no part in this boot"),
+        (vec![], "not used in this boot"),
         (vec![("disabled", Value::Null)], "disabled"),
         (
             vec![

@@ -39,7 +39,7 @@ fn an_error_shows_its_place_and_its_line() {
                 "2:1",
                 format!("did you mean `{key}`"),
             ),
-            (format!("{key} = 8443"), &value, "text".to_owned()),
+            (format!("{key} = 8443"), &value, "a string".to_owned()),
             (
                 format!("{key} = 'http://127.0.0.1:1'"),
                 &value,

@@ -116,7 +116,7 @@ steps:
     assert_eq!(fleet.ledger(), "guard:db1 reads:db1");
     drift(&fleet, "target: db1\nsteps: [run: MARK plain]", &[])
         .ok()
-        .says("No way to tell for step 1");
+        .says("Cannot check step 1");
 }
 
 #[test]

@@ -84,8 +84,8 @@ fn keys_that_are_missing_or_anothers_are_refused_and_not_made_anew() {
     let mut server = Server::start();
     server.stop();
     for (key, if_missing, if_anothers) in [
-        ("ca.key", "restore ca.key", "another CA"),
-        ("seal.key", "restore it", "is not the key that sealed"),
+        ("ca.key", "restore ca.key", "a different CA"),
+        ("seal.key", "restore it", "is not the key that encrypted"),
     ] {
         let path = server.data_dir.join(key);
         let own = fs::read(&path).unwrap();

@@ -30,7 +30,7 @@ pub fn check_inheritance(fleet: &mut Fleet) {
     fleet
         .apply(CLUSTER, &["--only", "worker1"])
         .exits(1)
-        .says("it has never picked");
+        .says("it has not picked a node yet");
     fleet.apply(CLUSTER, &[]).ok();
     fleet.take_ledger();
     fleet.stop("master1");

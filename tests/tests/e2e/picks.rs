@@ -105,7 +105,7 @@ fn a_pick_can_be_named_but_not_a_blank_machine() {
     fleet
         .cli("node retire master3")
         .ok()
-        .says("has a pick in the plan cluster");
+        .says("is a picked node of the plan cluster");
 }
 
 const MAIN: &str = "name: main

@@ -58,7 +58,7 @@ pub fn check_retirement(fleet: &mut Fleet) {
     fleet
         .cli("node retire worker1")
         .exits(1)
-        .says("the node stays, and `dialhome node retire worker1` goes on");
+        .says("the node stays, and `dialhome node retire worker1` resumes");
     assert_eq!(fleet.take_ledger(), format!("extra:worker1 {DRAINED}"));
     fleet
         .server
@@ -237,7 +237,7 @@ fn a_node_with_nothing_to_run_is_not_retired_in_mid_plan() {
     let fleet = Fleet::of(&["web1"]);
     let applying = fleet.begin("target: all\nsteps: [run: MARK in; GATE]", &[]);
     fleet.wait_for_mark("in:web1");
-    fleet.cli("node retire web1").exits(1).says("is at work in");
+    fleet.cli("node retire web1").exits(1).says("is busy with");
     fleet.open_gate();
     applying.finish().ok();
     fleet.cli("node retire web1").ok();

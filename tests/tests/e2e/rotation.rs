@@ -25,7 +25,9 @@ fn nodes_tokens_and_keys_outlast_five_rotations_and_a_node_then_refuses_the_old_
     let _late = server.admit(Agent::new(&server.url(), &unspent, "late"));
     server.cli(&["run", "all", "--", "true"]).ok().says("2");
     early.get("/v1/nodes").expect(200);
-    assert!(!away.log().contains("another server"), "{}", away.log());
+    for complaint in ["another server", "a different server"] {
+        assert!(!away.log().contains(complaint), "{}", away.log());
+    }
 
     // Whoever stole the old CA answers at the server's address.
     server.kill();

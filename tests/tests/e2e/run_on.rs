@@ -302,7 +302,7 @@ fn what_cannot_run_elsewhere_is_refused() {
         ("{ run: a, delegate_to: a }", "did you mean `run_on`"),
         (
             "{ name: a, run: a, run_on: a }, { service: { name: a, restart_on: a } }",
-            "owes no restart",
+            "cannot trigger a restart",
         ),
         ("{ run: a, on_unreachable: { after: 1m } }", "needs `run`"),
         (

@@ -75,7 +75,7 @@ fn a_schedule_has_one_run_at_a_time_and_outlasts_a_restart_with_its_files() {
     );
     fleet.apply(&plan, &["--every", "1s"]).ok();
     wait_until("a time is passed over", || {
-        text(&schedules(&fleet.server)[0]["message"]).contains("passed over")
+        text(&schedules(&fleet.server)[0]["message"]).contains("its last run was skipped")
     });
     fleet.server.kill();
     fleet.server.restart();

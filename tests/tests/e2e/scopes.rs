@@ -235,7 +235,7 @@ fn it_gains_nothing_by_taking_a_name_first_or_by_dropping_a_label() {
     set(&admin, "password", None).expect(409);
     set(&admin, "password", Some("role=db")).expect(200);
     set(&web, "app%2Fkey", None).expect(200);
-    fleet.apply("name: app\ntarget: db1\nsecrets: { key: { generate: hex } }\nsteps: [{ run: 'true', env: { K: '${{ secrets.key }}' } }]", &[]).exits(1).says("confined to `role=web`");
+    fleet.apply("name: app\ntarget: db1\nsecrets: { key: { generate: hex } }\nsteps: [{ run: 'true', env: { K: '${{ secrets.key }}' } }]", &[]).exits(1).says("with the scope `role=web`");
 
     fleet
         .server

@@ -243,7 +243,7 @@ fn the_seal_key_may_live_elsewhere_and_no_other_will_do() {
     vault.write("key", "00".repeat(32));
     server.spawn(&args);
     wait_until("the server refuses", || {
-        server.log().contains("is not the key that sealed")
+        server.log().contains("is not the key that encrypted")
     });
     server.wait_for_exit();
     fs::remove_file(vault.join("key")).unwrap();

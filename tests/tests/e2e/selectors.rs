@@ -77,7 +77,7 @@ pub fn check_names_of_runs(fleet: &mut Fleet) {
     fleet
         .server
         .operator("web", &["--role", "operator", "--scope", "role=web"]);
-    fleet.cli("show last").exits(2).says("has issued no run");
+    fleet.cli("show last").exits(2).says("has started no run");
     let own = fleet.cli("run db1 --detach -- false").ok().line();
     let others = fleet
         .cli("--config web.toml run web1 --detach -- true")

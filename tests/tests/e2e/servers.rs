@@ -131,7 +131,7 @@ fn an_outage_of_the_database_pauses_work_and_loses_none() {
         (&*command.finish().ok().text(), &*rig.work.read("ledger")),
         ("before\nduring\n", "ran\n")
     );
-    assert!(!rig.agent.log().contains("lost the link"));
+    assert!(!rig.agent.log().contains("lost the connection"));
 }
 
 #[test]

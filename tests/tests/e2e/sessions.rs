@@ -63,7 +63,7 @@ fn the_terminal_is_restored_and_the_shell_hung_up_however_it_ends() {
     terminal = shell(&rig);
     rig.agent.kill();
     assert_eq!(terminal.finish(), Some(255));
-    terminal.expect("lost the link to web-1");
+    terminal.expect("lost the connection to web-1");
     rig.server.wait_for_node("web-1", "offline");
     rig.server
         .cli(&["run", "-i", "web-1", "--", "true"])
@@ -129,7 +129,7 @@ fn a_stalled_reader_and_an_endless_sender_hold_up_nothing_else() {
         process::signal(child.id(), Signal::SIGKILL);
         child.wait().unwrap();
     }
-    assert!(!rig.agent.log().contains("lost the link"));
+    assert!(!rig.agent.log().contains("lost the connection"));
     wait_until("their processes are hung up on", || {
         rig.agent.family().len() == 1
     });

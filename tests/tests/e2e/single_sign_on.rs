@@ -347,7 +347,7 @@ fn a_mistake_under_oidc_stops_the_server_with_its_cause() {
         (
             "'admin'",
             "'admin', scope = 'facts.os=debian'",
-            "a scope cannot go by",
+            "a scope cannot select by",
         ),
     ];
     for (right, wrong, cause) in mistakes {

@@ -173,7 +173,7 @@ fn a_name_that_a_node_chose_gets_it_no_work_that_was_issued_before() {
     let apply = fleet.begin("{ target: 'master*', count: 1, steps: [run: MARK a] }", &[]);
     apply.wait_for_text("0 of 1");
     let _intruder = fleet.server.join("master9");
-    apply.wait_for_text("its own choice");
+    apply.wait_for_text("chose its own name");
     assert_contains(
         &fleet.server.cli(&["show", &fleet.last_run()]).text(),
         "master9",

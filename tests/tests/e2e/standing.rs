@@ -41,7 +41,7 @@ pub fn check_late_joiners(fleet: &mut Fleet) {
     fleet
         .apply(POOL, &["--standing"])
         .ok()
-        .says("stands for nodes that come later");
+        .says("stays active for nodes that join later");
     fleet.server.cli(&["runs"]).ok().prints("standing");
     fleet.join("master1");
     fleet.join("worker1");

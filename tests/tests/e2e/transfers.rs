@@ -124,7 +124,7 @@ fn a_large_file_goes_on_after_each_cut_and_does_not_travel_twice() {
     work.write("payload", &bytes);
 
     cut_after(Side::Client, 5 << 20);
-    apply(send.clone()).says("going on from");
+    apply(send.clone()).says("resuming from");
     cut_after(Side::Server, 5 << 20);
     fs::remove_file(&copy).unwrap();
     assert!(!apply(send.clone()).stderr.contains("Sending"));

@@ -117,6 +117,6 @@ fn an_agent_that_cannot_get_home_is_rolled_back() {
         .server
         .cli(&["upgrade", "all", "--agent", &file, "--within", "3s"])
         .exits(1)
-        .says("rolled back: the new agent did not get home in 3s");
+        .says("rolled back: the new agent did not connect in 3s");
     assert_runs(&fleet, "web1", &old);
 }

@@ -100,7 +100,7 @@ fn a_silent_node_says_how_it_left() {
         .why("n1")
         .is(&["went_silent"])
         .has("went_silent", "shut down cleanly, and")
-        .has("went_silent", "last figures: CPU");
+        .has("went_silent", "last metrics: CPU");
 
     agent.restart();
     server.wait_for_node("n1", "online");

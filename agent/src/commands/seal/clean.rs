@@ -154,7 +154,7 @@ fn clear(root: Option<&Path>, kind: Kind, path: &Path) -> Result<()> {
         Kind::Kept => report(
             "Kept",
             path,
-            ", which nothing would make again; give each clone its own",
+            ", which nothing would regenerate; give each clone its own",
         ),
         _ if found.is_symlink() => report("Kept", path, ", which is a link"),
         Kind::Folder => remove([path.to_owned()], &name)?,
@@ -174,7 +174,7 @@ fn clear(root: Option<&Path>, kind: Kind, path: &Path) -> Result<()> {
         Kind::NetworkConfig => {}
         Kind::Log if is_rotated(&name) => remove([path.to_owned()], &name)?,
         Kind::Log if found.len() == 0 => {}
-        Kind::Log if found.nlink() > 1 => report("Kept", path, ", which has another name too"),
+        Kind::Log if found.nlink() > 1 => report("Kept", path, ", which has another hard link"),
         Kind::Log => {
             empty(path).with_context(|| format!("cannot empty {}", path.display()))?;
             report("Emptied", path, "");

@@ -40,13 +40,13 @@ pub struct Options {
     /// Also remove SSH host keys, DHCP leases, logs and shell histories, and list each
     #[arg(long)]
     clean: bool,
-    /// Keep the config file's token although this machine joined with it: it has uses left for the clones
+    /// Keep the token that this machine joined with, if it has uses left for the clones
     #[arg(long)]
     keep_token: bool,
     /// Power the machine off once it is sealed
     #[arg(long, conflicts_with = "root")]
     poweroff: bool,
-    /// The state folder, as the machine itself names it [default: the unit's]
+    /// The state folder's path inside the machine or image [default: as in the systemd unit]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     #[arg(long, hide = true)]
@@ -164,7 +164,7 @@ fn seal_settings(mut settings: Settings, config: &Path, drop_token: bool) -> Res
     }
     if !settings.server.is_empty() {
         say(&format!(
-            "Kept `server` in {CONFIG_FILE}, where it outranks credentials, SMBIOS and guestinfo."
+            "Kept `server` in {CONFIG_FILE}, where it overrides credentials, SMBIOS and guestinfo."
         ));
     }
     if settings == before {
@@ -305,7 +305,7 @@ fn seal_after_this_step() -> Result<()> {
         "systemd-run failed ({status}); nothing was sealed"
     );
     say(
-        "This node seals itself once its steps have reported, and goes offline. Its console says how that went.",
+        "This node seals itself once its steps have reported, and goes offline. Its console shows the result.",
     );
     Ok(())
 }

@@ -56,7 +56,7 @@ fn probe(case: &Case) -> Probed {
         (Ok(found), Some(program), _) => Ok(Observation {
             is_confirmed: false,
             evidence: format!(
-                "{}\nthat is so on the node, but the error may come from where {program} runs its command",
+                "{}\nthis is true on the node, but the error may come from where {program} runs its command",
                 found.evidence
             ),
             ..found
@@ -69,7 +69,7 @@ fn probe(case: &Case) -> Probed {
                 .and_then(|word| word.rsplit('@').next()?.split(':').next())
                 .unwrap_or("its other end");
             case.unconfirmed(&format!(
-                "on the node, {here}, so it may be so where {program} goes: {host}"
+                "on the node, {here}, so the same may be true where {program} connects: {host}"
             ))
         }
         (probed, ..) => probed,

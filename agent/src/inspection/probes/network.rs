@@ -16,7 +16,7 @@ use crate::inspection::files::read_system;
 use crate::inspection::scene::Scene;
 
 const CONNECT_MS: u64 = 800;
-const PASSING: &str = "if the trouble was passing, `retries` or a `wait` helps";
+const PASSING: &str = "if the fault was transient, `retries` or a `wait` helps";
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Hop {

@@ -27,7 +27,7 @@ pub fn with_origin(case: &Case, mut found: Observation, host: &str) -> Observati
     if scene.calls("kubectl") && found.problem == IssuerUnknown {
         let file = scene.variable("KUBECONFIG").unwrap_or("~/.kube/config");
         lines.push(format!(
-            "kubectl goes by the CA in {file}, which may be that of an earlier cluster"
+            "kubectl uses the CA in {file}, which may be from an earlier cluster"
         ));
     }
     if found.problem == LoginRefused

@@ -68,7 +68,7 @@ pub fn unknown(case: &Case) -> Probed {
         return match case.suspect.problem {
             _ if versions.is_empty() => case.unconfirmed(""),
             Problem::VersionUnknown => case.confirmed(format!(
-                "the versions on offer are {}",
+                "the available versions are {}",
                 text::some_names(&versions)
             )),
             _ if case.says("no installation candidate") => case.unconfirmed(
@@ -202,11 +202,11 @@ pub fn signing_key(case: &Case) -> Probed {
             Ok(key) if key.mode() & 0o004 == 0 => ", so apt's own user cannot read it",
             Ok(key) if key.len() == 0 => ", and it is empty",
             Ok(_) if is_armored && key.extension().is_some_and(|end| end == "gpg") => {
-                ", and it is armored text, which needs the ending .asc"
+                ", and it is armored text, which needs the extension .asc"
             }
             Ok(_) => {
                 return case.unconfirmed(&format!(
-                    "{} has it checked with {}",
+                    "{} verifies it with {}",
                     file.display(),
                     key.display()
                 ));

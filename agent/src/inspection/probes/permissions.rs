@@ -124,7 +124,7 @@ pub fn denied(case: &Case) -> Probed {
                 .ancestors()
                 .find(|part| part.metadata().is_ok_and(|part| part.mode() & 0o005 == 0));
             let evidence = format!(
-                "{}; the program may have turned into another user",
+                "{}; the program may have switched to another user",
                 describe(closed.unwrap_or(existing_part(path)))
             );
             suspected(PermissionDenied, &path.to_string_lossy(), evidence)
@@ -251,7 +251,7 @@ pub fn privilege(case: &Case) -> Probed {
             return confirmed(
                 Immutable,
                 &part.to_string_lossy(),
-                "`lsattr` shows the mark, which binds root too".to_owned(),
+                "`lsattr` shows the attribute, which applies to root too".to_owned(),
             );
         }
     }

@@ -53,7 +53,7 @@ pub fn by_name(case: &Case, name: &str) -> Probed {
     let path = step_path(case);
     if let Some(found) = search(case, &path, name).first() {
         let evidence = format!(
-            "{} is on the step's own PATH, so what ran it had another",
+            "{} is on the step's own PATH, so its caller used a different PATH",
             found.display()
         );
         let changes_path = case.says("sudo")
@@ -177,7 +177,7 @@ pub fn header_fault(case: &Case, file: &Path) -> Option<Probed> {
         return Some(confirmed(
             problem,
             &shown,
-            format!("it is {kind}, and no program for Linux"),
+            format!("it is {kind}, not a Linux program"),
         ));
     }
     let built_for = match start.get(18)? {
@@ -203,7 +203,7 @@ pub fn header_fault(case: &Case, file: &Path) -> Option<Probed> {
         Some(loader) => Some(confirmed(
             InterpreterMissing,
             &loader,
-            format!("{shown} is linked to be started by it"),
+            format!("{shown} needs it as its dynamic loader"),
         )),
         None => None,
     }
@@ -237,7 +237,7 @@ pub fn library(case: &Case) -> Probed {
         .next();
     if let Some(found) = found {
         return case.unconfirmed(&format!(
-            "{}; it may be for another architecture, or closed to the user",
+            "{}; it may be for another architecture, or unreadable by the user",
             describe(&found)
         ));
     }

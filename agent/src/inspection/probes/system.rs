@@ -80,7 +80,7 @@ pub fn init(case: &Case) -> Probed {
             processes::program(1)
         )),
         true if case.scene.variable("XDG_RUNTIME_DIR").is_none() => case.confirmed(
-            "a step is no login session, so it has no XDG_RUNTIME_DIR and no bus of the user's"
+            "a step is not a login session, so it has no XDG_RUNTIME_DIR and no user bus"
                 .to_owned(),
         ),
         _ => case.unconfirmed("systemd runs; a user other than root needs D-Bus to reach it"),
@@ -97,7 +97,7 @@ pub fn kernel(case: &Case) -> Probed {
         .map(Path::new)
     {
         let hint = if setting.starts_with("/proc/sys/net/bridge") {
-            "; the module br_netfilter brings it"
+            "; the module br_netfilter provides it"
         } else {
             ""
         };

@@ -96,7 +96,7 @@ pub fn handshake(
         (Some(CertificateError::ExpiredContext { time, not_after }), _) => failure(
             Problem::CertificateExpired,
             format!(
-                "it ended at {}, and on the node it is {}",
+                "it expired at {}, and the node's clock says {}",
                 tls::date(not_after),
                 tls::date(time)
             ),
@@ -104,7 +104,7 @@ pub fn handshake(
         (Some(CertificateError::NotValidYetContext { time, not_before }), _) => failure(
             Problem::CertificateEarly,
             format!(
-                "it starts at {}, and on the node it is {}",
+                "it is valid from {}, and the node's clock says {}",
                 tls::date(not_before),
                 tls::date(time)
             ),
@@ -124,7 +124,7 @@ pub fn handshake(
             failure(
                 Problem::NoTrustStore,
                 format!(
-                    "the node has no CA certificates; that of the server is issued by {issuer}"
+                    "the node has no CA certificates; the server's certificate is issued by {issuer}"
                 ),
             )
         }

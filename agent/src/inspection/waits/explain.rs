@@ -91,7 +91,7 @@ pub fn explain(scene: &Scene, process: &Process, awaited: &[i32]) -> Explained {
             match on_tried_lock(scene, &files).or_else(on_socket) {
                 Some(explained) => explained,
                 None if follows => cause("follows a file".to_owned(), Problem::Foreground, &name),
-                None if process.wait == Wait::Sleep => plain("is in a sleep of its own"),
+                None if process.wait == Wait::Sleep => plain("is sleeping"),
                 None if process.is_leaf => match &servers_of(scene, process.pid)[..] {
                     [] => plain("waits for an event or a timer"),
                     servers => (

@@ -61,7 +61,9 @@ pub fn send(context: &mut Context, fetch: &Fetch) -> Result<Verdict, Verdict> {
         hasher.update(&piece);
         executor.output.spool.write(Stream::Product, &piece);
         if let Some(cause) = executor.output.spool.dropped.take() {
-            return Err(failed(format!("cannot hold {path} on its way: {cause}")));
+            return Err(failed(format!(
+                "cannot store {path} for the transfer: {cause}"
+            )));
         }
         executor.pause(Duration::from_micros(1))?;
         executor.wait_for_room()?;

@@ -45,7 +45,7 @@ pub fn compare(
             let fact = format!("{} sets {key} to {other}", file.display());
             if file != Path::new(LAST_FILE) || !systemd::is_running() {
                 return Err(unmet(format!(
-                    "{fact}, and counts last at boot; remove that with a `line` step"
+                    "{fact}, and wins at boot; remove that with a `line` step"
                 )));
             }
             found.note(format!("{fact}, which `sysctl --system` would put back"));
@@ -89,7 +89,7 @@ fn compare_kernel(
     };
     let Some(own) = InPlace::current_setting(&setting) else {
         return Err(failed(format!(
-            "`{key}` cannot be read, so it is an order and no setting; write it with `file`"
+            "`{key}` cannot be read, so it is a trigger, not a setting; write it with `file`"
         )));
     };
     if !InPlace::is_same_setting(&own, value.as_bytes()) {

@@ -35,7 +35,7 @@ pub fn until(context: &mut Context, probe: &Probe) -> Result<Verdict, Verdict> {
 fn wait_for_cloud_init(context: &mut Context) -> Result<Verdict, Verdict> {
     let verdict = match probe_until_ready(context, &Probe::CloudInit, |_| Ok(ended_cloud_init())) {
         Err(stopped) => stopped,
-        Ok(None) => return Ok(succeeded(false, "cloud-init has no part in this boot")),
+        Ok(None) => return Ok(succeeded(false, "cloud-init is not used in this boot")),
         Ok(Some(state)) => match state.status {
             CloudInitStatus::Disabled => return Ok(succeeded(false, "cloud-init is disabled")),
             CloudInitStatus::Error if state.has_died() => failed(state.errors.join("; ")),

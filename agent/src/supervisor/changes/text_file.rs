@@ -186,7 +186,7 @@ impl Lines {
                 Some(lines) => self.splice(first + 1..last, lines),
             },
             _ => Err(format!(
-                "it must have `{begin}` once and then `{end}` once, or neither; mend that by hand"
+                "it must have `{begin}` once and then `{end}` once, or neither; fix that by hand"
             )),
         }
     }
@@ -288,7 +288,7 @@ fn read(path: &Path) -> io::Result<(FoundFile, Vec<u8>)> {
     }
     match bytes.len() as u64 > MAX_SIZE.0 {
         true => Err(io::Error::other(format!(
-            "it is larger than {MAX_SIZE}, the most that is edited"
+            "it is larger than {MAX_SIZE}, the limit for edits"
         ))),
         false => Ok((file, bytes)),
     }

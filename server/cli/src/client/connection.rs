@@ -243,7 +243,7 @@ async fn dial(url: &ServerUrl, patience: Duration) -> io::Result<TcpStream> {
     for address in addresses {
         match within(
             patience,
-            "a firewall may drop the packets: no answer",
+            "a firewall may be dropping the packets: no answer",
             TcpStream::connect(address),
         )
         .await
@@ -280,12 +280,14 @@ fn explain(error: &io::Error, trust: &Trust) -> String {
     match error.kind() {
         _ if fault.is_some() => "its certificate does not match the pin in the config; this is \
              another server, or one with a new data folder, so use that server's admin.toml; \
-             if a proxy ends TLS there, set `ca`"
+             if a proxy terminates TLS there, set `ca`"
             .to_owned(),
         ErrorKind::ConnectionRefused => {
             "connection refused (is dialhome-server running there?)".to_owned()
         }
-        ErrorKind::InvalidData => format!("what answers does not speak dialhome's TLS ({error})"),
+        ErrorKind::InvalidData => {
+            format!("the TLS handshake failed, so this may not be a dialhome server ({error})")
+        }
         ErrorKind::UnexpectedEof => "the connection was closed during the TLS handshake".to_owned(),
         _ => error.to_string(),
     }

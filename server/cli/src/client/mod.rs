@@ -160,7 +160,7 @@ impl Client {
                     .and_then(|()| outage.retry(post))
                     .map_err(|error| match error {
                         _ if error.may_pass() => Error::Lost(format!(
-                            "{error}; the run may have been made, so look at `dialhome runs`"
+                            "{error}; the run may have been created, so check `dialhome runs`"
                         )),
                         _ => error,
                     })
@@ -230,10 +230,10 @@ fn refusal(status: StatusCode, answer: &[u8]) -> Error {
         // The server's own errors are all JSON.
         let advice = match status.as_u16() {
             413 => "raise its limit on the size of a request".to_owned(),
-            502..=504 => "it cannot reach the server, or gave up on it".to_owned(),
+            502..=504 => "it cannot reach the server, or timed out waiting for it".to_owned(),
             _ => text::shorten(String::from_utf8_lossy(answer).trim(), 200),
         };
-        let message = format!("a proxy before the server answered {status}: {advice}");
+        let message = format!("a proxy in front of the server answered {status}: {advice}");
         ErrorBody {
             code: String::new(),
             message,

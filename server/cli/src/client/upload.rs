@@ -174,7 +174,7 @@ fn announce(source: &UploadSource, blob: Blob, offset: u64) {
         && blob.size >= WORTH_SAYING_BYTES
     {
         let from = if offset > 0 {
-            format!(", going on from {}", Size(offset))
+            format!(", resuming from {}", Size(offset))
         } else {
             String::new()
         };

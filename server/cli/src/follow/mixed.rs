@@ -127,7 +127,7 @@ impl Screen {
                 if let Some(error) = &self.fault {
                     progress(
                         Status::Pending,
-                        &format!("No more output is shown ({error}); the run goes on"),
+                        &format!("No more output is shown ({error}); the run continues"),
                     );
                 }
             }

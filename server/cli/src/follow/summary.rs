@@ -135,7 +135,7 @@ fn conclusion(tracker @ Tracker { run, outcomes, .. }: &Tracker) -> Vec<String> 
     }
     let mut lines = vec![format!("Run {id} {result}{took} ({nodes}){why}")];
     if run.standing {
-        lines.push(format!("It stands for nodes that come later: `dialhome watch -f {id}` follows them, `dialhome cancel {id}` closes it"));
+        lines.push(format!("It stays active for nodes that join later: `dialhome watch -f {id}` follows them, `dialhome cancel {id}` ends it"));
     }
     if !result.is_good() {
         lines.extend((run.nodes > 0).then(|| format!("All its output: `dialhome logs {id}`")));
@@ -143,12 +143,12 @@ fn conclusion(tracker @ Tracker { run, outcomes, .. }: &Tracker) -> Vec<String> 
         let is_undone = faults.any(|(fault, _)| fault.message.starts_with(OnUnreachable::HAS_RUN));
         if run.retires.is_none() && !is_undone {
             lines.push(format!(
-                "To go on from the failed steps: `dialhome retry {id}`"
+                "To resume at the failed steps: `dialhome retry {id}`"
             ));
         }
     } else if let Some(node) = &run.retires {
         lines.push(match &run.next_run {
-            Some(next) => format!("The retirement of {node} goes on in {next}"),
+            Some(next) => format!("The retirement of {node} continues in {next}"),
             None => format!("Retired {node}"),
         });
     }

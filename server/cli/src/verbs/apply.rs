@@ -19,25 +19,32 @@ use crate::json::{self, Format};
 use crate::pairs::Pair;
 use crate::{output, plan_file};
 
+const EXAMPLES: &str = "\
+Examples:
+  dialhome apply web.yaml --dry-run
+  dialhome apply web.yaml --var version=1.2.3
+  dialhome apply web.yaml --standing";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A plan in YAML or JSON; the files that it names are relative to it
+    /// A plan in YAML or JSON; the files that it names are relative to its folder
     plan: PathBuf,
     #[command(flatten)]
     vars: plan_file::Vars,
     /// Show what each node would do and what would change; change nothing
     #[arg(long, alias = "check", conflicts_with = "timing")]
     dry_run: bool,
-    /// Stay open for nodes that come later, in place of the standing plan of the same name
+    /// Keep the plan active for nodes that join later; replaces the standing plan of the same name
     #[arg(long, conflicts_with = "timing")]
     standing: bool,
-    /// Pick other nodes for those picked earlier that are gone
+    /// Let a stage with `pick` choose another node if its picked node is gone
     #[arg(long, conflicts_with = "timing")]
     repick: bool,
-    /// Give a stage's pick to this node (repeatable)
+    /// Choose the node for a stage that has `pick` (repeatable)
     #[arg(long, value_name = "STAGE=NODE", conflicts_with = "timing")]
     pick: Vec<Pair>,
-    /// Run for these nodes alone; the others keep their places and outputs from the plan's last run
+    /// Run only for these nodes; templates still see the other nodes, with their outputs from the plan's last run
     #[arg(long, value_name = "SELECTOR", conflicts_with_all = ["standing", "repick", "pick"])]
     only: Option<Selector>,
     /// Leave out nodes that are not online now
@@ -54,10 +61,10 @@ pub struct Args {
 // The flags of every command that makes a run.
 #[derive(clap::Args)]
 pub struct Start {
-    /// How long a stage waits for its nodes, and work for an offline node [default: 24h; 10m for drift and schedules]
+    /// How long a stage waits for its nodes, and how long work waits for an offline node [default: 24h; 10m for drift and schedules]
     #[arg(long, value_name = "DURATION")]
     pub start_within: Option<Span>,
-    /// Print the run's ID and leave
+    /// Print only the run's ID, and do not follow the run
     #[arg(long)]
     pub detach: bool,
 }

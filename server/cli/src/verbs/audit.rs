@@ -11,22 +11,22 @@ use crate::table::{self, optional};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only what this operator did
+    /// Only this operator's actions
     #[arg(long, value_name = "NAME")]
     operator: Option<String>,
-    /// Only this action, such as secret.read, or its kind: run, session, copy, secret, node, token, operator, refused
+    /// Only this action, such as secret.read, or all actions of a kind: run, session, copy, secret, node, token, operator, refused
     #[arg(long)]
     action: Option<String>,
-    /// Only what touched the node of this name
+    /// Only entries about the node with this name
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
-    /// Only entries whose detail has this text, or that are of the run with this ID
+    /// Only entries whose detail contains this text, or that belong to the run with this ID
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
-    /// Only this far back
+    /// Only entries newer than this
     #[arg(long, value_name = "DURATION")]
     since: Option<Span>,
-    /// The most entries to show
+    /// Show at most this many entries
     #[arg(long, value_name = "N", default_value = "100")]
     limit: usize,
     #[command(flatten)]

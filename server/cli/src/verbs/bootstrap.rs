@@ -20,7 +20,13 @@ use dialhome_shared::user_data::{
     JoinSettings, NO_AGENT, cloud_init, ignition, no_cloud, proxmox, script, vapp,
 };
 
+const EXAMPLES: &str = "\
+Examples:
+  dialhome bootstrap cloud-init --label role=web > user-data
+  dialhome bootstrap iso --name db-1 > seed.iso";
+
 #[derive(clap::Subcommand)]
+#[command(after_help = EXAMPLES)]
 pub enum Verb {
     /// Print user-data for cloud-init, with a new token in it
     CloudInit {
@@ -40,13 +46,13 @@ pub enum Verb {
     },
     /// Print the `qm set` command for a Proxmox machine that has the agent, with a new token in it
     Proxmox {
-        /// The image has the agent; required
+        /// The image already has the agent (required)
         #[arg(long)]
         baked: bool,
         /// How to write the settings
         #[arg(long, default_value = "qm")]
         format: proxmox::Format,
-        /// Leave out the CA of the server's proxy, because the image's own settings have it
+        /// Leave out the CA of the server's reverse proxy, if the image's own settings already have it
         #[arg(long)]
         without_ca: bool,
         #[command(flatten)]
@@ -59,7 +65,7 @@ pub enum Verb {
         /// How to write the keys
         #[arg(long, default_value = "govc")]
         format: Format,
-        /// Print the vApp property user-data instead, for a machine from an OVA
+        /// Print the vApp property `user-data` instead, for a machine deployed from an OVA
         #[arg(long, conflicts_with = "baked")]
         ovf: bool,
         #[command(flatten)]
@@ -77,17 +83,17 @@ pub enum Verb {
 
 #[derive(clap::Args)]
 pub struct Image {
-    /// The image has the agent: carry settings only
+    /// The image already has the agent, so include only its settings
     #[arg(long)]
     baked: bool,
-    /// Your own user-data, to take effect as well; - is stdin
+    /// Merge in your own user-data; - reads it from stdin
     #[arg(long, value_name = "FILE")]
     merge: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
 pub struct Joining {
-    /// The machine's HTTP proxy; other users can read a flag, so give a password in the variable
+    /// The machine's HTTP proxy; if it has a password, use the environment variable, since other users can see flags
     // Parsed later, because clap would print its password.
     #[arg(
         long,
@@ -96,10 +102,10 @@ pub struct Joining {
         value_name = "URL"
     )]
     proxy: Option<String>,
-    /// Hosts, domains and networks that bypass the proxy, with commas
+    /// Hosts, domains and networks that bypass the proxy, separated by commas
     #[arg(long, value_name = "LIST")]
     no_proxy: Option<String>,
-    /// Use this token instead of making one
+    /// Use this join token instead of creating one
     #[arg(long, conflicts_with = "Terms")]
     token: Option<String>,
     #[command(flatten)]

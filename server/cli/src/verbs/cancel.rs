@@ -49,7 +49,7 @@ impl Args {
             some_names(&nodes)
         };
         output::note(format!(
-            "Run {id} is cancelling; yet to confirm: {whom}. `dialhome watch {id}` waits for that"
+            "Run {id} is cancelling; yet to confirm: {whom}. `dialhome watch {id}` waits until they do"
         ));
         Ok(())
     }

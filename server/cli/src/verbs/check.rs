@@ -19,7 +19,7 @@ pub struct Args {
     plans: Vec<PathBuf>,
     #[command(flatten)]
     vars: plan_file::Vars,
-    /// Check against a limit that your server has changed, such as plan_text=16MiB (repeatable)
+    /// Set one of the server's limits for this check, such as plan_text=16MiB (repeatable)
     #[arg(long = "limit", value_name = "KEY=VALUE")]
     limits: Vec<Pair>,
     #[command(flatten)]

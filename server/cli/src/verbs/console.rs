@@ -8,7 +8,7 @@ use crate::{browser, output};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print the link instead of opening it
+    /// Print the sign-in link instead of opening it
     #[arg(long)]
     print: bool,
 }

@@ -14,10 +14,10 @@ use crate::output;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A path on a node starts at the home of the agent's user. Write ./a:b for a local name with a colon."
+    after_help = "A relative path on a node starts in the home folder of the agent's user. Write ./a:b for a local name with a colon."
 )]
 pub struct Args {
-    /// PATH or NODE:PATH; a folder is copied with all that is in it
+    /// PATH or NODE:PATH; a folder is copied recursively
     source: String,
     /// PATH or NODE:PATH; if it is a folder, the copy goes into it
     destination: String,
@@ -58,7 +58,9 @@ impl Args {
         let copied = match (on_node(&self.source), on_node(&self.destination)) {
             (None, Some((node, path))) => put(config, &self.source, node, path, &mut progress),
             (Some((node, path)), None) => get(config, node, path, &self.destination, &mut progress),
-            _ => Err(Failure::usage("exactly one of the two must be NODE:PATH")),
+            _ => Err(Failure::usage(
+                "exactly one of the two paths must be NODE:PATH",
+            )),
         };
         output::clear_board();
         copied?;

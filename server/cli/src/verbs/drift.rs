@@ -23,13 +23,15 @@ use crate::{output, plan_file};
 const MAX_DIFF_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit codes: 0 nothing differs, 4 something does, 1 it could not tell.")]
+#[command(
+    after_help = "Exit codes: 0 no drift, 4 drift found, 1 the check could not be completed."
+)]
 pub struct Args {
-    /// A plan in YAML or JSON; the files that it names are relative to it
+    /// A plan in YAML or JSON; the files that it names are relative to its folder
     plan: PathBuf,
     #[command(flatten)]
     vars: plan_file::Vars,
-    /// Check these nodes alone; the others keep their places and outputs from the plan's last run
+    /// Check only these nodes; templates still see the other nodes and their outputs from the plan's last run
     #[arg(long, value_name = "SELECTOR")]
     only: Option<Selector>,
     /// Leave out nodes that are not online now
@@ -246,7 +248,7 @@ fn conclude(run: &Run, steps: &[Compared]) -> Result {
             .map(|(number, name)| format!("step {number} ({name})"))
             .collect();
         output::note(harmless(&format!(
-            "No way to tell for {}; `creates`, `unless` or `read_only` gives one",
+            "Cannot check {}; add `creates`, `unless` or `read_only` to make a step checkable",
             some_names(&names)
         )));
     }

@@ -14,7 +14,7 @@ use crate::output;
 pub struct Args {
     #[command(flatten)]
     run: Which,
-    /// Put them all under this folder [default: where the plan says, if that is below the working folder]
+    /// Save all the files under this folder [default: the paths in the plan, if they are inside the working folder]
     #[arg(long, value_name = "DIR")]
     into: Option<PathBuf>,
 }

@@ -17,7 +17,7 @@ use crate::{output, session};
 pub struct Args {
     #[command(flatten)]
     node: Which,
-    /// The port here, and where the node is to connect; both addresses default to loopback
+    /// The local port to listen on, and the address that the node connects to; both addresses default to loopback
     #[arg(value_name = "[BIND:]LOCAL:[HOST:]REMOTE")]
     ports: Ports,
 }

@@ -19,7 +19,7 @@ pub struct Args {
     kind: Kind,
     /// The nodes to list [default: all]
     selector: Option<Selector>,
-    /// Only what has this name, in which * and ? stand for any text and any letter; a port also goes by its number
+    /// Only items whose name matches this glob, with * and ?; a port also matches by its number
     #[arg(long, value_name = "GLOB", value_parser = super::word)]
     name: Option<String>,
     #[command(flatten)]

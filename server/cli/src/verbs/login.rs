@@ -20,13 +20,13 @@ const FROM_SIGN_ON: &str = "# The key is from `dialhome login --oidc`, which als
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The server's URL, or several with commas
+    /// The server's URL, or several separated by commas
     #[arg(value_name = "https://HOST:PORT")]
     server: List<ServerUrl>,
     /// Sign in through the server's identity provider in a browser, for a key that lasts 12 hours
     #[arg(long)]
     oidc: bool,
-    /// With --oidc, paste a code from a browser on any machine [default: in a terminal with no display]
+    /// With --oidc, sign in with a browser on any machine and paste the code that it shows [default: on in a terminal with no display]
     #[arg(long, requires = "oidc")]
     paste: bool,
     /// The CA of a reverse proxy that terminates TLS: `system`, or a PEM file

@@ -25,7 +25,7 @@ pub struct Args {
     /// Only this step, by name or number
     #[arg(long, value_parser = super::word)]
     step: Option<String>,
-    /// Go on until the steps have ended
+    /// Keep printing new output until the steps end
     #[arg(short, long)]
     follow: bool,
     #[command(flatten)]

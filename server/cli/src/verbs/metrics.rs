@@ -18,13 +18,13 @@ pub struct Args {
     /// How far back to go
     #[arg(long, value_name = "DURATION", default_value = "1h")]
     since: Span,
-    /// Instead, the time around a step of this run; a failed step's is kept with the run
+    /// Show the time around a step of this run instead; a failed step's metrics are kept as long as the run
     #[arg(long, requires = "step", conflicts_with = "since")]
     run: Option<String>,
-    /// That step's number
+    /// The number of the step, for --run
     #[arg(long, requires = "run", value_name = "N")]
     step: Option<u32>,
-    /// Print every figure, a sample to a line
+    /// Print every metric as CSV, one sample per line
     #[arg(long, conflicts_with = "json")]
     csv: bool,
     #[command(flatten)]

@@ -49,11 +49,11 @@ A selector is `all`, a name, a glob (web-*), KEY=VALUE or KEY!=VALUE; a comma me
 Exit codes: 0 success, 1 the work failed, 2 bad usage or a bad plan, 3 server unreachable or access refused, \
 4 `drift` found a difference.";
 
-/// Sets up and watches machines that dial home
+/// Set up and monitor machines without SSH, through an agent that dials home
 #[derive(Parser)]
 #[command(name = "dialhome", version, after_help = AFTER_HELP)]
 pub struct Cli {
-    /// The server's admin.toml, or what `login` wrote [default: $DIALHOME_CONFIG, else ~/.config/dialhome/config.toml]
+    /// The config file: the server's admin.toml, or the file that `login` wrote [default: $DIALHOME_CONFIG, else ~/.config/dialhome/config.toml]
     #[arg(long, global = true, value_name = "FILE", display_order = 100)]
     config: Option<PathBuf>,
     #[command(subcommand)]
@@ -67,10 +67,10 @@ enum Verb {
     /// Create, list and revoke join tokens
     #[command(subcommand)]
     Token(token::Verb),
-    /// Print a document that makes a new machine join
+    /// Print a boot document, such as cloud-init user-data, that makes a new machine join
     #[command(subcommand)]
     Bootstrap(bootstrap::Verb),
-    /// List nodes
+    /// List nodes, the machines that run the agent
     Nodes(nodes::Args),
     /// Show or change one node
     #[command(subcommand)]
@@ -79,36 +79,36 @@ enum Verb {
     Wait(wait::Args),
     /// Run a command on nodes
     Run(run::Args),
-    /// Open a terminal on a node
+    /// Open an interactive shell on a node
     Shell(shell::Args),
     /// Copy a file or a folder to or from a node
     Cp(cp::Args),
     /// Forward a local port through a node
     Forward(forward::Args),
-    /// Join stdin and stdout to a port on a node, as ssh's ProxyCommand
+    /// Connect stdin and stdout to a port on a node, for use as ssh's ProxyCommand
     Proxy(forward::ProxyArgs),
-    /// Check plans, with no server
+    /// Check plans for errors, without a server
     Check(check::Args),
     /// Print the JSON Schema of plans, for editors
     Schema,
-    /// Run a plan
+    /// Run a plan, a YAML file of steps, on the nodes that it targets
     Apply(apply::Args),
-    /// Say whether the nodes are as a plan asks; change nothing
+    /// Report whether the nodes still match a plan, and change nothing
     Drift(drift::Args),
-    /// List and remove the plans that are applied or checked again and again
+    /// List and remove schedules, which apply a plan or check it for drift at set times
     #[command(subcommand)]
     Schedule(schedule::Verb),
-    /// List runs, newest first
+    /// List the runs of plans, commands and upgrades, newest first
     Runs(runs::Args),
     /// Show a run and its steps
     Show(show::Args),
-    /// Follow a run to its end
+    /// Replay a run from its start, and follow it until it ends
     Watch(watch::Args),
     /// Print a run's stored output
     Logs(logs::Args),
     /// Stop a run
     Cancel(cancel::Args),
-    /// Go on from the failed steps of a run's failed nodes
+    /// Start a new run in which each failed node resumes at its failed step
     Retry(retry::Args),
     /// Print the values that a run has captured
     Outputs(outputs::Args),
@@ -117,26 +117,26 @@ enum Verb {
     /// Set, list, read and remove secrets
     #[command(subcommand)]
     Secret(secret::Verb),
-    /// Replace the agents of nodes, in batches
+    /// Upgrade the agent on nodes, in batches
     Upgrade(upgrade::Args),
-    /// Say why a node is absent or unwell, why a run has failed, or what is wrong with the server
+    /// Diagnose a failed run, an absent or unhealthy node, or the server
     Why(why::Args),
     /// List the packages, services or listening ports of nodes
     Inventory(inventory::Args),
-    /// Show where a node's time went, from its token to the end of its first plan
+    /// Show how long each phase of a node's setup took, from its join token to the end of its first plan
     Timeline(timeline::Args),
-    /// Show the fleet's figures, live
+    /// Show live metrics for the fleet
     Top(top::Args),
     /// Chart a node's metrics, or print them as JSON or CSV
     Metrics(metrics::Args),
     /// Open the web console, signed in
     Console(console::Args),
-    /// Add, list and revoke operators
+    /// Add, list and revoke operators and their API keys
     #[command(subcommand)]
     Operator(operator::Verb),
     /// Log in to a server with an API key or single sign-on, and save the config
     Login(login::Args),
-    /// Show who did what, newest first
+    /// Show the audit log, newest first
     Audit(audit::Args),
 }
 

@@ -39,15 +39,15 @@ pub enum Verb {
         /// The new name
         name: String,
     },
-    /// Let a node that awaits approval take work
+    /// Approve a node, so that it can be given work
     Approve(Which),
     /// Have a node replace its key, now or when it next connects
     RotateKey(Which),
-    /// Cut a node's link and refuse its key from now on
+    /// Disconnect a node, and refuse its key from now on
     Revoke(Which),
     /// Run a node's on_leave steps, and remove it if they succeed
     Retire(super::retire::Args),
-    /// Forget a node, and run none of its on_leave steps
+    /// Remove a node from the server without running its on_leave steps
     Remove(Which),
 }
 

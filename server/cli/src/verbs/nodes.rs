@@ -17,7 +17,7 @@ use crate::{output, table};
 pub struct Args {
     /// all, a name, a glob, KEY=VALUE or KEY!=VALUE; a comma means "and"
     selector: Option<Selector>,
-    /// Give revoked nodes rows of their own, not one line for all. JSON always has them
+    /// List each revoked node instead of one summary line; --json always includes them
     #[arg(long)]
     revoked: bool,
     #[command(flatten)]
@@ -164,7 +164,7 @@ pub fn describe_drift(
         .collect();
     let found = match differs {
         Some(true) => format!("differs from {plan} in {}", some_names(&names)),
-        Some(false) => format!("is as {plan} asks"),
+        Some(false) => format!("matches {plan}"),
         None => format!("could not be compared with {plan}"),
     };
     format!("{found}; {run}, {}", table::ago(*checked_at))

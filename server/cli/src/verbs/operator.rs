@@ -12,25 +12,25 @@ use crate::{output, table};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Make an operator, and print the key; only its hash is stored
+    /// Create an operator, and print its API key; the server stores only the key's hash
     Add {
-        /// Such as a person's or a pipeline's
+        /// A name for the operator, such as that of a person or a pipeline
         name: String,
         /// What the key may do
         #[arg(long)]
         role: Role,
-        /// Confine the key to the nodes that match
+        /// Limit the key to the nodes that match
         #[arg(long, value_name = "SELECTOR")]
         scope: Option<Selector>,
-        /// How long the key is good for [default: as long as your own]
+        /// How long the key is valid [default: as long as your own key]
         #[arg(long, value_name = "DURATION")]
         ttl: Option<Span>,
     },
     /// List operators
     List(Format),
-    /// Refuse an operator's key from now on, and end its sessions
+    /// Revoke an operator's API key, and end its sessions
     Revoke {
-        /// As `operator list` shows it
+        /// The operator's name, as `operator list` shows it
         #[arg(value_parser = super::word)]
         name: String,
     },

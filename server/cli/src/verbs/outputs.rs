@@ -13,12 +13,12 @@ use crate::{output, table};
 pub struct Args {
     #[command(flatten)]
     run: Which,
-    /// Print only this value, as it is
+    /// Print only the value with this name, unformatted
     name: Option<String>,
-    /// Only this node's
+    /// Only the values that this node captured
     #[arg(long)]
     node: Option<String>,
-    /// Show secret values too; the server logs that
+    /// Show secret values too; this is recorded in the audit log
     #[arg(long)]
     reveal: bool,
     #[command(flatten)]

@@ -17,7 +17,7 @@ pub struct Args {
     /// The node's name or ID
     #[arg(value_parser = super::word)]
     node: String,
-    /// The machine is dead: run only the steps with run_on
+    /// The machine is dead: run only the steps that use run_on to run on another node
     #[arg(long)]
     gone: bool,
     #[command(flatten)]

@@ -17,11 +17,17 @@ use crate::output;
 use crate::pairs::{self, Pair};
 use crate::session;
 
+const EXAMPLES: &str = "\
+Examples:
+  dialhome run role=web -- 'df -h / | tail -1'
+  dialhome run db-1 -- pg_dump app > app.sql";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// With a name or an ID, output and exit code pass through; otherwise lines carry the node's name
+    /// The nodes to run on. With one node's name or ID, the output and exit code pass through as with ssh; otherwise each line starts with the node's name
     selector: Selector,
-    /// Pass stdin to the command. It needs one node that is online, is not stored, and ends with the connection
+    /// Pass stdin to the command, on one online node. No run is stored, and the command ends if the connection drops
     #[arg(short, long, conflicts_with_all = ["timeout", "idle_timeout", "online", "detach", "start_within", "json"])]
     interactive: bool,
     /// End the command after this long [default: 1h]
@@ -30,7 +36,7 @@ pub struct Args {
     /// End the command once it has printed nothing for this long
     #[arg(long, value_name = "DURATION")]
     idle_timeout: Option<Span>,
-    /// Run as this user [default: the agent's]
+    /// Run as this user [default: the agent's user]
     #[arg(long)]
     user: Option<String>,
     /// Run in this folder
@@ -42,14 +48,14 @@ pub struct Args {
     /// Leave out nodes that are not online now
     #[arg(long)]
     online: bool,
-    /// Say which nodes the command would reach, and run nothing
+    /// List the nodes that the command would run on, and run nothing
     #[arg(long, conflicts_with_all = ["interactive", "detach"])]
     dry_run: bool,
     #[command(flatten)]
     start: Start,
     #[command(flatten)]
     format: Format,
-    /// One word goes to a shell; several are an argument vector, never split again
+    /// A single argument is run by a shell; several are passed to the program as they are
     #[arg(last = true, required_unless_present = "dry_run")]
     command: Vec<String>,
 }

@@ -18,10 +18,10 @@ pub struct Args {
     /// List at most this many [default: 50; with --json, all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: Option<u32>,
-    /// Only the plans that are standing
+    /// Only standing plans, which stay active for nodes that join later
     #[arg(long)]
     standing: bool,
-    /// Only runs whose name or ID has this text
+    /// Only runs whose name or ID contains this text
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
     /// Only runs in this state
@@ -33,7 +33,7 @@ pub struct Args {
     /// Only runs that have had work for this node
     #[arg(long, value_parser = super::word)]
     node: Option<String>,
-    /// Only runs that this operator has issued
+    /// Only runs that this operator started
     #[arg(long, value_name = "NAME", value_parser = super::word)]
     operator: Option<String>,
     #[command(flatten)]

@@ -14,10 +14,10 @@ use crate::{output, table};
 // The flags that make a schedule.
 #[derive(clap::Args)]
 pub struct When {
-    /// Do it now and then at this interval, in place of the plan's earlier schedule of this kind
+    /// Schedule it to run now and then repeat at this interval; replaces the plan's schedule of the same kind
     #[arg(long, value_name = "DURATION", group = "timing")]
     every: Option<Span>,
-    /// Do it at these times, such as "0 3 * * 0": minute, hour, day, month and weekday
+    /// Schedule it with a cron pattern, such as "0 3 * * 0": minute, hour, day, month and weekday
     #[arg(long, value_name = "PATTERN", group = "timing")]
     cron: Option<String>,
     /// The time zone of --cron, such as Europe/Berlin [default: UTC]
@@ -79,12 +79,12 @@ impl When {
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// List schedules; `apply` and `drift` make them, with --every or --cron
+    /// List schedules; to create one, give --every or --cron to `apply` or `drift`
     List {
         #[command(flatten)]
         format: Format,
     },
-    /// Remove a plan's schedules; a run that has begun goes on
+    /// Remove a plan's schedules; a run that has already started continues
     Remove {
         /// The plan's name
         #[arg(value_parser = super::word)]

@@ -18,17 +18,18 @@ const SHORT_BYTES: usize = 8;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Set a secret to what comes on stdin; a single line loses its newline
+    /// Set a secret from stdin; if the value is a single line, its newline is removed
     Set {
+        /// The secret's name; plans read it as secrets.NAME
         #[arg(value_parser = super::word)]
         name: String,
-        /// Send it only to nodes that match; `all` lifts that [default: as it was]
+        /// Send the secret only to nodes that match; `all` removes the restriction [default: unchanged]
         #[arg(long, value_name = "SELECTOR")]
         scope: Option<Selector>,
     },
     /// List secrets, without their values
     List(Format),
-    /// Print a secret's value; that goes into the audit log
+    /// Print a secret's value; this is recorded in the audit log
     Get(Which),
     /// Remove a secret
     Remove(Which),
@@ -36,7 +37,7 @@ pub enum Verb {
 
 #[derive(clap::Args)]
 pub struct Which {
-    /// As `secret list` shows it
+    /// The secret's name, as `secret list` shows it
     #[arg(value_parser = super::word)]
     name: String,
 }

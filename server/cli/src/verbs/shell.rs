@@ -13,11 +13,11 @@ use crate::session;
 use crate::terminal::RawMode;
 
 #[derive(clap::Args)]
-#[command(after_help = "Enter, then ~. leaves a shell that no longer answers.")]
+#[command(after_help = "To leave a shell that no longer responds, press Enter and then type ~.")]
 pub struct Args {
     #[command(flatten)]
     node: Which,
-    /// Log in as this user [default: the agent's]
+    /// Log in as this user [default: the agent's user]
     #[arg(long)]
     user: Option<String>,
 }

@@ -21,7 +21,7 @@ pub struct Args {
     /// Only the steps with this status
     #[arg(long)]
     status: Option<NodeState>,
-    /// Only the step with this number, and its whole command
+    /// Show only the step with this number, including its full command
     #[arg(long, value_name = "N")]
     step: Option<u32>,
     #[command(flatten)]
@@ -30,7 +30,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Which {
-    /// The run's ID as `dialhome runs` shows it, the start of that, or `last` for your newest
+    /// A run's ID from `dialhome runs`, a prefix of the ID, or `last` for your newest run
     #[arg(value_parser = super::word)]
     run: String,
 }

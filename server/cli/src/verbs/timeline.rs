@@ -13,7 +13,7 @@ const BAR_WIDTH: f64 = 20.0;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Its name or ID
+    /// The node's name or ID
     #[arg(value_parser = super::word)]
     node: String,
     #[command(flatten)]

@@ -13,16 +13,16 @@ use crate::{output, pairs, table};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Print a new token
+    /// Create a join token, and print it
     Create(Terms),
-    /// List tokens; their secrets are not stored
+    /// List join tokens by ID; the tokens themselves are not stored
     List(Format),
-    /// Let no more machines join with a token; those that have joined stay
+    /// Revoke a join token; nodes that have already joined with it are not affected
     Revoke {
         /// The token's ID, as `token list` shows it
         #[arg(value_parser = super::word)]
         id: String,
-        /// Say which expected node and which runs would go with it, and revoke nothing
+        /// Show which expected node would be removed and which runs would lose its work, and revoke nothing
         #[arg(long)]
         dry_run: bool,
     },
@@ -36,22 +36,22 @@ pub struct Terms {
     /// Reserve this name for the node that joins
     #[arg(long)]
     pub name: Option<String>,
-    /// Take the name from the node that holds it; that node is revoked, and its `on_leave` runs
+    /// Take --name from the node that has it; that node is revoked, and its `on_leave` steps run
     #[arg(long, requires = "name")]
     replace: bool,
     /// How many machines may join, or `unlimited`
     #[arg(long, value_name = "N", default_value = "1", value_parser = uses)]
     uses: Bound<u32>,
-    /// How long the token is good for, or `never` to expire
+    /// How long the token is valid, or `never` for no expiry
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = ttl)]
     ttl: Bound<Span>,
-    /// Admit only machines in this network (repeatable)
+    /// Allow machines to join only from this network (repeatable)
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     from: Vec<String>,
-    /// Retire the token's nodes as gone after this long offline
+    /// Retire a node, as `node retire --gone` does, once it has been offline for this long
     #[arg(long, value_name = "DURATION")]
     ephemeral: Option<Span>,
-    /// Give the token's nodes no work until `dialhome node approve`
+    /// Give the nodes that join no work until you run `dialhome node approve`
     #[arg(long)]
     approval: bool,
 }
@@ -64,7 +64,7 @@ fn uses(text: &str) -> Result<Bound<u32>, &'static str> {
     match text.parse() {
         _ if text == "unlimited" => Ok(Bound(None)),
         Ok(uses @ 1..) => Ok(Bound(Some(uses))),
-        _ => Err("write a number from 1, or `unlimited`"),
+        _ => Err("write a number of at least 1, or `unlimited`"),
     }
 }
 
@@ -134,7 +134,7 @@ impl Terms {
             None => "never expires".to_owned(),
         };
         output::note(format!(
-            "Token {} is good for {uses} and {life} (see --uses and --ttl)",
+            "Token {} is valid for {uses} and {life} (see --uses and --ttl)",
             made.id
         ));
         if terms.uses.is_none() && terms.from.is_empty() && !terms.approval {

@@ -23,10 +23,10 @@ const KEYS: &str = "sort: [t]rouble [c]pu [m]emory [d]isk [p]ressure [l]oad net[
 pub struct Args {
     /// all, a name, a glob, KEY=VALUE or KEY!=VALUE; a comma means "and"
     selector: Option<Selector>,
-    /// What comes first
+    /// The order of the rows
     #[arg(long, default_value = "trouble")]
     sort: Order,
-    /// Print the table once, as when stdout is no terminal
+    /// Print the table once, which is the default when stdout is not a terminal
     #[arg(long)]
     once: bool,
     #[command(flatten)]

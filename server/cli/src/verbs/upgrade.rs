@@ -18,16 +18,16 @@ use crate::json::Format;
 pub struct Args {
     /// all, a name, a glob, KEY=VALUE or KEY!=VALUE; a comma means "and"
     selector: Selector,
-    /// The new agent, once for each architecture [default: those that the server hands out]
+    /// The new agent binary; repeat for each architecture [default: the agents that the server gives to new machines]
     #[arg(long = "agent", value_name = "FILE")]
     agents: Vec<PathBuf>,
-    /// How many nodes at a time [default: 10%]
+    /// How many nodes to upgrade at a time [default: 10%]
     #[arg(long, value_name = "N|P%")]
     batch: Option<Share>,
     /// Halt when more nodes than this have failed [default: 0]
     #[arg(long, value_name = "N|P%")]
     max_failures: Option<Share>,
-    /// Roll back an agent that is not home by then [default: 2m]
+    /// Roll back a new agent that has not connected within this time [default: 2m]
     #[arg(long, value_name = "DURATION")]
     within: Option<Span>,
     /// Leave out nodes that are not online now

@@ -117,7 +117,7 @@ impl Args {
                 nodes::advice(client, &self.selector)?
             )),
             known if known < self.count as usize => {
-                output::note(format!("  No more than {known} match so far"))
+                output::note(format!("  Only {known} matching so far"))
             }
             _ => {}
         }
@@ -138,7 +138,7 @@ impl Args {
         }
         if refusals.is_empty() {
             output::note(
-                "  The server has refused no machine lately. On a missing one, read its console or \
+                "  The server has refused no machine recently. On a missing machine, read its console or \
                  `journalctl -u dialhome-agent -u dialhome-bootstrap`",
             );
         }

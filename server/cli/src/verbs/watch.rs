@@ -17,7 +17,7 @@ pub struct Args {
     /// Instead of the steps' output, print at the end what `show --json` prints
     #[arg(long)]
     json: bool,
-    /// Go on following a standing plan, as nodes come
+    /// Keep following a standing plan as more nodes join
     #[arg(short, long)]
     follow: bool,
 }

@@ -11,9 +11,16 @@ use crate::{findings, output};
 
 const FAILURES_SHOWN: usize = 5;
 
+const EXAMPLES: &str = "\
+Examples:
+  dialhome why last     # why your newest run failed, or what it is waiting for
+  dialhome why web-1    # why this node is absent or unhealthy
+  dialhome why          # problems of the server itself";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A node's name or ID, or a run's ID, the start of that, or `last` [default: the server itself]
+    /// A node's name or ID, a run's ID or a prefix of it, or `last` for your newest run [default: the server itself]
     #[arg(value_name = "NODE|RUN", value_parser = super::word)]
     subject: Option<String>,
     /// For a run, explain only the steps of this node

@@ -164,7 +164,8 @@ impl Move {
             ),
             (_, Choice::Wait(why)) => self.set_state(DelegationState::Waiting(why.clone())),
             (_, Choice::Node { name, .. }) if is_late && delegation.tries > 0 => {
-                let why = format!("gave up after {patience}: {name} has had no room for the step");
+                let why =
+                    format!("gave up after {patience}: {name} has been too busy to take the step");
                 self.end(loaded, Status::TimedOut, &why)
             }
             (_, Choice::Node { id, name }) => self.delegate_to(id, name, delegation.tries, loaded),

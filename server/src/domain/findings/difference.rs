@@ -252,7 +252,7 @@ fn describe(nodes: &[Compared], keys: &BTreeSet<&str>, chance: f64) -> Finding {
             named.join(" and ")
         ),
         evidence.join("\n"),
-        "That is a lead, and no proof: make one of the failed nodes like the others in that, and `dialhome retry`",
+        "This is a lead, not proof: remove that difference on one failed node, then run `dialhome retry`",
     )
 }
 

@@ -8,13 +8,12 @@ use crate::domain::settle::WENT_SILENT;
 
 /// `lines` are the end of the step's output.
 pub fn finding_of(step: &StepResult, cause: Option<Cause>, lines: &[String]) -> Option<Finding> {
-    let mend =
-        "Mend what its log names and apply the plan again; the later batches have not been touched";
+    let mend = "Fix the problem in its log and apply the plan again; the later batches have not been touched";
     let (code, summary, advice) = match cause {
         Some(Cause::LinkCut) => (
             "link_cut_by_step",
             "The node could not reach the server after a step",
-            "Change the step so that the way to the server stays open; if the server itself was away, apply again",
+            "Change the step so that the node can still reach the server; if the server itself was down, apply again",
         ),
         Some(Cause::UnitFailed) => ("unit_failed", "A unit failed on the node", mend),
         Some(Cause::UnitRestarting) => (
@@ -30,12 +29,12 @@ pub fn finding_of(step: &StepResult, cause: Option<Cause>, lines: &[String]) -> 
         Some(Cause::Rebooted) => (
             "rebooted_unasked",
             "The machine rebooted, and no step had asked it to",
-            "`journalctl --boot -1` on the node has the end of the boot before",
+            "`journalctl --boot -1` on the node shows the end of the previous boot",
         ),
         _ if step.message.starts_with(WENT_SILENT) => (
             "went_silent",
-            "The node went silent while it was to settle",
-            "Look at the machine's console; `on_unreachable` takes back a step that cuts the way to the server",
+            "The node went silent during `settle`",
+            "Look at the machine's console; `on_unreachable` rolls back a step that cuts the node off from the server",
         ),
         _ => return None,
     };

@@ -21,7 +21,7 @@ pub fn memory(sample: &Sample) -> Option<Finding> {
             pressure >= 20.0
         });
     is_short.then(|| {
-        let advice = "Give the machine or the service more memory, or stop what holds it; `require: { memory: … }` refuses small machines";
+        let advice = "Give the machine or the service more memory, or stop whatever is using it; `require: { memory: … }` refuses small machines";
         finding("memory_starved", "The machine was short of memory", memory_figures(sample), advice)
     })
 }
@@ -110,7 +110,7 @@ pub fn cpu(sample: &Sample) -> Option<Finding> {
             sample.load1.map(|load| format!("load {load:.1}")),
         ]);
         let busiest = if busiest.is_empty() { "none that is still running".to_owned() } else { busiest.join(", ") };
-        let advice = "Stop what hogs them or give the machine more; `wait: { headroom: true }` holds a step until there is room";
+        let advice = "Stop whatever is using the CPUs, or add more; `wait: { headroom: true }` delays a step until the load drops";
         finding("cpu_starved", "The machine was starved of CPU", format!("{evidence}\nbusiest: {busiest}"), advice)
     })
 }
@@ -119,7 +119,7 @@ pub fn read_only(found: &Filesystem) -> Option<Finding> {
     let Filesystem { mount, kind, .. } = found;
     found.read_only.then(|| {
         let evidence = format!("{mount} ({kind}) is mounted for writing, but the kernel refuses writes, as it does after errors");
-        let advice = "`dmesg` on the node has the errors; mend the disk or its path, then check the filesystem and mount it again";
+        let advice = "`dmesg` on the node has the errors; repair the disk or its connection, then check the filesystem and mount it again";
         finding("disk_read_only", format!("{mount} has become read-only"), evidence, advice)
     })
 }
@@ -141,7 +141,7 @@ pub fn exhausted(found: &Filesystem, percent: f32) -> Option<Finding> {
             inodes.unwrap_or(0),
             Size(*free_bytes)
         );
-        let advice = "Delete small files, which `du --inodes -x` finds, or make the filesystem again with more inodes";
+        let advice = "Delete small files, which `du --inodes -x` finds, or recreate the filesystem with more inodes";
         return Some(finding(
             "inodes_exhausted",
             format!("{mount} is out of inodes"),
@@ -151,7 +151,7 @@ pub fn exhausted(found: &Filesystem, percent: f32) -> Option<Finding> {
     }
     (found.space_percent() >= percent).then(|| {
         let evidence = format!("{} of {} is free in {mount}", Size(*free_bytes), Size(*size_bytes));
-        let advice = "Free space, which `du -x` finds, or grow the disk; `require: { disk: … }` checks before a plan starts";
+        let advice = "Free some space (`du -x` shows what uses it) or grow the disk; `require: { disk: … }` checks before a plan starts";
         finding("disk_full", format!("{mount} is full"), evidence, advice)
     })
 }

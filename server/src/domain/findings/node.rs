@@ -12,7 +12,7 @@ use crate::domain::token::JoinToken;
 
 const FLAPS: usize = 3;
 const FLAPPING_WITHIN: Span = Span::seconds(600);
-const ON_THE_MACHINE: &str = "its console and `dialhome-agent doctor` name the hop that fails";
+const ON_THE_MACHINE: &str = "its console and `dialhome-agent doctor` show why it cannot connect";
 
 pub struct Evidence<'a> {
     pub node: &'a Node,
@@ -52,13 +52,13 @@ impl Evidence<'_> {
         };
         let clone = warned(
             CLONE_SUSPECTED,
-            "A copy of a joined machine has dialled",
+            "A clone of a joined machine has dialled home",
             "Run `dialhome-agent seal` before you clone; `dialhome node approve` clears this",
         );
         let skew = warned(
             CLOCK_SKEW,
             "Its clock is wrong",
-            "Turn on time sync there; dialhome does not mind, but TLS and package signatures do",
+            "Turn on time sync there; dialhome tolerates a wrong clock, but TLS and package signatures do not",
         );
         let mut found: Vec<Finding> = [
             refused,
@@ -68,8 +68,8 @@ impl Evidence<'_> {
             self.cloud_init(),
             self.flapping(),
             node.storage_problem.as_ref().filter(|_| node.online).map(|problem| {
-                let advice = "Free or mend the disk that holds the agent's state folder; it goes on by itself";
-                finding("agent_storage_failing", "Its agent cannot record work, or soon cannot", problem, advice)
+                let advice = "Free space on the disk that holds the agent's state folder, or repair it; the agent resumes automatically";
+                finding("agent_storage_failing", "Its agent cannot record work, or will soon be unable to", problem, advice)
             }),
         ]
         .into_iter()
@@ -126,11 +126,11 @@ impl Evidence<'_> {
                     self.ago(*time)
                 ),
                 format!(
-                    "It has booted and can reach the server, so the install or the link failed: {ON_THE_MACHINE}"
+                    "It has booted and can reach the server, so the install or the connection failed: {ON_THE_MACHINE}"
                 ),
             ),
             None => (
-                "its agent has not been downloaded; an image that has one does not need to"
+                "its agent has not been downloaded; that is normal if the image already has the agent"
                     .to_owned(),
                 format!(
                     "Check that it has booted, with the boot document, and has a route to the server; {ON_THE_MACHINE}"
@@ -152,7 +152,7 @@ impl Evidence<'_> {
         let (summary, how, advice) = match &self.node.history.disconnect {
             Some(disconnect) if disconnect.is_clean => (
                 "It shut down cleanly, and has not come back",
-                "its agent was told to stop, as at a shutdown, and said goodbye".to_owned(),
+                "its agent was told to stop, as at a shutdown, and disconnected cleanly".to_owned(),
                 "Start the machine or its agent; if it is gone for good, `dialhome node remove` it"
                     .to_owned(),
             ),
@@ -170,7 +170,7 @@ impl Evidence<'_> {
         let heard = self.ago(self.node.last_seen_at.unwrap_or(self.node.created_at));
         let figures = self
             .latest
-            .map(|latest| format!("\nits last figures: {}", machine::figures(&latest.sample)));
+            .map(|latest| format!("\nits last metrics: {}", machine::figures(&latest.sample)));
         finding(
             "went_silent",
             summary,
@@ -192,7 +192,7 @@ impl Evidence<'_> {
         let advice = if state.has_died() {
             "The rest of the user-data may not have run; `journalctl -b -u 'cloud-*'` on the node says what ended it"
         } else {
-            "Mend the user-data; /var/log/cloud-init-output.log on the node has the rest"
+            "Fix the user-data; /var/log/cloud-init-output.log on the node has the rest"
         };
         Some(finding(
             "cloud_init_failed",
@@ -211,7 +211,7 @@ impl Evidence<'_> {
         let last = self.node.history.last_drop.as_deref().unwrap_or_default();
         (recent >= FLAPS).then(|| {
             let advice = "Look for a proxy or firewall that ends long connections, an address conflict, or an agent that keeps being killed";
-            finding("link_flapping", "Its link keeps breaking", format!("it broke {recent} times in {FLAPPING_WITHIN}; the last time: {last}"), advice)
+            finding("link_flapping", "Its connection keeps dropping", format!("it dropped {recent} times in {FLAPPING_WITHIN}; the last time: {last}"), advice)
         })
     }
 }
@@ -240,6 +240,6 @@ pub fn turned_away(refused: &Refused, ahead: Span) -> Finding {
         "token_refused",
         "It dialled home, and its token was refused",
         evidence(message),
-        "Give the machine a good token; a running agent notices a new one in its settings",
+        "Give the machine a valid token; a running agent picks up a new token in its settings",
     )
 }

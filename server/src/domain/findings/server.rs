@@ -17,7 +17,7 @@ pub fn database(cause: &str) -> Finding {
         format!(
             "{cause}\nmeanwhile no work starts and no result is stored, and nodes keep what they have to report"
         ),
-        "Mend the database or free its disk; the server's log has more, and it goes on by itself",
+        "Repair the database or free space on its disk; the server's log has details, and the server resumes automatically",
     )
 }
 
@@ -40,7 +40,7 @@ pub fn open_files(nodes: u64, limit: u64) -> Option<Finding> {
     is_nearly_all(nodes, limit).then(|| {
         finding(
             "server_out_of_files",
-            "The server has nearly as many files open as it may",
+            "The server is near its limit on open files",
             format!("it may open {limit}, and its {nodes} nodes take one each"),
             "Raise LimitNOFILE in its unit, or add a server",
         )
@@ -86,15 +86,15 @@ pub fn certificate(ends_at: Time, now: Time) -> Finding {
     finding(
         "server_certificate_expiring",
         format!("The server's own certificate {state}"),
-        format!("it ends at {ends_at}"),
-        "Renew the files that --cert and --key name; browsers need it, while nodes and the command go by the pin",
+        format!("it is valid until {ends_at}"),
+        "Renew the files that --cert and --key name; browsers need it, while nodes and the CLI use the pin instead",
     )
 }
 
 pub fn peer(url: &str, cause: &str) -> Finding {
     finding(
         "server_unreachable",
-        format!("This server cannot reach the one at {url}"),
+        format!("This server cannot reach the server at {url}"),
         format!("{cause}\nshells, copies and forwards to that server's nodes fail from here"),
         "If that server runs, check its `peer_url` and the firewall between the two",
     )
@@ -108,7 +108,7 @@ pub fn webhook(waiting: u64, since: Time, cause: &str) -> Finding {
             "{cause}\n{} to be tried again, the oldest from {since}",
             text::count(waiting as usize, "call")
         ),
-        "Mend the receiver, or its address in server.toml; each call is tried for 24 h",
+        "Fix the receiver, or its address in server.toml; each call is tried for 24 h",
     )
 }
 

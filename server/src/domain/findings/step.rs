@@ -78,7 +78,7 @@ impl Evidence<'_> {
             ..
         }) = self.machine_state
         else {
-            return "The node has no figures for it".to_owned();
+            return "The node has no metrics for it".to_owned();
         };
         // Over a moment, the start of the step's own processes is all the load there is.
         let sample = &match *duration_ms < LEAST_SLOW_MS {
@@ -285,7 +285,7 @@ impl Evidence<'_> {
 pub fn requirement_unmet(evidence: &str) -> Finding {
     finding(
         "requirement_unmet",
-        "A machine is less than the stage requires",
+        "A machine does not meet the stage's requirements",
         evidence,
         "Use machines that meet `require`, or lower it; none of the stage's steps ran there",
     )

@@ -76,7 +76,7 @@ pub fn findings(state: &MachineState, usage: Option<Usage>) -> Vec<Finding> {
     if delays.waits_for_disk && found.is_empty() {
         found.push(with(
             machine::slow_disk(sample),
-            "the step's processes were waiting for a disk at every look".to_owned(),
+            "the step's processes were waiting for a disk at every check".to_owned(),
         ));
     } else if delays.disk_bytes > 0 && (!delays.is_seen || delays.disk_bytes >= 1 << 20) {
         let moved = format!(

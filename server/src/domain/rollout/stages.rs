@@ -64,7 +64,7 @@ impl RunChange {
             let names: Vec<&String> = late.iter().map(|node| &node.name).collect();
             let earlier = &self.run.stages[missed as usize].plan.name;
             self.run.stages[index as usize].progress.message = format!(
-                "waiting for {}, which came late, to do the stage {earlier}",
+                "waiting for {}, which joined late, to run the stage {earlier}",
                 some_names(&names)
             );
             return late

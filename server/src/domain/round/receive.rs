@@ -16,7 +16,7 @@ use crate::domain::job_update::JobUpdate;
 use crate::domain::node::{FactsJson, Node};
 
 const MAX_FACTS_BYTES: usize = 64 << 10;
-const PRODUCT_LOST: &str = "it succeeded on the node, but what it sent back is not here in whole, as after a restore; later steps may have run";
+const PRODUCT_LOST: &str = "it succeeded on the node, but the server lacks part of what it sent back, as after a restore; later steps may have run";
 
 pub fn receive(round: &mut Round, inbound: &Inbound, context: &Context) {
     round.named.extend(round.outcome.state.jobs_named(inbound));
@@ -66,7 +66,7 @@ fn connect(round: &mut Round, connected: &Connected, context: &Context) {
         round.outcome.writes.has_new_key = true;
     }
     if connected.replaces_connection {
-        node.note_drop(now, "the node gave up on it, and dialled again");
+        node.note_drop(now, "the node dropped the connection, and dialled again");
     }
     node.connection = Some(round.outcome.state.connection);
     node.server = Some(context.server);

@@ -65,7 +65,7 @@ impl Inventory {
                 let reason = match list {
                     Some(list) => list.problem.clone(),
                     None if node.protocol < Some(PROTOCOL) => {
-                        "its agent is too old to keep one; `dialhome upgrade` replaces it"
+                        "its agent is too old to keep an inventory; `dialhome upgrade` replaces it"
                             .to_owned()
                     }
                     None => "it has not sent one yet".to_owned(),

@@ -157,7 +157,7 @@ async fn already_made(db: &mut Db, request: &Request) -> Result<Option<api::Run>
     };
     match runs::with_key(db, key).await? {
         Some((id, hash)) if hash != request.hash => Err(Error::Conflict(format!(
-            "this idempotency key made {id} from another request; use a new key"
+            "this idempotency key already created {id} for a different request; use a new key"
         ))),
         Some((id, _)) => Ok(Some(lookup::run(db, &id).await?.view())),
         None => Ok(None),

@@ -78,7 +78,7 @@ impl Runs {
                     "a standing plan"
                 };
                 return Err(Error::BadRequest(format!(
-                    "{what} is replaced by its name; add `name:` at the top of the plan"
+                    "{what} is identified by its name; add `name:` at the top of the plan"
                 )));
             }
             let changes_plan = new.standing || new.repick || !new.picks.is_empty();
@@ -124,7 +124,7 @@ impl Runs {
         };
         if hashes.is_empty() {
             return Err(Error::BadRequest(
-                "the server hands out no agent; give one with --agent FILE".to_owned(),
+                "the server has no agent binary; give one with --agent FILE".to_owned(),
             ));
         }
         let policy = Policy {
@@ -186,9 +186,7 @@ impl Runs {
             ));
         }
         if [new.timeout, new.idle_timeout].contains(&Some(Span(0))) {
-            return Err(Error::BadRequest(
-                "a time-out must be above zero".to_owned(),
-            ));
+            return Err(Error::BadRequest("a timeout must be above zero".to_owned()));
         }
         let name = text::shorten(&new.run.to_string().replace('\n', " "), 80);
         let policy = Policy {

@@ -94,7 +94,7 @@ async fn check_leaves(
         let is_begun = |job: &&Job| job.offered && (job.is_plan || job.owner.is_some());
         if let Some(Job { run, .. }) = open.iter().find(is_begun) {
             return Err(Error::Conflict(format!(
-                "{name} is at work in {run}; retire it when that has ended, or now with --gone"
+                "{name} is busy with {run}; retire it when that has ended, or now with --gone"
             )));
         }
     }
@@ -116,7 +116,7 @@ async fn check_leaves(
             "{name} seems to be online, but its own `on_leave` steps are left out"
         )),
         (false, false) => Some(format!(
-            "{name} is offline; if it is dead, `dialhome node retire {name} --gone` goes on without it"
+            "{name} is offline; if it is dead, `dialhome node retire {name} --gone` continues without it"
         )),
         _ => None,
     };
@@ -128,7 +128,7 @@ async fn check_leaves(
     for plan in members::plans_picking(db, &node.id).await? {
         if plan.ends_with(&own_suffix) {
             warnings.push(format!(
-                "{name} has a pick in the plan {plan}; once it has left, apply that with --repick"
+                "{name} is a picked node of the plan {plan}; once it has left, apply that plan with --repick"
             ));
         }
     }
@@ -150,7 +150,7 @@ async fn check_reach(
                 .is_empty();
             caller.confine(
                 is_reached,
-                format!("all that its `on_leave` may run on, `{selector}`,"),
+                format!("every node that its `on_leave` may run on, `{selector}`,"),
             )?;
         }
     }

@@ -39,7 +39,7 @@ impl Runs {
             let moved = picks::moved_from(&mut db, &old, &members).await?;
             if let Some(why) = moved.or(taken_back(&mut db, &members).await?) {
                 return Err(Error::Conflict(format!(
-                    "{id} cannot go on where it stopped, as {why}; apply the plan again"
+                    "{id} cannot resume where it stopped, as {why}; apply the plan again"
                 )));
             }
         }
@@ -96,7 +96,7 @@ async fn check_can_be_retried(db: &mut Db, old: &Run) -> Result<()> {
         format!("{id} is a drift check; run `dialhome drift` again")
     } else if let Some(retires) = &old.options.retires {
         format!(
-            "{id} is a retirement; `dialhome node retire {}` goes on with it",
+            "{id} is a retirement; `dialhome node retire {}` resumes it",
             retires.node
         )
     } else if old.kind == RunKind::DryRun {
@@ -109,10 +109,10 @@ async fn check_can_be_retried(db: &mut Db, old: &Run) -> Result<()> {
     } else if is_standing && old.stages.iter().all(|stage| stage.progress.failed == 0) {
         format!("no node has failed in {id}")
     } else if is_standing && old.stages.iter().any(|stage| stage.progress.active > 0) {
-        format!("nodes are at work in {id}; retry it when they are done")
+        format!("nodes are still working on {id}; retry it when they are done")
     } else if !is_standing && (!old.status.is_final() || old.status == Status::Succeeded) {
         format!(
-            "{id} is {}; only a run that has ended badly can be retried",
+            "{id} is {}; only a run that has ended without success can be retried",
             old.status
         )
     } else {

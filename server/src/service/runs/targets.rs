@@ -100,7 +100,10 @@ async fn must_match(db: &mut Db, caller: &Caller, selector: &Selector, place: &s
     let is_anywhere = !lookup::select(db, Some(selector), None, "", 1)
         .await?
         .is_empty();
-    caller.confine(!is_anywhere, format!("all that matches `{selector}`"))?;
+    caller.confine(
+        !is_anywhere,
+        format!("every node that matches `{selector}`"),
+    )?;
     let advice = lookup::advice(db, caller, selector).await?;
     Err(Error::NoMatch(format!(
         "{place}: no node matches `{selector}`; {advice}"
@@ -190,12 +193,15 @@ async fn check_agents(
             places.filter_map(|place| Some((place + 1, plan.steps.get(place as usize)?)));
         let cause = match steps.find(|(_, step)| step.protocol() >= stage.protocol) {
             Some(_) if !run.options.checks_drift && stage.settle.is_some() => {
-                "`settle` is newer".to_owned()
+                "`settle` needs a newer agent".to_owned()
             }
             Some((number, step)) if !run.options.checks_drift => {
-                format!("step {number} ({}) has a newer action or key", step.name)
+                format!(
+                    "step {number} ({}) has an action or key that needs a newer agent",
+                    step.name
+                )
             }
-            _ => "a drift check is newer".to_owned(),
+            _ => "a drift check needs a newer agent".to_owned(),
         };
         return Err(Error::Conflict(format!(
             "nothing was started, since {cause}: {refusal}"
@@ -235,7 +241,7 @@ async fn check_targets(db: &mut Db, caller: &Caller, run: &Run) -> Result<()> {
                 lookup::select(db, Some(selector), None, "", 1)
                     .await?
                     .is_empty(),
-                format!("all that matches `{selector}`"),
+                format!("every node that matches `{selector}`"),
             )?;
         }
         if plan.pick.is_some()

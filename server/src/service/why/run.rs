@@ -313,8 +313,8 @@ async fn blockers(db: &mut Db, run: &Run) -> Result<(Vec<Finding>, Vec<(String, 
 
 fn waiting_for(node: &str, evidence: &str) -> Finding {
     let advice = match evidence.contains(AWAITS_RETIREMENT) {
-        true => "Let that retirement end, or go on with it if it has stopped",
-        false => "Bring the node back or let it finish; `--online` leaves out those that are away",
+        true => "Wait for that retirement to end, or resume it if it has stopped",
+        false => "Bring the node back or let it finish; `--online` leaves out offline nodes",
     };
     Finding {
         nodes: vec![node.to_owned()],

@@ -95,7 +95,7 @@ fn failed_retirement(node: &Node) -> Option<Finding> {
         format!("The retirement of {name} has stopped"),
         format!("Its `on_leave` steps did not all succeed in {run}"),
         format!(
-            "See `dialhome why {run}`, then go on with `{command}`; `dialhome node remove {name}` does without the steps"
+            "See `dialhome why {run}`, then resume with `{command}`; `dialhome node remove {name}` skips the steps"
         ),
     ))
 }

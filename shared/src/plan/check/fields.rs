@@ -205,7 +205,7 @@ impl Checker<'_> {
             if fields.chosen.is_none()
                 && let Some(offset) = fields.key_offset("user")
             {
-                let message = "`user` only says whom a command runs as, and this step has none; did you mean `account`?";
+                let message = "`user` only sets the user that a command runs as, and this step has none; did you mean `account`?";
                 return self.refuse(offset, message);
             }
             if fields.chosen.is_none() && !table.one_of.is_empty() {

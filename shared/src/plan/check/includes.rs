@@ -49,7 +49,7 @@ impl Checker<'_> {
             return self.refuse(
                 node.offset,
                 format!(
-                    "files may include each other {MAX_DEPTH} deep, and never in a circle: {trail} → {path}"
+                    "files may include each other {MAX_DEPTH} deep, and never in a cycle: {trail} → {path}"
                 ),
             );
         }

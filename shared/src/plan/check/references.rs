@@ -81,7 +81,7 @@ impl Checker<'_> {
             }
             ("item", _) => {
                 let item = self.frame.item.as_ref().ok_or_else(|| {
-                    Problem::new(root.1, "there is an `item` only on a step with `for_each`")
+                    Problem::new(root.1, "`item` exists only on a step with `for_each`")
                 })?;
                 self.step.locals.item.get_or_insert_with(|| item.clone());
                 Ok(if self.lacks_a_var && lacks_a_value(item) {
@@ -326,7 +326,7 @@ impl Checker<'_> {
         if !self.step.may_hold_secret {
             return Err(Problem::new(
                 offset,
-                "a secret would show here, in a list of processes or a message; it can go only into `env`, a file's content, `text`, `headers` or `body`",
+                "a secret here would be visible in process lists or messages; it can go only into `env`, a file's content, `text`, `headers` or `body`",
             ));
         }
         self.step.reads.is_secret = true;

@@ -67,7 +67,9 @@ impl Checker<'_> {
             if *was_secret != secret {
                 return self.refuse(
                     node.offset,
-                    format!("`{name}` is captured both as a secret and in the open; rename one"),
+                    format!(
+                        "`{name}` is captured both as a secret and as a plain value; rename one"
+                    ),
                 );
             }
             if *stage == self.plan_context.current && !self.step.is_conditional {

@@ -139,12 +139,12 @@ impl Checker<'_> {
         refuse(
             "run_on",
             matches!(task, Task::Reboot(_)),
-            "a `reboot` cannot have `run_on`, as the other node may be at work on a plan; give that node a stage",
+            "a `reboot` cannot have `run_on`, as the other node may be running a plan; give that node a stage",
         );
         refuse(
             "run_on",
             task.watches_steps(),
-            "a restart is owed by one node, so `restart_on` and `reload_on` do not go with `run_on`; use `if: steps.NAME.changed`",
+            "pending restarts are tracked per node, so `restart_on` and `reload_on` cannot be combined with `run_on`; use `if: steps.NAME.changed`",
         );
         refuse(
             "on_unreachable",

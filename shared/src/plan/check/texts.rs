@@ -18,7 +18,7 @@ use crate::plan::{condition, engine, hints, values};
 use crate::step::syntax::{Entries, Rule, Text, TextRule, Words};
 use crate::text;
 
-const SHELL_IS_PLAIN: &str = "this is sent as it is typed, since shell text is never templated; \
+const SHELL_IS_PLAIN: &str = "this is sent literally, since shell text is never templated; \
      pass the value in `env`, as in `env: { NAME: \"${{ node.name }}\" }`";
 
 impl Checker<'_> {
@@ -100,7 +100,7 @@ impl Checker<'_> {
             );
         } else if !reads_it {
             let message = format!(
-                "`validate` does not use `$1`, so it cannot judge the new content; {advice}"
+                "`validate` does not use `$1`, so it cannot check the new content; {advice}"
             );
             self.warn(|source_file| {
                 Diagnostic::at(&source_file.file, &source_file.source, offset, message)

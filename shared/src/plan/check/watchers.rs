@@ -39,7 +39,7 @@ impl Checker<'_> {
                 let watched = self.plan.steps.get(*place as usize)?;
                 if watched.run_on().is_some() {
                     let message = format!(
-                        "the step `{}` changes another node, so this node owes no restart for it; use `if: steps.NAME.changed`",
+                        "the step `{}` changes another node, so it cannot trigger a restart on this node; use `if: steps.NAME.changed`",
                         watched.name
                     );
                     return self.refuse(node.offset, message);

@@ -120,7 +120,7 @@ impl Tracker {
             self.lines.insert(line.to_owned());
             if self.lines.len() > MAX_LINES {
                 return Err(invalid(format!(
-                    "a step may make at most {MAX_LINES} lines from secrets; filter the secret apart from the rest"
+                    "a step may make at most {MAX_LINES} lines from secrets; apply filters to the secret separately from other text"
                 )));
             }
         }

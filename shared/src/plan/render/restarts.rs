@@ -57,7 +57,7 @@ impl Renderer<'_> {
                 .as_deref()
                 .unwrap_or("a step that may have changed something");
             restarts.reason = Some(format!(
-                "the {} was owed since {cause}",
+                "the {} was pending since {cause}",
                 restart.verb.as_str()
             ));
         }

@@ -17,7 +17,7 @@ const TABLE: Table = Table {
         required(
             "to",
             PATH,
-            "Where the operator gets it. It may use vars and node.name.",
+            "Where to save it on the operator's machine. It may use vars and node.name.",
         ),
     ],
     one_of: &[],

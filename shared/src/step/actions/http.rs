@@ -116,7 +116,7 @@ impl Definition for Template {
     const KEY: Key = optional(
         "http",
         Shape::Either(&[Shape::Text(Rule::Http), Shape::Map(&TABLE)]),
-        "Makes an HTTP request. Its answer is the step's output.",
+        "Makes an HTTP request. The response is the step's output.",
     );
 
     fn read(reader: &mut dyn Reader) -> Option<Self> {

@@ -32,7 +32,7 @@ impl Definition for Template {
     const KEY: Key = optional(
         "kernel_module",
         Shape::Either(&[Shape::Names, Shape::Map(&TABLE)]),
-        "Loads modules of the kernel, now and at every boot.",
+        "Loads kernel modules, now and at every boot.",
     );
 
     fn read(reader: &mut dyn Reader) -> Option<Self> {

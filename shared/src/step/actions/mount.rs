@@ -24,7 +24,7 @@ text_kind!(Device: Line, device);
 
 fn mount_point(path: &str) -> Result<String, String> {
     if path.split('/').all(|part| matches!(part, "" | ".")) {
-        return Err("the root filesystem is not for a plan to mount".to_owned());
+        return Err("a plan cannot mount the root filesystem".to_owned());
     }
     AbsolutePath::parse(path)
 }

@@ -21,7 +21,7 @@ const TABLE: Table = Table {
         optional(
             "version",
             LINE,
-            "The version of each. It moves a held package, up or down.",
+            "The version of each package. It upgrades or downgrades even a held package.",
         ),
         optional(
             "hold",

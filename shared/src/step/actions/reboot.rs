@@ -32,7 +32,7 @@ impl Definition for Template {
     const KEY: Key = optional(
         "reboot",
         Shape::Either(&[Shape::Bare, Shape::Map(&TABLE)]),
-        "Reboots the node, then goes on.",
+        "Reboots the node, then continues.",
     );
 
     fn read(reader: &mut dyn Reader) -> Option<Self> {

@@ -99,8 +99,9 @@ impl Definition for Template {
         let state = match (ServiceState::read(reader, "state"), trigger) {
             (Some(state), Some(key)) if state != ServiceState::Started => {
                 let state = ServiceState::show(&state)?;
-                let message =
-                    format!("this key is for a service that is to run; drop `state: {state}`");
+                let message = format!(
+                    "this key is only for a service that should be running; drop `state: {state}`"
+                );
                 reader.error(key, &message);
                 return None;
             }

@@ -42,7 +42,7 @@ impl Definition for Template {
     const KEY: Key = optional(
         "sysctl",
         Shape::Entries,
-        "Sets settings of the kernel, now and at every boot.",
+        "Sets kernel parameters, now and at every boot.",
     );
 
     fn read(reader: &mut dyn Reader) -> Option<Self> {

@@ -35,7 +35,7 @@ const TABLE: Table = Table {
         optional(
             "headroom",
             Shape::Either(&[Shape::Bare, Shape::Map(&HEADROOM)]),
-            "Pressure must fall.",
+            "CPU, memory and I/O pressure must fall below their limits.",
         ),
         optional(
             "ca",

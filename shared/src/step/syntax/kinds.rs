@@ -144,7 +144,7 @@ pub fn pattern(text: &str) -> Result<regex_lite::Regex, String> {
         .build()
         .map_err(|cause| {
             format!(
-                "`{}` is not a regular expression: {cause}; write `\\` before a sign that is meant as text",
+                "`{}` is not a regular expression: {cause}; write `\\` before a special character to match it literally",
                 text::shorten(text, 80)
             )
         })

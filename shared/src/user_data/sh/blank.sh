@@ -17,5 +17,5 @@ blank_user_data() {
   case $place in
     *.ovfEnv) ask_host "info-set $place $(printf %s "$given" | sed 's/\(key="user-data" [a-z]*:value="\)[^"]*/\1/')" ;;
     *) ask_host "info-set $place ---" && ask_host "info-set $place.encoding  " ;;
-  esac >/dev/null || say "cannot blank $place, so the machine's users may be able to read the user-data"
+  esac >/dev/null || say "cannot erase $place, so the machine's users may be able to read the user-data"
 }

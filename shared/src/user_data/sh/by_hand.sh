@@ -12,7 +12,7 @@ if ! is_installed; then
 elif has_joined; then
   report=$("$agent" doctor --config "$work/agent.toml" 2>&1) || {
     printf '%s\n' "$report" >&2
-    fail "this machine has joined before, but does not get in at this server; nothing was changed. To join as a new node, first run: dialhome-agent seal"
+    fail "this machine has joined before, but cannot reach this server or is refused by it; nothing was changed. To join as a new node, first run: dialhome-agent seal"
   }
   say "this machine is a node of this server already; its settings stay, and the token is not spent"
 else

@@ -90,7 +90,7 @@ fn what_cannot_be_edited_stays_whole() {
     rig.work.write("conf", b"caf\xE9\n");
     refuses(&rig, "line: { path: WORK/conf, text: thé }", "not UTF-8");
     rig.work.write("conf", "# BEGIN dialhome b\nmine\n");
-    refuses(&rig, SETS_BLOCK, "mend that by hand");
+    refuses(&rig, SETS_BLOCK, "fix that by hand");
     let slip = "line: { path: WORK/ect/conf, text: a }";
     refuses(&rig, slip, "its folder does not exist");
     refuses(&rig, "line: { path: WORK, text: a }", "not a regular file");

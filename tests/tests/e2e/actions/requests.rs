@@ -32,7 +32,7 @@ fn a_request_is_judged_by_its_status_and_its_answer_can_be_captured() {
     rig.server
         .cli(&["drift", &plan])
         .ok()
-        .says("No way to tell");
+        .says("Cannot check step");
     assert_eq!(web.calls(), ["GET /busy 503 -"]);
 
     rig.apply(&[&posts, &expects, uses])

@@ -33,7 +33,7 @@ pub fn ask(request: &str) -> Answer {
 }
 
 pub fn why_closed() -> &'static str {
-    connect(&connect_from).map_or_else(Errno::desc, |_| "it was a moment ago")
+    connect(&connect_from).map_or_else(Errno::desc, |_| "it has since opened")
 }
 
 fn connect(from: &dyn Fn(u32) -> nix::Result<UnixStream>) -> nix::Result<UnixStream> {
@@ -82,7 +82,7 @@ fn fill(stream: &mut UnixStream, mut buffer: &mut [u8], deadline: Instant) -> io
     while !buffer.is_empty() {
         let left = deadline.saturating_duration_since(Instant::now());
         if left.is_zero() {
-            return Err(io::Error::other("the host took the request, and is silent"));
+            return Err(io::Error::other("the host did not answer the request"));
         }
         stream.set_read_timeout(Some(left))?;
         match stream.read(buffer) {
@@ -183,7 +183,7 @@ mod tests {
         assert!(cause(&[0; 4]).contains("damaged"));
         let (guest, _host) = UnixStream::pair().unwrap();
         let silence = exchange(guest, "x", Duration::from_millis(1));
-        assert!(format!("{silence:?}").contains("is silent"));
+        assert!(format!("{silence:?}").contains("did not answer"));
     }
 
     #[test]

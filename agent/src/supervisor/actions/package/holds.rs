@@ -43,7 +43,7 @@ pub fn check(
             && manager.is_held(context, request)?
         {
             return Err(unmet(format!(
-                "{package} is held; to change it all the same, give `version` or `hold`"
+                "{package} is held; to change it anyway, give `version` or `hold`"
             )));
         }
     }

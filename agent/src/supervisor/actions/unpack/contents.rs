@@ -40,7 +40,7 @@ pub enum Content {
 }
 
 fn too_large(max_size: Size) -> String {
-    format!("it expands to more than {max_size}; raise `max_size` if that is meant")
+    format!("it expands to more than {max_size}; raise `max_size` if that is intended")
 }
 
 fn too_many() -> String {
@@ -139,7 +139,7 @@ fn parts(name: &str) -> Result<Vec<&str>, String> {
     } else if parts.contains(&"..") {
         "has `..` in it, which may lead out of the folder"
     } else if name.contains('\0') || parts.len() > MAX_DEPTH {
-        "is no name that a file can have"
+        "is not a valid file name"
     } else {
         return Ok(parts);
     };
@@ -217,7 +217,7 @@ pub fn plan(
                 let first = self::parts(&target)
                     .ok()
                     .and_then(|target| files.get(&target.join("/")));
-                file(*first.ok_or_else(|| format!("the entry `{name}` is a hard link to `{target}`, which is no file before it in the archive"))?)
+                file(*first.ok_or_else(|| format!("the entry `{name}` is a hard link to `{target}`, which is not an earlier file in the archive"))?)
             }
         };
         let path = stripped(&name, strip);

@@ -151,7 +151,7 @@ fn list(context: &mut Context, unpack: &Unpack) -> Result<Option<Listed>, Verdic
             .members;
             if !context.is_preview() {
                 let noted = origins::write(state, &hash.0, wire::to_json(&members).as_bytes());
-                noted.map_err(|error| refuse(format!("cannot note what it holds: {error}")))?;
+                noted.map_err(|error| refuse(format!("cannot record its contents: {error}")))?;
             }
             members
         }

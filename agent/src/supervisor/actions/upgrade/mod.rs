@@ -134,7 +134,7 @@ fn run_trial(
         .folder()
         .join(format!("home-{}", context.attempt.number));
     context.executor.print_note(&format!(
-        "trying the new agent, which has {within} to get home"
+        "trying the new agent, which has {within} to connect"
     ));
     state.write_note(Note::Link, "");
     let request = ExecRequest {
@@ -145,17 +145,17 @@ fn run_trial(
         .submit(state)
         .map_err(|error| failed(format!("cannot ask the agent to hand over: {error}")))?;
     let began = Instant::now();
-    context.executor.waiting_for = Some("waiting for the new agent to get home".to_owned());
+    context.executor.waiting_for = Some("waiting for the new agent to connect".to_owned());
     while !proof.exists() {
         if !running.is_alive() {
             return Err(failed(
-                "the new agent ended as it started; the node's log may say why",
+                "the new agent exited at startup; the node's log may say why",
             ));
         }
         if began.elapsed() > within.duration() {
             let said = state.read_note(Note::Link).filter(|said| !said.is_empty());
             return Err(failed(format!(
-                "the new agent did not get home in {within}: {}",
+                "the new agent did not connect in {within}: {}",
                 said.as_deref().unwrap_or("it said nothing")
             )));
         }

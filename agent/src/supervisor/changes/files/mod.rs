@@ -200,7 +200,7 @@ fn open(
         Source::Server(blob) => Ok((Box::new(context.open_blob(*blob)?), blob.size)),
         Source::Url(..) => {
             let error =
-                io::Error::other("it is a setting of the kernel, and no place for a download");
+                io::Error::other("it is a kernel setting, so it cannot be a download's path");
             Err(cannot("write", &wanted.path, &error))
         }
     }

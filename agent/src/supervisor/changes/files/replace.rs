@@ -35,7 +35,7 @@ pub fn replace(
     match in_place.clone() {
         Some(InPlace::Setting(_)) if validate.is_some() => {
             return Err(cannot_write(io::Error::other(
-                "it is a setting of the kernel, which takes no `validate`",
+                "it is a kernel setting, which takes no `validate`",
             )));
         }
         Some(setting @ InPlace::Setting(_)) => {
@@ -96,7 +96,7 @@ fn write_draft(
                 let noted =
                     origins::note_download(&context.attempt.state, path, &request.url, blob.sha256);
                 noted.map_err(|error| {
-                    failed(format!("cannot note where the file came from: {error}"))
+                    failed(format!("cannot record where the file came from: {error}"))
                 })?;
             }
             return context.on_path("write", path, move |_| {
