@@ -6,7 +6,7 @@ name: dialhome
 
 services:
   server:
-    image: ${DIALHOME_IMAGE:-localhost/dialhome-server:0.1.0}
+    image: ${DIALHOME_IMAGE:-localhost/dialhome-server:0.2.0}
     environment:
       DIALHOME_URL: ${DIALHOME_URL:?set it to the address that nodes dial, such as https://192.0.2.1:8443}
       DIALHOME_DATABASE: postgres://dialhome:${DATABASE_PASSWORD:?set it to letters and digits}@database/dialhome

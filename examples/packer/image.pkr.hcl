@@ -1,5 +1,5 @@
 # Bakes the agent into a Debian or Ubuntu cloud image. Run `scripts/package --agent-only` first, then:
-#   packer build -var image=debian-12-genericcloud-amd64.qcow2 -var deb=dist/dialhome-agent_0.1.0_amd64.deb examples/packer
+#   packer build -var image=debian-12-genericcloud-amd64.qcow2 -var deb=dist/dialhome-agent_0.2.0_amd64.deb examples/packer
 # Packer 1.10 and later needs its plugin first: packer plugins install github.com/hashicorp/qemu
 
 variable "image" {

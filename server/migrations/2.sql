@@ -208,6 +208,8 @@ CREATE TABLE sign_ins (
     created_at BIGINT NOT NULL,
     expires_at BIGINT NOT NULL,
     revoked BIGINT NOT NULL,
+    -- The group that has given it its role and scope.
+    group_name TEXT NOT NULL,
     -- Of the request's `state`, so that each answer of the provider counts once.
     state_hash TEXT NOT NULL UNIQUE,
     is_console BIGINT NOT NULL,

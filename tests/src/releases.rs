@@ -8,25 +8,28 @@ use crate::{Server, repository, require, run};
 
 pub struct Release {
     pub version: String,
-    commit: String,
+    /// The present version has none, since a commit cannot name itself.
+    commit: Option<String>,
 }
 
-/// Those of `tests/releases.txt`.
+/// Those of `tests/releases.txt`, and then the present version.
 pub fn all() -> Vec<Release> {
     let list = fs::read_to_string(repository().join("tests/releases.txt")).unwrap();
     let release = |line: &str| {
         let (version, commit) = line.split_once(' ').unwrap();
         Release {
             version: version.to_owned(),
-            commit: commit.to_owned(),
+            commit: Some(commit.to_owned()),
         }
     };
-    let all: Vec<Release> = list.lines().map(release).collect();
-    assert!(!all.is_empty());
-    all
+    let present = Release {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        commit: None,
+    };
+    list.lines().map(release).chain([present]).collect()
 }
 
-/// The folder with each release's three programs. One that is not built has its test skipped.
+/// The folder with each earlier release's three programs. One that is not built has its test skipped.
 pub fn programs() -> Vec<PathBuf> {
     all().iter().filter_map(Release::programs).collect()
 }
@@ -59,10 +62,11 @@ impl Release {
     }
 
     fn programs(&self) -> Option<PathBuf> {
+        let commit = self.commit.as_ref()?;
         let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
         let cache = cache.unwrap_or_else(|| env::home_dir().unwrap().join(".cache"));
-        let folder = cache.join(format!("dialhome/builds/{}-debug", self.commit));
-        let need = format!("`scripts/build-revision --debug {}`", self.commit);
+        let folder = cache.join(format!("dialhome/builds/{commit}-debug"));
+        let need = format!("`scripts/build-revision --debug {commit}`");
         require(&need, folder.is_dir()).then_some(folder)
     }
 }

@@ -32,7 +32,7 @@ pub fn code(server: &ServerUrl, challenge: Sha256, wants_paste: bool) -> Result<
     let waited = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
-        .and_then(|runtime| runtime.block_on(received(&link)));
+        .and_then(|runtime| runtime.block_on(received(&link, challenge)));
     let cannot = |error| {
         let advice = "--paste needs no port";
         Failure::new(
@@ -57,7 +57,7 @@ fn pasted(link: &str) -> Result<LoginCode> {
     line.parse().map_err(Failure::usage)
 }
 
-async fn received(link: &str) -> io::Result<Outcome> {
+async fn received(link: &str, challenge: Sha256) -> io::Result<Outcome> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let link = format!("{link}&port={}", listener.local_addr()?.port());
     output::note(match browser::open(&link) {
@@ -73,7 +73,7 @@ async fn received(link: &str) -> io::Result<Outcome> {
     loop {
         tokio::select! {
             // A browser may open connections that it never uses.
-            accepted = listener.accept() => drop(tokio::spawn(answer(accepted?.0, sender.clone()))),
+            accepted = listener.accept() => drop(tokio::spawn(answer(accepted?.0, challenge, sender.clone()))),
             Some(outcome) = outcomes.recv() => return Ok(outcome),
             () = tokio::time::sleep_until(deadline) => return Ok(Err(format!(
                 "no browser came back from the identity provider within {PATIENCE}; if yours is on another machine, use --paste"
@@ -83,13 +83,14 @@ async fn received(link: &str) -> io::Result<Outcome> {
 }
 
 /// Passes the outcome on only once the page has gone out, since the command then ends.
-async fn answer(socket: TcpStream, outcomes: mpsc::Sender<Outcome>) {
+async fn answer(socket: TcpStream, challenge: Sha256, outcomes: mpsc::Sender<Outcome>) {
     let seen = std::sync::OnceLock::new();
     let page = |request: Request<_>| {
-        let outcome = outcome(request.uri().query().unwrap_or_default());
+        let outcome = outcome(request.uri().query().unwrap_or_default(), challenge);
         let text = match outcome.map(|outcome| seen.get_or_init(|| outcome)) {
             Some(Ok(_)) => {
-                "You have signed in. Close this tab and return to the terminal.".to_owned()
+                "The provider has accepted you. Close this tab and return to the terminal."
+                    .to_owned()
             }
             Some(Err(cause)) => format!("You are not signed in: {cause}"),
             None => "dialhome is waiting here for the end of a sign-in.".to_owned(),
@@ -109,8 +110,9 @@ async fn answer(socket: TcpStream, outcomes: mpsc::Sender<Outcome>) {
     }
 }
 
-fn outcome(query: &str) -> Option<Outcome> {
-    form_urlencoded::parse(query.as_bytes()).find_map(|(name, value)| match &*name {
+fn outcome(query: &str, challenge: Sha256) -> Option<Outcome> {
+    let rest = query.strip_prefix(&format!("challenge={challenge}&"))?;
+    form_urlencoded::parse(rest.as_bytes()).find_map(|(name, value)| match &*name {
         "code" => Some(value.parse()),
         "error" => Some(Err(value.into_owned())),
         _ => None,

@@ -36,7 +36,7 @@ function draw(page, old) {
       h("h1", {}, `${old ? "Replace" : "Add"} ${token.name}`),
       h("div.halves", {},
         h("div", {},
-          h("p", {}, `${advice} It holds a token for one machine, good for 24 hours, and is shown only now.`),
+          h("p", {}, `${advice} It holds a token for one machine, valid for 24 hours, and is shown only now.`),
           warnings.map(problem), h("div.actions", {}, copier, copied), h("pre.output", { tabindex: 0 }, text)),
         arrival(page, token.name, old?.id ?? null)));
     copier.focus();

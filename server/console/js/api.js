@@ -44,7 +44,9 @@ export async function call(method, route, { body, signal, key } = {}) {
     throw new Refusal(502, `${location.host} gave an answer that is not dialhome's; a proxy may be in the way`);
   }
   if (answer.ok) return json;
-  const refusal = new Refusal(answer.status, json?.message ?? `${location.host} answered with HTTP ${answer.status}`);
+  // A proxy may answer 404 or 429 while the server behind it restarts, which must not end a page.
+  if (!json?.code) throw new Refusal(502, `${location.host} answered with HTTP ${answer.status}`);
+  const refusal = new Refusal(answer.status, json.message);
   // A key or a link that is refused leaves the present session as it is.
   if (answer.status === 401 && route !== "/console/sign-in") dispatchEvent(new CustomEvent("signed-out", { detail: refusal.message }));
   throw refusal;

@@ -6,7 +6,7 @@ import { clock } from "./format.js";
 import { empty, nodeLink, pagedList, runLink, table } from "./parts.js";
 
 const FILTERS = {
-  search: "Text in the detail",
+  search: "Text",
   operator: "Operator",
   node: "Node",
   action: {

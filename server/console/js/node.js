@@ -8,6 +8,7 @@ import { findings } from "./findings.js";
 import { bytes, count, span } from "./format.js";
 import { gauges, trouble } from "./health.js";
 import { nodeActions } from "./node-actions.js";
+import { onChangeOrEvery } from "./pacing.js";
 import { labels, pagedList, problem, prose, status, stepLink, table, when } from "./parts.js";
 import { timeline } from "./timeline.js";
 
@@ -53,8 +54,15 @@ function history(steps) {
 
 /** @param {import("./parts.js").Page} page */
 export default function node(page) {
-  const { root, signal, name, params, may } = page;
-  const route = path`/nodes/${name}`;
+  // From here on it goes by its ID, so the page outlasts a rename.
+  every(page.signal, 0, async (get) => (show(page, await get(path`/nodes/${page.name}`)), false), (message) => fill(page.root, problem(message)));
+}
+
+/** @param {import("./parts.js").Page} page @param {object} node */
+function show(page, { id, name }) {
+  const { root, signal, params, may } = page;
+  const route = path`/nodes/${id}`;
+  let [found, why] = [null, null];
   const range = Object.hasOwn(RANGES, params.get("range")) ? params.get("range") : "1h";
   const [top, figures, about, drift] = [h("div"), h("div"), h("div"), h("div")];
   const ranges = Object.keys(RANGES).map((one) => h("a", { href: `#${route}?range=${one}`, "aria-current": one === range && "true" }, one));
@@ -62,19 +70,18 @@ export default function node(page) {
   const tabs = h("nav.sections", { "aria-label": "About this node" },
     h("a", { href: `#${route}`, "aria-current": !showsTimeline && "true" }, "Overview"),
     h("a", { href: `#${route}?tab=timeline`, "aria-current": showsTimeline && "true" }, "Timeline"),
-    h("a", { href: `#/runs${query({ node: name })}` }, "Its runs"),
-    h("a", { href: `#/inventory${query({ selector: name })}` }, "Its inventory"));
+    h("a", { href: `#/runs${query({ node: id })}` }, "Its runs"),
+    h("a", { href: `#/inventory${query({ selector: id })}` }, "Its inventory"));
   root.append(top, tabs, h("div.sides", {},
-    showsTimeline ? h("section", {}, h("h2", {}, "From its token to the end of its first plan"), timeline(page, route)) : h("section", {},
+    showsTimeline ? h("section", {}, h("h2", {}, "From its token to the end of its first plan"), timeline({ ...page, name: id }, route)) : h("section", {},
       drift, h("div.heading", {}, h("h2", {}, "Metrics"), h("nav.tabs", { "aria-label": "Range" }, ranges)),
       figures, h("h2", {}, "History"), pagedList(page, `${route}/steps`, {}, history)),
     h("aside", {}, h("h2", {}, "Facts"), about)));
   const refused = (message) => root.replaceChildren(problem(message));
 
-  // `why` asks the node itself, which may be slow to answer, and the rest must not wait for that.
-  let [found, why] = [null, null];
   const draw = () => {
     if (!found) return;
+    document.title = `${found.name} · dialhome`;
     const [listed, closer] = [true, false].map((isListed) => why?.findings.filter(({ code }) => found.trouble.includes(code) === isListed) ?? []);
     const warnings = found.warnings.filter(({ code }) => !found.trouble.includes(code));
     const figures = gauges(found).map((gauge, index) => gauge && h("span.figure", {}, ["CPU", "Memory", "Disk"][index], gauge));
@@ -88,12 +95,15 @@ export default function node(page) {
     fill(drift, driftOfNode(found));
   };
   every(signal, 2000, async (get) => {
-    const { id } = await get(route);
     // The fleet's own row.
     [found] = (await get(`/fleet${query({ selector: id })}`)).items;
+    if (!found) return refused(`${name} has been removed, or is no longer in your scope.`), false;
     draw();
   }, refused);
-  every(signal, 3000, async (get) => {
+  // `why` asks the node itself, which may be slow to answer, and the rest must not wait for that.
+  const isDue = onChangeOrEvery(30_000);
+  every(signal, 250, async (get) => {
+    if (!found || !isDue(`${found.status} ${found.trouble}`)) return;
     why = await get(`${route}/why`);
     draw();
   }, refused);

@@ -11,7 +11,7 @@ const TONES = {
   good: ["online", "succeeded", "active", "changed", "same", "standing"],
   bad: ["failed", "timed_out", "interrupted", "offline", "differs", "failing", "restarting"],
   busy: ["running", "cancelling"],
-  warn: ["expected", "unapproved", "tolerated", "waiting", "no_way_to_tell"],
+  warn: ["expected", "unapproved", "tolerated", "waiting", "no_way_to_tell", "could_not_tell"],
 };
 
 /** @param {string} state @returns {string} */
@@ -20,6 +20,8 @@ export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].inc
 export const status = (state) => h(`span.status.${tone(state)}`, {}, words(state));
 /** @param {string | null} time @returns {Child} */
 export const when = (time) => (time ? h("time", { title: time }, fromNow(time)) : "never");
+/** A name may pass to another machine, so what is about the past links by ID. @param {string} name @param {string} id @returns {Child} */
+export const nodeLinkById = (name, id) => h("a", { href: path`#/nodes/${id}`, title: name }, name);
 /** @param {string} name @returns {Child} */
 export const nodeLink = (name) => h("a", { href: path`#/nodes/${name}`, title: name }, name);
 /** @param {string} id @param {Child} label @returns {Child} */
@@ -87,6 +89,7 @@ export function pagedList({ signal, params }, route, filter, draw) {
     const { items, next } = await get(route + query({ ...filter, after: params.get("after"), limit: 50 }));
     fill(list, items.length > 0 || !next ? draw(items) : h("p.summary", {}, "None of the entries that were searched so far matches."), h("div.actions", {}, params.has("after") && link("Newest"), next && link("Older", next)));
   };
-  every(signal, 2000, refresh, (message) => fill(list, problem(message)));
+  // A search costs the server more.
+  every(signal, filter.search ? 10_000 : 2000, refresh, (message) => fill(list, problem(message)));
   return list;
 }

@@ -9,18 +9,18 @@ import { ask, button, empty, pagedList, prose, runLink, status, table, when } fr
 /** @param {Schedule} schedule */
 function remove({ name, kind }) {
   ask(`Remove the schedule of ${name}?`, "Remove", () => call("DELETE", path`/schedules/${name}` + query({ kind })),
-    h("p", {}, `The plan is no longer ${kind === "drift" ? "checked" : "applied"} by itself. A run that has begun goes on.`));
+    h("p", {}, `The plan is no longer ${kind === "drift" ? "checked" : "applied"} by itself. A run that has begun continues.`));
 }
 
 /** @param {Schedule} schedule @param {boolean} mayRemove @returns {import("./types.js").Child[]} */
 function row(schedule, mayRemove) {
-  const { name, kind, every, cron, zone, message, operator, next_at, last_run, last_status, last_differs } = schedule;
+  const { name, kind, every, cron, zone, message, operator, next_at, last_run, last_status, last_differs, last_could_not_tell } = schedule;
   return [
     name,
     kind === "drift" ? "check for drift" : "apply",
     every ? `every ${every}` : [h("code", {}, cron), ` in ${zone}`],
     [status(schedule.status), message && h("span.detail", {}, prose(message))],
-    last_run && last_status && runLink(last_run, status(last_differs ? "differs" : last_status)),
+    last_run && last_status && runLink(last_run, status(last_differs ? "differs" : last_could_not_tell && last_status === "succeeded" ? "could_not_tell" : last_status)),
     next_at && when(next_at),
     operator,
     mayRemove && button("Remove…", () => remove(schedule)),

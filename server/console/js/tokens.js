@@ -26,7 +26,7 @@ export default function tokens(page) {
   const open = () => ask("A new join token", "Make it", create,
     field("Labels", input("labels"), "Such as `role=web, zone=a`"),
     field("Machines that may use it", input("uses", { type: "number", min: 1, value: 1, required: true })),
-    field("Good for", input("ttl", { value: "24h", required: true })),
+    field("Valid for", input("ttl", { value: "24h", required: true })),
     checkbox("approval", "Give them no work until an operator approves them"));
   const draw = (items) =>
     items.length

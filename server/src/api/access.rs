@@ -70,7 +70,7 @@ pub struct AuditQuery {
     action: Option<String>,
     /// A node's name. It also matches the runs that included the node.
     node: Option<String>,
-    /// Part of the detail, ignoring case, or a run's ID.
+    /// Part of the entry's `summary`, in either case, or a run's ID. A page may then be short or empty and still have a next.
     search: Option<String>,
     #[param(value_type = Option<String>)]
     since: Option<Span>,
@@ -98,7 +98,7 @@ pub async fn list_audit(
         operator,
         action,
         node,
-        search: search.filter(|text| !text.is_empty()),
+        search: search.map(|text| text.to_lowercase()),
         since: since
             .map(|span| clock::wall().minus(span))
             .unwrap_or_default(),

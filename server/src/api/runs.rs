@@ -49,6 +49,7 @@ pub async fn list_runs(
         state: query.status,
         kind: query.kind,
         node: query.node,
+        former_node: None,
         operator: query.operator,
         only_standing: query.standing == Some(true),
     };

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, header};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use axum::{Extension, Json};
@@ -36,6 +36,8 @@ pub struct StartQuery {
     challenge: Option<Sha256>,
     /// The port on 127.0.0.1 at which the command waits for its code. Without it, the code is shown to be pasted.
     port: Option<u16>,
+    /// The server adds this when it sends the browser to its `console_url`.
+    moved: Option<bool>,
 }
 
 /// Send a browser to the identity provider.
@@ -44,11 +46,26 @@ pub async fn start_sign_on(
     State(services): Shared,
     Extension(origin): Extension<Origin>,
     headers: HeaderMap,
-    Query(StartQuery { challenge, port }): Query<StartQuery>,
+    RawQuery(text): RawQuery,
+    Query(StartQuery {
+        challenge,
+        port,
+        moved,
+    }): Query<StartQuery>,
 ) -> Response {
     let command = challenge.map(|challenge| CommandLogin { challenge, port });
+    let provider = services.access.provider().ok();
+    let configured = provider.and_then(|provider| provider.settings.console_url.clone());
+    // The ticket is a cookie, so it must be set by the host that the provider sends the browser back to.
+    if let Some(console) = configured.as_ref().filter(|_| moved.is_none()) {
+        let query = text.unwrap_or_default();
+        return Redirect::to(&format!(
+            "{}/v1/oidc/start?moved=true&{query}",
+            console.origin()
+        ))
+        .into_response();
+    }
     let started = async {
-        let configured = services.access.provider()?.settings.console_url.clone();
         let console = configured.map_or_else(|| requested_url(&headers), Ok)?;
         let redirect = format!("{}/v1/oidc/callback", console.origin());
         services.access.start_sign_on(redirect, command).await
@@ -93,14 +110,19 @@ pub async fn finish_sign_on(
         Ok(SignedIn::Console(cookie)) => {
             ([SESSION.set(&cookie)], Redirect::to("/#/signed-in")).into_response()
         }
-        Ok(SignedIn::Command(code)) => Redirect::to(&match command.and_then(|one| one.port) {
-            Some(port) => format!("http://127.0.0.1:{port}/?code={code}"),
+        Ok(SignedIn::Command(code)) => Redirect::to(&match command.and_then(listener) {
+            Some(listener) => format!("{listener}&code={code}"),
             None => format!("/#/code/{code}"),
         })
         .into_response(),
         Err(error) => fail(&services, origin.address, command, error).await,
     };
     (AppendHeaders([TICKET.clear()]), onward).into_response()
+}
+
+/// The challenge tells the command that the request is not from some other page.
+fn listener(CommandLogin { challenge, port }: CommandLogin) -> Option<String> {
+    Some(format!("http://127.0.0.1:{}/?challenge={challenge}", port?))
 }
 
 /// Records the failure, and takes its cause to where the person is waiting.
@@ -113,10 +135,8 @@ async fn fail(
     services.refusals.note_failed_sign_on(from, &error).await;
     let cause = text::harmless(&text::shorten(&error.to_string(), 400));
     let cause = utf8_percent_encode(&cause, NON_ALPHANUMERIC).to_string();
-    match command.and_then(|command| command.port) {
-        Some(port) => {
-            Redirect::to(&format!("http://127.0.0.1:{port}/?error={cause}")).into_response()
-        }
+    match command.and_then(listener) {
+        Some(listener) => Redirect::to(&format!("{listener}&error={cause}")).into_response(),
         None => ([NOTICE.set(&cause)], Redirect::to("/#/not-signed-in")).into_response(),
     }
 }

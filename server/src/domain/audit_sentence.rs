@@ -168,7 +168,7 @@ mod tests {
             let cells = Vec::from_iter(row.split('|'));
             let words = |cell: &'static str| cell.split('`').skip(1).step_by(2);
             for kind in words(cells[1]) {
-                for verb in words(cells[2]).filter(|verb| !verb.contains('.')) {
+                for verb in words(cells[2]).filter(|verb| !verb.contains('.') && *verb != kind) {
                     let action = format!("{kind}.{verb}");
                     assert!(!said(&action, "").contains("did "), "{action}");
                     count += 1;

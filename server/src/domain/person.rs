@@ -27,26 +27,43 @@ pub struct Mapping {
     pub domain: String,
 }
 
+/// A name with dots may also be a path, such as `realm_access.roles`. An email address that is marked as unverified is no claim.
+fn claim<'a>(claims: &'a Claims, name: &str) -> Option<&'a Value> {
+    let nested = || {
+        let (first, rest) = name.split_once('.')?;
+        rest.split('.')
+            .try_fold(claims.get(first)?, |value, key| value.get(key))
+    };
+    let is_doubted = name == "email" && claims.get("email_verified") == Some(&Value::Bool(false));
+    claims.get(name).or_else(nested).filter(|_| !is_doubted)
+}
+
 fn text_of<'a>(claims: &'a Claims, name: &str) -> Option<&'a str> {
-    Some(claims.get(name)?.as_str()?.trim()).filter(|text| !text.is_empty())
+    Some(claim(claims, name)?.as_str()?.trim()).filter(|text| !text.is_empty())
+}
+
+/// Some providers let people set their own address, and then say nothing of it.
+fn has_verified_email(claims: &Claims) -> bool {
+    claims.get("email_verified") == Some(&Value::Bool(true))
 }
 
 impl Mapping {
-    /// Whether the provider's userinfo endpoint could add nothing that matters.
-    pub fn is_answered_by(&self, claims: &Claims) -> bool {
-        claims.contains_key(&self.groups_claim)
-            && claims.contains_key(self.name_claim.as_deref().unwrap_or("email"))
+    pub fn has_groups(&self, claims: &Claims) -> bool {
+        claim(claims, &self.groups_claim).is_some()
+    }
+
+    pub fn has_name(&self, claims: &Claims) -> bool {
+        claim(claims, self.name_claim.as_deref().unwrap_or("email")).is_some()
     }
 
     /// It always has an `@`, so no person can pass for `admin` or a pipeline in the audit log.
     pub fn name(&self, claims: &Claims) -> Result<String, String> {
         let at_provider = |name: &str| format!("{name}@{}", self.domain);
-        let is_unverified = claims.get("email_verified") == Some(&Value::Bool(false));
         let trusted = match &self.name_claim {
             Some(claim) => Some(text_of(claims, claim).ok_or_else(|| {
                 format!("the provider sent no claim `{claim}`, which `name_claim` asks for")
             })?),
-            None => text_of(claims, "email").filter(|_| !is_unverified),
+            None => text_of(claims, "email").filter(|_| has_verified_email(claims)),
         };
         let name = match trusted {
             Some(name) if name.contains('@') => name.to_owned(),
@@ -68,8 +85,23 @@ impl Mapping {
 
     /// The first entry whose group the person is in.
     pub fn role(&self, name: &str, claims: &Claims) -> Result<&GroupRole, String> {
+        let found = claim(claims, &self.groups_claim);
         let claim = &self.groups_claim;
-        let groups: Vec<&str> = match claims.get(claim) {
+        let groups: Vec<&str> = match found {
+            _ if claim == "email" && !has_verified_email(claims) => {
+                return Err(format!(
+                    "the provider has not verified the email address of {name}"
+                ));
+            }
+            None if claims
+                .get("_claim_names")
+                .is_some_and(|names| names.get(claim).is_some()) =>
+            {
+                return Err(format!(
+                    "the provider left the groups of {name} out, as it does when there are too many; \
+                     an admin can have it send only the groups that dialhome needs"
+                ));
+            }
             Some(Value::Array(all)) => all.iter().filter_map(Value::as_str).collect(),
             Some(Value::String(one)) => vec![one],
             _ => {
@@ -116,8 +148,12 @@ mod tests {
     #[test]
     fn only_a_claim_that_the_provider_vouches_for_stands_as_an_address() {
         let cases = [
-            (json!({"email": "a@b.c", "sub": "1"}), "a@b.c"),
-            (json!({"email": "admin"}), "admin@id.example.com"),
+            (json!({"email": "a@b.c", "email_verified": true}), "a@b.c"),
+            (json!({"email": "a@b.c", "sub": "1"}), "1@id.example.com"),
+            (
+                json!({"email": "admin", "email_verified": true}),
+                "admin@id.example.com",
+            ),
             (
                 json!({"email": "a@b.c", "email_verified": false, "sub": "1"}),
                 "1@id.example.com",
@@ -131,7 +167,7 @@ mod tests {
             assert_eq!(mapping().name(&claims(given)).unwrap(), name);
         }
         for bad in ["a\n@b.c", "a\u{202e}@b.c", &"a".repeat(MAX_NAME)] {
-            assert!(mapping().name(&claims(json!({"email": bad}))).is_err());
+            assert!(mapping().name(&claims(json!({"sub": bad}))).is_err());
         }
     }
 
@@ -144,6 +180,35 @@ mod tests {
         assert_eq!(mapping.name(&claims(json!({"upn": "a@b"}))).unwrap(), "a@b");
         let refusal = mapping.name(&claims(json!({"email": "a@b"})));
         assert!(refusal.unwrap_err().contains("`upn`"));
+    }
+
+    #[test]
+    fn groups_may_be_nested_and_an_address_counts_as_one_only_if_verified() {
+        let role = |groups_claim: &str, given| {
+            let mapping = Mapping {
+                groups_claim: groups_claim.to_owned(),
+                ..mapping()
+            };
+            mapping.role("ana", &claims(given)).map(|found| found.role)
+        };
+        assert_eq!(
+            role("realm.roles", json!({"realm": {"roles": ["web"]}})),
+            Ok(Role::Operator)
+        );
+        assert_eq!(
+            role("https://a.b/g", json!({"https://a.b/g": ["web"]})),
+            Ok(Role::Operator)
+        );
+        for (verified, is_good) in [
+            (json!(true), true),
+            (json!(false), false),
+            (json!(null), false),
+        ] {
+            let given = json!({"email": "web", "email_verified": verified});
+            assert_eq!(role("email", given).is_ok(), is_good);
+        }
+        let left_out = role("groups", json!({"_claim_names": {"groups": "src1"}}));
+        assert!(left_out.unwrap_err().contains("too many"));
     }
 
     #[test]

@@ -108,6 +108,8 @@ pub struct Progress {
     pub was_cancelled: bool,
     /// In a drift check.
     pub has_difference: bool,
+    /// In a drift check: some step has no verdict.
+    pub has_uncompared_step: bool,
     /// What its message is about.
     #[serde(rename = "hitch")]
     pub blocker: Option<Blocker>,
@@ -361,6 +363,14 @@ impl Run {
             |stage: &Stage| !stage.progress.is_open && stage.progress.deadline.is_some();
         !self.status.is_final()
             && (self.standing && self.result.is_some() || self.stages.iter().any(is_waiting))
+    }
+
+    /// A stage's message in a drift check says which nodes it lacked.
+    pub fn could_not_tell(&self) -> bool {
+        let is_in_doubt = |Stage { progress, .. }: &Stage| {
+            progress.has_uncompared_step || !progress.message.is_empty()
+        };
+        self.options.checks_drift && self.stages.iter().any(is_in_doubt)
     }
 
     pub fn differs(&self) -> bool {

@@ -13,6 +13,8 @@ pub struct RunFilter {
     pub kind: Option<RunType>,
     /// A name or an ID.
     pub node: Option<String>,
+    /// Of a node that has been removed, which only its runs still know.
+    pub former_node: Option<String>,
     pub operator: Option<String>,
     pub only_standing: bool,
 }
@@ -48,7 +50,12 @@ fn is_in(run: &Run, state: RunState) -> bool {
     match state {
         RunState::Open => !run.status.is_final(),
         RunState::Standing => run.is_standing(),
-        RunState::Succeeded => run.status == Status::Succeeded && !has_failed && !run.differs(),
+        RunState::Succeeded => {
+            run.status == Status::Succeeded
+                && !has_failed
+                && !run.differs()
+                && !run.could_not_tell()
+        }
         RunState::Failed => has_failed && !is_cancelled && run.status != Status::Cancelling,
         RunState::Cancelled => is_cancelled,
         RunState::Differs => run.differs(),

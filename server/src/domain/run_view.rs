@@ -1,6 +1,6 @@
 //! A run as the API shows it.
 
-use dialhome_shared::api;
+use dialhome_shared::api::{self, RunKind};
 use dialhome_shared::step::Status;
 
 use super::run::{Blocker, Run, Stage};
@@ -74,6 +74,8 @@ impl Run {
             operator: self.operator.clone(),
             drift: self.options.checks_drift,
             differs: self.differs(),
+            could_not_tell: self.could_not_tell(),
+            applied_standing: self.standing && self.kind == RunKind::Plan,
             scheduled: self.options.is_scheduled && self.retry_of.is_none(),
             retires: self
                 .options

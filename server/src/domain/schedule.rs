@@ -193,6 +193,7 @@ impl Schedule {
             last_run: self.last_run.clone(),
             last_status: None,
             last_differs: false,
+            last_could_not_tell: false,
             warnings: Vec::new(),
         }
     }

@@ -53,10 +53,9 @@ pub fn of_exchange(
         }),
         RequestTokenError::Request(cause) => unavailable(cause),
         // The parser's own words could quote a token.
-        RequestTokenError::Parse(cause, _) => unavailable(format!(
-            "its token endpoint gave an answer that cannot be read, at `{}`",
-            cause.path()
-        )),
+        RequestTokenError::Parse(..) => unavailable(
+            "the answer of its token endpoint cannot be read; a standard claim in the ID token, such as `address`, may have the wrong type",
+        ),
         RequestTokenError::Other(cause) => unavailable(cause),
     }
 }

@@ -207,11 +207,31 @@ impl Provider {
         }
 
         let mut claims = as_claims(&verified);
-        if !self.settings.mapping.is_answered_by(&claims) {
-            let more = self.user_info(&client, tokens.access_token(), verified.subject());
-            for (name, value) in more.await? {
-                claims.entry(name).or_insert(value);
+        let mapping = &self.settings.mapping;
+        if mapping.has_groups(&claims) && mapping.has_name(&claims) {
+            return Ok(claims);
+        }
+        let mut more = match self
+            .user_info(&client, tokens.access_token(), verified.subject())
+            .await
+        {
+            // The token has all that is needed, if not the best name.
+            Err(Fault::Unavailable(_))
+                if mapping.has_groups(&claims) && mapping.name(&claims).is_ok() =>
+            {
+                Claims::new()
             }
+            more => more?,
+        };
+        // Userinfo cannot vouch for another address than its own.
+        if claims
+            .get("email")
+            .is_some_and(|own| more.get("email") != Some(own))
+        {
+            more.remove("email_verified");
+        }
+        for (name, value) in more {
+            claims.entry(name).or_insert(value);
         }
         Ok(claims)
     }

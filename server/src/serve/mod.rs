@@ -112,6 +112,7 @@ pub async fn serve(mut config: Config) -> Result<()> {
         .access
         .set_admin_key(&key, known_key.is_none())
         .await?;
+    services.access.revoke_outdated_sign_ins().await?;
     folder.write_admin_config(
         &operator_urls,
         &Trust {

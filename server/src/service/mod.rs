@@ -134,6 +134,7 @@ impl Services {
             access: access::Access {
                 database: database.clone(),
                 pin: settings.pin,
+                exchanges: Default::default(),
                 provider: settings
                     .oidc
                     .clone()

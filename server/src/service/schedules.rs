@@ -145,6 +145,7 @@ impl Schedules {
             views.push(api::Schedule {
                 last_status: last.as_ref().map(|run| run.status),
                 last_differs: last.as_ref().is_some_and(Run::differs),
+                last_could_not_tell: last.as_ref().is_some_and(Run::could_not_tell),
                 ..schedule.view()
             });
         }

@@ -18,9 +18,17 @@ pub struct Filter {
     /// An action, or its part before the dot.
     pub action: Option<String>,
     pub node: Option<String>,
-    /// Part of the detail, in either case, or a run's ID.
+    /// In lower case. The database cannot look for it, since the sentence is not stored.
     pub search: Option<String>,
     pub since: Time,
+}
+
+impl Filter {
+    pub fn finds(&self, entry: &AuditEntry) -> bool {
+        self.search.as_ref().is_none_or(|text| {
+            entry.summary.to_lowercase().contains(text) || entry.run.as_ref() == Some(text)
+        })
+    }
 }
 
 /// `scope` is that of the operator's key.
@@ -69,7 +77,6 @@ pub async fn page(
     let text = "SELECT * FROM audit a WHERE seq < $1 AND happened_at >= $3 AND ($4 IS NULL OR operator = $4)
                 AND ($5 IS NULL OR action = $5 OR substr(action, 1, length($5) + 1) = $5 || '.')
                 AND ($6 IS NULL OR node = $6 OR EXISTS (SELECT 1 FROM jobs j WHERE j.run_id = a.run_id AND j.node_name = $6))
-                AND ($7 IS NULL OR run_id = $7 OR replace(lower(detail), lower($7), '') <> lower(detail))
                 ORDER BY seq DESC LIMIT $2";
     let entry = |row: &Row| {
         let mut entry = AuditEntry {
@@ -92,8 +99,7 @@ pub async fn page(
         filter.since,
         filter.operator,
         filter.action,
-        filter.node,
-        filter.search
+        filter.node
     )
     .fetch_as(db, entry)
     .await

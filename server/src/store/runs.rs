@@ -334,7 +334,8 @@ pub async fn page(
             concat!(
                 "SELECT * FROM runs r WHERE seq < $1 AND ($4 IS NULL OR operator = $4)
                  AND ($3 IS NULL OR replace(lower(name || ' ' || id), lower($3), '') <> lower(name || ' ' || id))
-                 AND ($5 IS NULL OR EXISTS (SELECT 1 FROM jobs j WHERE j.run_id = r.id AND j.node_id = $5)) ",
+                 AND ($5 IS NULL OR EXISTS (SELECT 1 FROM jobs j WHERE j.run_id = r.id AND j.node_id = $5))
+                 AND ($6 IS NULL OR EXISTS (SELECT 1 FROM jobs j WHERE j.run_id = r.id AND j.node_name = $6)) ",
                 $also,
                 " ORDER BY seq DESC LIMIT $2"
             )
@@ -354,7 +355,8 @@ pub async fn page(
         limit,
         filter.search,
         filter.operator,
-        filter.node
+        filter.node,
+        filter.former_node
     )
     .fetch_all(db)
     .await?;

@@ -3,8 +3,10 @@
 use dialhome_shared::id::Sha256;
 use dialhome_shared::units::{Span, Time};
 
+use super::row::Row;
 use super::{Db, Result, sql};
 use crate::domain::access::Operator;
+use crate::domain::person::GroupRole;
 
 const KEPT_FOR_A_PERSON: i64 = 200;
 /// For so long after its expiry, a key is refused with the advice to sign in again.
@@ -14,6 +16,7 @@ const REMEMBERED: Span = Span::seconds(90 * 86_400);
 pub async fn insert(
     db: &mut Db,
     person: &Operator,
+    group: &str,
     state_hash: Sha256,
     code_hash: Option<Sha256>,
 ) -> Result<()> {
@@ -23,8 +26,8 @@ pub async fn insert(
     sql!(text, forgotten, person.name, KEPT_FOR_A_PERSON)
         .execute(db)
         .await?;
-    let text = "INSERT INTO sign_ins (key_hash, name, role, scope, created_at, expires_at, revoked, state_hash, is_console, code_hash)
-                VALUES ($1, $2, $3, $4, $5, $6, 0, $7, $8, $9)";
+    let text = "INSERT INTO sign_ins (key_hash, name, role, scope, created_at, expires_at, revoked, state_hash, is_console, code_hash, group_name)
+                VALUES ($1, $2, $3, $4, $5, $6, 0, $7, $8, $9, $10)";
     sql!(
         text,
         person.key_hash,
@@ -35,11 +38,31 @@ pub async fn insert(
         person.expires_at,
         state_hash,
         code_hash.is_none(),
-        code_hash
+        code_hash,
+        group
     )
     .execute(db)
     .await
     .map(drop)
+}
+
+pub async fn knows(db: &mut Db, name: &str) -> Result<bool> {
+    let found = sql!("SELECT 1 FROM sign_ins WHERE name = $1 LIMIT 1", name);
+    Ok(found.fetch_optional(db).await?.is_some())
+}
+
+/// Each with its key, its person's name, and the entry of `roles` that it came from.
+pub async fn active(db: &mut Db, now: Time) -> Result<Vec<(Sha256, String, GroupRole)>> {
+    let read = |row: &Row| {
+        let granted = GroupRole {
+            group: row.field("group_name")?,
+            role: row.field("role")?,
+            scope: row.field("scope")?,
+        };
+        Ok((row.field("key_hash")?, row.field("name")?, granted))
+    };
+    let text = "SELECT * FROM sign_ins WHERE revoked = 0 AND expires_at > $1";
+    sql!(text, now).fetch_as(db, read).await
 }
 
 pub async fn has_state(db: &mut Db, state_hash: Sha256) -> Result<bool> {

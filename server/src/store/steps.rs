@@ -9,6 +9,7 @@ use dialhome_shared::step::{Status, Verdict};
 use super::row::Row;
 use super::{Db, Result, jobs, rows, sql};
 use crate::domain::job::Job;
+use crate::domain::outcome::outcome_of;
 
 macro_rules! select_results {
     ($rest:literal) => {
@@ -47,7 +48,7 @@ fn result(row: &Row) -> Result<StepResult> {
     };
     // A retry's job begins where the earlier one stopped.
     if step.number > row.field::<u32>("first_place")? {
-        step.outcome = Outcome::of(&step);
+        step.outcome = outcome_of(&step);
     }
     Ok(step)
 }
@@ -131,7 +132,7 @@ fn without_row(job: &Job, place: u32, stage: String, name: String) -> StepResult
         drift: None,
         ran_on: None,
     };
-    step.outcome = Outcome::of(&step);
+    step.outcome = outcome_of(&step);
     step
 }
 

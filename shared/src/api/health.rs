@@ -170,6 +170,9 @@ pub struct Failure {
     /// The node continued after it.
     #[serde(default)]
     pub tolerated: bool,
+    /// The node that `run_on` chose. The step's findings name that node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ran_on: Option<String>,
     /// A description of the machine's load during that time.
     pub machine: String,
     pub last_lines: Vec<String>,

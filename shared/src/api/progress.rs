@@ -31,6 +31,8 @@ pub enum NodeState {
     Interrupted,
     /// A drift check has found a difference.
     Differs,
+    /// A drift check has found no difference, but could not compare every step.
+    CouldNotTell,
     Cancelling,
     Running,
     Pending,
@@ -66,7 +68,7 @@ pub struct RunProgress {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct StageProgress {
-    /// The names of its steps, as the plan has them, without those of `on_failure`.
+    /// The names of its steps, as the plan has them, and then those of its `on_failure` steps.
     pub steps: Vec<String>,
     /// How many of its nodes are in each state, whatever the filter.
     #[schema(value_type = BTreeMap<String, u32>)]
@@ -84,4 +86,6 @@ pub struct NodeProgress {
     pub step: StepResult,
     /// One for each of the stage's steps.
     pub outcomes: Vec<super::Outcome>,
+    /// Likewise for its `on_failure` steps, once the node has been given them.
+    pub on_failure: Vec<super::Outcome>,
 }

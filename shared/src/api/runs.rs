@@ -227,6 +227,12 @@ pub struct Run {
     /// It is a drift check, and has found a difference. Its `status` only says whether it could be made.
     #[serde(default)]
     pub differs: bool,
+    /// It is a drift check, and could not compare every step on every node.
+    #[serde(default)]
+    pub could_not_tell: bool,
+    /// It was applied as a standing plan, whether or not it still stands. So is a retry of it.
+    #[serde(default)]
+    pub applied_standing: bool,
     /// A schedule has issued it.
     #[serde(default)]
     pub scheduled: bool,

@@ -64,6 +64,9 @@ pub struct Schedule {
     /// The last run was a drift check, and found a difference.
     #[serde(default)]
     pub last_differs: bool,
+    /// The last run was a drift check, and could not compare everything.
+    #[serde(default)]
+    pub last_could_not_tell: bool,
     /// Likely mistakes that were allowed. Only in the response to the request that created it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

@@ -18,8 +18,17 @@ steps:
   - fetch: { path: copied, to: fetched }
   - wait: { path: copied }
   - { run: 'echo $WORD; exit 3', env: { WORD: '${{ secrets.word }}' } }";
+/// It leaves a pick, a success, an `on_leave` step and, once checked, a drift verdict.
+const CLUSTER: &str = r#"name: cluster
+target: role=web
+pick: 1
+steps:
+  - directory: made
+  - { run: echo elsewhere, run_on: role=web }
+on_leave:
+  - { run: 'echo "leaving with the length: ${#WORD}"', env: { WORD: '${{ secrets.word }}' } }"#;
 const WAITING: &str = "target: web-1
-steps: [{ run: 'test $WORD = swordfish && echo resumed', env: { WORD: '${{ secrets.word }}' } }]";
+steps: [{ run: 'test $WORD = swordfish && echo resumed', changed_if: exit_code == 0, env: { WORD: '${{ secrets.word }}' } }]";
 
 fn main() {
     let out = repository()
@@ -59,6 +68,17 @@ fn main() {
         .api()
         .call("PUT", "/v1/secrets/word", &[], br#"{"value": "swordfish"}"#)
         .expect(200);
+    let cluster = CLUSTER.replace("made", &agent.folder.path("made"));
+    let cluster = server.folder.write("cluster.yaml", cluster);
+    server.cli(&["apply", &cluster]).ok();
+    fs::remove_dir(agent.folder.join("made")).unwrap();
+    server.cli(&["drift", &cluster, "--every", LONGEST]).ok();
+    wait_until("the check has a verdict", || {
+        server.node("web-1")["drift"].is_array()
+    });
+    wait_until("the inventory comes", || {
+        server.api().get("/v1/inventory/packages").expect(200)["gaps"] == json!([])
+    });
     let done = server.submit(&PLAN.replace("copied", &agent.folder.path("copied")), &[]);
     assert_eq!(server.finish(&done)["steps"][5]["exit_code"], 3);
     server
@@ -72,7 +92,8 @@ fn main() {
     let waiting = server.submit(WAITING, &["--start-within", LONGEST]);
 
     let commands = "nodes,node show web-1,token list,operator list,secret list,audit,runs,show RUN,logs RUN,outputs RUN,\
-                    why RUN,why web-1,top,metrics web-1 --since 3650d";
+                    why RUN,why web-1,top,metrics web-1 --since 3650d,schedule list,timeline web-1,\
+                    inventory packages --name bash";
     let answers = commands
         .replace("RUN", &done)
         .split(',')
@@ -84,7 +105,8 @@ fn main() {
     server.stop();
 
     fs::create_dir_all(&out).unwrap();
-    let handles = vec![json!({"token": token, "key": key, "done": done, "waiting": waiting})];
+    let handles =
+        vec![json!({"token": token, "key": key, "done": done, "waiting": waiting, "leaves": true})];
     for (name, lines) in [
         ("cli", answers),
         ("wire", recorder.finish()),

@@ -10,7 +10,7 @@ use crate::rig::{go, signed_in};
 fn drift_leads_from_the_fleet_to_the_difference_and_its_schedule_is_removed() {
     signed_in(|server, browser| {
         let work = Folder::new();
-        let _agent = server.join("web-1");
+        let mut agent = server.join("web-1");
         let file = work.path("motd");
         let plan = format!(
             "{{ name: base, target: all, steps: [{{ name: greeting, file: {{ path: {file}, content: \"hello\\n\" }} }}] }}"
@@ -42,6 +42,13 @@ fn drift_leads_from_the_fleet_to_the_difference_and_its_schedule_is_removed() {
             server.cli(&["schedule", "list", "--json"]).json(),
             serde_json::json!([])
         );
+
+        agent.kill();
+        server.wait_for_node("web-1", "offline");
+        server.cli(&["drift", &plan]).exits(1);
+        go(browser, "runs/last");
+        browser.sees("h1 + .status.warn", "could not tell");
+        browser.sees(".tally", "1 could not tell");
     });
 }
 

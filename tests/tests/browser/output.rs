@@ -1,9 +1,9 @@
 //! A step's output and its command.
 
-use dialhome_tests::wait_for;
+use dialhome_tests::{Folder, Server, wait_for};
 use serde_json::json;
 
-use crate::rig::{assert_lacks, go, signed_in};
+use crate::rig::{assert_lacks, go, signed_in, with_browser};
 
 /// What a program prints, and the text that is left of it.
 const PRINTED: [(&str, &str); 9] = [
@@ -101,5 +101,52 @@ fn the_earlier_part_of_a_long_log_is_loaded_and_all_of_it_is_downloaded() {
                 .ok()
                 .filter(|saved| *saved == printed)
         });
+    });
+}
+
+#[test]
+fn output_whose_middle_was_cut_says_so_and_its_start_can_be_read() {
+    with_browser(|browser| {
+        let server = Server::new()
+            .config("[limits]\nstep_output = '1MiB'")
+            .launch();
+        let _agent = server.join("web-1");
+        let run = server.submit(
+            "{ target: web-1, steps: [run: seq -f 'this is line %g of the log' 90000] }",
+            &[],
+        );
+        server.finish(&run);
+        browser.open(&server.cli(&["console", "--print"]).ok().line());
+        browser.sees("h1", "Fleet");
+        go(browser, &format!("runs/{run}"));
+        browser.click("Load earlier output");
+        browser.sees(".output .note", "The middle of the output was not kept");
+        browser.click("Show the start");
+        browser.sees(".output", "this is line 1 of");
+        browser.sees(".output .note", "of output were not kept here");
+        browser.click("Show the end");
+        browser.sees("button", "Show the start");
+        browser.sees(".output", "line 90000 of");
+    });
+}
+
+#[test]
+fn a_flood_of_short_lines_leaves_a_bounded_page() {
+    signed_in(|server, browser| {
+        let _agent = server.join("web-1");
+        let work = Folder::new();
+        let flood = format!(
+            "echo begun; until [ -e {} ]; do sleep 0.1; done; yes | head -c 6000000 || true; echo last; sleep 600",
+            work.path("go")
+        );
+        let run = server
+            .cli(&["run", "web-1", "--detach", "--", &flood])
+            .ok()
+            .line();
+        go(browser, &format!("runs/{run}"));
+        browser.sees(".output", "begun");
+        work.write("go", "");
+        browser.sees(".output", "y\nlast");
+        assert!(browser.text_of(".output").lines().count() < 17_000);
     });
 }

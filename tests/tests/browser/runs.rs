@@ -30,6 +30,11 @@ fn a_failure_under_a_standing_plan_shows_and_is_retried() {
         browser.sees(".output", "fine now");
         browser.sees("h1 + .status.good", "standing");
         browser.sees(".related", "ended, 1 failed");
+
+        browser.click("Cancel…");
+        browser.click("Cancel the run");
+        browser.click("Retry…");
+        browser.sees("dialog", "The new run stands again");
     });
 }
 

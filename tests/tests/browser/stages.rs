@@ -66,3 +66,37 @@ fn each_stage_has_its_own_target_progress_and_findings() {
         assert_eq!(browser.text_of(".nodes .node"), "web-1");
     });
 }
+
+#[test]
+fn steps_on_another_node_and_on_failure_steps_show_under_the_node_that_they_are_for() {
+    signed_in(|server, browser| {
+        let _agents = ["web-1", "db-1"].map(|name| server.join(name));
+        let plan = "target: web-1
+steps:
+  - { name: optional, run: no-such-extra, run_on: db-1, continue_on_error: true }
+  - { name: register, run: no-such-register, run_on: db-1 }
+on_failure: [{ name: clean up, run: exit 7 }]";
+        let run = server.submit(plan, &[]);
+        server.finish(&run);
+        go(browser, &format!("runs/{run}"));
+        browser.sees(".step .finding", "no-such-register");
+        browser.sees(".nodes", "on_failure: failed");
+        browser.click("3 clean up on web-1: failed");
+        browser.sees(".step h2", "clean up on web-1");
+        browser.sees(".stage .finding", "no-such-register");
+        assert_lacks(&browser.text_of(".stage"), "no-such-extra");
+        browser.click("Step 2");
+        browser.sees(".step h2", "register for web-1, run on db-1");
+        browser.counts(".stage .finding", 0);
+
+        // Its page outlasts a change of its name.
+        go(browser, "nodes/web-1");
+        browser.sees("h1", "web-1");
+        server.cli(&["node", "rename", "web-1", "web-9"]).ok();
+        browser.sees("h1", "web-9");
+        go(browser, &format!("runs/{run}"));
+        browser.sees(".step h2", "for web-1");
+        browser.click("web-1");
+        browser.sees("h1", "web-9");
+    });
+}

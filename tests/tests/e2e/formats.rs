@@ -1,10 +1,11 @@
 //! What each release stored, sent and printed still holds. `record-formats` makes the fixtures.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use dialhome_shared::wire::{Frame, ToAgent, ToServer};
 use dialhome_tests::releases::{self, Release};
-use dialhome_tests::{Agent, Api};
+use dialhome_tests::{Agent, Api, repository};
 use serde_json::{Value, json};
 
 fn lines(release: &Release, name: &str) -> Vec<Value> {
@@ -37,6 +38,14 @@ fn assert_keeps(new: &Value, old: &Value, place: &str) {
                 .any(|prose| place.ends_with(prose)) => {}
         _ => assert_eq!(new, old, "{place}"),
     }
+}
+
+#[test]
+fn every_release_has_its_fixtures_and_every_set_its_release() {
+    let sets = fs::read_dir(repository().join("tests/fixtures")).unwrap();
+    let sets = sets.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let versions = releases::all().into_iter().map(|release| release.version);
+    assert_eq!(BTreeSet::from_iter(sets), BTreeSet::from_iter(versions));
 }
 
 #[test]
@@ -83,6 +92,13 @@ fn old_keys_tokens_secrets_files_and_waiting_work_go_on() {
         );
         assert_eq!(server.finish(waiting)["status"], "succeeded");
         server.cli(&["logs", waiting]).ok().prints("resumed");
+        // Release 0.1.0 had no `on_leave`.
+        if handles["leaves"] == true {
+            server
+                .cli(&["node", "retire", "web-1"])
+                .ok()
+                .prints("leaving with the length: 9");
+        }
     }
 }
 

@@ -24,7 +24,7 @@ fn column(rows: &Value, field: &str) -> Value {
 }
 
 fn check(server: &Server) {
-    let _agents = ["db-1", "db-2", "web-1"].map(|name| server.join(name));
+    let mut agents = ["db-1", "db-2", "web-1"].map(|name| server.join(name));
     let plan = PLAN.replace("FOLDER", &server.folder.path("made"));
     let failed = server.submit(&plan, &[]);
     server.finish(&failed);
@@ -136,6 +136,33 @@ fn check(server: &Server) {
         .cli(&["why", &failed, "--node", "db-1", "--json"])
         .json();
     assert_eq!(column(&why["failures"], "tolerated"), json!([true]));
+
+    agents[0].kill();
+    server.wait_for_node("db-1", "offline");
+    server.cli(&["drift", "base.yaml"]).exits(1);
+    assert_eq!(
+        progress("last", "")["stages"][0]["counts"],
+        json!({"could_not_tell": 1})
+    );
+    server
+        .cli(&["runs", "--limit", "1"])
+        .prints("could not tell");
+    assert_eq!(
+        column(
+            &server
+                .cli(&["runs", "--status", "succeeded", "--json"])
+                .json(),
+            "id"
+        ),
+        json!([command])
+    );
+
+    server.cli(&["node", "remove", "db-2"]).ok();
+    server.cli(&["runs", "--node", "db-2"]).ok().prints(&retry);
+    server.cli(&["runs", "--node", "db-3"]).exits(2);
+    server
+        .cli(&["audit", "--search", "removed db-2"])
+        .prints("node.remove");
 
     server.cli(&["cancel", &waiting]).ok();
     assert!(!server.cli(&["show", &waiting]).text().contains("waiting"));

@@ -66,7 +66,11 @@ fn login(server: &Server, finisher: &Server, person: &str) -> Finished {
     let mut command = server.cli_command(&["--config", &config, "login", &server.url(), "--oidc"]);
     let waiting = Background::start(command.stdin(Stdio::null()));
     waiting.wait_for_text("&port=");
-    let (visitor, callback) = Visitor::callback(waiting.stdout().trim(), person);
+    let link = waiting.stdout();
+    let (visitor, callback) = Visitor::callback(link.trim(), person);
+    // Another page cannot end the wait.
+    let (_, port) = link.trim().split_once("&port=").unwrap();
+    visitor.get(&format!("http://127.0.0.1:{port}/?error=meddling"));
     visitor.get(&visitor.get(&callback.replace(&server.url(), &finisher.url())));
     waiting.finish()
 }
@@ -240,6 +244,65 @@ fn a_person_has_the_role_and_scope_of_a_key_until_revoked() {
         as_wes(config, &["nodes"]).exits(3).says("login URL --oidc");
     }
     wait_until("the schedule stops", || schedule()["status"] == "stopped");
+}
+
+#[test]
+fn a_sign_in_ends_when_the_config_no_longer_gives_its_rights() {
+    let Some((provider, mut server)) = started() else {
+        return;
+    };
+    for person in ["ana", "wes"] {
+        login(&server, &server, person).ok();
+    }
+    server
+        .cli(&["operator", "add", "ana@example.com", "--role", "viewer"])
+        .exits(1)
+        .says("is a person");
+    server.folder.write(
+        "server.toml",
+        provider.config().replace("\"admin\"", "\"viewer\""),
+    );
+    server.restart();
+    server.cli(&["--config", "ana.toml", "nodes"]).exits(3);
+    server.cli(&["--config", "wes.toml", "nodes"]).ok();
+    login(&server, &server, "ana")
+        .ok()
+        .says("with the role viewer");
+    server.folder.write("server.toml", "");
+    server.restart();
+    server.cli(&["--config", "wes.toml", "nodes"]).exits(3);
+    server
+        .cli(&["audit"])
+        .prints("`roles` no longer gives the group web");
+}
+
+#[test]
+fn with_console_url_a_sign_in_may_begin_at_any_address() {
+    let Some((provider, mut server)) = started() else {
+        return;
+    };
+    let config = format!("{}console_url = '{}'", provider.config(), server.url());
+    server.folder.write("server.toml", config);
+    server.restart();
+    let elsewhere = start_url(&server).replace("127.0.0.1", "localhost");
+    let moved = Visitor(Folder::new()).get(&format!("{elsewhere}?challenge={}", Sha256::of(b"")));
+    assert!(moved.starts_with(&start_url(&server)), "{moved}");
+    let (visitor, callback) = Visitor::callback(&moved, "ana");
+    assert_contains(&visitor.get(&callback), "#/code/");
+}
+
+#[test]
+fn made_up_codes_soon_stop_reaching_the_provider() {
+    let Some((_provider, server)) = started() else {
+        return;
+    };
+    let (visitor, callback) = Visitor::callback(&start_url(&server), "ana");
+    let ticket = visitor.0.read("cookies");
+    wait_until("the address is held back", || {
+        visitor.0.write("cookies", &ticket);
+        visitor.get(&callback.replace("code=", "code=x"));
+        server.cli(&["audit"]).text().contains("too many sign-ins")
+    });
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub struct Args {
     /// Only entries about the node with this name
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
-    /// Only entries whose detail contains this text, or that belong to the run with this ID
+    /// Only entries whose sentence contains this text, or that belong to the run with this ID
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
     /// Only entries newer than this

@@ -129,7 +129,7 @@ impl Verb {
                 let revoked: OperatorInfo =
                     client.act(&format!("/v1/operators/{}/revoke", escape(&name)))?;
                 output::note(format!(
-                    "Revoked {0}. Its runs and join tokens stay; `dialhome audit --operator {0}` lists them",
+                    "Revoked {0}. Its runs, join tokens and the keys that it made stay; `dialhome audit --operator {0}` lists them",
                     revoked.name
                 ));
                 if revoked.oidc {

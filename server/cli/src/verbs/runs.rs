@@ -124,6 +124,9 @@ pub fn status(run: &Run) -> String {
         (true, 0) => "standing".to_owned(),
         (true, _) => format!("standing, {failed} failed"),
         (false, _) if run.differs && run.status == Status::Succeeded => "differs".to_owned(),
+        (false, 0) if run.could_not_tell && run.status == Status::Succeeded => {
+            "could not tell".to_owned()
+        }
         (false, 1..) if run.status == Status::Succeeded => format!("ended, {failed} failed"),
         (false, _) => run.status.to_string(),
     }

@@ -151,6 +151,9 @@ fn list(schedules: &[Schedule], format: &Format) -> Result {
             table::optional(schedule.last_run.as_ref()),
             match schedule.last_status {
                 Some(Status::Succeeded) if schedule.last_differs => "differs".to_owned(),
+                Some(Status::Succeeded) if schedule.last_could_not_tell => {
+                    "could not tell".to_owned()
+                }
                 status => table::optional(status),
             },
             schedule.operator.clone(),

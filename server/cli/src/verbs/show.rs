@@ -141,6 +141,7 @@ impl Args {
     fn narrow(&self, client: &mut Client, report: &mut Report) -> Result {
         let has_status = |step: &StepResult, wanted| match step.outcome {
             Outcome::Differs => wanted == NodeState::Differs,
+            _ if wanted == NodeState::CouldNotTell => report.run.drift && step.drift.is_none(),
             _ => wanted == step.status.into(),
         };
         report.steps.retain(|step| {

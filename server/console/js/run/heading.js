@@ -26,8 +26,10 @@ function retry(run) {
     location.hash = path`#/runs/${id}`;
   };
   ask(`Retry ${run.name}?`, "Retry", submit,
-    h("p", {}, "A new run goes on from the step at which each node stopped. Steps that succeeded are not repeated."),
-    run.standing && h("p", {}, "The new run takes this one's place as the standing plan."));
+    h("p", {}, "A new run resumes at the step at which each node stopped. Steps that succeeded are not repeated."),
+    run.applied_standing && h("p.warn", {}, run.standing
+      ? "The new run takes this one's place as the standing plan."
+      : "This was a standing plan. The new run stands again, and sets up every matching node that joins later."));
 }
 
 /** @param {Run} run @returns {boolean} */
@@ -39,7 +41,7 @@ function canRetry(run) {
 /** @param {RunProgress} progress @returns {string} */
 function whatRanAgain({ run }) {
   if (!run.nodes) return "No node has begun yet.";
-  return `It has work for ${count(run.nodes, "node")}, each from the step at which it stopped. What had succeeded is not repeated.`;
+  return `It has work for ${count(run.nodes, "node")}. What had succeeded is not repeated.`;
 }
 
 /** @param {RunProgress} progress @param {Map<string, Run>} linked The runs that it names, by ID. @returns {Child} */
@@ -54,7 +56,7 @@ function links(progress, linked) {
   return [
     retry_of && h("p.related", {}, "This is a retry of ", other(retry_of), ". ", whatRanAgain(progress)),
     retried_as && h("p.related", {}, "This run was retried as ", other(retried_as), again && `, which has work for ${count(again.nodes, "node")}`, "."),
-    next_run && h("p.related", {}, "The retirement goes on with another plan's steps in ", other(next_run), "."),
+    next_run && h("p.related", {}, "The retirement continues with another plan's steps in ", other(next_run), "."),
     retires && !next_run && status === "succeeded" && h("p.related", {}, `${retires} has been retired and removed.`),
   ];
 }

@@ -14,6 +14,8 @@ import { Terminal } from "./terminal.js";
 const FIRST_BYTES = 256 << 10;
 /** A page grows sluggish beyond this. */
 const MOST_BYTES = 4 << 20;
+/** Very short lines cost a page more than their bytes say. */
+const BYTES_FOR_A_LINE = 16;
 /** Lines are drawn in blocks, so that a long log needs few elements and a change redraws little. */
 const BLOCK_LINES = 200;
 
@@ -47,7 +49,10 @@ export class Log {
   #start = 0;
   #end = 0;
   #room = FIRST_BYTES;
-  #wantsEarlier = false;
+  /** What the reader has asked for, until the next update. @type {"earlier" | "start" | "end" | null} */
+  #request = null;
+  /** Whether the start is shown, and not the end. */
+  #showsStart = false;
   /** Whether what is shown begins where the server has cut the output. */
   #followsCut = false;
   #run;
@@ -65,37 +70,49 @@ export class Log {
     return get(`${this.#run}/output${query({ node: this.#step.node_id, step: this.#step.number, after, limit: 1000 })}`);
   }
 
-  /** Whether an update has anything to fetch for a step that has ended. @returns {boolean} */
-  get wantsEarlier() {
-    return this.#wantsEarlier;
+  /** Whether an update has anything to do for a step that has ended. @returns {boolean} */
+  get hasRequest() {
+    return this.#request !== null;
   }
 
   /** @param {Get} get @param {Step} step As it is now. @param {boolean} isOpen */
   async update(get, step, isOpen) {
-    const text = this.#text;
+    const [text, request] = [this.#text, this.#request];
+    if (this.#showsStart && !request) return;
     const fromBottom = text.scrollHeight - text.scrollTop;
-    const isGoingBack = this.#wantsEarlier;
-    const staysAtEnd = !isGoingBack && fromBottom - text.clientHeight < 30;
-    if (isGoingBack) {
-      this.#room = Math.min(MOST_BYTES, this.#room * 4);
-      this.#restartAt(this.#followsCut ? 0 : Math.max(0, Math.min(this.#start - FIRST_BYTES, this.#end - this.#room)));
-    } else if (step.output_bytes - this.#end > 4 * this.#room) {
-      // The step prints faster than a page can follow.
-      this.#restartAt(step.output_bytes - this.#room);
-    }
-    for (let pages = 0, more = true; more && (!isOpen || isGoingBack || pages < 4); pages++) {
-      const { items, next } = await this.#page(get, this.#end);
-      items.forEach((chunk) => this.#add(chunk));
-      more = next !== null;
-    }
+    const staysAtEnd = request === "end" || (!request && fromBottom - text.clientHeight < 30);
+    const room = request === "earlier" ? Math.min(MOST_BYTES, this.#room * 4) : this.#room;
+    let from = Math.max(this.#end, staysAtEnd ? step.output_bytes - room : 0);
+    if (request) from = request === "start" ? 0 : Math.max(0, Math.max(this.#end, step.output_bytes) - room);
+    const chunks = await this.#fetch(get, from, request === "start" ? 1 : isOpen && !request ? 4 : Infinity);
+
+    // A step may print faster than a page can draw, and only its end is wanted.
+    const last = chunks.at(-1)?.offset ?? 0;
+    const wanted = request === "start" ? chunks : chunks.filter(({ offset }) => last - offset <= (staysAtEnd ? room : 2 * MOST_BYTES));
+    if (wanted.length < chunks.length) from = wanted[0].offset;
+    if (request || from !== this.#end) this.#restartAt(from);
+    [this.#room, this.#showsStart] = [room, request === "start"];
+    if (this.#request === request) this.#request = null;
+    wanted.forEach((chunk) => this.#add(chunk));
+    // Someone who has scrolled up keeps their place, but not without bound.
+    if (this.#showsStart) this.#terminal.lines.splice(MOST_BYTES / BYTES_FOR_A_LINE / 4);
+    else this.#forgetOldLines(staysAtEnd || request ? room : MOST_BYTES);
     this.#draw();
-    if (staysAtEnd) this.#forgetOldLines();
-    this.#wantsEarlier &&= !isGoingBack;
     this.#drawActions(isOpen);
     if (staysAtEnd) text.scrollTop = text.scrollHeight;
-    else if (isGoingBack) text.scrollTop = text.scrollHeight - fromBottom - text.clientHeight / 2;
-    // Someone who has scrolled up keeps their place, but not without bound.
-    else if (this.#end - this.#start > 2 * MOST_BYTES) this.#forgetOldLines();
+    else if (request) text.scrollTop = request === "start" ? 0 : text.scrollHeight - fromBottom - text.clientHeight / 2;
+  }
+
+  /** @param {Get} get @param {number} from @param {number} pages The most, of about 1 MiB each. @returns {Promise<Output[]>} */
+  async #fetch(get, from, pages) {
+    const chunks = [];
+    for (let after = from, left = pages; left > 0; left--) {
+      const { items, next } = await this.#page(get, after);
+      chunks.push(...items);
+      if (next === null) break;
+      after = Number(next);
+    }
+    return chunks;
   }
 
   /** @param {number} offset */
@@ -111,8 +128,8 @@ export class Log {
     const raw = bytesOf(chunk);
     const isFirst = this.#end === this.#start;
     if (offset > this.#end) {
-      this.#followsCut ||= isFirst && this.#start > 0;
-      this.#terminal.note(isFirst ? "[The output before this was not kept]" : `[${bytes(offset - this.#end)} of output were not kept here]`);
+      this.#followsCut ||= isFirst;
+      this.#terminal.note(isFirst ? "[The middle of the output was not kept. This is its end.]" : `[${bytes(offset - this.#end)} of output were not kept here]`);
     }
     if (isFirst) this.#start = Math.min(this.#start, offset);
     this.#terminal.write(stream, isFirst ? raw : raw.subarray(Math.max(0, this.#end - offset)), offset);
@@ -134,23 +151,27 @@ export class Log {
     this.#terminal.firstChanged = Infinity;
   }
 
-  #forgetOldLines() {
+  /** @param {number} room In bytes. */
+  #forgetOldLines(room) {
     const { lines } = this.#terminal;
-    const sizeOf = (/** @type {number} */ from) => lines.slice(from).reduce((sum, { length }) => sum + length + 1, 0);
-    for (let size = sizeOf(0); lines.length > BLOCK_LINES && size > 2 * this.#room; ) {
-      size -= lines.slice(0, BLOCK_LINES).reduce((sum, { length }) => sum + length + 1, 0);
-      this.#terminal.drop(BLOCK_LINES);
-      this.#text.firstChild?.remove();
-      this.#start = Math.max(1, lines[0].offset);
-      this.#followsCut = false;
-    }
+    let [kept, size] = [0, 0];
+    while (kept < Math.min(lines.length, room / BYTES_FOR_A_LINE) && size < 2 * room) size += lines[lines.length - ++kept].length + 1;
+    const blocks = Math.floor((lines.length - kept) / BLOCK_LINES);
+    if (!blocks) return;
+    this.#terminal.drop(blocks * BLOCK_LINES);
+    [...this.#text.children].slice(0, blocks).forEach((one) => one.remove());
+    this.#start = Math.max(1, lines[0].offset);
+    this.#followsCut = false;
   }
 
   /** @param {boolean} isOpen */
   #drawActions(isOpen) {
-    const earlier = button("Load earlier output", () => (this.#wantsEarlier = true));
-    const hint = h("span.summary", {}, "The page shows no more than this. The download has the rest.");
-    fill(this.#above, this.#start > 0 && (this.#room < MOST_BYTES ? earlier : hint));
+    /** @param {string} label @param {"earlier" | "start" | "end"} request @returns {import("../types.js").Child} */
+    const ask = (label, request) => button(label, () => (this.#request = request));
+    const canGoBack = this.#room < MOST_BYTES && !this.#followsCut;
+    fill(this.#above, this.#showsStart
+      ? [ask("Show the end", "end"), h("span.summary", {}, "This is the start. The download has all that was kept.")]
+      : this.#start > 0 && [canGoBack && ask("Load earlier output", "earlier"), ask("Show the start", "start")]);
     this.#text.hidden = !this.#end;
     const nothing = h("span.summary", {}, isOpen ? "No output so far." : "It printed nothing.");
     fill(this.#below, this.#end ? button("Download the output", () => this.#download().catch((error) => announce(`The download failed: ${error.message}`))) : nothing);

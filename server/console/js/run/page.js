@@ -4,10 +4,12 @@ import { every, path, query } from "../api.js";
 import { fill, h } from "../dom.js";
 import { addressWith, filters, valuesOf } from "../filters.js";
 import { findings } from "../findings.js";
+import { words } from "../format.js";
+import { onChangeOrEvery } from "../pacing.js";
 import { problem } from "../parts.js";
 import { heading } from "./heading.js";
 import { stageCard } from "./stage.js";
-import { showStep } from "./step.js";
+import { SETTLING_MS, showStep } from "./step.js";
 import { isOpen, stands } from "./summary.js";
 
 /** @typedef {import("../types.js").Diagnosis} Diagnosis */
@@ -18,13 +20,11 @@ import { isOpen, stands } from "./summary.js";
 
 const [FIRST_ROWS, MOST_ROWS] = [50, 1000];
 /** Those that most need a look come first. */
-const STATES = ["failed", "timed_out", "interrupted", "differs", "cancelling", "running", "pending", "cancelled", "skipped", "succeeded"];
+const STATES = ["failed", "timed_out", "interrupted", "differs", "could_not_tell", "cancelling", "running", "pending", "cancelled", "skipped", "succeeded"];
 const FIELDS = {
   search: "Node name",
-  status: { "": "Any status", ...Object.fromEntries(STATES.map((state) => [state, state.replace("_", " ")])) },
+  status: { "": "Any status", ...Object.fromEntries(STATES.map((state) => [state, words(state)])) },
 };
-/** Samples from a step's last moments come after its result, and can change the findings. */
-const SETTLING_MS = 20_000;
 
 /**
  * The step that has stopped the run, or else the one at work. It stays with a node while no other is more urgent.
@@ -42,10 +42,22 @@ function mostTelling({ stages }, shown) {
   return row ? { node: row.step.node_id, number: row.step.number } : null;
 }
 
+/**
+ * The nodes whose step a finding explains. That of a `run_on` step names the node that ran it.
+ * @param {Finding} finding
+ * @param {{node: string, number: number, ran_on?: string | null}[]} steps Those that have failed or are running.
+ * @returns {string[]}
+ */
+const ownersAmong = ({ step, nodes }, steps) =>
+  nodes.flatMap((name) => {
+    const owners = steps.filter(({ number, ran_on }) => number === step && ran_on === name).map(({ node }) => node);
+    return owners.length ? owners : [name];
+  });
+
 /** A tolerated failure has stopped nothing, so its cause shows only with its step. @param {Diagnosis} why @returns {Finding[]} */
 function causesThatMatter({ findings, failures }) {
-  const isTolerated = (/** @type {Finding} */ { step, nodes }) =>
-    nodes.length > 0 && nodes.every((name) => failures.some(({ node, number, tolerated }) => tolerated && node === name && number === step));
+  const isTolerated = (/** @type {Finding} */ finding) =>
+    finding.nodes.length > 0 && ownersAmong(finding, failures).every((name) => failures.some(({ node, number, tolerated }) => tolerated && node === name && number === finding.step));
   return findings.filter((finding) => !isTolerated(finding));
 }
 
@@ -59,8 +71,8 @@ export default function runPage(page) {
 
   /** @type {RunProgress | undefined} */
   let progress;
-  /** @type {Finding[]} */
-  let causes = [];
+  /** @type {Diagnosis} */
+  let why = { summary: "", findings: [], failures: [] };
   /** @type {Map<string, Run>} */
   const linked = new Map();
   /** The stages that the reader has folded or unfolded. @type {Map<string, boolean>} */
@@ -97,8 +109,10 @@ export default function runPage(page) {
     if (!progress) return;
     const { run } = progress;
     followStep(progress);
-    const openName = progress.stages.flatMap(({ nodes }) => nodes).find(({ step }) => step.node_id === open?.node)?.step.node;
-    const elsewhere = causes.filter(({ step, nodes }) => step !== open?.number || nodes.some((node) => node !== openName));
+    const reached = progress.stages.flatMap(({ nodes }) => nodes).map(({ step }) => step);
+    const openName = reached.find(({ node_id }) => node_id === open?.node)?.node;
+    const ownersOf = (/** @type {Finding} */ finding) => ownersAmong(finding, [...why.failures, ...reached]);
+    const elsewhere = causesThatMatter(why).filter((one) => one.step !== open?.number || ownersOf(one).some((node) => node !== openName));
     const isOfStage = (/** @type {Finding} */ { stage }, /** @type {string} */ name) => run.stages.length === 1 || stage === name;
     fill(top, heading(progress, linked, may("operate")), findings(run.stages.length > 1 ? elsewhere.filter(({ stage }) => !stage) : [], true));
     filter.hidden = run.nodes < 2 && !params.has("status") && !params.has("search");
@@ -111,7 +125,7 @@ export default function runPage(page) {
         unfolded.set(name, !isUnfolded);
         draw();
       };
-      const view = { run, open, choose, toggle, showMore, state: params.get("status") };
+      const view = { run, open, choose, toggle, ownersOf, limit, showMore: limit < MOST_ROWS ? showMore : null, state: params.get("status") };
       return stageCard(stage, own, elsewhere.filter((one) => isOfStage(one, stage.name)), isUnfolded, view);
     });
     fill(stages, cards);
@@ -129,8 +143,9 @@ export default function runPage(page) {
       const found = id && (await get(path`/runs/${id}`).catch(() => null));
       if (found) linked.set(found.id, found);
     }
-    if (!progress) watchCauses();
+    const isFirst = !progress;
     progress = now;
+    if (isFirst) watchCauses();
     draw();
     return (isOpen(run) && !stands(run) ? 300 : 2000) + Math.min(run.nodes, 5000);
   }
@@ -150,11 +165,16 @@ export default function runPage(page) {
   }
 
   function watchCauses() {
-    every(signal, 2000, async (get) => {
-      const ended = progress?.run.finished_at;
-      causes = causesThatMatter(await get(`${route}/why`));
+    const isDue = onChangeOrEvery(10_000);
+    every(signal, 1000, async (get) => {
+      if (!progress) return true;
+      const { run, waiting } = progress;
+      const isLast = run.finished_at != null && Date.now() - Date.parse(run.finished_at) > SETTLING_MS;
+      const state = JSON.stringify([run.status, run.stages.map(({ failed, message }) => [failed, message]), waiting.length, isLast]);
+      if (!isDue(state)) return true;
+      why = await get(`${route}/why`);
       draw();
-      return !ended || Date.now() - Date.parse(ended) < SETTLING_MS;
+      return !isLast;
     }, refused);
   }
 

@@ -18,7 +18,9 @@ import { outcomeWords, stageStatus } from "./summary.js";
  * @property {{node: string, number: number} | null} open The step whose output is shown.
  * @property {(node: string, number: number) => void} choose
  * @property {(stage: string) => void} toggle
- * @property {() => void} showMore
+ * @property {(() => void) | null} showMore
+ * @property {number} limit How many nodes of each stage were asked for.
+ * @property {(finding: Finding) => string[]} ownersOf
  * @property {string | null} state The state that the nodes are filtered by.
  */
 
@@ -44,9 +46,9 @@ const tallies = (counts, { state: chosen }) =>
       `${nodes.toLocaleString("en")} ${words(state)}`));
 
 /** @param {import("../types.js").NodeProgress} node @param {Stage} stage @param {string[]} names Of its steps. @param {View} view @returns {Child} */
-function row({ state, step, outcomes }, stage, names, { run, open, choose }) {
+function row({ state, step, outcomes, on_failure }, stage, names, { run, open, choose }) {
   const isOpenNode = open?.node === step.node_id;
-  const marks = outcomes.map((outcome, index) => {
+  const marks = [...outcomes, ...on_failure].map((outcome, index) => {
     const number = stage.first_step + index;
     const label = `${number} ${names[index]} on ${step.node}: ${outcomeWords(outcome, run)}`;
     const about = { type: "button", title: label, "aria-label": label, "aria-pressed": String(isOpenNode && open.number === number) };
@@ -60,14 +62,15 @@ function row({ state, step, outcomes }, stage, names, { run, open, choose }) {
     status(state),
     h("span.marks", {}, marks),
     isTelling && h("span.reached", {}, `${step.number} ${step.name}`, step.ran_on && ` (run on ${step.ran_on})`),
+    on_failure.length > 0 && h("span.reached", {}, "on_failure: ", status(on_failure.find((one) => ["bad", "busy"].includes(tone(one)) || one === "pending") ?? "succeeded")),
     resumed > 0 && h("span.reached", {}, `Ran again from step ${stage.first_step + resumed}`));
 }
 
 /** A step's own evidence is beside its output, so here it only says where to look. @param {Finding} finding @param {View} view @returns {Child} */
-function brief(finding, { choose }) {
+function brief(finding, { choose, ownersOf }) {
   const { step, nodes } = finding;
   if (!step || !nodes.length) return findings([finding], true);
-  return findingBox(finding, h("div.names", {}, button(`Step ${step}`, () => choose(nodes[0], step)), nodeLinks(nodes)));
+  return findingBox(finding, h("div.names", {}, button(`Step ${step}`, () => choose(ownersOf(finding)[0], step)), nodeLinks(nodes)));
 }
 
 /**
@@ -90,6 +93,7 @@ export function stageCard(stage, progress, found, isUnfolded, view) {
     isUnfolded && [
       h("ul.nodes", {}, nodes.map((node) => row(node, stage, steps, view))),
       stage.nodes > 0 && !matching && h("p.summary", {}, "No node of this stage passes the filter."),
-      matching > nodes.length && h("p.summary", {}, `${nodes.length} of ${count(matching, "node")} are shown, failures first. `, button("Show more", view.showMore)),
+      matching > nodes.length && h("p.summary", {}, `${nodes.length} of ${count(matching, "node")} are shown, failures first. `,
+        view.showMore && nodes.length === view.limit ? button("Show more", view.showMore) : "Filter to reach the others."),
     ]);
 }

@@ -5,7 +5,8 @@ import { charts } from "../charts.js";
 import { fill, h } from "../dom.js";
 import { findings } from "../findings.js";
 import { bytes, span } from "../format.js";
-import { nodeLink, problem, prose, status, stepLink, tone } from "../parts.js";
+import { onChangeOrEvery } from "../pacing.js";
+import { nodeLink, nodeLinkById, problem, prose, status, stepLink, tone } from "../parts.js";
 import { Log } from "./log.js";
 import { isOpen, outcomeWords } from "./summary.js";
 
@@ -14,7 +15,9 @@ import { isOpen, outcomeWords } from "./summary.js";
 /** @typedef {import("../types.js").Run} Run */
 /** @typedef {import("../types.js").Step} Step */
 
-const SETTLING_MS = 20_000;
+/** Samples from a step's last moments come after its result, and can change the findings. */
+export const SETTLING_MS = 20_000;
+const HELD_UP_MS = 5000;
 
 /** @param {Step} step @returns {string} */
 function account({ duration_ms, exit_code, attempts, usage }) {
@@ -38,7 +41,7 @@ function heading(step, all, run, choose) {
     : prose(step.message);
   return [
     h("div.heading", {},
-      h("h2", {}, step.name, step.ran_on ? " for " : " on ", nodeLink(step.node), step.ran_on && [", run on ", nodeLink(step.ran_on)]),
+      h("h2", {}, step.name, step.ran_on ? " for " : " on ", nodeLinkById(step.node, step.node_id), step.ran_on && [", run on ", nodeLink(step.ran_on)]),
       outcome === "changed" || outcome === "tolerated" || outcome === "same" ? h(`span.status.${tone(outcome)}`, {}, outcomeWords(outcome, run)) : status(outcome),
       h("span.summary", {}, account(step)),
       all.length > 1 && h("select.picker", { name: "step", "aria-label": `The steps of ${step.node}`, onchange }, options)),
@@ -102,12 +105,15 @@ export function showStep({ root, signal, may }, run, { node, number }, choose) {
   /** Once the step is known. */
   function watchDetails() {
     const isSettling = () => !step?.finished_at || Date.now() - Date.parse(step.finished_at) < SETTLING_MS;
+    const isDue = onChangeOrEvery(15_000);
     every(signal, 1500, async (get) => {
       const now = step;
       if (!now) return true;
       const goesOn = isOpen(now) || (now.finished_at != null && isSettling());
-      if (now.status === "running" || tone(now.status) === "bad") fill(causes, explanation(await get(`${route}/why${query({ node })}`), now));
-      else fill(causes);
+      // Only a step that is running makes its node look.
+      const needsCause = now.status === "running" ? Date.now() - Date.parse(now.started_at ?? "") > HELD_UP_MS && isDue("") : tone(now.status) === "bad";
+      if (needsCause) fill(causes, explanation(await get(`${route}/why${query({ node })}`), now));
+      else if (now.status !== "running") fill(causes);
       const samples = now.started_at ? (await get(`${route}/metrics${query({ node, step: number })}`)).items : [];
       // One sample makes no line.
       fill(figures, samples.length > 1 && charts(samples, [now]));
@@ -122,9 +128,9 @@ export function showStep({ root, signal, may }, run, { node, number }, choose) {
 
   let askedAt = 0;
   let isWhole = false;
-  every(signal, 250, async (get) => {
+  every(signal, 350, async (get) => {
     // Later steps go on after this one, and a failure may bring `on_failure` steps.
-    if (Date.now() - askedAt > (step && !isOpen(step) ? 3000 : 400)) {
+    if (Date.now() - askedAt > (step && !isOpen(step) ? 3000 : 700)) {
       const all = await stepsOf(get, route, node);
       askedAt = Date.now();
       step = all.find((one) => one.number === number);
@@ -142,7 +148,7 @@ export function showStep({ root, signal, may }, run, { node, number }, choose) {
     }
     const hasOutput = step.attempts > 0 || step.output_bytes > 0 || step.status === "running";
     if (hasOutput && !output.firstChild) output.append(log.element);
-    if (hasOutput && (!isWhole || log.wantsEarlier)) {
+    if (hasOutput && (!isWhole || log.hasRequest)) {
       await log.update(get, step, isOpen(step));
       isWhole = !isOpen(step);
     }

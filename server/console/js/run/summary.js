@@ -19,9 +19,9 @@ export const failedNodes = (run) => run.stages.reduce((sum, { failed }) => sum +
 export const stands = (run) => run.standing && run.result != null && run.status !== "cancelling";
 
 /** @param {Run} run @returns {string} */
-export function kindOf({ standing, drift, retires, scheduled, kind }) {
+export function kindOf({ applied_standing, drift, retires, scheduled, kind }) {
   if (retires) return "retirement";
-  return `${scheduled ? "scheduled " : ""}${standing ? "standing " : ""}${drift ? "drift check" : words(kind)}`;
+  return `${scheduled ? "scheduled " : ""}${applied_standing ? "standing " : ""}${drift ? "drift check" : words(kind)}`;
 }
 
 /** @param {Run} run @returns {string} */
@@ -32,7 +32,7 @@ export function runStatus(run) {
   const failed = failedNodes(run);
   if (stands(run)) return failed ? h("span.status.bad", {}, `standing, ${failed} failed`) : status("standing");
   if (run.status !== "succeeded") return status(run.status);
-  return failed ? h("span.status.bad", {}, `ended, ${failed} failed`) : status(run.differs ? "differs" : "succeeded");
+  return failed ? h("span.status.bad", {}, `ended, ${failed} failed`) : status(run.differs ? "differs" : run.could_not_tell ? "could_not_tell" : "succeeded");
 }
 
 /** @param {Stage} stage @param {import("../types.js").StageProgress} progress @returns {Child} */
@@ -41,7 +41,7 @@ export function stageStatus(stage, { counts }) {
   if (stage.status === "skipped") return status("not_started");
   if (stage.status === "pending" && stage.message) return status("waiting");
   if (stage.status !== "succeeded") return status(stage.status);
-  return stage.failed ? h("span.status.bad", {}, `${count(stage.failed, "node")} failed`) : status(counts.differs ? "differs" : "succeeded");
+  return stage.failed ? h("span.status.bad", {}, `${count(stage.failed, "node")} failed`) : status(["differs", "could_not_tell"].find((state) => counts[state]) ?? "succeeded");
 }
 
 /** @param {Step["outcome"]} outcome @param {Run} run @returns {string} */

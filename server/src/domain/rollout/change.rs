@@ -95,21 +95,28 @@ impl RunChange {
         for (_, change) in &update.changes {
             self.take_revisions(update.revisions_of(change));
             match change {
-                Change::Dropped { .. } => dropped_through = Some(self.revision),
+                Change::Dropped { .. } => {
+                    dropped_through = Some(self.revision);
+                    self.note_verdict(&update.job, None);
+                }
                 Change::Ended(status) => self.count_end(&update, *status),
-                Change::Finished { outcome, .. }
-                    if self.run.options.checks_drift
-                        && outcome.verdict.drift == Some(Drift::Differs) =>
-                {
-                    if let Some(stage) = self.run.stages.get_mut(update.job.stage as usize) {
-                        stage.progress.has_difference = true;
-                    }
+                Change::Finished { outcome, .. } => {
+                    self.note_verdict(&update.job, outcome.verdict.drift)
                 }
                 _ => {}
             }
         }
         update.job.dropped_through = dropped_through;
         self.updates.push((first_revision, update));
+    }
+
+    fn note_verdict(&mut self, job: &Job, verdict: Option<Drift>) {
+        if self.run.options.checks_drift
+            && let Some(stage) = self.run.stages.get_mut(job.stage as usize)
+        {
+            stage.progress.has_difference |= verdict == Some(Drift::Differs);
+            stage.progress.has_uncompared_step |= verdict.is_none() && job.is_members();
+        }
     }
 
     /// Gives the first. Any change to a step means that the run has begun.

@@ -4,7 +4,7 @@ mod console_logins;
 mod single_sign_on;
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use dialhome_shared::api::{AuditEntry, NewOperator, OperatorInfo, Page, Role};
@@ -20,12 +20,16 @@ use super::paging::Paging;
 use super::random::random;
 use crate::clock::now;
 use crate::domain::access::{MAX_NAME, Operator, checked_scope};
+use crate::domain::exchange_limit::ExchangeLimit;
 use crate::oidc::Provider;
 use crate::store::{audit, operators, sign_ins};
 pub use single_sign_on::{Callback, SignedIn};
 
 /// For expiry, and for what another server has changed.
 const RECHECK: Duration = Duration::from_secs(1);
+
+/// Entries of the audit log, in one request.
+const SEARCHED_AT_ONCE: usize = 20_000;
 
 /// The pin rides along, so that a key and a URL are enough to log in.
 pub fn new_api_key(pin: Sha256) -> Result<String> {
@@ -36,6 +40,7 @@ pub struct Access {
     pub(super) database: Arc<Database>,
     pub(super) pin: Sha256,
     pub(super) provider: Option<Provider>,
+    pub(super) exchanges: Mutex<ExchangeLimit>,
 }
 
 impl Access {
@@ -165,6 +170,11 @@ impl Access {
         if let Some(scope) = &scope {
             lookup::check_for_slips(&mut db, caller, scope).await?;
         }
+        if sign_ins::knows(&mut db, &name).await? {
+            return Err(Error::Conflict(format!(
+                "{name} is a person who uses single sign-on, and the audit log could not tell the two apart; choose another name"
+            )));
+        }
         if let Some(holder) = operators::get(&mut db, &name).await? {
             caller.confine(caller.operator.covers(holder.scope.as_ref()), &name)?;
             if holder.is_active(now()) || name == "admin" {
@@ -197,17 +207,19 @@ impl Access {
         })
     }
 
-    /// A person is listed once, however often they have signed in.
+    /// A person is listed once for each role and scope that they hold, however often they have signed in.
     pub async fn operators(&self, caller: &Caller, paging: &Paging) -> Result<Page<OperatorInfo>> {
         let mut all = operators::current(&mut self.database.read().await?, now()).await?;
         all.retain(|other| caller.operator.covers(other.scope.as_ref()));
-        all.dedup_by(|one, other| one.name == other.name && one.is_person == other.is_person);
-        // No name has a line break, so this sets a person just after an operator of the same name.
-        let place =
-            |one: &Operator| format!("{}{}", one.name, if one.is_person { "\n" } else { "" });
+        // No name has a line break, so a person comes just after an operator of the same name.
+        let place = |one: &Operator| match one.is_person {
+            true => format!("{}\n{}", one.name, one.rights()),
+            false => one.name.clone(),
+        };
         let mut rows = Vec::from_iter(all.iter().map(|one| (place(one), one.info(now()))));
         rows.retain(|(place, _)| Some(place) > paging.after.as_ref());
         rows.sort_by(|(one, _), (other, _)| one.cmp(other));
+        rows.dedup_by(|(one, _), (other, _)| one == other);
         Ok(paging.page(rows))
     }
 
@@ -248,18 +260,19 @@ impl Access {
         filter: &audit::Filter,
         paging: &Paging,
     ) -> Result<Page<AuditEntry>> {
-        let rows = audit::page(
-            &mut self.database.read().await?,
-            filter,
-            paging.number(i64::MAX)?,
-            paging.reach(caller),
-        )
-        .await?;
+        let reach = match filter.search {
+            Some(_) => SEARCHED_AT_ONCE,
+            None => paging.reach(caller),
+        };
+        let before = paging.number(i64::MAX)?;
+        let rows = audit::page(&mut self.database.read().await?, filter, before, reach).await?;
         let rows = rows
             .into_iter()
             .map(|(key, scope, entry)| (key, (scope, entry)))
             .collect();
-        let Page { items, next } = paging.page_of_seen(caller, rows, |(scope, _)| scope.as_ref());
+        let Page { items, next } = paging.page_of(rows, reach, |(scope, entry)| {
+            caller.operator.covers(scope.as_ref()) && filter.finds(entry)
+        });
         Ok(Page {
             items: items.into_iter().map(|(_, entry)| entry).collect(),
             next,

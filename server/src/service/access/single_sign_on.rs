@@ -15,8 +15,9 @@ use super::{Access, console_logins, new_api_key};
 use crate::clock::now;
 use crate::domain::access::Operator;
 use crate::domain::person::Claims;
+use crate::lock;
 use crate::oidc::{Fault, Provider, Request};
-use crate::service::audit::AuditEvent;
+use crate::service::audit::{Actor, AuditEvent};
 use crate::service::caller::Caller;
 use crate::service::error::{Error, Result};
 use crate::service::random::random;
@@ -131,7 +132,13 @@ impl Access {
         if sign_ins::has_state(&mut self.database.read().await?, state_hash).await? {
             return Err(used_before());
         }
+        if !lock(&self.exchanges).admits(address, now()) {
+            return Err(Error::Unauthorized(
+                "too many sign-ins from this address have failed; try again in a minute".to_owned(),
+            ));
+        }
         let claims = provider.finish(ticket.request, code).await?;
+        lock(&self.exchanges).note_success(address);
         self.admit(&claims, state_hash, ticket.command, address)
             .await
     }
@@ -178,7 +185,14 @@ impl Access {
             return Err(used_before());
         }
         let code_hash = command.map(|command| code_hash(&code, command.challenge));
-        sign_ins::insert(&mut db, &caller.operator, state_hash, code_hash).await?;
+        sign_ins::insert(
+            &mut db,
+            &caller.operator,
+            &granted.group,
+            state_hash,
+            code_hash,
+        )
+        .await?;
         AuditEvent::new("operator.sign_in", detail)
             .record(&mut db, &caller)
             .await?;
@@ -187,6 +201,31 @@ impl Access {
             None => SignedIn::Console(console_logins::issue(&mut db, &caller, false).await?),
         };
         db.commit().await.map(|()| signed_in)
+    }
+
+    /// At a start: a sign-in must not keep rights that the config no longer gives.
+    pub async fn revoke_outdated_sign_ins(&self) -> Result<()> {
+        let roles = self
+            .provider
+            .as_ref()
+            .map(|one| &one.settings.mapping.roles);
+        let mut all = sign_ins::active(&mut self.database.read().await?, now()).await?;
+        all.retain(|(.., granted)| !roles.is_some_and(|roles| roles.contains(granted)));
+        if all.is_empty() {
+            return Ok(());
+        }
+        let mut db = self.database.write().await?;
+        for (key_hash, name, granted) in all {
+            sign_ins::revoke(&mut db, key_hash).await?;
+            let detail = format!(
+                "{name}: `roles` no longer gives the group {} the same rights",
+                granted.group
+            );
+            AuditEvent::new("operator.revoke", detail)
+                .record_by(&mut db, Actor::Server)
+                .await?;
+        }
+        db.commit().await
     }
 
     /// Trades the code that the browser has passed to the command for the person's key.

@@ -8,6 +8,7 @@ use dialhome_shared::api::{
 use dialhome_shared::step::Status;
 
 use super::Runs;
+use crate::domain::job::job_id;
 use crate::domain::run::Run;
 use crate::service::error::Result;
 use crate::service::lookup;
@@ -46,7 +47,7 @@ impl Runs {
                     matching.push(job);
                 }
             }
-            let places = stage.plan.steps.start as usize..stage.plan.steps.end as usize;
+            let places = stage.plan.steps.start as usize..stage.plan.end() as usize;
             let room = filter.limit.min(MAX_CELLS / places.len().max(1));
             let shown = &matching[..matching.len().min(room.max(1))];
             stages.push(StageProgress {
@@ -76,15 +77,20 @@ impl Runs {
 fn state_of(run: &Run, job: &JobState) -> NodeState {
     match job.ended {
         _ if job.differs => NodeState::Differs,
+        Some(Status::Succeeded) if job.is_in_doubt => NodeState::CouldNotTell,
         Some(status) => status.into(),
         None if run.status == Status::Cancelling => NodeState::Cancelling,
-        None if job.offered => NodeState::Running,
+        None if job.has_begun => NodeState::Running,
         None => NodeState::Pending,
     }
 }
 
 async fn rows(db: &mut Db, run: &Run, shown: &[&JobState]) -> Result<Vec<NodeProgress>> {
-    let jobs = jobs::with_ids(db, shown.iter().map(|job| job.id)).await?;
+    let failed = shown
+        .iter()
+        .filter(|job| job.ended.is_some_and(Status::is_failure));
+    let rescues = failed.map(|job| job_id(&run.id, job.stage, &job.node_id, true));
+    let jobs = jobs::with_ids(db, shown.iter().map(|job| job.id).chain(rescues)).await?;
     let wanted: Vec<_> = jobs
         .iter()
         .flat_map(|job| run.places_of(job).map(move |place| (job, place)))
@@ -94,21 +100,26 @@ async fn rows(db: &mut Db, run: &Run, shown: &[&JobState]) -> Result<Vec<NodePro
         by_node.entry(step.node_id.clone()).or_default().push(step);
     }
     let row = |job: &&JobState| {
-        let steps = by_node.get(&job.node_id)?;
+        let mut steps = by_node.remove(&job.node_id)?;
+        steps.sort_by_key(|step| step.number);
+        let own = run.stages.get(job.stage as usize)?.plan.steps.len();
+        let (steps, on_failure) = steps.split_at_checked(own)?;
         Some(NodeProgress {
             state: state_of(run, job),
-            step: most_telling(steps)?.clone(),
+            step: most_telling(steps, run.options.checks_drift)?.clone(),
             outcomes: steps.iter().map(|step| step.outcome).collect(),
+            on_failure: on_failure.iter().map(|step| step.outcome).collect(),
         })
     };
     Ok(shown.iter().filter_map(row).collect())
 }
 
-fn most_telling(steps: &[StepResult]) -> Option<&StepResult> {
-    let first = |is_it: fn(&StepResult) -> bool| steps.iter().find(|step| is_it(step));
-    first(|step| step.halted)
-        .or_else(|| first(|step| step.outcome == Outcome::Differs))
-        .or_else(|| first(|step| !step.status.is_final()))
+fn most_telling(steps: &[StepResult], checks_drift: bool) -> Option<&StepResult> {
+    let first = |is_it: &dyn Fn(&StepResult) -> bool| steps.iter().find(|step| is_it(step));
+    first(&|step| step.halted)
+        .or_else(|| first(&|step| step.outcome == Outcome::Differs))
+        .or_else(|| first(&|step| !step.status.is_final()))
+        .or_else(|| first(&|step| checks_drift && step.drift.is_none()))
         .or_else(|| steps.iter().rfind(|step| step.attempts > 0))
         .or(steps.last())
 }

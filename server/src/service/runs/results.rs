@@ -16,7 +16,7 @@ use crate::domain::run::Run;
 use crate::domain::run_filter::RunFilter;
 use crate::service::caller::Caller;
 use crate::service::database::no_such_run;
-use crate::service::error::Result;
+use crate::service::error::{Error, Result};
 use crate::service::lookup;
 use crate::service::paging::Paging;
 use crate::store::{Db, jobs, output, runs, steps};
@@ -44,19 +44,30 @@ impl Runs {
         paging: &Paging,
     ) -> Result<Page<api::Run>> {
         let mut db = self.database.read().await?;
-        // A node that has been removed still has its runs, under its ID.
-        if let Some(word) = filter
+        let mut unknown_node = None;
+        if let Some(name) = filter
             .node
-            .as_ref()
-            .filter(|word| !word.starts_with(NODE_ID_PREFIX))
+            .take_if(|word| !word.starts_with(NODE_ID_PREFIX))
         {
-            filter.node = Some(lookup::node(&mut db, caller, word).await?.id);
+            match lookup::node(&mut db, caller, &name).await {
+                Err(error @ Error::NotFound(_)) => {
+                    unknown_node = Some(error);
+                    filter.former_node = Some(name);
+                }
+                found => filter.node = Some(found?.id),
+            }
         }
         let reach = paging.reach_for(caller.scope().is_some() || filter.needs_a_second_look());
         let found = runs::page(&mut db, paging.number(i64::MAX)?, reach, &filter).await?;
         let Page { items, next } = paging.page_of(found, reach, |run| {
             caller.operator.covers(run.options.scope.as_ref()) && filter.passes(run)
         });
+        // A mistyped name must not pass for a node that has had no work.
+        if let Some(error) =
+            unknown_node.filter(|_| items.is_empty() && next.is_none() && paging.after.is_none())
+        {
+            return Err(error);
+        }
         let mut views = Vec::new();
         for run in &items {
             views.push(view(&mut db, run).await?);

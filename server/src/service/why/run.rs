@@ -230,6 +230,7 @@ fn judge(
             status,
             message,
             tolerated: step.outcome == Outcome::Tolerated,
+            ran_on: step.ran_on.clone(),
             machine: evidence.machine(&found),
             last_lines: evidence.last_lines(LINES_SHOWN),
             waits: inspection.waits,
