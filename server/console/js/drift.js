@@ -15,7 +15,7 @@ const MOST_ROWS = 200;
 /** Each step leads to its difference. @param {DriftVerdict} verdict @param {string} node Its ID. @param {number} most @returns {Child} */
 function differences({ run, differs, count: all, steps }, node, most) {
   if (differs === false) return h("span.good", {}, "Nothing differs.");
-  if (!differs) return h("span.warn", {}, "Some steps could not be compared; ", runLink(run, "the check"), " says why.");
+  if (!differs) return h("span.warn.detail", {}, "Some steps could not be compared; ", runLink(run, "the check"), " says why.");
   const shown = steps.slice(0, most);
   return h("div.detail", {},
     shown.map(({ number, name, message }) => h("div", {}, stepLink(run, node, number, name), message && [": ", prose(message)])),

@@ -13,7 +13,7 @@ import { empty, nodeLink, problem, prose, status, table } from "./parts.js";
 /** The most that one answer of the API has. */
 const MOST_ITEMS = 20_000;
 const MOST_ROWS = 1000;
-const MOST_NAMES = 5;
+const MOST_NAMES = 3;
 const FIELDS = { name: "Name, such as openssl*", selector: "Selector, such as role=web" };
 
 /** @type {Record<string, Kind>} */
@@ -37,7 +37,7 @@ const holders = (group) =>
 function draw({ headings, cells }, { items, next, gaps }, isLater) {
   const groups = grouped(items);
   const rows = groups.slice(0, MOST_ROWS).map((group) => [...cells(group[0]), group.length, holders(group)]);
-  const range = items.length > 0 && `These counts cover only the nodes from ${items[0].node} to ${items.at(-1)?.node}. Give a name to count across the whole fleet. `;
+  const range = items.length > 0 && `These counts cover only the nodes from ${items[0].node} to ${items.at(-1)?.node}, and a node at either end only in part. Give a name to count across the whole fleet. `;
   return [
     (next || isLater) && h("p.warn", {}, range, next && h("a", { href: addressWith({ after: next }) }, "Next nodes")),
     [...Map.groupBy(gaps, ({ reason }) => reason)].slice(0, MOST_NAMES).map(([reason, all]) =>

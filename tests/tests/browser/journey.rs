@@ -18,7 +18,7 @@ steps:
 const BUILD_INDEX: &str = "#!/bin/sh
 [ $1 = web-2 ] || exit 0
 echo reading 48211 products; echo indexing
-until [ -e calm ]; do :; done";
+while :; do :; done";
 
 #[test]
 fn a_machine_is_added_approved_and_given_a_command_whose_output_is_live() {
@@ -115,7 +115,7 @@ fn a_starved_step_shows_its_cause_beside_its_output_and_is_retried() {
         browser.wait_for("!!document.querySelector('.step svg rect.bad')");
         browser.inspect("run");
 
-        work.write("calm", "");
+        work.write_executable("build-index", "#!/bin/sh");
         browser.click("Retry…");
         browser.click("Retry");
         browser.sees("main", &format!("a retry of {run}"));
