@@ -8,7 +8,7 @@ use dialhome_tests::simulated::{Environment, Simulated, keep_connected};
 use dialhome_tests::{Server, wait_for, wait_until};
 use tokio::runtime::Runtime;
 
-use crate::rig::{go, signed_in_alone};
+use crate::rig::{go, signed_in};
 
 const STEPS: usize = 40;
 const LONG: &str = "worker-pool-eu-central-1a-with-a-name-as-long-as-may-be-0123456";
@@ -36,7 +36,7 @@ fn simulate(server: &Server, count: usize, like: &str) -> Runtime {
 
 #[test]
 fn every_page_holds_with_many_nodes_many_steps_and_long_names() {
-    signed_in_alone(|server, browser| {
+    signed_in(|server, browser| {
         let count = std::env::var("DIALHOME_FLEET").map_or(110, |count| count.parse().unwrap());
         let note = format!("note={}", "a-long-value-".repeat(15));
         let _real = server.join_with(LONG, &["--label", "role=worker", "--label", &note]);

@@ -24,6 +24,7 @@ fn document(server: &Server, flags: &str) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "it would take CI past its time: scripts/test platforms"]
 fn a_guest_without_eth0_joins_after_an_early_power_cut_and_its_cloud_init_is_seen_to_die() {
     if !can_run() {
         return;
@@ -96,6 +97,7 @@ fn a_wait_fails_when_cloud_init_is_killed(rig: &Rig) {
 }
 
 #[test]
+#[ignore = "it would take CI past its time: scripts/test platforms"]
 fn a_guest_from_an_ova_joins_by_its_vapp_property_and_counts_a_bond_and_a_vlan_once() {
     if !can_run() {
         return;
