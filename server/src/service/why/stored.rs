@@ -15,6 +15,8 @@ use crate::store::{self, Db, metrics};
 
 /// How long figures must last to count as the machine's state.
 pub(super) const LASTING: Span = Span::seconds(9);
+/// A sample from before a longer gap cannot show that anything has lasted.
+const RECENT: Span = Span::seconds(120);
 
 pub struct Subject<'a> {
     pub node: &'a Node,
@@ -49,7 +51,9 @@ pub async fn findings(db: &mut Db, subjects: &[Subject<'_>]) -> Result<Vec<Vec<F
     {
         let state = match (newest.get(&node.id), latest) {
             (Some(newest), Some(latest)) => {
-                match series::sustained(&Block::read(newest.block.bytes()), LASTING) {
+                let mut recent = Block::read(newest.block.bytes());
+                recent.retain(|metric| metric.time > latest.time.minus(RECENT));
+                match series::sustained(&recent, LASTING) {
                     None => sustained(db, node, latest.time).await?,
                     state => state,
                 }
@@ -72,7 +76,7 @@ pub async fn findings(db: &mut Db, subjects: &[Subject<'_>]) -> Result<Vec<Vec<F
 
 /// The figures that have lasted up to the sample taken at `latest`.
 pub(super) async fn sustained(db: &mut Db, node: &Node, latest: Time) -> Result<Option<Sample>> {
-    let since = latest.minus(Span::seconds(120));
+    let since = latest.minus(RECENT);
     let (recent, _) = metrics::between(db, &node.id, since, Time(i64::MAX), 20).await?;
     Ok(series::sustained(&recent, LASTING))
 }
