@@ -7,7 +7,6 @@ type Schemas = components["schemas"];
 export type Diagnosis = Schemas["Diagnosis"];
 export type DriftOverview = Schemas["DriftOverview"];
 export type DriftVerdict = Schemas["DriftVerdict"];
-export type Failure = Schemas["Failure"];
 export type Finding = Schemas["Finding"];
 export type InventoryItem = Schemas["InventoryItem"];
 export type InventoryPage = Schemas["InventoryPage"];

@@ -1,4 +1,4 @@
-//! Routes for single sign-on. A browser is sent through the first two, so they answer only with redirects.
+//! Routes for single sign-on. A browser is sent through `start` and `callback`, so they answer only with redirects.
 
 use std::net::IpAddr;
 

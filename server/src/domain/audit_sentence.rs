@@ -3,7 +3,7 @@
 use dialhome_shared::api::{AuditEntry, NewToken};
 use dialhome_shared::text;
 
-/// By action. `{node}`, `{run}` and `{detail}` stand for the entry's; a detail that has no place follows in brackets.
+/// By action. `{node}` and `{detail}` stand for the entry's; a detail that has no place follows in brackets.
 const SENTENCES: &[(&str, &str)] = &[
     ("console.link", "made a sign-in link for the console"),
     ("console.sign_in", "signed in to the console"),

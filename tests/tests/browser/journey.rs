@@ -4,7 +4,7 @@ use dialhome_tests::cli::busy_loops;
 use dialhome_tests::{Agent, Folder};
 use serde_json::json;
 
-use crate::rig::{signed_in, signed_in_alone};
+use crate::rig::{shown_token, signed_in, signed_in_alone};
 
 const ROLLOUT: &str = "name: deploy shop
 target: role=web
@@ -38,10 +38,8 @@ fn a_machine_is_added_approved_and_given_a_command_whose_output_is_live() {
         browser.sees(".finding", "never_dialled");
         browser.inspect("document");
 
-        let token =
-            browser.wait_for(r"document.querySelector('pre').innerText.match(/dh1[\w.-]+/)?.[0]");
-        let mut agent = Agent::new(&server.url(), token.as_str().unwrap(), "web-1")
-            .args(&["--label", "rack=7"]);
+        let token = shown_token(browser);
+        let mut agent = Agent::new(&server.url(), &token, "web-1").args(&["--label", "rack=7"]);
         agent.restart();
         browser.sees("main", "has dialled home, and waits for approval");
         browser.click("web-1");

@@ -3,7 +3,7 @@
 use dialhome_tests::{Agent, wait_until};
 use serde_json::json;
 
-use crate::rig::{assert_lacks, go, signed_in};
+use crate::rig::{assert_lacks, go, shown_token, signed_in};
 
 #[test]
 fn the_labels_dialog_sends_only_what_was_edited() {
@@ -152,9 +152,8 @@ fn each_status_of_an_added_machine_has_its_own_sentence() {
         browser.sees("h2", "web-1 is no longer expected");
 
         add(browser, "web-2");
-        let token =
-            browser.wait_for(r"document.querySelector('pre').innerText.match(/dh1[\w.-]+/)?.[0]");
-        let mut agent = server.admit(Agent::new(&server.url(), token.as_str().unwrap(), "web-2"));
+        let token = shown_token(browser);
+        let mut agent = server.admit(Agent::new(&server.url(), &token, "web-2"));
         browser.sees("[role=status] .status", "online");
         assert_eq!(browser.text_of("h2"), "web-2 has dialled home");
         agent.kill();
@@ -216,9 +215,8 @@ fn a_node_is_renamed_replaced_retired_and_removed() {
         browser.inspect("replace");
         browser.click("Make the document");
         browser.sees("h2", "c is still the old machine");
-        let token =
-            browser.wait_for(r"document.querySelector('pre').innerText.match(/dh1[\w.-]+/)?.[0]");
-        let mut newcomer = Agent::new(&server.url(), token.as_str().unwrap(), "c");
+        let token = shown_token(browser);
+        let mut newcomer = Agent::new(&server.url(), &token, "c");
         newcomer.restart();
         browser.sees("h2", "c has dialled home");
         assert_ne!(server.node("c")["id"], old);

@@ -50,3 +50,10 @@ pub fn go(browser: &mut Browser, page: &str) {
 pub fn assert_lacks(text: &str, unwanted: &str) {
     assert!(!text.contains(unwanted), "{unwanted:?} is in:\n{text}");
 }
+
+/// The join token in the boot document on the page.
+pub fn shown_token(browser: &mut Browser) -> String {
+    let token =
+        browser.wait_for(r"document.querySelector('pre').innerText.match(/dh1[\w.-]+/)?.[0]");
+    token.as_str().unwrap().to_owned()
+}

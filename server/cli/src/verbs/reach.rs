@@ -2,7 +2,7 @@
 
 use dialhome_shared::api::{NodeStatus, Reach, ReachGroup};
 use dialhome_shared::selector::Selector;
-use dialhome_shared::text::harmless;
+use dialhome_shared::text::{count, harmless};
 
 use crate::client::{Client, query};
 use crate::failure::{Failure, Result};
@@ -42,15 +42,11 @@ fn line(group: &ReachGroup) -> String {
         (true, _) => "Waits for",
         (false, _) => "Leaves out",
     };
-    let plural = if group.count == 1 { "" } else { "s" };
     let more = match group.count - group.names.len().min(group.count) {
         0 => String::new(),
         more => format!(" and {more} more"),
     };
-    let status = group.status.as_str();
+    let nodes = count(group.count, &format!("{} node", group.status.as_str()));
     let names = harmless(&group.names.join(", "));
-    format!(
-        "{what} {} {status} node{plural}: {names}{more}\n",
-        group.count
-    )
+    format!("{what} {nodes}: {names}{more}\n")
 }

@@ -65,11 +65,6 @@ export class Log {
     this.#start = this.#end = Math.max(0, step.output_bytes - FIRST_BYTES);
   }
 
-  /** @param {Get} get @param {number} after @returns {Promise<{items: Output[], next: string | null}>} */
-  #page(get, after) {
-    return get(`${this.#run}/output${query({ node: this.#step.node_id, step: this.#step.number, after, limit: 1000 })}`);
-  }
-
   /** Whether an update has anything to do for a step that has ended. @returns {boolean} */
   get hasRequest() {
     return this.#request !== null;
@@ -107,7 +102,7 @@ export class Log {
   async #fetch(get, from, pages) {
     const chunks = [];
     for (let after = from, left = pages; left > 0; left--) {
-      const { items, next } = await this.#page(get, after);
+      const { items, next } = await get(`${this.#run}/output${query({ node: this.#step.node_id, step: this.#step.number, after, limit: 1000 })}`);
       chunks.push(...items);
       if (next === null) break;
       after = Number(next);
@@ -181,15 +176,12 @@ export class Log {
   async #download() {
     /** @type {BlobPart[]} */
     const parts = [];
-    for (let end = 0, more = true; more; ) {
-      const { items, next } = await this.#page((route) => call("GET", route), end);
-      for (const chunk of items) {
-        const raw = bytesOf(chunk);
-        if (chunk.offset > end) parts.push(`\n[${chunk.offset - end} bytes of output were not kept here]\n`);
-        parts.push(raw);
-        end = chunk.offset + raw.length;
-      }
-      more = next !== null;
+    let end = 0;
+    for (const chunk of await this.#fetch((route) => call("GET", route), 0, Infinity)) {
+      const raw = bytesOf(chunk);
+      if (chunk.offset > end) parts.push(`\n[${chunk.offset - end} bytes of output were not kept here]\n`);
+      parts.push(raw);
+      end = chunk.offset + raw.length;
     }
     const href = URL.createObjectURL(new Blob(parts, { type: "application/octet-stream" }));
     h("a", { href, download: `${this.#run.split("/").pop()}-${this.#step.node}-step-${this.#step.number}.log` }).click();
